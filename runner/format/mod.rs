@@ -4,15 +4,19 @@
 //! Every name here is public for good. A new field needs a default, so that older files still open.
 
 mod analysis;
+mod artifact;
 pub mod figure;
 mod host;
 mod plugin;
+mod probe;
 mod profile;
 mod record;
 
 pub use analysis::*;
+pub use artifact::*;
 pub use host::*;
 pub use plugin::*;
+pub use probe::*;
 pub use profile::*;
 pub use record::*;
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Map, Sampling, is_default};
+use super::{Artifact, Histogram, Host, Map, Probe, is_default};
 
 /// The metric that every process has.
 pub const WALL_TIME: &str = "wall-time";
@@ -236,30 +236,6 @@ pub struct Binary {
     pub build_id: Option<String>,
 }
 
-/// A probe as it was attached.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "kebab-case")]
-pub struct Probe {
-    /// The kind of place, such as `uprobe` or `uretprobe`.
-    pub kind: String,
-    /// The place, such as `libc.so.6:usleep`.
-    pub place: String,
-    /// What ran on each hit, such as `empty` or `printk`.
-    pub action: String,
-    /// The file that was probed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub binary: Option<Binary>,
-    /// The kernel's kind of link: `uprobe-multi`, `uprobe-session` or `perf-event`.
-    pub link: String,
-    /// How `latency` saw calls end: `return-probe`, or `exits` for probes on the return instructions.
-    #[serde(skip_serializing_if = "is_default")]
-    pub returns: Option<String>,
-    /// The functions that a glob matched.
-    #[serde(skip_serializing_if = "is_default")]
-    pub matches: Vec<String>,
-}
-
 /// The metrics of one case and variant in one round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
@@ -285,54 +261,6 @@ pub struct Sample {
     /// How long the calls of each `latency` probe took.
     #[serde(default, skip_serializing_if = "is_default")]
     pub histograms: Map<Histogram>,
-}
-
-/// The times of one probe's calls in one execution.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "kebab-case")]
-pub struct Histogram {
-    /// The buckets that hold a call, in rising order.
-    pub buckets: Vec<Bucket>,
-    /// The median time that the same kind of probe gives an empty function. Each call's time includes about as much.
-    pub floor: Option<f64>,
-}
-
-/// The calls that took about the same time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "kebab-case")]
-pub struct Bucket {
-    /// They took at least this long.
-    pub low: f64,
-    /// They took less than this.
-    pub high: f64,
-    /// How many there were.
-    pub count: u64,
-}
-
-/// A file that a diagnostic produced.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(rename_all = "kebab-case")]
-pub struct Artifact {
-    /// The case's name.
-    pub case: String,
-    /// The variant's name.
-    pub variant: String,
-    /// The diagnostic's name.
-    pub name: String,
-    /// The diagnostic's type.
-    #[serde(rename = "type")]
-    pub kind: String,
-    /// The file, relative to the result folder.
-    pub path: String,
-    /// The executions that are merged in it. The file holds their sum.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub executions: Option<u32>,
-    /// For a profile that the runner sampled, how it did.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub sampling: Option<Sampling>,
 }
 
 /// Something that makes a result less sure, and what to do about it.

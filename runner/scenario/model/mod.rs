@@ -1,10 +1,18 @@
 //! The keys of a scenario. The comments on them are the descriptions in its JSON Schema.
 
+mod diagnostic;
+mod probe;
+mod report;
+
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+pub use diagnostic::*;
+pub use probe::*;
+pub use report::*;
 
 use super::field::{Count, Cpus, Field, Name, Placed, Share, Short, Text, keywords};
 use crate::format::{Better, Order};
@@ -201,47 +209,6 @@ pub struct LongCounter {
     pub required: Option<Field<bool>>,
 }
 
-/// One place, and what to do on each hit.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Probe {
-    /// The entry of a function: `BINARY:FUNCTION`.
-    pub uprobe: Option<Text>,
-    /// The return of a function: `BINARY:FUNCTION`.
-    pub uretprobe: Option<Text>,
-    /// A tracepoint of the kernel: `SYSTEM:NAME`.
-    pub tracepoint: Option<Text>,
-    /// The entry of a function of the kernel.
-    pub kprobe: Option<Text>,
-    /// The return of a function of the kernel.
-    pub kretprobe: Option<Text>,
-    /// `count`, the default, adds the metric `<probe>.calls`, and `latency` the times of those calls too.
-    /// `empty` and `printk` exist to have their cost measured.
-    pub action: Option<Field<Action>>,
-    /// Events that `latency` counts during each call, by perf's names. Each adds the metric `<probe>.<event>`.
-    #[serde(default)]
-    pub counters: Vec<Text>,
-    /// Stop before anything runs if this host cannot attach it. A variant's probes always do.
-    pub required: Option<Field<bool>>,
-}
-
-/// Something that shows where a workload's time goes, and is kept as a file.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Diagnostic {
-    /// `cpu` samples the stacks of the workload's threads and children.
-    #[serde(rename = "type")]
-    pub kind: Field<DiagnosticType>,
-    /// What to sample by, named as a counter is. By default `cycles`, else `cpu-clock`.
-    pub event: Option<Text>,
-    /// The samples in each second on a CPU. By default, 999.
-    pub frequency: Option<Field<Count<1, 100_000>>>,
-    /// How much of the stack a sample copies, from 1KiB to 62KiB. By default all 62, if memory can be locked for it.
-    pub stack_size: Option<Text>,
-    /// Stop before anything runs if this host cannot collect it.
-    pub required: Option<Field<bool>>,
-}
-
 /// What a parsed metric means.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -268,32 +235,6 @@ pub struct Check {
     pub max: Option<Text>,
     /// The smallest median.
     pub min: Option<Text>,
-}
-
-/// A report to render from the record.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Report {
-    /// A built-in's name, or the path of a `.wasm` file.
-    pub plugin: Option<Text>,
-    /// The digest that the plugin must have.
-    pub sha256: Option<Text>,
-    /// The plugin's options.
-    #[serde(default)]
-    pub options: Named<OptionValue>,
-    /// A template in place of the plugin's own. With no plugin, it is given the request.
-    pub template: Option<Text>,
-    /// A file in the result folder. By default, standard output.
-    pub output: Option<Text>,
-}
-
-/// Any value.
-#[derive(Debug, JsonSchema)]
-#[serde(untagged)]
-pub enum OptionValue {
-    Scalar(Text),
-    List(Vec<OptionValue>),
-    Map(Named<OptionValue>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -331,20 +272,6 @@ pub enum Observe {
     Together,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Count,
-    Latency,
-    Empty,
-    Printk,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DiagnosticType {
-    Cpu,
-}
-
-keywords!(DiagnosticType, "a type of diagnostic", {"cpu" => Self::Cpu});
 keywords!(BuiltinName, "a built-in workload", {
     "usleep" => Self::Usleep,
     "call" => Self::Call,
@@ -359,9 +286,3 @@ keywords!(OutputFormat, "a format; for patterns write `{regex: {NAME: PATTERN}}`
     "json" => Self::Json,
 });
 keywords!(Observe, "a way to observe", {"apart" => Self::Apart, "together" => Self::Together});
-keywords!(Action, "an action", {
-    "count" => Self::Count,
-    "latency" => Self::Latency,
-    "empty" => Self::Empty,
-    "printk" => Self::Printk,
-});

@@ -1,0 +1,29 @@
+//! What the record keeps of diagnostics.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Sampling, is_default};
+
+/// A file that a diagnostic produced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub struct Artifact {
+    /// The case's name.
+    pub case: String,
+    /// The variant's name.
+    pub variant: String,
+    /// The diagnostic's name.
+    pub name: String,
+    /// The diagnostic's type.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// The file, relative to the result folder.
+    pub path: String,
+    /// The executions that are merged in it. The file holds their sum.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub executions: Option<u32>,
+    /// For a profile that the runner sampled, how it did.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sampling: Option<Sampling>,
+}

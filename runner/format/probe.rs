@@ -1,0 +1,53 @@
+//! What the record keeps of probes.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Binary, is_default};
+
+/// A probe as it was attached.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Probe {
+    /// The kind of place, such as `uprobe` or `uretprobe`.
+    pub kind: String,
+    /// The place, such as `libc.so.6:usleep`.
+    pub place: String,
+    /// What ran on each hit, such as `empty` or `printk`.
+    pub action: String,
+    /// The file that was probed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub binary: Option<Binary>,
+    /// The kernel's kind of link: `uprobe-multi`, `uprobe-session` or `perf-event`.
+    pub link: String,
+    /// How `latency` saw calls end: `return-probe`, or `exits` for probes on the return instructions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub returns: Option<String>,
+    /// The functions that a glob matched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub matches: Vec<String>,
+}
+
+/// The times of one probe's calls in one execution.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Histogram {
+    /// The buckets that hold a call, in rising order.
+    pub buckets: Vec<Bucket>,
+    /// The median time that the same kind of probe gives an empty function. Each call's time includes about as much.
+    pub floor: Option<f64>,
+}
+
+/// The calls that took about the same time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Bucket {
+    /// They took at least this long.
+    pub low: f64,
+    /// They took less than this.
+    pub high: f64,
+    /// How many there were.
+    pub count: u64,
+}

@@ -1,0 +1,45 @@
+//! The keys of a probe.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::scenario::field::{Field, Text, keywords};
+
+/// One place, and what to do on each hit.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Probe {
+    /// The entry of a function: `BINARY:FUNCTION`.
+    pub uprobe: Option<Text>,
+    /// The return of a function: `BINARY:FUNCTION`.
+    pub uretprobe: Option<Text>,
+    /// A tracepoint of the kernel: `SYSTEM:NAME`.
+    pub tracepoint: Option<Text>,
+    /// The entry of a function of the kernel.
+    pub kprobe: Option<Text>,
+    /// The return of a function of the kernel.
+    pub kretprobe: Option<Text>,
+    /// `count`, the default, adds the metric `<probe>.calls`, and `latency` the times of those calls too.
+    /// `empty` and `printk` exist to have their cost measured.
+    pub action: Option<Field<Action>>,
+    /// Events that `latency` counts during each call, by perf's names. Each adds the metric `<probe>.<event>`.
+    #[serde(default)]
+    pub counters: Vec<Text>,
+    /// Stop before anything runs if this host cannot attach it. A variant's probes always do.
+    pub required: Option<Field<bool>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Count,
+    Latency,
+    Empty,
+    Printk,
+}
+
+keywords!(Action, "an action", {
+    "count" => Self::Count,
+    "latency" => Self::Latency,
+    "empty" => Self::Empty,
+    "printk" => Self::Printk,
+});

@@ -1,0 +1,33 @@
+//! The keys of a report.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Named;
+use crate::scenario::field::Text;
+
+/// A report to render from the record.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Report {
+    /// A built-in's name, or the path of a `.wasm` file.
+    pub plugin: Option<Text>,
+    /// The digest that the plugin must have.
+    pub sha256: Option<Text>,
+    /// The plugin's options.
+    #[serde(default)]
+    pub options: Named<OptionValue>,
+    /// A template in place of the plugin's own. With no plugin, it is given the request.
+    pub template: Option<Text>,
+    /// A file in the result folder. By default, standard output.
+    pub output: Option<Text>,
+}
+
+/// Any value.
+#[derive(Debug, JsonSchema)]
+#[serde(untagged)]
+pub enum OptionValue {
+    Scalar(Text),
+    List(Vec<OptionValue>),
+    Map(Named<OptionValue>),
+}
