@@ -11,6 +11,7 @@ mod exec;
 mod format;
 mod gobench;
 mod host;
+mod http;
 mod parallel;
 mod plan;
 mod probes;

@@ -1,0 +1,295 @@
+//! A client for `GET` over HTTP/1.1. It talks only to the address that it is given: no proxy, and no redirect.
+
+use std::fmt;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+
+use crate::problem::Problem;
+
+const LONGEST_HEAD: usize = 64 << 10;
+const MOST_HEADERS: usize = 128;
+
+/// A request that has been sent. One thread may wait for the response while another half-closes it.
+pub struct Request(TcpStream);
+
+/// A response whose body is still to come.
+pub struct Response<'a> {
+    pub status: u16,
+    framing: Framing,
+    wire: BufReader<Wire<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Url {
+    /// As written: the host, and perhaps a port.
+    authority: String,
+    host: String,
+    port: u16,
+    /// With the query. It starts with `/`.
+    pub path: String,
+}
+
+/// What ends a wait.
+#[derive(Clone, Copy)]
+pub struct Patience<'a> {
+    pub deadline: Option<Instant>,
+    /// Readable when the caller has lost interest.
+    pub cancel: BorrowedFd<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    Cancelled,
+    TimedOut,
+    /// The connection ended before the response did.
+    Dropped,
+    /// With a reason.
+    Failed(String),
+}
+
+enum Framing {
+    Length(u64),
+    Chunked,
+    UntilClosed,
+}
+
+struct Wire<'a> {
+    stream: &'a TcpStream,
+    patience: Patience<'a>,
+}
+
+impl Request {
+    pub fn send(url: &Url, patience: Patience<'_>) -> Result<Self, Error> {
+        let stream = connect((&*url.host, url.port), patience)?;
+        let Url { path, authority, .. } = url;
+        let head =
+            format!("GET {path} HTTP/1.1\r\nHost: {authority}\r\nUser-Agent: runner\r\nConnection: close\r\n\r\n");
+        let mut rest = head.as_bytes();
+        while !rest.is_empty() {
+            patience.wait(stream.as_fd(), PollFlags::OUT)?;
+            match rustix::net::send(&stream, rest, SendFlags::NOSIGNAL) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                sent => rest = &rest[sent.map_err(io::Error::from)?..],
+            }
+        }
+        Ok(Self(stream))
+    }
+
+    /// Shuts the writing side. Go's server then stops what it was asked to do, and sends what it has.
+    pub fn half_close(&self) {
+        // If the connection is gone, the reader will say so.
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+
+    pub fn response<'a>(&'a self, patience: Patience<'a>) -> Result<Response<'a>, Error> {
+        let mut wire = BufReader::with_capacity(64 << 10, Wire { stream: &self.0, patience });
+        let (mut head, mut room) = (Vec::new(), LONGEST_HEAD);
+        loop {
+            let line = line(&mut wire, room)?;
+            room -= line.len();
+            head.extend(line);
+            let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+            let mut parsed = httparse::Response::new(&mut headers);
+            let is_whole = parsed.parse(&head).map_err(|error| malformed(&error.to_string()))?.is_complete();
+            match parsed.code.filter(|_| is_whole) {
+                Some(100..200) => head.clear(),
+                Some(status) => return Ok(Response { status, framing: framing(status, parsed.headers)?, wire }),
+                None => {}
+            }
+        }
+    }
+}
+
+impl Response<'_> {
+    /// Copies the body, of at most `limit` bytes. After an error, `to` has what came before it.
+    pub fn copy_to(mut self, to: &mut dyn Write, limit: u64) -> Result<(), Error> {
+        let mut room = limit;
+        let mut copy = |wire: &mut BufReader<Wire<'_>>, length: Option<u64>| {
+            let too_large = || Error::Failed(format!("the response is larger than the limit of {} MiB", limit >> 20));
+            if length.is_some_and(|length| length > room) {
+                return Err(too_large());
+            }
+            let copied = io::copy(&mut wire.by_ref().take(length.unwrap_or(room)), to)?;
+            room -= copied;
+            match length {
+                Some(length) if copied < length => Err(Error::Dropped),
+                None if !wire.fill_buf()?.is_empty() => Err(too_large()),
+                _ => Ok(()),
+            }
+        };
+        match self.framing {
+            Framing::Length(length) => copy(&mut self.wire, Some(length)),
+            Framing::UntilClosed => copy(&mut self.wire, None),
+            Framing::Chunked => loop {
+                match httparse::parse_chunk_size(&line(&mut self.wire, LONGEST_HEAD)?) {
+                    Ok(httparse::Status::Complete((_, 0))) => return Ok(()),
+                    Ok(httparse::Status::Complete((_, length))) => copy(&mut self.wire, Some(length))?,
+                    _ => return Err(malformed("a chunk has no size")),
+                }
+                if line(&mut self.wire, LONGEST_HEAD)? != b"\r\n" {
+                    return Err(malformed("a chunk is longer than its size"));
+                }
+            },
+        }
+    }
+}
+
+/// Connects to the first of a host's addresses that accepts. The stream does not block.
+pub fn connect(address: impl ToSocketAddrs, patience: Patience<'_>) -> Result<TcpStream, Error> {
+    let connect_to = |address: SocketAddr| {
+        let refused = |errno| Error::Failed(format!("cannot connect to {address}: {}", io::Error::from(errno)));
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None).map_err(refused)?;
+        match rustix::net::connect(&socket, &address) {
+            Err(Errno::INPROGRESS) => patience.wait(socket.as_fd(), PollFlags::OUT)?,
+            connected => connected.map_err(refused)?,
+        }
+        rustix::net::sockopt::socket_error(&socket).flatten().map_err(refused)?;
+        let stream = TcpStream::from(socket);
+        // While nothing listens on a local port, the kernel may give the client that very port.
+        if stream.local_addr().is_ok_and(|own| own == address) { Err(refused(Errno::CONNREFUSED)) } else { Ok(stream) }
+    };
+    let mut result = Err(Error::Failed("the host has no address".to_owned()));
+    for address in address.to_socket_addrs()? {
+        result = connect_to(address);
+        if !matches!(result, Err(Error::Failed(_))) {
+            break;
+        }
+    }
+    result
+}
+
+impl Url {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        let wrong = |why: &str| {
+            Problem::input(format!("this address {why}")).help("write it like `http://127.0.0.1:8080/path`")
+        };
+        let rest = match text.trim().split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest.split('#').next().unwrap_or(rest),
+            Some((scheme, _)) if scheme.eq_ignore_ascii_case("https") => {
+                return Err(wrong("needs TLS, which the runner lacks"));
+            }
+            _ => return Err(wrong("does not start with `http://`")),
+        };
+        if !rest.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(wrong("has a space or another character that must be percent-escaped"));
+        }
+        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if authority.contains('@') {
+            return Err(wrong("has a user's name, which the runner cannot send"));
+        }
+        let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().map_err(|_| wrong("has a port that is no number up to 65535"))?),
+            None => (authority, 80),
+        };
+        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+        if host.is_empty() {
+            return Err(wrong("has no host"));
+        }
+        let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
+        Ok(Self { authority: authority.to_owned(), host: host.to_owned(), port, path })
+    }
+
+    /// Another path on the same server.
+    pub fn with_path(&self, path: String) -> Self {
+        Self { path, ..self.clone() }
+    }
+}
+
+impl Patience<'_> {
+    /// Waits until `file` is ready. The limits come first, so that an endless stream cannot outlast them.
+    pub fn wait(&self, file: BorrowedFd<'_>, ready: PollFlags) -> Result<(), Error> {
+        loop {
+            let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let mut events = [PollFd::new(&self.cancel, PollFlags::IN), PollFd::new(&file, ready)];
+            match poll(&mut events, left.and_then(|left| Timespec::try_from(left).ok()).as_ref()) {
+                Err(Errno::INTR) => continue,
+                polled => polled.map_err(io::Error::from)?,
+            };
+            match events.map(|event| !event.revents().is_empty()) {
+                [true, _] => return Err(Error::Cancelled),
+                _ if left.is_some_and(|left| left.is_zero()) => return Err(Error::TimedOut),
+                [_, true] => return Ok(()),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn framing(status: u16, headers: &[httparse::Header<'_>]) -> Result<Framing, Error> {
+    let value = |name: &str| {
+        let header = headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+        Some(String::from_utf8_lossy(header.value).trim().to_ascii_lowercase())
+    };
+    match (value("transfer-encoding").as_deref(), value("content-length")) {
+        _ if matches!(status, 204 | 304) => Ok(Framing::Length(0)),
+        (Some("chunked"), _) => Ok(Framing::Chunked),
+        (Some(_), _) => Err(malformed("an unknown Transfer-Encoding")),
+        (None, Some(length)) => length.parse().map(Framing::Length).map_err(|_| malformed("a wrong Content-Length")),
+        (None, None) => Ok(Framing::UntilClosed),
+    }
+}
+
+fn line(wire: &mut impl BufRead, longest: usize) -> Result<Vec<u8>, Error> {
+    let mut line = Vec::new();
+    match wire.take(longest as u64).read_until(b'\n', &mut line)? {
+        _ if line.ends_with(b"\n") => Ok(line),
+        length if length == longest => Err(malformed("a line without end")),
+        _ => Err(Error::Dropped),
+    }
+}
+
+fn malformed(what: &str) -> Error {
+    Error::Failed(format!("the response is not HTTP/1: {what}"))
+}
+
+impl Read for Wire<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            self.patience.wait(self.stream.as_fd(), PollFlags::IN).map_err(io::Error::other)?;
+            match self.stream.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => return read,
+            }
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| match error.kind() {
+            io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => Self::Dropped,
+            _ => Self::Failed(error.to_string()),
+        })
+    }
+}
+
+/// Without the query, which may hold a secret.
+impl fmt::Display for Url {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "http://{}{}", self.authority, self.path.split('?').next().unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Cancelled => "the request was given up",
+            Self::TimedOut => "the server did not answer in time",
+            Self::Dropped => "the connection was dropped before the response was whole",
+            Self::Failed(why) => why,
+        })
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests;
