@@ -8,6 +8,7 @@ use super::{Sampling, is_default};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Artifact {
     /// The case's name.
     pub case: String,

@@ -9,6 +9,7 @@ use super::{Analysis, Map, Profile, Record};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Request {
     /// The version of this protocol.
     pub version: u32,
@@ -31,6 +32,7 @@ pub struct Request {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Terminal {
     /// Whether to use colour.
     pub color: bool,
@@ -43,6 +45,7 @@ pub struct Terminal {
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[cfg_attr(schema, schemars(bound = "Data: schemars::JsonSchema + Default"))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Response<Data = Value> {
     /// The version of this protocol.
     pub version: u32,

@@ -8,6 +8,7 @@ use super::{Binary, is_default};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Probe {
     /// The kind of place, such as `uprobe` or `uretprobe`.
     pub kind: String,
@@ -32,6 +33,7 @@ pub struct Probe {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Histogram {
     /// The buckets that hold a call, in rising order.
     pub buckets: Vec<Bucket>,
@@ -43,6 +45,7 @@ pub struct Histogram {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Bucket {
     /// They took at least this long.
     pub low: f64,

@@ -11,6 +11,7 @@ pub const TRUNCATED: &str = "[truncated]";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Profile {
     /// The case's name.
     pub case: String,
@@ -38,6 +39,7 @@ pub struct Profile {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Function {
     /// Its demangled name. Code with no symbol is named for its binary, as in `[gzip]`.
     pub name: String,
@@ -56,6 +58,7 @@ pub struct Function {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Stack {
     /// Positions in `functions`, outermost first, with inlined calls. One that lacks callers starts with `[truncated]`.
     pub frames: Vec<usize>,
@@ -69,6 +72,7 @@ pub struct Stack {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Sampling {
     /// The event, such as `cycles` or `cpu-clock`. With `:u`, only user mode was sampled.
     pub event: String,

@@ -13,6 +13,7 @@ pub const SEC_PER_OP: &str = "sec/op";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Record {
     /// The version of this format.
     pub version: u32,
@@ -70,6 +71,7 @@ pub enum Status {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct ScenarioInfo {
     /// The scenario's name.
     pub name: String,
@@ -86,6 +88,7 @@ pub struct ScenarioInfo {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Check {
     /// The metric. By default, each case's main metric.
     #[serde(skip_serializing_if = "is_default")]
@@ -111,6 +114,7 @@ pub struct Check {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct RunInfo {
     /// The version of `runner` that measured.
     #[serde(skip_serializing_if = "is_default")]
@@ -144,18 +148,24 @@ pub struct RunInfo {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Order {
     /// Each round runs every variant once, shuffled. Variants are compared round against round.
     #[default]
     Interleaved,
     /// All rounds of one variant run before the next variant's. Drift can then pose as a difference.
     Sequential,
+    /// One that is newer than this SDK.
+    #[cfg(not(schema))]
+    #[serde(other)]
+    Unknown,
 }
 
 /// What a metric means.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Metric {
     /// `s` for seconds, `B` for bytes, `B/s`, `count`, or any other text. Empty when unknown.
     pub unit: String,
@@ -181,6 +191,7 @@ pub enum Better {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Case {
     /// A name such as `compress/level=9`.
     pub name: String,
@@ -201,6 +212,7 @@ pub struct Case {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Variant {
     /// The variant's name.
     pub name: String,
@@ -228,6 +240,7 @@ pub struct Variant {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Binary {
     /// Where it was.
     pub path: String,
@@ -240,6 +253,7 @@ pub struct Binary {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Sample {
     /// The case's name.
     pub case: String,
@@ -267,6 +281,7 @@ pub struct Sample {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Warning {
     /// A stable name for the cause, such as `drift` or `missing-counter`.
     pub kind: String,
@@ -286,6 +301,7 @@ pub struct Warning {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Input {
     /// The name by which reports know it.
     pub label: String,
@@ -303,6 +319,7 @@ pub struct Input {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Baseline {
     /// The path as it was given.
     pub path: String,

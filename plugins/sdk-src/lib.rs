@@ -16,8 +16,11 @@
 //!
 //! assert_eq!(report(Request::default()).unwrap().data["samples"], 0);
 //! ```
+//!
+//! Later versions add fields, so every struct is `#[non_exhaustive]`. To make one in a test, read it from JSON, or
+//! start from `default()` and set its fields.
 
-#[path = "../../../runner/format/mod.rs"]
+#[path = "../../runner/format/mod.rs"]
 mod format;
 mod stdio;
 
@@ -94,6 +97,14 @@ pub fn respond<R: DeserializeOwned, Data: Serialize>(
     Ok(serde_json::to_vec(&report(request)?)?)
 }
 
+impl Request {
+    /// An option as any type that deserializes, if it was given. An error names the option.
+    pub fn option<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let typed = self.options.get(name).map(T::deserialize).transpose();
+        typed.map_err(|error| format!("the option `{name}` is wrong: {error}").into())
+    }
+}
+
 impl<Data> Response<Data> {
     /// A response whose data is printed as JSON, unless a template is given.
     pub fn new(data: Data) -> Self {
@@ -125,6 +136,23 @@ mod tests {
         let record = r#"{"version": 1, "status": "complete", "scenario": {"name": "x"}, "samples": []}"#;
         let response = respond(&format!(r#"{{"version": 1, "record": {record}, "analysis": {{}}}}"#), report).unwrap();
         assert_eq!(response, br#"{"version":1,"data":"x","template":"t","files":{"a.txt":"b"}}"#);
+    }
+
+    #[test]
+    fn options_are_typed() {
+        let mut request = Request::default();
+        request.options.insert("top".into(), 3.into());
+        assert_eq!(request.option::<f64>("top").unwrap(), Some(3.0));
+        assert_eq!(request.option::<f64>("other").unwrap(), None);
+        let error = request.option::<bool>("top").unwrap_err().to_string();
+        assert_eq!(error, "the option `top` is wrong: invalid type: integer `3`, expected a boolean");
+    }
+
+    #[test]
+    fn what_a_later_runner_adds_is_no_error() {
+        let record = r#"{"version": 1, "status": "complete", "run": {"order": "new"}, "samples": [], "new": [1]}"#;
+        let request = format!(r#"{{"version": 1, "record": {record}, "analysis": {{"new": {{}}}}, "new": 1}}"#);
+        assert_eq!(serde_json::from_str::<Request>(&request).unwrap().record.run.order, Order::Unknown);
     }
 
     #[test]
