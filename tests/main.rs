@@ -9,6 +9,7 @@ mod docs;
 mod doctor;
 mod endings;
 mod execution;
+mod extends;
 mod gates;
 mod list;
 mod loading;

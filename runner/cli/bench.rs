@@ -8,7 +8,7 @@ use super::run::{Flags, measure};
 use crate::format::Map;
 use crate::plan::verbatim;
 use crate::problem::Problem;
-use crate::scenario::{self, Document};
+use crate::scenario;
 
 const NAME: &str = "bench";
 
@@ -71,14 +71,14 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let folder = std::env::current_dir().context("cannot tell the working folder")?;
     let cwd = folder.to_str().ok_or_else(|| Problem::input("the working folder's path is not UTF-8"))?;
     let text = serde_yaml::to_string(&args.scenario(cwd)?)?;
-    let scenario = scenario::parse(None, &text)?;
+    let document = scenario::generated(text, folder, NAME)?;
     // The scenario holds these now. One for a variant that does not exist stays, to be refused.
     let is_held = |flag: &str| {
         let path = flag.split_once('=').map(|(path, _)| path.rsplit_once('.'));
-        path.is_some_and(|path| path.is_none_or(|(variant, _)| scenario.variants.contains_key(variant)))
+        path.is_some_and(|path| path.is_none_or(|(variant, _)| document.scenario.variants.contains_key(variant)))
     };
     args.flags.set.retain(|flag| !is_held(flag));
-    measure(&Document { scenario, text, folder, stem: NAME.to_owned() }, &args.flags)
+    measure(&document, &args.flags)
 }
 
 impl Args {

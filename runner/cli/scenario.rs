@@ -98,7 +98,7 @@ pub fn reports(plan: &Plan<'_>, limits: Limits) -> Result<Vec<Report>> {
             options: options(&report.options, &scope)?,
             template: scope.optional(&report.template)?.map(PathBuf::from),
             output,
-            base: plan.document.folder.clone(),
+            base: origin.folder().to_owned(),
             location: report.plugin.as_ref().map_or(origin, |plugin| &plugin.origin).location(),
         };
         Report::load(&spec, limits)

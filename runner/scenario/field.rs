@@ -58,7 +58,11 @@ pub trait FromText: Sized {
 impl Text {
     /// Text that comes from no file.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), origin: Origin::default(), kind: PhantomData }
+        Self::at(text.into(), Origin::default())
+    }
+
+    pub(super) fn at(text: String, origin: Origin) -> Self {
+        Self { text, origin, kind: PhantomData }
     }
 }
 

@@ -1,63 +1,110 @@
 //! Loads a scenario file into types. Every value keeps the text that was typed, its templates, and its place.
 
 mod de;
+mod extends;
 mod field;
 mod model;
+mod named;
 mod source;
 mod tree;
+mod write;
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
+pub use extends::Part;
 pub use field::{Count, Cpus, Field, FromText, Name, Placed, Share, Short, Text};
 pub use model::*;
+pub use named::{FileKind, NamedFile};
 pub use source::Origin;
 use source::Source;
 use tree::{Node, Value};
 
 use crate::format::VERSION;
 use crate::problem::Problem;
-use crate::text;
 
 const SIZE_LIMIT: u64 = 1 << 20;
 
 /// A scenario and where it came from.
 pub struct Document {
     pub scenario: Scenario,
-    /// The text as it was written, which the result folder keeps.
+    /// What the result folder keeps: the text as it was written, or with `extends` the files merged into one.
     pub text: String,
-    /// The absolute path of the folder that its paths start from.
+    /// The absolute path of the folder that its commands start from.
     pub folder: PathBuf,
     /// The name of a scenario that does not give one.
     pub stem: String,
+    /// The files that it extends, and last its own.
+    pub parts: Vec<Part>,
+    /// Its plugins, templates and BPF objects.
+    pub named: Vec<NamedFile>,
+    /// The folder that its pack was unpacked into.
+    pub pack: Option<PathBuf>,
 }
 
 pub fn load(path: &Path) -> Result<Document> {
-    let text = text::read(path, SIZE_LIMIT)?;
-    let absolute = std::path::absolute(path).with_context(|| format!("cannot locate {}", path.display()))?;
-    let folder = absolute.parent().unwrap_or(&absolute);
-    Ok(Document {
-        scenario: parse(Some(&path.display().to_string()), &text)?,
-        text,
-        folder: folder.canonicalize().unwrap_or_else(|_| folder.to_owned()),
-        stem: path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
-    })
+    load_from(path, path, None)
 }
 
-/// Parses a scenario's text. With no file, the user has not seen the text, and errors show none of it.
-pub fn parse(file: Option<&str>, text: &str) -> Result<Scenario, Problem> {
-    let (is_shown, file) = (file.is_some(), file.unwrap_or("the scenario"));
-    let mut root = tree::parse(&Rc::new(Source { file: file.to_owned(), text: text.to_owned(), is_shown }))?;
+/// Loads a scenario that messages call `shown`. One that came from a pack can extend only what is in that folder.
+pub fn load_from(path: &Path, shown: &Path, pack: Option<&Path>) -> Result<Document> {
+    let (mut root, parts) = extends::load(path, shown, pack)?;
+    let scenario = Scenario::deserialize(&root).map_err(de::Error::into_problem)?;
+    let named = named::gather(&mut root);
+    let own = &parts.last().context("no file was read")?.source;
+    let text = if parts.len() == 1 { Some(own.text.clone()) } else { write::yaml(&root, SIZE_LIMIT as usize) };
+    let text = text.ok_or_else(|| {
+        let limit = SIZE_LIMIT >> 20;
+        Problem::input(format!("{} is larger than the limit of {limit} MiB once it is merged", shown.display()))
+            .help("use params in place of repeated aliases")
+    })?;
+    let (folder, stem) = (own.folder.clone(), path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+    Ok(Document { scenario, text, folder, stem, parts, named, pack: pack.map(Path::to_owned) })
+}
+
+/// A scenario that the runner wrote. The user has not seen its text, so errors show none of it.
+pub fn generated(text: String, folder: PathBuf, stem: &str) -> Result<Document, Problem> {
+    let source =
+        Source { file: "the scenario".into(), text: text.clone(), folder: folder.clone(), ..Source::default() };
+    let scenario = Scenario::deserialize(&top_level(&Rc::new(source))?).map_err(de::Error::into_problem)?;
+    Ok(Document { scenario, text, folder, stem: stem.to_owned(), parts: Vec::new(), named: Vec::new(), pack: None })
+}
+
+/// Refuses a path that leads out of a pack, since whoever wrote the pack may not read this host's files.
+pub fn confine(pack: Option<&Path>, path: &Path, origin: &Origin) -> Result<(), Problem> {
+    let Some(pack) = pack else { return Ok(()) };
+    // A pack holds no links, so the text of a path tells where it leads.
+    let mut reached = PathBuf::new();
+    for part in origin.folder().join(path).components() {
+        if part == Component::ParentDir {
+            reached.pop();
+        } else {
+            reached.push(part);
+        }
+        if !pack.starts_with(&reached) && !reached.starts_with(pack) {
+            break;
+        }
+    }
+    if reached.starts_with(pack) {
+        return Ok(());
+    }
+    let problem = origin.problem(format!("{} is outside the pack", path.display()));
+    Err(problem.help("a pack can use only the plugins, templates and scenarios that it holds"))
+}
+
+/// One file's tree, which is a mapping, without its `x-` keys.
+fn top_level(source: &Rc<Source>) -> Result<Node, Problem> {
+    let mut root = tree::parse(source)?;
     let Value::Map(entries) = &mut root.value else {
-        return Err(Problem::input(format!("{file} is not a scenario"))
+        return Err(Problem::input(format!("{} is not a scenario", source.file))
             .help("a scenario is a YAML mapping with at least `version: 1` and `workloads`"));
     };
     entries.retain(|(key, _)| !key.text().starts_with("x-"));
     check_version(entries)?;
-    Scenario::deserialize(&root).map_err(de::Error::into_problem)
+    Ok(root)
 }
 
 /// Comes before all else, since a newer scenario's unknown keys are not the user's mistake.

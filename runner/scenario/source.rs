@@ -1,6 +1,7 @@
 //! Where in its file a value stands.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::problem::{Location, Problem};
@@ -10,6 +11,10 @@ pub struct Source {
     pub file: String,
     pub text: String,
     pub is_shown: bool,
+    /// The absolute path of the file's folder.
+    pub folder: PathBuf,
+    /// The way to that folder from the scenario's, as `extends` writes it.
+    pub route: PathBuf,
 }
 
 /// A node of a YAML file. The default is a value from no file, such as one from `--set`.
@@ -28,6 +33,16 @@ impl Origin {
         let (source, node) = self.0.as_ref().filter(|(source, _)| source.is_shown)?;
         let (line, column) = super::tree::position(&source.text, *node)?;
         Some(source.location(line, column))
+    }
+
+    /// The folder of the file that holds the value, which a plugin, a template or a BPF object is found from.
+    pub fn folder(&self) -> &Path {
+        self.0.as_ref().map_or(Path::new(""), |(source, _)| &source.folder)
+    }
+
+    /// The way to that folder from the scenario's. It is empty for the scenario's own file.
+    pub fn route(&self) -> &Path {
+        self.0.as_ref().map_or(Path::new(""), |(source, _)| &source.route)
     }
 
     /// A mistake in the scenario, placed here.

@@ -14,7 +14,7 @@ use super::source::{Origin, Source};
 use crate::problem::Problem;
 
 /// The most values in a file, with each use of an alias counted in full.
-const MOST_NODES: usize = 200_000;
+pub const MOST_NODES: usize = 200_000;
 /// The most `[` and `{` that are open at once. The parser takes quadratic time in this.
 const DEEPEST: usize = 500;
 
@@ -40,6 +40,22 @@ impl Node {
             Value::Null(text) | Value::Scalar(text) => text,
             Value::List(_) | Value::Map(_) => "",
         }
+    }
+
+    /// The number of nodes from this one down.
+    pub fn count(&self) -> usize {
+        1 + match &self.value {
+            Value::Null(_) | Value::Scalar(_) => 0,
+            Value::List(items) => items.iter().map(Self::count).sum(),
+            Value::Map(entries) => entries.iter().map(|(_, value)| 1 + value.count()).sum(),
+        }
+    }
+
+    /// Takes a key's value out of a mapping.
+    pub fn remove(&mut self, key: &str) -> Option<Self> {
+        let Value::Map(entries) = &mut self.value else { return None };
+        let index = entries.iter().position(|(it, _)| it.text() == key)?;
+        Some(entries.remove(index).1)
     }
 }
 

@@ -33,7 +33,7 @@ pub type Counter = Short<Text, LongCounter>;
 /// An experiment: what to run, in which variants, what to measure and how to report it.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-#[schemars(extend("patternProperties" = {"^x-": true}))]
+#[schemars(extend("patternProperties" = {"^x-": true}), transform = unless_inherited)]
 pub struct Scenario {
     /// The version of this format: 1.
     #[serde(rename = "version")]
@@ -42,6 +42,12 @@ pub struct Scenario {
     pub name: Option<Text>,
     /// The question that the experiment asks.
     pub description: Option<Text>,
+    /// Files to build on, from this file's folder. Mappings merge by key, null deletes a key, and all else replaces.
+    // Loading takes the key out. It is here for the schema, and for the advice on a mistyped key.
+    #[serde(rename = "extends")]
+    _extends: Option<OneOrMore<Name>>,
+    /// Globs of the files that `runner pack` adds for the commands, from the scenario's folder.
+    pub files: Option<OneOrMore<Text>>,
     /// Values for `{{ }}`. `--set NAME=VALUE` replaces one.
     #[serde(default)]
     pub params: Named<Param>,
@@ -73,6 +79,12 @@ pub struct Scenario {
     pub checks: Vec<Placed<Check>>,
     /// The reports to render. By default, `table`.
     pub reports: Option<Vec<Placed<Report>>>,
+}
+
+/// A file that extends another may inherit the keys that a scenario must have.
+fn unless_inherited(schema: &mut schemars::Schema) {
+    let required = schema.remove("required");
+    schema.insert("anyOf".into(), serde_json::json!([{"required": required}, {"required": ["extends"]}]));
 }
 
 /// A param with no default.
