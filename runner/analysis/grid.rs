@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
 use super::math;
-use crate::format::{CaseLayout, Method, Metric, Order, Record, SEC_PER_OP, Sample, Status, WALL_TIME};
+use crate::format::{
+    BASELINE_SUFFIX, CaseLayout, Histogram, Method, Metric, Order, Record, SEC_PER_OP, Sample, Status, WALL_TIME,
+};
 
 pub struct Grid<'a> {
     pub record: &'a Record,
@@ -29,6 +31,8 @@ pub struct Column<'a> {
     /// It comes from the run that `--baseline` named.
     pub earlier: bool,
     pub samples: usize,
+    /// Those of every sample, with their names.
+    pub histograms: Vec<(&'a String, &'a Histogram)>,
     baseline: Option<usize>,
     series: IndexMap<&'a str, Series<'a>>,
 }
@@ -145,7 +149,7 @@ impl<'a> Row<'a> {
                 (!columns.is_empty()).then_some(0)
             } else {
                 earlier.get(&(name, *variant)).map(|samples| {
-                    let column = Column::new(format!("{variant}@baseline"), samples, &mut metrics);
+                    let column = Column::new(format!("{variant}{BASELINE_SUFFIX}"), samples, &mut metrics);
                     columns.push(Column { earlier: true, ..column });
                     columns.len() - 1
                 })
@@ -223,7 +227,8 @@ impl<'a> Column<'a> {
             series.sorted = math::sorted(series.values.iter().copied());
         }
         metrics.extend(all.keys());
-        Self { name, earlier: false, samples: samples.len(), baseline: None, series: all }
+        let histograms = samples.iter().flat_map(|sample| &sample.histograms).collect();
+        Self { name, earlier: false, samples: samples.len(), histograms, baseline: None, series: all }
     }
 
     /// The metric's values or the reason that it has none.

@@ -7,6 +7,7 @@ mod comparison;
 mod gates;
 mod geomean;
 mod grid;
+mod histograms;
 mod math;
 mod mismatch;
 mod noise;
@@ -46,6 +47,7 @@ pub fn analyze(record: &Record) -> Analysis {
         analysis.summaries.append(&mut part.summaries);
         analysis.comparisons.append(&mut part.comparisons);
         analysis.steps.append(&mut part.steps);
+        analysis.histograms.append(&mut part.histograms);
     }
     analysis.geomeans = geomean::geomeans(&analysis);
     analysis.checks = checks::evaluate(&grid, &analysis.comparisons);
@@ -57,6 +59,7 @@ fn analyze_rows(grid: &Grid, rows: &[Row]) -> Analysis {
     let mut analysis = Analysis::default();
     for row in rows {
         analysis.cases.push(row.layout());
+        analysis.histograms.extend(row.columns.iter().flat_map(|column| histograms::pool(row, column)));
         for metric in &row.metrics {
             add_metric(grid, row, metric, &mut analysis);
         }

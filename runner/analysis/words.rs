@@ -1,5 +1,6 @@
 //! Figures and advice as they appear inside sentences.
 
+pub use crate::format::figure::count;
 use crate::format::{Record, figure};
 
 /// A fraction as a percentage of up to three digits: `5%`, `30.2%`.
@@ -7,10 +8,6 @@ pub fn percent(fraction: f64) -> String {
     let text = figure::digits((fraction * 100.0).clamp(f64::MIN, f64::MAX), 3);
     let has_decimals = text.contains('.') && !text.contains('e');
     format!("{}%", if has_decimals { text.trim_end_matches('0').trim_end_matches('.') } else { &text })
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub fn place(case: &str, variant: &str) -> String {

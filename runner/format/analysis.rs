@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Warning;
+use super::{Histogram, Warning};
+
+/// Ends the name of each variant of the run that `--baseline` named.
+pub const BASELINE_SUFFIX: &str = "@baseline";
 
 /// What the runner concludes from a record, computed once so that every report and check agrees.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +22,8 @@ pub struct Analysis {
     pub steps: Vec<Comparison>,
     /// One for each metric and variant that has two cases or more.
     pub geomeans: Vec<Geomean>,
+    /// By case, variant and name, the histograms of all samples as one.
+    pub histograms: Vec<PooledHistogram>,
     /// One for each check and each case and variant that it applies to.
     pub checks: Vec<CheckResult>,
     /// What makes the statistics less sure. The record has the warnings of the run itself.
@@ -159,6 +164,24 @@ pub struct Geomean {
     pub change: Option<f64>,
     /// Footnotes to the figure.
     pub notes: Vec<String>,
+}
+
+/// One histogram over all the samples of a case and variant. Its counts are sums, and its floor is the median.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct PooledHistogram {
+    /// The case's name.
+    pub case: String,
+    /// The variant's name.
+    pub variant: String,
+    /// Its key in a sample's `histograms`.
+    pub name: String,
+    /// The number of samples that have it.
+    pub n: usize,
+    /// The buckets and what describes them.
+    pub histogram: Histogram,
 }
 
 /// The outcome of one check for one case and variant.

@@ -37,14 +37,25 @@ pub fn median(
         Density::Roomy => format!(" ± {spread}"),
         Density::Tight => format!(" ±{spread}"),
     });
+    Cell { text, suffix, tone: Tone::Plain }.noted(caveats(summary), notes)
+}
+
+/// The footnotes to a median.
+pub fn caveats(summary: &Summary) -> Vec<String> {
     let partial = summary.missing.iter().map(|reason| format!("some samples lack it: {reason}"));
     let multiplexed = summary.running.filter(|share| *share < 1.0).map(|share| {
         let percent =
             if share < 0.01 { "under 1".to_owned() } else { format!("as little as {:.0}", (share * 100.0).floor()) };
         format!("multiplexed: scaled up from a count over {percent}% of the time")
     });
-    Cell { text, suffix, tone: Tone::Plain }
-        .noted(summary.notes.iter().cloned().chain(partial).chain(multiplexed), notes)
+    summary.notes.iter().cloned().chain(partial).chain(multiplexed).collect()
+}
+
+/// A value to so many digits, with its unit scaled to suit. A whole count needs no decimals.
+pub fn rounded(value: f64, unit: &str, digits: usize) -> String {
+    let (size, suffix) = figure::scale(value, unit);
+    let is_whole = value == 0.0 || unit != "s" && size == 1.0 && value.fract() == 0.0;
+    line(&(if is_whole { format!("{:.0}", value + 0.0) } else { figure::digits(value / size, digits) } + &suffix))
 }
 
 /// The larger side of the median's interval.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::names::width;
-use crate::table::{GAP, Row, Table, Tone};
+use crate::table::{Align, GAP, Row, Table, Tone};
 
 #[derive(Serialize)]
 pub struct Drawn {
@@ -39,8 +39,11 @@ pub fn draw(tables: Vec<Table>, color: bool) -> Vec<Drawn> {
         let mut pen = Pen { color, lines: Vec::new(), line: Line::default() };
         pen.label(&table.title, Some("bold"), table.label_width, 0);
         for column in &table.columns {
-            pen.pad(GAP + column.width + column.suffix_width, &column.title);
+            let spare = (column.width + column.suffix_width).saturating_sub(width(&column.title));
+            let before = if column.align == Align::Right { spare } else { 0 };
+            pen.pad(GAP + before, "");
             pen.write(&column.title, Some("underline"));
+            pen.pad(spare - before, "");
         }
         pen.end_line();
         for row in &table.rows {

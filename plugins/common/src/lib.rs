@@ -2,10 +2,13 @@
 
 pub mod cells;
 pub mod drawn;
+pub mod histograms;
+pub mod hot;
 pub mod layout;
 pub mod names;
 pub mod options;
 pub mod page;
+pub mod probes;
 pub mod profiles;
 pub mod table;
 pub mod verdict;

@@ -1,9 +1,10 @@
 //! Names as they appear in a line of a report. A name may hold any text, and a variant's may be a whole command.
 
-use runner_sdk::Map;
+pub use runner_sdk::figure::count;
+use runner_sdk::{BASELINE_SUFFIX, Map};
 use unicode_width::UnicodeWidthStr;
 
-use crate::view::{EARLIER, View};
+use crate::view::View;
 
 /// The widest name that still makes a good heading for a column.
 const WIDEST_HEADING: usize = 24;
@@ -15,14 +16,15 @@ pub struct Names(Map<()>);
 
 impl Names {
     pub fn new(view: &View) -> Self {
-        let variants = || view.cases.iter().flat_map(|case| &case.variants).filter(|name| !name.ends_with(EARLIER));
+        let variants =
+            || view.cases.iter().flat_map(|case| &case.variants).filter(|name| !name.ends_with(BASELINE_SUFFIX));
         let any_long = variants().any(|name| width(name) > WIDEST_HEADING);
         Self(if any_long { variants().map(|name| (name.clone(), ())).collect() } else { Map::new() })
     }
 
     /// For the top of a column: `old`, or `[1]`.
     pub fn heading(&self, variant: &str) -> String {
-        let own = variant.strip_suffix(EARLIER).unwrap_or(variant);
+        let own = variant.strip_suffix(BASELINE_SUFFIX).unwrap_or(variant);
         self.0.get_index_of(own).map_or_else(|| line(variant), |at| format!("[{}]{}", at + 1, &variant[own.len()..]))
     }
 
@@ -70,9 +72,4 @@ pub fn width(text: &str) -> usize {
 
 fn is_plain(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
-}
-
-/// `1 case`, `2 cases`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -31,6 +31,16 @@ pub struct Column {
     pub width: usize,
     /// The width of the cells' suffixes, which align to the left.
     pub suffix_width: usize,
+    /// Where the title goes.
+    pub align: Align,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Align {
+    /// Over the bars of a histogram.
+    Left,
+    Right,
 }
 
 #[derive(Serialize)]
@@ -72,8 +82,10 @@ pub struct Notes(Map<()>);
 impl Table {
     /// Measures the columns, and drops those that have no text.
     pub fn new(title: String, headings: Vec<String>, mut rows: Vec<Row>, notes: Notes) -> Self {
-        let mut columns: Vec<Column> =
-            headings.into_iter().map(|title| Column { title, width: 0, suffix_width: 0 }).collect();
+        let mut columns: Vec<Column> = headings
+            .into_iter()
+            .map(|title| Column { title, width: 0, suffix_width: 0, align: Align::Right })
+            .collect();
         for row in &rows {
             for (column, cell) in columns.iter_mut().zip(&row.cells) {
                 column.width = column.width.max(width(&cell.text));
@@ -90,8 +102,7 @@ impl Table {
         }
         let label_width =
             rows.iter().filter(|row| !row.cells.is_empty()).map(|row| width(&row.label)).max().unwrap_or(0);
-        let notes = notes.0.into_keys().enumerate().map(|(at, text)| Note { mark: mark(at), text }).collect();
-        Self { title, main: false, label_width, columns, rows, notes }
+        Self { title, main: false, label_width, columns, rows, notes: notes.into_list() }
     }
 
     /// The table, if each row fits one line.
@@ -114,6 +125,12 @@ impl Table {
 
     fn figures_width(&self) -> usize {
         self.columns.iter().map(|column| GAP + column.width + column.suffix_width).sum()
+    }
+}
+
+impl Notes {
+    pub fn into_list(self) -> Vec<Note> {
+        self.0.into_keys().enumerate().map(|(at, text)| Note { mark: mark(at), text }).collect()
     }
 }
 

@@ -1,10 +1,10 @@
 //! The one sentence that a report ends in. It speaks of the main metric, and claims no more than the tests found.
 
-use runner_sdk::{CheckStatus, Comparison, SEC_PER_OP, Status, Verdict, WALL_TIME, figure};
+use runner_sdk::{BASELINE_SUFFIX, CheckStatus, Comparison, SEC_PER_OP, Status, Verdict, WALL_TIME, figure};
 
 use crate::cells::{self, Density};
 use crate::names::{Names, count, line, quoted};
-use crate::view::{EARLIER, View, distinct};
+use crate::view::{View, distinct};
 
 /// More variants of one case than this are counted and not named.
 const MOST_NAMED: usize = 3;
@@ -105,7 +105,7 @@ impl Speaker<'_> {
         let (variants, baselines, cases) = (all(|c| &c.variant), all(|c| &c.baseline), all(|c| &c.case));
         let against = match baselines[..] {
             [baseline] => self.names.mention(baseline),
-            _ if baselines.iter().all(|name| name.ends_with(EARLIER)) => "the baseline run".to_owned(),
+            _ if baselines.iter().all(|name| name.ends_with(BASELINE_SUFFIX)) => "the baseline run".to_owned(),
             _ => "their baselines".to_owned(),
         };
         let (better, worse) = words(comparisons);
@@ -204,7 +204,8 @@ fn percent(fraction: f64) -> String {
     figure::change(fraction, 1 + usize::from(fraction.abs() < 0.001))
 }
 
-fn words(comparisons: &[&Comparison]) -> (&'static str, &'static str) {
+/// What to call a better and a worse result.
+pub fn words(comparisons: &[&Comparison]) -> (&'static str, &'static str) {
     if comparisons.iter().all(|comparison| is_time(&comparison.metric)) {
         ("faster", "slower")
     } else {

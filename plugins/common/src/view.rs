@@ -2,10 +2,7 @@
 
 use std::collections::HashMap;
 
-use runner_sdk::{CaseLayout, Comparison, Map, Request, Summary};
-
-/// What the analysis appends to the variants of the run that `--baseline` named.
-pub const EARLIER: &str = "@baseline";
+use runner_sdk::{Case, CaseLayout, Comparison, Map, Request, Summary};
 
 type Key<'a> = (&'a str, &'a str, &'a str);
 
@@ -13,6 +10,7 @@ pub struct View<'a> {
     pub request: &'a Request,
     /// The cases to show.
     pub cases: Vec<&'a CaseLayout>,
+    listed: HashMap<&'a str, &'a Case>,
     summaries: HashMap<Key<'a>, &'a Summary>,
     comparisons: HashMap<Key<'a>, &'a Comparison>,
 }
@@ -25,9 +23,15 @@ impl<'a> View<'a> {
         Self {
             request,
             cases: analysis.cases.iter().filter(|case| harness || !case.harness).collect(),
+            listed: request.record.cases.iter().map(|case| (&*case.name, case)).collect(),
             summaries: analysis.summaries.iter().map(|s| ((&*s.case, &*s.metric, &*s.variant), s)).collect(),
             comparisons: index(&analysis.comparisons),
         }
+    }
+
+    /// What the record says of a case.
+    pub fn listed(&self, case: &str) -> Option<&'a Case> {
+        self.listed.get(case).copied()
     }
 
     pub fn summary(&self, case: &str, metric: &str, variant: &str) -> Option<&'a Summary> {

@@ -1,9 +1,9 @@
 //! `csv`: tidy rows for a spreadsheet. Figures are unscaled, and one that does not exist is an empty field.
 
 use plugin_common::options::Options;
-use plugin_common::view::{EARLIER, View};
+use plugin_common::view::View;
 use runner_sdk::serde_json::{Value, json};
-use runner_sdk::{Request, Response, Result};
+use runner_sdk::{BASELINE_SUFFIX, Request, Response, Result};
 use serde::Serialize;
 
 runner_sdk::plugin!(report, dry_run);
@@ -66,7 +66,7 @@ fn summaries(view: &View) -> Data {
 fn samples(view: &View) -> Data {
     const COLUMNS: &[&str] = &["case", "variant", "round", "metric", "unit", "value", "running", "missing", "status"];
     let record = &view.request.record;
-    let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples).map(|sample| (sample, EARLIER));
+    let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples).map(|sample| (sample, BASELINE_SUFFIX));
     let mut rows = Vec::new();
     for (sample, suffix) in earlier.chain(record.samples.iter().map(|sample| (sample, ""))) {
         let measured = sample.metrics.iter().map(|(metric, value)| (metric, Some(value), None));

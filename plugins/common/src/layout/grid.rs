@@ -1,11 +1,11 @@
 //! Builds a table of some subjects and variants, with the variants across it or down it.
 
-use runner_sdk::{Comparison, Geomean, Summary, figure};
+use runner_sdk::{BASELINE_SUFFIX, Comparison, Geomean, Summary, figure};
 
 use crate::cells::{self, Density};
 use crate::names::{Names, line, width};
 use crate::table::{Cell, Notes, Row, Table, Tone};
-use crate::view::{EARLIER, View};
+use crate::view::View;
 
 pub struct Grid<'a> {
     pub view: &'a View<'a>,
@@ -126,8 +126,9 @@ impl Grid<'_> {
         let mut block = Block::default();
         let Some(geomean) = self.geomeans().find(|geomean| geomean.variant == variant) else { return block };
         let least = self.geomeans().filter_map(|geomean| geomean.value).reduce(f64::min);
-        let (metric, notes_of_mean) = (geomean.metric.clone(), geomean.notes.clone());
-        let summary = Summary { metric, median: geomean.value, notes: notes_of_mean, ..Summary::default() };
+        let mut summary = Summary::default();
+        (summary.metric, summary.median, summary.notes) =
+            (geomean.metric.clone(), geomean.value, geomean.notes.clone());
         block[0] = match geomean.value {
             Some(_) => cells::median(Some(&summary), self.view.unit(&geomean.metric), least, density, notes),
             None => Cell::new("–", Tone::Quiet).noted(&geomean.notes, notes),
@@ -158,7 +159,8 @@ impl Grid<'_> {
 
     /// A footnote for a comparison whose baseline is not the one that the heading suggests.
     fn unusual_baseline(&self, comparison: &Comparison) -> Option<String> {
-        let usual = self.variants.first() == Some(&comparison.baseline) || comparison.baseline.ends_with(EARLIER);
+        let usual =
+            self.variants.first() == Some(&comparison.baseline) || comparison.baseline.ends_with(BASELINE_SUFFIX);
         (!usual).then(|| format!("against {}", self.names.mention(&comparison.baseline)))
     }
 

@@ -5,15 +5,18 @@
 
 mod grid;
 
-use runner_sdk::{CaseLayout, Map, Result};
+use std::collections::HashSet;
+
+use runner_sdk::{BASELINE_SUFFIX, CaseLayout, Map, Result};
 use serde::Serialize;
 
 use self::grid::{Detail, Grid, Subject};
 use crate::cells::Density::{Roomy, Tight};
 use crate::names::{Names, count, line};
 use crate::options::require;
+use crate::probes;
 use crate::table::Table;
-use crate::view::{self, EARLIER, View, distinct};
+use crate::view::{self, View, distinct};
 
 #[derive(Serialize)]
 pub struct Layout {
@@ -38,19 +41,22 @@ struct Group<'a> {
     variants: &'a [String],
 }
 
-/// Lays out the `chosen` metrics, or all if there are none.
+/// Lays out the `chosen` metrics. If there are none, it is all but those that the rows of [`probes`] show.
 pub fn lay_out(view: &View, chosen: &[String], room: Room) -> Result<Layout> {
     let all = view::metrics(&view.cases);
     chosen.iter().try_for_each(|metric| require("metric", metric, &all))?;
     let names = Names::new(view);
+    let in_rows = in_rows(view, chosen);
     let groups = groups(view);
     let is_go = view.request.record.inputs.iter().any(|input| input.format == "gobench");
     let has_geomeans = groups.iter().filter(|group| !group.cases[0].harness).count() == 1;
-    let mut layout = Layout { legend: Vec::new(), tables: Vec::new(), missing: missing(view, &all, chosen) };
+    let mut layout = Layout { legend: Vec::new(), tables: Vec::new(), missing: missing(view, chosen) };
 
     for Group { cases, variants } in &groups {
         let mut metrics = if chosen.is_empty() { view::metrics(cases) } else { distinct(chosen.iter().map(|m| &**m)) };
-        metrics.retain(|metric| cases.iter().any(|case| view.is_measured(case, metric)));
+        metrics.retain(|metric| {
+            cases.iter().any(|case| view.is_measured(case, metric) && !in_rows.contains(&(&*case.case, *metric)))
+        });
         let grid = |title, subjects| Grid { view, names: &names, title, subjects, variants, geomean: None };
         let start = layout.tables.len();
         if let (&[case], Some((main, others)), false) = (&cases[..], metrics.split_first(), is_go) {
@@ -83,7 +89,7 @@ pub fn lay_out(view: &View, chosen: &[String], room: Room) -> Result<Layout> {
 }
 
 impl Room {
-    fn columns(self) -> usize {
+    pub fn columns(self) -> usize {
         match self {
             Self::Terminal(columns) => columns,
             Self::Page => 120,
@@ -122,7 +128,7 @@ fn in_parts(grid: &Grid, room: Room) -> Vec<Table> {
     let mut left = grid.variants;
     while !left.is_empty() {
         // A variant stays beside its namesake from the baseline run.
-        let counts = (1..=left.len()).filter(|n| *n == left.len() || !left[n - 1].ends_with(EARLIER));
+        let counts = (1..=left.len()).filter(|n| *n == left.len() || !left[n - 1].ends_with(BASELINE_SUFFIX));
         let widest = counts.map_while(|n| Some((n, brief(grid, &left[..n], room)?))).last();
         let (taken, table) =
             widest.unwrap_or_else(|| (1, grid.across(&left[..1], Detail::Brief, Tight).narrowed(room.columns())));
@@ -154,14 +160,21 @@ fn groups<'a>(view: &View<'a>) -> Vec<Group<'a>> {
     groups
 }
 
+/// Each case and metric that is left to the rows of probes.
+fn in_rows<'a>(view: &View<'a>, chosen: &[String]) -> HashSet<(&'a str, &'a str)> {
+    let cases = view.cases.iter().filter(|_| chosen.is_empty());
+    cases.flat_map(|case| probes::metrics(view, case).into_iter().map(|metric| (&*case.case, metric))).collect()
+}
+
 /// One line for each reason, with the metrics that it kept from being measured for any variant of a case.
-fn missing(view: &View, all: &[&str], chosen: &[String]) -> Vec<String> {
+pub fn missing(view: &View, chosen: &[String]) -> Vec<String> {
+    let (all, in_rows) = (view::metrics(&view.cases), in_rows(view, chosen));
     let mut lines = Map::<Vec<String>>::new();
     for metric in all.iter().filter(|metric| chosen.is_empty() || chosen.iter().any(|name| name == *metric)) {
         let (measured, lacking): (Vec<&CaseLayout>, Vec<_>) =
             view.cases.iter().partition(|case| view.is_measured(case, metric));
         let mut cases = Map::<usize>::new();
-        for case in lacking {
+        for case in lacking.into_iter().filter(|case| !in_rows.contains(&(&*case.case, *metric))) {
             let summaries = case.variants.iter().filter_map(|variant| view.summary(&case.case, metric, variant));
             for reason in distinct(summaries.filter_map(|summary| summary.missing.as_deref())) {
                 *cases.entry(reason.to_owned()).or_default() += 1;

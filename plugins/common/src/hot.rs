@@ -1,9 +1,10 @@
 //! The functions that took the most time, or whose time changed most.
 
-use plugin_common::names::{Names, line};
-use plugin_common::profiles::{self, Estimate, Summed};
-use plugin_common::table::{Cell, Notes, Row, Table, Tone};
 use runner_sdk::{Map, Request};
+
+use crate::names::{Names, line};
+use crate::profiles::{self, Estimate, Summed};
+use crate::table::{Cell, Notes, Row, Table, Tone};
 
 /// C++ and Rust have names that would fill the screen.
 const LONGEST_NAME: usize = 160;
