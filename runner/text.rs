@@ -11,10 +11,14 @@ use crate::problem::Problem;
 /// Reads at most `limit` bytes. Bytes that are no text become U+FFFD.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+    // A pipe or a device tells its size only by being read.
+    let size = File::open(path)
+        .and_then(|file| match file.metadata()?.len() {
+            size if size > limit => Ok(size),
+            _ => file.take(limit + 1).read_to_end(&mut bytes).map(|size| size as u64),
+        })
         .map_err(|error| Problem::input(format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > limit {
+    if size > limit {
         let message = format!("{} is larger than the limit of {} MiB", path.display(), limit >> 20);
         return Err(Problem::input(message).help("check that this is the file that you meant").into());
     }
