@@ -38,13 +38,21 @@ pub fn create(out: Option<&Path>, head: Record, scenario: &str) -> Result<Journa
         ErrorKind::AlreadyExists => taken("a record"),
         _ => Problem::input(format!("cannot write in {}: {error}", folder.display())).help("name another `--out DIR`"),
     })?;
-    let journal = Journal::start(&folder, journal, head)?;
-    if !has_scenario {
-        create_file(&saved_scenario)
-            .and_then(|mut file| file.write_all(scenario.as_bytes()))
-            .with_context(|| format!("cannot write {}", saved_scenario.display()))?;
-    }
-    Ok(journal)
+    let started = Journal::start(&folder, journal, head).and_then(|journal| {
+        if !has_scenario {
+            create_file(&saved_scenario)
+                .and_then(|mut file| file.write_all(scenario.as_bytes()))
+                .with_context(|| format!("cannot write {}", saved_scenario.display()))?;
+        }
+        Ok(journal)
+    });
+    // Nothing has run, so the folder stays free for another try.
+    started.inspect_err(|_| {
+        let _ = fs::remove_file(folder.join(JOURNAL_FILE));
+        if !has_scenario {
+            let _ = fs::remove_file(&saved_scenario);
+        }
+    })
 }
 
 fn create_file(path: &Path) -> std::io::Result<File> {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -27,6 +27,8 @@ pub enum Entry {
 pub struct Journal {
     folder: PathBuf,
     file: File,
+    /// The bytes of the whole lines in the file.
+    length: u64,
     replay: Replay,
 }
 
@@ -41,8 +43,9 @@ impl Journal {
     pub(super) fn start(folder: &Path, file: File, head: Record) -> Result<Self> {
         // If the run is killed, this is the last word on it.
         let head = Record { status: Status::Interrupted, ..head };
-        write_line(&file, &head, folder)?;
-        Ok(Self { folder: folder.to_owned(), file, replay: Replay::new(head) })
+        let line = serde_json::to_vec(&head)?;
+        let mut journal = Self { folder: folder.to_owned(), file, length: 0, replay: Replay::new(head) };
+        journal.write(line).map(|()| journal)
     }
 
     pub fn folder(&self) -> &Path {
@@ -54,9 +57,20 @@ impl Journal {
     }
 
     pub fn add(&mut self, entry: Entry) -> Result<()> {
-        let written = write_line(&self.file, &entry, &self.folder);
+        let written = self.write(serde_json::to_vec(&entry)?);
         self.replay.apply(entry);
         written
+    }
+
+    /// A line that a full disk cut short is taken back, since `cleanup` may make room for more after it.
+    fn write(&mut self, mut line: Vec<u8>) -> Result<()> {
+        line.push(b'\n');
+        let written = self.file.write_all_at(&line, self.length);
+        match written {
+            Ok(()) => self.length += line.len() as u64,
+            Err(_) => drop(self.file.set_len(self.length)),
+        }
+        written.with_context(|| format!("cannot write {}", self.folder.join(JOURNAL_FILE).display()))
     }
 
     /// Replaces the journal with `record.json`. If that fails the journal stays, and the record is still returned.
@@ -99,12 +113,6 @@ impl Replay {
             Entry::Warning(warning) => record.warnings.push(warning),
         }
     }
-}
-
-fn write_line(mut file: &File, value: &impl Serialize, folder: &Path) -> Result<()> {
-    let mut line = serde_json::to_vec(value)?;
-    line.push(b'\n');
-    file.write_all(&line).with_context(|| format!("cannot write {}", folder.join(JOURNAL_FILE).display()))
 }
 
 fn save(record: &Record, folder: &Path, path: &Path) -> Result<()> {
