@@ -46,18 +46,31 @@ pub fn warn(warning: &Warning) {
 
 pub fn error(error: &anyhow::Error) {
     let mut text = format!("{ERROR}error:{ERROR:#} {}\n", printable(&format!("{error:#}")));
-    if let Some(problem) = error.downcast_ref::<Problem>() {
+    let problem = error.downcast_ref::<Problem>();
+    if let Some(problem) = problem {
         if let Some(location) = &problem.location {
             text += &snippet(location);
         }
         for line in problem.output.iter().flat_map(|output| output.lines()) {
             let _ = writeln!(text, "  {GUTTER}|{GUTTER:#} {}", printable(line));
         }
-        if let Some(help) = &problem.help {
-            let _ = writeln!(text, "{HELP}help:{HELP:#} {}", printable(help));
-        }
+    }
+    if let Some(help) = shortage(error).or_else(|| problem?.help.as_deref()) {
+        let _ = writeln!(text, "{HELP}help:{HELP:#} {}", printable(help));
     }
     to_stderr(&text);
+}
+
+/// Advice for running out of something, which any step can do, and which its own advice does not foresee.
+fn shortage(error: &anyhow::Error) -> Option<&'static str> {
+    const SPACE: &str = "free some space on that disk, or use another with `--out DIR` or TMPDIR";
+    let message = format!("{error:#}");
+    let advice = [(libc::EMFILE, "raise the limit with `ulimit -n`"), (libc::ENOSPC, SPACE), (libc::EDQUOT, SPACE)];
+    // The kernel also says ENOSPC when it is out of counters or map entries.
+    let applies =
+        |errno| errno == libc::EMFILE || message.contains("cannot write") || message.contains("cannot create");
+    let named = |errno| message.contains(&std::io::Error::from_raw_os_error(errno).to_string());
+    advice.into_iter().find(|(errno, _)| named(*errno) && applies(*errno)).map(|(_, advice)| advice)
 }
 
 fn snippet(Location { file, line, column, text }: &Location) -> String {

@@ -18,6 +18,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 use crate::exec::spawn;
+use crate::host::open_files;
 use crate::problem::{Fault, Problem};
 use crate::workloads;
 
@@ -83,6 +84,7 @@ fn as_child() -> Option<Result<Exit>> {
 }
 
 fn dispatch(command: Command) -> Result<Exit> {
+    open_files::raise();
     match command {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::run(*args),

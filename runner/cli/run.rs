@@ -79,7 +79,7 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
     rehearsal::vet(&plan, Some(&executor), baseline.as_ref())?;
     let gates = Gates::new(&plan, baseline.is_some())?;
 
-    let interrupt = Interrupt::catch().context("cannot catch signals")?;
+    let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;
     let seed = plan.schedule.seed.unwrap_or_else(|| fastrand::u64(..=LARGEST));
     let warnings = earlier.iter().flat_map(|earlier| earlier.warnings.clone()).collect();
     let head = Record { baseline, warnings, ..head(&plan, seed, flags.strict)? };

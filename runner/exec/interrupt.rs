@@ -20,35 +20,50 @@ pub struct Interrupted;
 pub struct Interrupt {
     signals: UnixStream,
     last: Cell<Option<Instant>>,
+    is_patient: Cell<bool>,
+    /// The first signal came during [`Self::patiently`], and no check has failed for it yet.
+    is_pending: Cell<bool>,
     is_fatal: Arc<AtomicBool>,
 }
 
 impl Interrupt {
-    /// Catches the signals until it is dropped. After that they end the process as usual.
-    pub fn catch() -> io::Result<Self> {
+    /// Catches the signals until it is dropped. After that they end the process at once, with `exit_code`.
+    pub fn catch(exit_code: i32) -> io::Result<Self> {
         let (signals, writer) = UnixStream::pair()?;
         signals.set_nonblocking(true)?;
         let is_fatal = Arc::new(AtomicBool::new(false));
         // nohup ignores SIGHUP so that a long run survives its terminal.
         let others = [SIGHUP, SIGQUIT, SIGALRM, SIGUSR1, SIGUSR2].into_iter().filter(|signal| !is_ignored(*signal));
         for signal in [SIGINT, SIGTERM].into_iter().chain(others) {
-            signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_fatal))?;
+            signal_hook::flag::register_conditional_shutdown(signal, exit_code, Arc::clone(&is_fatal))?;
             signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
         }
-        Ok(Self { signals, last: Cell::new(None), is_fatal })
+        Ok(Self { signals, last: Cell::new(None), is_patient: false.into(), is_pending: false.into(), is_fatal })
     }
 
     /// Fails once for each signal, so that `cleanup` can run after the first and a second can end it.
     pub fn check(&self) -> Result<(), Interrupted> {
         let arrived = matches!((&self.signals).read(&mut [0; 64]), Ok(1..));
-        if !arrived || self.last.get().is_some_and(|last| last.elapsed() < ECHO) {
-            return Ok(());
+        if arrived && self.last.get().is_none_or(|last| last.elapsed() >= ECHO) {
+            let is_first = self.last.replace(Some(Instant::now())).is_none();
+            self.is_pending.set(is_first);
+            if !is_first {
+                return Err(Interrupted);
+            }
         }
-        self.last.set(Some(Instant::now()));
-        Err(Interrupted)
+        if !self.is_patient.get() && self.is_pending.take() { Err(Interrupted) } else { Ok(()) }
     }
 
-    /// Whether a check has ever failed.
+    /// Lets work that undoes something finish. The first signal fails the next check after it, and only a second
+    /// fails one within.
+    pub fn patiently<T>(&self, work: impl FnOnce() -> T) -> T {
+        let before = self.is_patient.replace(true);
+        let result = work();
+        self.is_patient.set(before);
+        result
+    }
+
+    /// Whether a check has ever seen a signal.
     pub fn has_fired(&self) -> bool {
         self.last.get().is_some()
     }

@@ -117,7 +117,12 @@ impl<'p> Executor<'p> {
         self.probes_missing().or_else(|| self.lacking.get(&probe.name))
     }
 
-    pub fn run(&self, mut run: Run<'_>) -> Result<()> {
+    pub fn run(&self, run: Run<'_>) -> Result<()> {
+        let orphans = spawn::Orphans::adopt()?;
+        self.run_cases(run).inspect_err(|_| orphans.kill())
+    }
+
+    fn run_cases(&self, mut run: Run<'_>) -> Result<()> {
         for warning in self.warnings() {
             run.journal.add(Entry::Warning(warning))?;
         }

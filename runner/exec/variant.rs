@@ -90,7 +90,7 @@ impl<'e> Variant<'e> {
     }
 
     pub fn clean_up(&self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
-        self.hook("cleanup", &self.job.hooks.cleanup, spawners).with_context(|| self.label.clone())
+        self.undo("cleanup", &self.job.hooks.cleanup, spawners).with_context(|| self.label.clone())
     }
 
     pub fn warm_up(&mut self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
@@ -142,6 +142,11 @@ impl<'e> Variant<'e> {
         Ok(())
     }
 
+    /// Runs a hook that only a second signal cuts short.
+    fn undo(&self, key: &str, commands: &[Command], spawners: &mut Spawners<'_, '_>) -> Result<()> {
+        spawners.hooks.interrupt().patiently(|| self.hook(key, commands, spawners))
+    }
+
     fn execute(&mut self, pass: Pass, sample: &mut Sample, spawners: &mut Spawners<'_, '_>) -> Result<Parsed> {
         self.hook("prepare", &self.job.hooks.prepare, spawners)?;
         let result = self.bound.take().map_or_else(|| self.bind(), Ok).and_then(|mut bound| {
@@ -150,7 +155,7 @@ impl<'e> Variant<'e> {
             result
         });
         // It may undo what `prepare` did, so it runs after a failure too.
-        let concluded = self.hook("conclude", &self.job.hooks.conclude, spawners);
+        let concluded = self.undo("conclude", &self.job.hooks.conclude, spawners);
         result.and_then(|parsed| concluded.map(|()| parsed))
     }
 

@@ -2,6 +2,7 @@
 
 pub mod cpus;
 mod facts;
+pub mod open_files;
 mod surroundings;
 pub mod user;
 

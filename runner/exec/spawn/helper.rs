@@ -4,6 +4,7 @@
 //! so the runner cannot be that process. The helper also never holds a BPF link, whose detach a child would pay for.
 //! When the runner closes the socket or dies, the helper kills every descendant and leaves.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -17,6 +18,8 @@ use super::child::{self, Mailbox};
 use super::protocol::{self, Ended, Launch, Reply, Step};
 use super::reap::{self, Waited};
 
+/// It does not hold "runner", so that the helper outlives `pkill -9 runner` and ends the workload.
+pub const NAME: &CStr = c"spawner";
 /// How often a long execution is checked for orphans to reap, and for having stopped at the terminal.
 const CHECK_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 const LINGER: Duration = Duration::from_micros(300);
@@ -24,7 +27,7 @@ const LINGER: Duration = Duration::from_micros(300);
 /// Serves the socket that is standard input, until it closes.
 pub fn serve() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    rustix::thread::set_name(c"runner-helper")?;
+    rustix::thread::set_name(NAME)?;
     child::set_up_signals();
     child::travel_light();
     // Orphans become our children instead of init's, however they daemonize.

@@ -24,8 +24,10 @@ pub use capture::Output;
 pub use helper::serve;
 pub use protocol::{Ended, Launch, Step};
 use protocol::{Release, Reply};
+pub use reap::Orphans;
 
 use super::interrupt::Interrupt;
+use crate::host::open_files;
 use crate::workloads::OWN_EXECUTABLE;
 
 /// The only argument, when the runner is to be a helper.
@@ -74,6 +76,10 @@ struct Helper {
 impl<'i> Spawner<'i> {
     pub fn new(interrupt: &'i Interrupt) -> Self {
         Self { interrupt, helper: None }
+    }
+
+    pub fn interrupt(&self) -> &'i Interrupt {
+        self.interrupt
     }
 
     /// Runs a process to its end. If it is launched suspended, `attach` is called before it may exec.
@@ -155,13 +161,15 @@ impl Helper {
         let null = File::options().write(true).open("/dev/null")?;
         // In a group of its own it outlives a SIGKILL of the runner's group, for long enough to end the workload.
         let process = Command::new(OWN_EXECUTABLE)
-            .arg0("runner")
+            .arg0(helper::NAME.to_string_lossy().as_ref())
             .arg(ARGUMENT)
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
-        Ok(Self { socket, process, null })
+        let helper = Self { socket, process, null };
+        open_files::restore(Pid::from_child(&helper.process))?;
+        Ok(helper)
     }
 }
 

@@ -15,6 +15,24 @@ pub enum Waited {
     NoChildren,
 }
 
+/// Makes the runner the parent of what a helper leaves behind if that is killed, by a workload or for want of memory.
+pub struct Orphans {
+    /// The children from before the run, which a shell may have left us, as it does for `> >(tee log)`.
+    strangers: Vec<Pid>,
+}
+
+impl Orphans {
+    pub fn adopt() -> std::io::Result<Self> {
+        process::set_child_subreaper(Some(process::getpid()))?;
+        Ok(Self { strangers: children() })
+    }
+
+    /// Only for when every helper has ended.
+    pub fn kill(self) {
+        kill_all_but(&self.strangers);
+    }
+}
+
 /// Does not block.
 pub fn wait() -> Waited {
     let mut status = 0;
@@ -31,6 +49,10 @@ pub fn wait() -> Waited {
 ///
 /// A child's pid cannot go to another process before we have reaped it, so no stranger is ever hit.
 pub fn kill_descendants() -> usize {
+    kill_all_but(&[])
+}
+
+fn kill_all_but(spared: &[Pid]) -> usize {
     let mut killed = HashSet::new();
     let mut since = None;
     loop {
@@ -39,9 +61,10 @@ pub fn kill_descendants() -> usize {
             Waited::NoChildren => break,
             Waited::AllRunning => {}
         }
-        let children = children();
+        let mut children = children();
+        children.retain(|child| !spared.contains(child));
         let refused = children.iter().filter(|child| process::kill_process(**child, Signal::KILL).is_err()).count();
-        let hopeless = refused > 0 && refused == children.len();
+        let hopeless = (refused > 0 || !spared.is_empty()) && refused == children.len();
         killed.extend(children);
         if hopeless || since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
             break;
