@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Binary, is_default};
+use super::{Binary, Map, is_default};
 
 /// A probe as it was attached.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,9 +27,29 @@ pub struct Probe {
     /// The functions that a glob matched.
     #[serde(skip_serializing_if = "is_default")]
     pub matches: Vec<String>,
+    /// The programs of an `object`, by name. It has no action or link of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub programs: Map<ObjectProgram>,
 }
 
-/// The times of one probe's calls in one execution.
+/// One of a user's own BPF programs, as it was attached.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct ObjectProgram {
+    /// The kind of place, such as `uprobe` or `tp_btf`.
+    pub kind: String,
+    /// The place, such as `./app:parse` or `sched_switch`.
+    pub place: String,
+    /// `workload` if it ran only in the workload's tasks, and `host` if in all.
+    pub scope: String,
+    /// The file that was probed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub binary: Option<Binary>,
+}
+
+/// The times of one probe's calls in one execution, or what a map of an `object` counted in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
@@ -37,6 +57,8 @@ pub struct Probe {
 pub struct Histogram {
     /// The buckets that hold a call, in rising order.
     pub buckets: Vec<Bucket>,
+    /// The unit of the buckets' bounds: `s` for times, `B` for sizes.
+    pub unit: String,
     /// The median time that the same kind of probe gives an empty function. Each call's time includes about as much.
     pub floor: Option<f64>,
 }

@@ -8,6 +8,7 @@ mod counter;
 mod diagnostic;
 mod job;
 mod metrics;
+mod object;
 mod overrides;
 mod probe;
 mod schedule;
@@ -25,6 +26,7 @@ pub use counter::{Code, CounterGroup, Derived, Event, EventKind, Mode, Term, gen
 pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE};
 pub use job::{Job, Parse, Work};
 pub use metrics::{Metrics, PROCESS_METRICS, cost};
+pub use object::{MapMetric, Object, ObjectProgram, PERCENTILES};
 pub use overrides::Overrides;
 pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
 pub use schedule::Schedule;

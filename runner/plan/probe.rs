@@ -3,6 +3,7 @@
 use super::cases::Case;
 use super::counter::Event;
 use super::metrics::cost;
+use super::object::{MapMetric, Object};
 use super::scope::Scope;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
@@ -20,6 +21,8 @@ pub struct Probe {
     pub action: Action,
     /// What `latency` counts during each call.
     pub counters: Vec<Event>,
+    /// The user's own programs, which run in place of an action.
+    pub object: Option<Object>,
     pub required: bool,
     pub origin: Origin,
 }
@@ -31,6 +34,7 @@ pub enum ProbeKind {
     Tracepoint,
     Kprobe,
     Kretprobe,
+    Object,
 }
 
 impl Probe {
@@ -46,35 +50,25 @@ impl Probe {
             (Tracepoint, &probe.tracepoint),
             (Kprobe, &probe.kprobe),
             (Kretprobe, &probe.kretprobe),
+            (ProbeKind::Object, &probe.object),
         ];
         let given = Vec::from_iter(fields.into_iter().filter_map(|(kind, field)| Some((kind, field.as_ref()?))));
         let [(kind, field)] = given[..] else {
             let problem = name.origin.problem(format!("the probe `{}` needs exactly one place", name.text));
-            return Err(problem.help("give it one of `uprobe`, `uretprobe`, `tracepoint`, `kprobe` and `kretprobe`"));
+            return Err(
+                problem.help("give it one of `uprobe`, `uretprobe`, `tracepoint`, `kprobe`, `kretprobe` and `object`")
+            );
         };
-        let place = scope.get(field)?;
-        let is_word =
-            |text: &str| !text.is_empty() && text.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
-        let (first, second) = place.split_once(':').unwrap_or_default();
-        let (is_place, form) = match kind {
-            Uprobe | Uretprobe => (
-                !first.is_empty() && !second.is_empty(),
-                "`BINARY:FUNCTION`, as in `libc.so.6:usleep` or `./app:parse`",
-            ),
-            Tracepoint => (is_word(first) && is_word(second), "`SYSTEM:NAME`, as in `sched:sched_switch`"),
-            Kprobe | Kretprobe => (is_word(&place), "a function of the kernel, as in `vfs_read`"),
-        };
-        if !is_place {
-            return Err(field.origin.problem(format!("`{place}` is not a place")).help(format!("write {form}")));
-        }
-        let action = scope.optional(&probe.action)?.unwrap_or(Action::Count);
+        let mut planned = Self::at(&name.text, kind, &scope.get(field)?, &field.origin)?;
+        planned.object = Object::of(name, probe, scope)?;
+        let usual = if planned.object.is_some() { Action::Empty } else { Action::Count };
+        let action = scope.optional(&probe.action)?.unwrap_or(usual);
         if action == Action::Latency && kind != Uprobe {
             let help = if kind == Uretprobe { "write `uprobe` in place of `uretprobe`" } else { "use `count`" };
             return Err(field.origin.problem("`latency` times a program's function from its entry").help(help));
         }
-        let required = scope.optional(&probe.required)?.unwrap_or(false);
-        let origin = field.origin.clone();
-        let mut planned = Self { name: name.text.clone(), kind, place, action, counters: Vec::new(), required, origin };
+        planned.action = action;
+        planned.required = scope.optional(&probe.required)?.unwrap_or(false);
         for field in &probe.counters {
             if action != Action::Latency {
                 return Err(field.origin.problem("only `latency` has `counters`").help("add `action: latency`"));
@@ -87,6 +81,37 @@ impl Probe {
             planned.counters.push(event);
         }
         Ok(planned)
+    }
+
+    /// A probe that counts at a place.
+    pub fn at(name: &str, kind: ProbeKind, place: &str, origin: &Origin) -> Result<Self, Problem> {
+        use ProbeKind::{Kprobe, Kretprobe, Tracepoint, Uprobe, Uretprobe};
+        let is_word =
+            |text: &str| !text.is_empty() && text.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
+        let (first, second) = place.split_once(':').unwrap_or_default();
+        let (is_place, form) = match kind {
+            Uprobe | Uretprobe => (
+                !first.is_empty() && !second.is_empty(),
+                "`BINARY:FUNCTION`, as in `libc.so.6:usleep` or `./app:parse`",
+            ),
+            Tracepoint => (is_word(first) && is_word(second), "`SYSTEM:NAME`, as in `sched:sched_switch`"),
+            Kprobe | Kretprobe => (is_word(place), "a function of the kernel, as in `vfs_read`"),
+            ProbeKind::Object => (!place.is_empty(), "the path of a file, as in `my.bpf.o`"),
+        };
+        if !is_place {
+            return Err(origin.problem(format!("`{place}` is not a place")).help(format!("write {form}")));
+        }
+        let (name, place, origin) = (name.to_owned(), place.to_owned(), origin.clone());
+        Ok(Self {
+            name,
+            kind,
+            place,
+            action: Action::Count,
+            counters: Vec::new(),
+            object: None,
+            required: false,
+            origin,
+        })
     }
 
     /// Fails if probes that may share an execution count too many events.
@@ -108,7 +133,7 @@ impl Probe {
     }
 
     pub fn is_in_kernel(&self) -> bool {
-        !matches!(self.kind, ProbeKind::Uprobe | ProbeKind::Uretprobe)
+        matches!(self.kind, ProbeKind::Tracepoint | ProbeKind::Kprobe | ProbeKind::Kretprobe)
     }
 
     /// The name of one of its metrics.
@@ -119,7 +144,8 @@ impl Probe {
     /// The metrics that it adds.
     pub fn metrics(&self) -> impl Iterator<Item = (String, Metric)> {
         let counted = self.counters.iter().map(|event| (self.metric(&event.name), event.metric()));
-        metrics(&self.name, self.action).chain(counted)
+        let maps = self.object.iter().flat_map(|object| &object.maps).flat_map(MapMetric::metrics);
+        metrics(&self.name, self.action).chain(counted).chain(maps)
     }
 }
 
@@ -131,6 +157,7 @@ impl ProbeKind {
             Self::Tracepoint => "tracepoint",
             Self::Kprobe => "kprobe",
             Self::Kretprobe => "kretprobe",
+            Self::Object => "object",
         }
     }
 }
@@ -138,9 +165,14 @@ impl ProbeKind {
 /// The metrics that the scenario's probes have with any action. An action is not known until a variant is bound.
 pub fn possible_metrics(scenario: &scenario::Scenario, cases: &[Case<'_>]) -> Map<Metric> {
     let variants = cases.iter().flat_map(|case| &case.variants).filter_map(|variant| variant.variant);
-    let names = scenario.probes.keys().chain(variants.flat_map(|variant| variant.probes.keys()));
+    let probes = scenario.probes.iter().chain(variants.flat_map(|variant| &variant.probes));
     let clocks = |name: &str| ["task-clock", "cpu-clock"].map(|clock| (format!("{name}.{clock}"), cost("s")));
-    names.flat_map(|name| metrics(&name.text, Action::Latency).chain(clocks(&name.text))).collect()
+    let of_probe = |(name, probe): (&scenario::Name, _)| {
+        Vec::from_iter(
+            metrics(&name.text, Action::Latency).chain(clocks(&name.text)).chain(Object::possible_metrics(name, probe)),
+        )
+    };
+    probes.flat_map(of_probe).collect()
 }
 
 fn metrics(probe: &str, action: Action) -> impl Iterator<Item = (String, Metric)> {

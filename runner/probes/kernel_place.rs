@@ -4,12 +4,12 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::path::Path;
 
 use anyhow::Result;
-use libbpf_rs::{KprobeOpts, Link, PerfEventOpts};
+use libbpf_rs::{KprobeOpts, Link, PerfEventOpts, ProgramMut};
 use perf_event::Builder;
 use perf_event::events::Tracepoint;
 
 use super::kernel::LinkKind;
-use super::program::{Flavor, Program};
+use super::program::Flavor;
 use crate::counters::Tracefs;
 use crate::plan::{Probe, ProbeKind};
 use crate::problem::{Fault, Problem};
@@ -40,16 +40,16 @@ impl KernelPlace {
         Flavor::new(link, true, probe.action)
     }
 
-    pub fn attach(&self, probe: &Probe, program: &Program, slot: u32) -> Result<Link> {
+    pub fn attach(&self, probe: &Probe, program: &ProgramMut<'_>, slot: u32) -> Result<Link> {
         let cookie = slot.into();
         let &Self::Tracepoint { id } = self else {
             let options = KprobeOpts { cookie, ..KprobeOpts::default() };
-            return Ok(program.main().attach_kprobe_with_opts(probe.on_return(), &probe.place, options)?);
+            return Ok(program.attach_kprobe_with_opts(probe.on_return(), &probe.place, options)?);
         };
         // The program runs on the tracepoint itself, whichever task the event is for.
         let event = Builder::new(Tracepoint::with_id(id)).exclude_kernel(false).build()?;
         let options = PerfEventOpts { cookie, ..PerfEventOpts::default() };
-        let link = program.main().attach_perf_event_with_opts(event.as_raw_fd(), options)?;
+        let link = program.attach_perf_event_with_opts(event.as_raw_fd(), options)?;
         // The link has taken it over.
         let _ = event.into_raw_fd();
         Ok(link)

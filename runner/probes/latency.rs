@@ -97,7 +97,9 @@ impl Totals {
         }
         let held = self.buckets.iter().enumerate().filter(|(_, count)| **count > 0);
         let buckets = held.map(|(at, &count)| Bucket { low: seconds(low(at)), high: seconds(low(at + 1)), count });
-        sample.histograms.insert(probe.name.clone(), Histogram { buckets: buckets.collect(), floor });
+        sample
+            .histograms
+            .insert(probe.name.clone(), Histogram { buckets: buckets.collect(), unit: "s".to_owned(), floor });
     }
 }
 

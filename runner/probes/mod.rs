@@ -10,6 +10,7 @@ mod hazards;
 mod kernel;
 mod kernel_place;
 mod latency;
+mod object;
 mod place;
 mod program;
 mod set;
@@ -24,6 +25,7 @@ use choice::Returns;
 use detach::Closer;
 use kernel::LinkKind;
 use kernel_place::KernelPlace;
+use object::ObjectProbe;
 use place::Place;
 pub use place::Subject;
 use program::{Flavor, Program};
@@ -81,6 +83,9 @@ impl Prober {
 
     /// Why this host cannot have a probe, though it has uprobes. Fails if a place in the kernel is wrong.
     pub fn lack(&self, probe: &Probe) -> Result<Option<Problem>, Problem> {
+        if let Some(object) = &probe.object {
+            return Ok(object::lack(self, probe, object));
+        }
         if !probe.is_in_kernel() {
             return Ok(None);
         }
@@ -91,23 +96,32 @@ impl Prober {
     }
 
     fn program_in_kernel(&self, probe: &Probe, place: &KernelPlace) -> Result<Rc<Program>, Problem> {
+        self.program_with_tree(place.flavor(probe))
+    }
+
+    fn program_with_tree(&self, flavor: Flavor) -> Result<Rc<Program>, Problem> {
         let what = "loading a BPF program that follows the workload's tasks, which takes a kernel with BTF,";
-        self.program(place.flavor(probe)).map_err(|error| refused(what, &error))
+        self.program(flavor).map_err(|error| refused(what, &error))
     }
 
     /// Fails if the place of a probe on a program is wrong, or cannot be probed safely.
     pub fn check(&self, probe: &Probe, subject: &Subject) -> Result<(), Problem> {
-        Place::find(probe, subject, self.may_rewrite_for(probe)).map(drop)
+        match &probe.object {
+            Some(object) => ObjectProbe::new(self, probe, object, subject).map(drop),
+            None if probe.is_in_kernel() => Ok(()),
+            None => Place::find(probe, subject, self.may_rewrite_for(probe)).map(drop),
+        }
     }
 
     /// Whether it is a `latency` probe that could use a return probe. That takes a session, which alone can leave
     /// inner calls and other processes as they are.
     fn may_rewrite_for(&self, probe: &Probe) -> bool {
+        probe.action == Action::Latency && cfg!(target_arch = "x86_64") && self.has_sessions()
+    }
+
+    fn has_sessions(&self) -> bool {
         let session = Flavor::new(LinkKind::Session, false, Action::Count);
-        probe.action == Action::Latency
-            && cfg!(target_arch = "x86_64")
-            && self.link == LinkKind::Multi
-            && self.program(session).is_ok_and(|program| program.can_attach())
+        self.link == LinkKind::Multi && self.program(session).is_ok_and(|program| program.can_attach())
     }
 
     /// What a `latency` program reads for an empty function that is probed like `place`.

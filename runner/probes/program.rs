@@ -93,10 +93,14 @@ impl Program {
         if !self.flavor.follow_tree {
             return Ok(Some(pid));
         }
+        self.follow(pid).map(|()| None)
+    }
+
+    /// Makes a process that is yet to exec the root of the tree.
+    pub fn follow(&self, pid: Pid) -> Result<()> {
         // A pidfd names the task whatever PID namespace the runner is in.
         let task = pidfd_open(pid, PidfdFlags::empty()).map_err(std::io::Error::from)?;
-        self.map("tree").update(&task.as_raw_fd().to_ne_bytes(), &0_u64.to_ne_bytes(), MapFlags::ANY)?;
-        Ok(None)
+        self.map("tree").update(&task.as_raw_fd().to_ne_bytes(), &0_u64.to_ne_bytes(), MapFlags::ANY)
     }
 
     pub fn clear(&self, slot: u32) -> Result<()> {
@@ -117,32 +121,11 @@ impl Program {
         slot: u32,
         links: &mut Links,
     ) -> Result<()> {
-        let filter = only.map_or(-1, Pid::as_raw_pid);
         let cookie = |site: &Site| match self.flavor.action {
             Action::Latency => u64::from(site.size) << 32 | u64::from(site.role.0 | slot),
             _ => u64::from(slot),
         };
-        if self.flavor.link == LinkKind::PerfEvent {
-            for site in &place.sites {
-                let witness = Witness::new(&place.path, &[site.offset])?;
-                let options = UprobeOpts { cookie: cookie(site), retprobe: on_return, ..UprobeOpts::default() };
-                let link = self.main().attach_uprobe_with_opts(filter, &place.path, site.offset as usize, options)?;
-                links.push((link, witness));
-            }
-            return Ok(());
-        }
-        let offsets = Vec::from_iter(place.sites.iter().map(|site| site.offset));
-        let witness = Witness::new(&place.path, &offsets)?;
-        let session = self.flavor.link == LinkKind::Session;
-        let options = UprobeMultiOpts {
-            offsets: offsets.iter().map(|offset| *offset as usize).collect(),
-            cookies: place.sites.iter().map(cookie).collect(),
-            retprobe: on_return && !session,
-            session,
-            ..UprobeMultiOpts::default()
-        };
-        links.push((self.main().attach_uprobe_multi_with_opts(filter, &place.path, "", options)?, witness));
-        Ok(())
+        link(&self.main(), self.flavor.link, place, on_return, only, cookie, links)
     }
 
     /// Keeps each thread's counters up to date. It runs at every switch of the host, so only for one execution.
@@ -193,6 +176,40 @@ impl Flavor {
             Action::Latency => "runner_latency",
         }
     }
+}
+
+/// Attaches any program that was loaded for this kind of link, as [`Program::attach`] does.
+pub fn link(
+    program: &ProgramMut<'_>,
+    kind: LinkKind,
+    place: &Place,
+    on_return: bool,
+    only: Option<Pid>,
+    cookie: impl Fn(&Site) -> u64,
+    links: &mut Links,
+) -> Result<()> {
+    let filter = only.map_or(-1, Pid::as_raw_pid);
+    if kind == LinkKind::PerfEvent {
+        for site in &place.sites {
+            let witness = Witness::new(&place.path, &[site.offset])?;
+            let options = UprobeOpts { cookie: cookie(site), retprobe: on_return, ..UprobeOpts::default() };
+            let link = program.attach_uprobe_with_opts(filter, &place.path, site.offset as usize, options)?;
+            links.push((link, witness));
+        }
+        return Ok(());
+    }
+    let offsets = Vec::from_iter(place.sites.iter().map(|site| site.offset));
+    let witness = Witness::new(&place.path, &offsets)?;
+    let session = kind == LinkKind::Session;
+    let options = UprobeMultiOpts {
+        offsets: offsets.iter().map(|offset| *offset as usize).collect(),
+        cookies: place.sites.iter().map(cookie).collect(),
+        retprobe: on_return && !session,
+        session,
+        ..UprobeMultiOpts::default()
+    };
+    links.push((program.attach_uprobe_multi_with_opts(filter, &place.path, "", options)?, witness));
+    Ok(())
 }
 
 /// A field of a C struct that has only 64-bit ones.

@@ -13,6 +13,7 @@ use super::doubts::Doubts;
 use super::events::{Counting, Events};
 use super::kernel::LinkKind;
 use super::kernel_place::KernelPlace;
+use super::object::ObjectProbe;
 use super::place::{Place, Subject};
 use super::program::{Counts, LATENCY_SLOTS, Links, Program, SLOTS};
 use crate::collector::{Attached, Collector};
@@ -26,6 +27,7 @@ pub struct ProbeSet<'p> {
     subject: Subject,
     /// The `latency` probes come first, since a probe's position is its slot and they have fewer.
     probes: Vec<Probe>,
+    objects: Vec<ObjectProbe<'p>>,
     events: Events,
     /// For each probe. A hook that rebuilds a binary can change them all.
     ready: RefCell<Vec<Ready>>,
@@ -45,7 +47,9 @@ struct Ready {
 
 impl<'p> ProbeSet<'p> {
     pub fn new(prober: &'p Prober, probes: &[&Probe], subject: Subject) -> Result<Self, Problem> {
-        let mut probes: Vec<Probe> = probes.iter().copied().cloned().collect();
+        let object = |probe: &&Probe| Some(ObjectProbe::new(prober, probe, probe.object.as_ref()?, &subject));
+        let objects = probes.iter().filter_map(object).collect::<Result<_, _>>()?;
+        let mut probes: Vec<Probe> = probes.iter().copied().filter(|probe| probe.object.is_none()).cloned().collect();
         probes.sort_by_key(|probe| probe.action != Action::Latency);
         if let Some(probe) = probes.get(SLOTS) {
             return Err(probe.origin.problem(format!("one execution can have at most {SLOTS} probes")));
@@ -56,7 +60,8 @@ impl<'p> ProbeSet<'p> {
                 .problem(format!("one execution can have at most {LATENCY_SLOTS} `latency` probes")));
         }
         let doubts = RefCell::new(probes.iter().map(|_| Doubts::default()).collect());
-        let set = Self { prober, subject, events: Events::new(&probes)?, probes, ready: RefCell::default(), doubts };
+        let set =
+            Self { prober, subject, events: Events::new(&probes)?, probes, objects, ready: RefCell::default(), doubts };
         set.prepare()?;
         Ok(set)
     }
@@ -80,10 +85,16 @@ impl<'p> ProbeSet<'p> {
                 link: program.flavor.link.name().to_owned(),
                 returns: (probe.action == Action::Latency).then(|| returns.to_owned()),
                 matches: place.map(|place| place.matches.clone()).unwrap_or_default(),
+                ..format::Probe::default()
             };
             (probe.name.clone(), described)
         };
-        self.probes.iter().zip(self.ready.borrow().iter()).map(describe).collect()
+        self.probes
+            .iter()
+            .zip(self.ready.borrow().iter())
+            .map(describe)
+            .chain(self.objects.iter().map(ObjectProbe::describe))
+            .collect()
     }
 
     /// What the executions so far give cause to doubt. `subject` says whose they were.
@@ -93,6 +104,7 @@ impl<'p> ProbeSet<'p> {
             .iter()
             .zip(doubts.iter())
             .flat_map(|(probe, doubts)| doubts.warnings(probe, &self.events, subject))
+            .chain(self.objects.iter().flat_map(|object| object.warnings(subject)))
             .collect()
     }
 
@@ -129,18 +141,21 @@ impl<'p> ProbeSet<'p> {
             false => Place::find(probe, &self.subject, self.prober.may_rewrite_for(probe)).map(Target::User),
         };
         let mut targets: Vec<Target> = self.probes.iter().map(find).collect::<Result<_, _>>()?;
-        let misleads = |target: &Target, all: &[Target]| {
-            target.place().is_some_and(|place| all.iter().filter_map(Target::place).any(|it| it.is_misled_by(place)))
+        let misleads =
+            |place: &Place, all: &[Target]| all.iter().filter_map(Target::place).any(|it| it.is_misled_by(place));
+        let hides_returns = |probe: &Probe| {
+            let problem = format!("the return probe `{}` would hide returns from a `latency` probe", probe.name);
+            probe.origin.problem(problem).help("remove it: `latency` counts the calls that return")
         };
-        while let Some(at) = targets.iter().position(|target| misleads(target, &targets)) {
+        while let Some(at) = targets.iter().position(|it| it.place().is_some_and(|place| misleads(place, &targets))) {
             let probe = &self.probes[at];
             if probe.on_return() {
-                let problem = format!("the return probe `{}` would hide returns from a `latency` probe", probe.name);
-                return Err(probe.origin.problem(problem).help("remove it: `latency` counts the calls that return"));
+                return Err(hides_returns(probe));
             }
             targets[at] = Target::User(Place::find(probe, &self.subject, false)?);
         }
-        Ok(targets)
+        let hider = self.objects.iter().flat_map(ObjectProbe::places).find(|(_, place)| misleads(place, &targets));
+        hider.map_or(Ok(targets), |(probe, _)| Err(hides_returns(&probe)))
     }
 }
 
@@ -161,8 +176,13 @@ impl Collector for ProbeSet<'_> {
                 readers.push(Rc::clone(program));
             }
         }
-        let mut probing =
-            Probing { set: self, _counting: self.events.start(readers)?, links: Vec::new(), kernel_links: Vec::new() };
+        let mut probing = Probing {
+            set: self,
+            _counting: self.events.start(readers)?,
+            links: Vec::new(),
+            kernel_links: Vec::new(),
+            objects: Vec::new(),
+        };
         for ((slot, probe), ready) in (0..).zip(&self.probes).zip(self.ready.borrow().iter()) {
             probing.add(probe, ready, pid, slot).map_err(|error| {
                 let help = match ready.target {
@@ -178,6 +198,7 @@ impl Collector for ProbeSet<'_> {
                     .help(help)
             })?;
         }
+        probing.objects = self.objects.iter().map(|object| object.attach(pid)).collect::<Result<_>>()?;
         Ok(Box::new(probing))
     }
 }
@@ -188,6 +209,7 @@ struct Probing<'a> {
     links: Links,
     /// Closed on the spot. Nothing shows when one has stopped firing, and until then it would count the next execution.
     kernel_links: Vec<Link>,
+    objects: Vec<Box<dyn Attached + 'a>>,
 }
 
 impl Probing<'_> {
@@ -195,14 +217,16 @@ impl Probing<'_> {
         let only = program.begin(pid, slot)?;
         match target {
             Target::User(place) => program.attach(place, probe.on_return(), only, slot, &mut self.links)?,
-            Target::Kernel(place) => self.kernel_links.push(place.attach(probe, program, slot)?),
+            Target::Kernel(place) => self.kernel_links.push(place.attach(probe, &program.main(), slot)?),
         }
         Ok(())
     }
 }
 
 impl Attached for Probing<'_> {
-    fn finish(self: Box<Self>, sample: &mut Sample) -> Result<()> {
+    fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
+        let earlier_hits: u64 = sample.hits.values().sum();
+        self.objects.drain(..).try_for_each(|object| object.finish(sample))?;
         let (ready, mut doubts) = (self.set.ready.borrow(), self.set.doubts.borrow_mut());
         let wall_time = sample.metrics.get(WALL_TIME).copied();
         for (((slot, probe), ready), doubts) in (0..).zip(&self.set.probes).zip(ready.iter()).zip(doubts.iter_mut()) {
@@ -220,7 +244,7 @@ impl Attached for Probing<'_> {
             };
             sample.hits.insert(probe.name.clone(), hits);
         }
-        let all_hits: u64 = self.set.probes.iter().map(|probe| sample.hits[&probe.name]).sum();
+        let all_hits = sample.hits.values().sum::<u64>() - earlier_hits;
         for ((probe, ready), doubts) in self.set.probes.iter().zip(ready.iter()).zip(doubts.iter_mut()) {
             if let Some((floor, wall_time)) = ready.floor.zip(wall_time) {
                 doubts.note_neighbours((all_hits - sample.hits[&probe.name]) as f64 * floor, wall_time);

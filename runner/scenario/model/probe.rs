@@ -1,9 +1,14 @@
 //! The keys of a probe.
 
+mod object;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::scenario::field::{Field, Text, keywords};
+pub use object::*;
+
+use super::Named;
+use crate::scenario::field::{Field, Short, Text, keywords};
 
 /// One place, and what to do on each hit.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -19,6 +24,15 @@ pub struct Probe {
     pub kprobe: Option<Text>,
     /// The return of a function of the kernel.
     pub kretprobe: Option<Text>,
+    /// A file of your own compiled BPF, relative to the file that names it.
+    pub object: Option<Text>,
+    /// The `object`'s programs to attach, by name. By default, all go where the names of their sections say.
+    #[serde(default)]
+    pub programs: Named<Option<ObjectProgram>>,
+    /// The `object`'s maps and global variables to read after each execution. Each adds the metric `<probe>.<name>`,
+    /// or for a histogram its `.count`, `.p50`, `.p90` and `.p99`.
+    #[serde(default)]
+    pub maps: Named<Short<Field<MapKind>, ObjectMap>>,
     /// `count`, the default, adds the metric `<probe>.calls`, and `latency` the times of those calls too.
     /// `empty` and `printk` exist to have their cost measured.
     pub action: Option<Field<Action>>,

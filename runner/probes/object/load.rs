@@ -1,0 +1,120 @@
+//! Loads an object, with a guard before each of its programs, and explains a refusal.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use libbpf_rs::{
+    AsRawLibbpf, MapHandle, MapType, Object, OpenObject, ProgramAttachType, ProgramType, Result, libbpf_sys as sys,
+};
+
+use super::file::{Failure, File, logged};
+use super::guard::{self, Guard};
+use super::values::copies;
+use super::{Attachment, Target};
+use crate::probes::kernel::LinkKind;
+use crate::problem::Problem;
+use crate::scenario::ProgramScope;
+
+/// An object's map of this name is replaced by the runner's own map of the workload's tasks.
+pub const TASKS_MAP: &str = "runner_tasks";
+
+pub struct Loaded {
+    pub object: Object,
+    /// How often each program ran, by its position.
+    hits: MapHandle,
+    /// The programs that run in every task, and never ask whose it is.
+    pub unfiltered: Vec<String>,
+}
+
+impl Loaded {
+    /// `tree` is the map of the workload's tasks.
+    pub fn new(file: &File, attachments: &[Attachment], tree: BorrowedFd<'_>) -> Result<Self, Problem> {
+        let open = file.open()?;
+        if open.maps().any(|map| map.name() == TASKS_MAP && map.map_type() != MapType::TaskStorage) {
+            return Err(Problem::input(format!("the map `{TASKS_MAP}` of {} is not task storage", file.name))
+                .help("the runner puts its own map of the workload's tasks under that name; rename yours"));
+        }
+        let guarded = match logged(|| Self::load(open, attachments, tree, true)) {
+            Ok(loaded) => return Ok(loaded),
+            Err(failure) => failure,
+        };
+        // Without the guard, the log has the numbers that a disassembler gives the instructions.
+        let open = file.open()?;
+        Err(match logged(|| Self::load(open, attachments, tree, false)) {
+            Ok(_) if guarded.end().contains("GPL") => {
+                Problem::input(format!("{} needs a licence that is compatible with the GPL", file.name)).help(
+                    "the kernel tells only such programs which task runs; add \
+                     `char LICENSE[] SEC(\"license\") = \"Dual MIT/GPL\";`",
+                )
+            }
+            Ok(_) => refusal(file, &guarded).help("it loads alone, but not with the check for the workload's tasks"),
+            Err(plain) => refusal(file, &plain),
+        })
+    }
+
+    fn load(mut open: OpenObject, attachments: &[Attachment], tree: BorrowedFd<'_>, is_guarded: bool) -> Result<Self> {
+        let mut own_lengths = vec![0; attachments.len()];
+        for mut program in open.progs_mut() {
+            let position = attachments.iter().position(|it| program.name() == it.chosen.name.as_str());
+            program.set_autoload(position.is_some());
+            let Some(position) = position else { continue };
+            own_lengths[position] = program.insn_cnt();
+            if let Target::User { link, .. } = attachments[position].target {
+                // Its section may have asked for another kind of link. This is the attach type 0, which perf events take.
+                program.set_attach_type(ProgramAttachType::CgroupInetIngress);
+                link.prepare(&mut program);
+            }
+        }
+        let mut tasks = None;
+        if let Some(mut map) = open.maps_mut().find(|map| map.name() == TASKS_MAP) {
+            map.reuse_fd(tree)?;
+            // SAFETY: the map belongs to an object that is open.
+            tasks = Some(unsafe { sys::bpf_map__fd(map.as_libbpf_object().as_ptr()) });
+        }
+        // SAFETY: the object is open, and nothing else refers to it.
+        let status = unsafe { sys::bpf_object__prepare(open.as_libbpf_object().as_ptr()) };
+        if status < 0 {
+            return Err(libbpf_rs::Error::from_raw_os_error(-status));
+        }
+
+        let options = sys::bpf_map_create_opts { sz: size_of::<sys::bpf_map_create_opts>() as _, ..Default::default() };
+        let slots = attachments.len() as u32;
+        let hits = MapHandle::create(MapType::PercpuArray, Some("runner_hits"), 4, 8, slots, &options)?;
+        let mut unfiltered = Vec::new();
+        for ((slot, Attachment { chosen, target }), own_length) in (0..).zip(attachments).zip(own_lengths) {
+            let Some(mut program) = open.progs_mut().find(|it| is_guarded && it.name() == chosen.name.as_str()) else {
+                continue;
+            };
+            let is_scoped = chosen.scope == ProgramScope::Workload;
+            if !is_scoped && !tasks.is_some_and(|tasks| guard::uses_map(&program, tasks)) {
+                unfiltered.push(chosen.name.clone());
+            }
+            let is_on_perf_event = matches!(program.prog_type(), ProgramType::Kprobe | ProgramType::Tracepoint);
+            let guard = Guard {
+                tree: is_scoped.then(|| tree.as_raw_fd()),
+                hits: (hits.as_fd().as_raw_fd(), slot),
+                is_session: matches!(target, Target::User { link: LinkKind::Session, .. }),
+                // In the kernel, the usual answer of 0 would keep the event from every other tracer and counter.
+                answer: (is_on_perf_event && !matches!(target, Target::User { .. })).into(),
+                own_length,
+            };
+            guard.install(&mut program)?;
+        }
+        Ok(Self { object: open.load()?, hits, unfiltered })
+    }
+
+    pub fn hits(&self, position: usize) -> Result<u64> {
+        let cpus = copies(&self.hits, &(position as u32).to_ne_bytes())?;
+        Ok(cpus.iter().filter_map(|cpu| cpu.first_chunk().copied().map(u64::from_ne_bytes)).sum())
+    }
+}
+
+fn refusal(file: &File, failure: &Failure) -> Problem {
+    match failure.refused_program() {
+        Some(program) => {
+            Problem::input(format!("the kernel's verifier refused the program `{program}` of {}", file.name))
+                .help("this is the end of its log, and the last line is the reason")
+        }
+        None => Problem::input(format!("cannot load {}: {}", file.name, failure.error)),
+    }
+    .output(&failure.end())
+}
