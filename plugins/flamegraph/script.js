@@ -2,7 +2,8 @@
 (() => {
   "use strict";
   const SVG = "http://www.w3.org/2000/svg", HTML = "http://www.w3.org/1999/xhtml";
-  const MARGIN = 20, NARROWEST_PAGE = 900, NARROWEST_FRAME = 0.5, CHARACTER = 7.3, CONTROLS = 400;
+  const MARGIN = 20, NARROWEST_PAGE = 900, CONTROLS = 400;
+  const { CHARACTER, set } = flames;
   const root = document.currentScript.closest("svg");
   const ROW = Number(root.dataset.row), GUTTER = Number(root.dataset.gutter);
 
@@ -22,21 +23,10 @@
   const reset = add(controls, HTML, "button", {}, "Reset zoom");
   const search = add(controls, HTML, "input", { type: "search", placeholder: "Search (regular expression)", "aria-label": "Search" });
   const tip = add(root, SVG, "g", { id: "tip" });
-  let pattern = null, pointed = [];
+  let pattern = null;
 
   function readPanel(element, graph) {
-    const frames = [...element.querySelectorAll(".frame")].map((element) => {
-      const [title, rect, text] = element.children;
-      const [id, end, depth] = element.dataset.node.split(" ").map(Number);
-      const lines = title.textContent.split("\n");
-      title.remove();
-      const [x, width] = ["x", "width"].map((name) => parseFloat(rect.getAttribute(name)));
-      const { mark, short } = element.dataset;
-      return { graph, element, rect, text, id, end, depth, x, width, lines, name: lines[0], mark, short };
-    });
-    const rows = frames.reduce((most, it) => (it.element.matches(".hidden") ? most : Math.max(most, it.depth + 1)), 0);
-    const byId = new Map(frames.map((frame) => [frame.id, frame]));
-    return { element, frames, byId, rows, y: Number(element.getAttribute("y")), status: element.querySelector(".status") };
+    return { ...flames.readPanel(element, graph), y: Number(element.getAttribute("y")), status: element.querySelector(".status") };
   }
 
   function add(parent, namespace, tag, attributes, text = "") {
@@ -46,23 +36,6 @@
     return element;
   }
 
-  function set(element, attributes) {
-    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  }
-
-  function fit(text, characters) {
-    const all = [...text];
-    if (all.length <= characters) return text;
-    return all.slice(0, characters - 1).join("") + "…";
-  }
-
-  // As room runs out, the size of the change goes first, then what qualifies the name, then its end, and the arrow last.
-  function label({ name, short, mark }, room) {
-    const [arrow, size = ""] = mark.split(" ");
-    const forms = [`${arrow} ${name}  ${size}`, `${arrow} ${name}`].map((form) => form.trim());
-    return forms.find((form) => form.length <= room) ?? (room >= 4 ? fit(`${arrow} ${short}`.trim(), room) : room > 0 ? arrow : "");
-  }
-
   function draw() {
     const page = Math.max(NARROWEST_PAGE, window.innerWidth - 16), width = page - 2 * MARGIN;
     // What is below a band moves by the rows that the band has gained or lost.
@@ -70,14 +43,12 @@
     for (const graph of graphs) {
       set(graph.heading, { transform: `translate(${MARGIN} ${graph.y + shift})` });
       set(graph.heading.querySelector("line"), { x2: width });
-      const id = graph.focus?.id ?? 0;
-      const scale = Math.max(...graph.panels.map((panel) => panel.byId.get(id)?.width ?? 0));
       const column = graph.panels.length === 1 ? width : (width - GUTTER) / 2;
       for (const band of graph.bands) {
         const rows = band.map((panel, at) => {
           set(panel.element, { x: MARGIN + at * (column + GUTTER), y: panel.y + shift, width: column });
-          panel.status.textContent = status(panel, graph.focus);
-          return drawPanel(panel, panel.byId.get(id), column / scale);
+          panel.status.textContent = flames.status(panel, pattern);
+          return flames.drawPanel(panel, column, pattern);
         });
         shift += (Math.max(...rows) - Math.max(...band.map((panel) => panel.rows))) * ROW;
       }
@@ -88,48 +59,9 @@
     reset.disabled = graphs.every((graph) => !graph.focus);
   }
 
-  // Shows `focus` with its callers and callees, and returns the rows that they take.
-  function drawPanel(panel, focus, pixels) {
-    let rows = 0;
-    for (const frame of panel.frames) {
-      const isCaller = Boolean(focus) && frame.id < focus.id && focus.id < frame.end;
-      const isInside = Boolean(focus) && focus.id <= frame.id && frame.id < focus.end;
-      const width = isCaller ? focus.width * pixels : isInside ? frame.width * pixels : 0;
-      frame.element.classList.toggle("hidden", width < NARROWEST_FRAME);
-      if (width < NARROWEST_FRAME) continue;
-      const x = isCaller ? 0 : (frame.x - focus.x) * pixels;
-      set(frame.rect, { x, width });
-      set(frame.text, { x });
-      frame.text.textContent = label(frame, Math.floor((width - 6) / CHARACTER));
-      frame.element.classList.toggle("narrow", width < 3);
-      frame.element.classList.toggle("caller", isCaller);
-      frame.element.classList.toggle("match", matches(frame));
-      rows = Math.max(rows, frame.depth + 1);
-    }
-    return rows;
-  }
-
-  function matches(frame) {
-    return frame.depth > 0 && pattern !== null && pattern.test(frame.name);
-  }
-
-  function status(panel, focus) {
-    if (focus && !panel.byId.has(focus.id)) return "no samples in that frame";
-    if (!pattern || !panel.frames.length) return "";
-    // A match inside another is counted once.
-    let sum = 0, counted = 0;
-    for (const frame of panel.frames) {
-      if (frame.id >= counted && matches(frame)) [sum, counted] = [sum + frame.width, frame.end];
-    }
-    const share = (100 * sum) / panel.frames[0].width;
-    return sum === 0 ? "no match" : `matches: ${share < 0.1 ? "under 0.1" : share.toFixed(1)}% of all`;
-  }
-
   function point(event) {
     const frame = event && frames.get(event.target.closest(".frame"));
-    pointed.forEach((twin) => twin.element.classList.remove("pointed"));
-    pointed = frame ? frame.graph.panels.flatMap((panel) => panel.byId.get(frame.id) ?? []) : [];
-    pointed.forEach((twin) => twin.element.classList.add("pointed"));
+    flames.point(frame);
     tip.replaceChildren();
     if (!frame) return;
     const columns = Math.min(120, Math.floor((window.innerWidth - 60) / CHARACTER));
@@ -151,11 +83,7 @@
   }
 
   function find() {
-    try {
-      pattern = search.value ? new RegExp(search.value, "i") : null;
-    } catch {
-      pattern = new RegExp(search.value.replace(/[^\w\s]/g, "\\$&"), "i");
-    }
+    pattern = flames.pattern(search.value);
     draw();
   }
 

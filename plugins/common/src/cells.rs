@@ -40,6 +40,18 @@ pub fn median(
     Cell { text, suffix, tone: Tone::Plain }.noted(caveats(summary), notes)
 }
 
+/// The median whose scale the others share.
+pub fn least(medians: impl Iterator<Item = f64>) -> Option<f64> {
+    medians.map(f64::abs).filter(|median| *median > 0.0).reduce(f64::min)
+}
+
+/// `12.10 ms … 13.52 ms`: the smallest value and the largest, of two or more.
+pub fn range(summary: &Summary, unit: &str) -> Option<String> {
+    let (min, max) = summary.min.zip(summary.max).filter(|_| summary.n > 1)?;
+    let end = |value| line(&figure::quantity_beside(value, unit, min));
+    Some(format!("{} … {}", end(min), end(max)))
+}
+
 /// The footnotes to a median.
 pub fn caveats(summary: &Summary) -> Vec<String> {
     let partial = summary.missing.iter().map(|reason| format!("some samples lack it: {reason}"));

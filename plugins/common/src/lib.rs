@@ -2,6 +2,7 @@
 
 pub mod cells;
 pub mod drawn;
+pub mod flames;
 pub mod histograms;
 pub mod hot;
 pub mod layout;

@@ -103,6 +103,8 @@ impl<'a> Summed<'a> {
             ("s", Some((_, "u"))) => "user-mode CPU time",
             ("s", Some((_, "k"))) => "kernel-mode CPU time",
             ("s", _) => "CPU time",
+            _ if self.event() == "alloc_space" => "allocations",
+            _ if self.event() == "inuse_space" => "memory in use",
             _ => self.event(),
         }
     }

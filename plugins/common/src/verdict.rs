@@ -214,7 +214,7 @@ pub fn words(comparisons: &[&Comparison]) -> (&'static str, &'static str) {
 }
 
 /// Only a metric that shows no noise can be called the same.
-fn is_same(comparison: &Comparison) -> bool {
+pub fn is_same(comparison: &Comparison) -> bool {
     [comparison.delta_low, comparison.delta_high] == [Some(0.0); 2]
 }
 

@@ -1,19 +1,13 @@
 //! `flamegraph`: the profiles of a record as one SVG file, with the variants of each on one scale.
 
-mod label;
-mod panel;
-mod tree;
-
-use plugin_common::names::{self, quoted};
+use plugin_common::flames::{self, Key, Panel, ROW, text};
+use plugin_common::names;
 use plugin_common::options::{Options, require};
 use plugin_common::page::notice;
 use plugin_common::profiles::{self, Summed};
 use plugin_common::view::distinct;
 use runner_sdk::{Profile, Request, Response, Result};
 use serde::Serialize;
-
-use panel::{Panel, Sheet};
-use tree::Tree;
 
 runner_sdk::plugin!(report, without_samples, dry_run);
 
@@ -24,7 +18,6 @@ const GUTTER: usize = 24;
 const TOP: usize = 84;
 const HEADING: usize = 56;
 const CAPTION: usize = 50;
-const ROW: usize = 18;
 const GAP: usize = 14;
 /// More frames than this make a browser slow.
 const MOST_FRAMES: usize = 30_000;
@@ -37,8 +30,8 @@ struct Data {
     row: usize,
     gutter: usize,
     graphs: Vec<Graph>,
-    style: &'static str,
-    script: &'static str,
+    style: String,
+    script: String,
 }
 
 /// One diagnostic of one case.
@@ -48,17 +41,19 @@ struct Graph {
     y: usize,
     /// Whether the colours show changes.
     differential: bool,
-    legend: Vec<Key>,
+    legend: Vec<Placed<Key>>,
     note: String,
     /// Variants stand two abreast, so that the rows of their frames line up.
-    bands: Vec<Vec<Panel>>,
+    bands: Vec<Vec<Placed<Panel>>>,
 }
 
 #[derive(Serialize)]
-struct Key {
-    class: &'static str,
-    text: String,
+struct Placed<T> {
     x: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    y: Option<usize>,
+    #[serde(flatten)]
+    item: T,
 }
 
 fn report(request: Request) -> Result<Response<Data>> {
@@ -83,10 +78,10 @@ fn report(request: Request) -> Result<Response<Data>> {
         row: ROW,
         gutter: GUTTER,
         graphs,
-        style: include_str!("../style.css"),
-        script: include_str!("../script.js"),
+        style: [include_str!("../style.css"), flames::STYLE].concat(),
+        script: [flames::SCRIPT, include_str!("../script.js")].concat(),
     };
-    Ok(Response::new(data).template(include_str!("../template.j2")))
+    Ok(Response::new(data).template([flames::MACROS, include_str!("../template.j2")].concat()))
 }
 
 /// The profiles that the options name, in the order in which they name them.
@@ -109,53 +104,22 @@ fn chosen<'a>(request: &'a Request, options: &Options) -> Result<Vec<&'a Profile
 
 /// Lays a graph out from `bottom` down, and moves that below it.
 fn graph(group: &[Summed], is_plain: bool, most_frames: usize, bottom: &mut usize) -> Graph {
-    let (first, tree) = (&group[0], Tree::new(group));
-    let obstacle = group[1..].iter().find_map(|other| profiles::obstacle(first, other));
-    let differential = group.len() > 1 && !is_plain && obstacle.is_none();
-    let sheet = Sheet::new(&tree, group, differential, most_frames);
-
+    let width = if group.len() == 1 { WIDTH } else { (WIDTH - GUTTER) / 2 };
+    let flames::Graph { title, differential, legend, note, panels } =
+        flames::Graph::new(group, is_plain, most_frames, width);
     let y = *bottom;
     *bottom += HEADING;
-    let width = if group.len() == 1 { WIDTH } else { (WIDTH - GUTTER) / 2 };
-    let mut bands = Vec::new();
-    for sides in Vec::from_iter(0..group.len()).chunks(2) {
-        let panel = |side: &usize| sheet.panel(*side, side % 2 * (width + GUTTER), *bottom + CAPTION, width);
-        let panels: Vec<Panel> = sides.iter().map(panel).collect();
-        *bottom += CAPTION + panels.iter().map(Panel::rows).max().unwrap_or(0) * ROW + GAP;
-        bands.push(panels);
+    let (mut panels, mut bands) = (panels.into_iter().peekable(), Vec::new());
+    while panels.peek().is_some() {
+        let place = |(x, item)| Placed { x, y: Some(*bottom + CAPTION), item };
+        let band: Vec<Placed<Panel>> = [0, width + GUTTER].into_iter().zip(&mut panels).map(place).collect();
+        *bottom += CAPTION + band.iter().map(|panel| panel.item.rows).max().unwrap_or(0) * ROW + GAP;
+        bands.push(band);
     }
-    let notes = [
-        obstacle.filter(|_| !is_plain).map(|why| format!("not compared: {why}")),
-        (sheet.least > 0.0).then(|| format!("frames of up to {} are left out", first.write(sheet.least))),
-    ];
-    Graph {
-        title: text(&format!("{}  ·  {}: {} per execution", first.profile.case, first.profile.name, first.measure())),
-        y,
-        differential,
-        legend: legend(group, differential),
-        note: notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
-        bands,
-    }
-}
-
-fn legend(group: &[Summed], differential: bool) -> Vec<Key> {
-    let variant = |at: usize| label::shortened(&quoted(&group[at].profile.variant), 24);
-    let keys = if differential {
-        let within = if group.len() == 2 { format!(" in {}", variant(1)) } else { String::new() };
-        let than = |word| text(&format!("{word}{within} than in {}", variant(0)));
-        [("more-2", than("▲ more")), ("less-2", than("▼ less")), ("same", "within noise".to_owned())]
-    } else {
-        [("user-1", "user code"), ("kernel-1", "kernel"), ("unnamed", "no name")].map(|(class, it)| (class, it.into()))
-    };
     let mut x = 0;
-    let key = |(class, text): (_, String)| {
-        let next = x + 44 + names::width(&text) * 13 / 2;
-        Key { class, text, x: std::mem::replace(&mut x, next) }
+    let place = |item: Key| {
+        let next = x + 44 + names::width(&item.text) * 13 / 2;
+        Placed { x: std::mem::replace(&mut x, next), y: None, item }
     };
-    keys.into_iter().map(key).collect()
-}
-
-/// A name as one line, with none of the characters that XML cannot hold.
-fn text(name: &str) -> String {
-    names::line(name).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+    Graph { title, y, differential, legend: legend.into_iter().map(place).collect(), note, bands }
 }

@@ -1,1 +1,133 @@
-//! `html`.
+//! `html`: the whole record as one page that needs no network. Charts are drawn here, so it reads without its script.
+
+mod about;
+mod axis;
+mod changes;
+mod histograms;
+mod samples;
+
+use plugin_common::flames::{self, Graph};
+use plugin_common::names::{Names, count, line};
+use plugin_common::options::{Options, require};
+use plugin_common::page::Page;
+use plugin_common::probes::Probes;
+use plugin_common::table::Table;
+use plugin_common::verdict::verdict;
+use plugin_common::view::{self, View};
+use plugin_common::{hot, layout, profiles};
+use runner_sdk::{CheckStatus, Request, Response, Result, Status};
+use serde::Serialize;
+
+runner_sdk::plugin!(report, dry_run);
+
+/// The rows for each profile, unless an option says otherwise.
+const FUNCTIONS: usize = 10;
+/// A width that no table reaches, since a page can scroll one sideways.
+const UNLIMITED: usize = 100_000;
+/// The pixels of a flame graph where no script fits it to the window.
+const PANEL: usize = 540;
+const MOST_GRAPHS: usize = 24;
+const MOST_FRAMES: usize = 10_000;
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Data {
+    #[serde(flatten)]
+    page: Page,
+    verdict: String,
+    /// The worst status of any check.
+    gate: Option<CheckStatus>,
+    legend: Vec<String>,
+    changes: Vec<changes::Sheet>,
+    samples: Vec<samples::Case>,
+    probes: Vec<Table>,
+    histograms: Vec<histograms::Chart>,
+    functions: Vec<Table>,
+    flames: Vec<Graph>,
+    missing: Vec<String>,
+    #[serde(flatten)]
+    about: about::About,
+    left_out: LeftOut,
+    row: usize,
+    style: String,
+    script: String,
+}
+
+/// For each section, a sentence on what would have made the file too large.
+#[derive(Default, Serialize)]
+struct LeftOut {
+    changes: Option<String>,
+    samples: Option<String>,
+    histograms: Option<String>,
+    flames: Option<String>,
+}
+
+/// What the sections are made from.
+struct Source<'a> {
+    view: &'a View<'a>,
+    names: Names,
+    /// The metrics that the option names. With none, all are shown.
+    chosen: Vec<String>,
+}
+
+fn report(request: Request) -> Result<Response<Data>> {
+    let options = Options::new(&request.options, &["metrics", "harness", "functions", "title"])?;
+    let view = View::new(&request, options.flag("harness")?);
+    let (chosen, all) = (options.list("metrics")?, view::metrics(&view.cases));
+    chosen.iter().try_for_each(|metric| require("metric", metric, &all))?;
+    let source = Source { view: &view, names: Names::new(&view), chosen };
+    let Source { names, chosen, .. } = &source;
+    let (page, probes) = (Page::new(&view), Probes::new(&view, None)?);
+    let mut left_out = LeftOut::default();
+    let data = Data {
+        page: Page { title: options.text("title")?.map_or(page.title, |title| line(&title)), ..page },
+        verdict: verdict(&view, chosen.first().map(String::as_str)),
+        gate: gate(&request),
+        legend: names.legend(),
+        changes: changes::sheets(&source, &mut left_out.changes),
+        samples: samples::cases(&source, &mut left_out.samples),
+        probes: probes.tables(&view, names, UNLIMITED),
+        histograms: histograms::charts(&source, &probes.histograms(&view), &mut left_out.histograms),
+        functions: hot::tables(&request, names, options.count("functions")?.unwrap_or(FUNCTIONS), UNLIMITED),
+        flames: graphs(&request, &mut left_out.flames),
+        missing: layout::missing(&view, chosen),
+        about: about::About::new(&source),
+        left_out,
+        row: flames::ROW,
+        style: [include_str!("../style.css"), flames::STYLE].concat(),
+        script: [flames::SCRIPT, include_str!("../script.js")].concat(),
+    };
+    let template = [flames::MACROS, include_str!("../parts.j2"), include_str!("../template.j2")];
+    Ok(Response::new(data).template(template.concat()))
+}
+
+fn gate(request: &Request) -> Option<CheckStatus> {
+    let occurs = |status: &CheckStatus| request.analysis.checks.iter().any(|check| check.status == *status);
+    let worst = [CheckStatus::Fail, CheckStatus::Inconclusive, CheckStatus::Pass].into_iter().find(occurs);
+    worst.filter(|_| request.record.status == Status::Complete)
+}
+
+fn graphs(request: &Request, left_out: &mut Option<String>) -> Vec<Graph> {
+    let mut groups = profiles::groups(&request.profiles);
+    if groups.len() > MOST_GRAPHS {
+        let more = count(groups.len() - MOST_GRAPHS, "more flame graph");
+        *left_out = Some(format!("{more}; the plugin `flamegraph` draws them"));
+        groups.truncate(MOST_GRAPHS);
+    }
+    let most_frames = MOST_FRAMES / groups.iter().map(Vec::len).sum::<usize>().max(1);
+    let width = |panels: usize| if panels == 1 { 2 * PANEL } else { PANEL };
+    groups.iter().map(|group| Graph::new(group, false, most_frames, width(group.len()))).collect()
+}
+
+impl<'a> Source<'a> {
+    /// The metrics of a case that are shown and have a value, with the one that the verdict speaks of first.
+    fn metrics(&self, case: &'a runner_sdk::CaseLayout) -> Vec<&str> {
+        let all = if self.chosen.is_empty() { &case.metrics } else { &self.chosen };
+        view::distinct(all.iter().map(String::as_str).filter(|metric| self.view.is_measured(case, metric)))
+    }
+}
+
+/// The number of a variant's colour. It only helps the eye along, since every chart names its variants.
+fn hue(position: usize) -> usize {
+    if position == 0 { 0 } else { 1 + (position - 1) % 5 }
+}

@@ -113,11 +113,8 @@ impl Grid<'_> {
                 n = Cell::new(comparison.map(cells::sizes).or(own).unwrap_or_default(), Tone::Quiet);
             }
         }
-        if let (Detail::WithRange, Some(Summary { min: Some(min), max: Some(max), n: 2.., .. })) =
-            (style.detail, summary)
-        {
-            let end = |value: &f64| line(&figure::quantity_beside(*value, unit, *min));
-            range = Cell::new(format!("{} … {}", end(min), end(max)), Tone::Quiet);
+        if let (Detail::WithRange, Some(summary)) = (style.detail, summary) {
+            range = Cell::new(cells::range(summary, unit).unwrap_or_default(), Tone::Quiet);
         }
         [median, range, change, interval, p, n]
     }
@@ -177,8 +174,7 @@ impl Grid<'_> {
 
     /// The median whose scale the others of its subject share.
     fn least(&self, subject: &Subject) -> Option<f64> {
-        let medians = self.variants.iter().filter_map(|variant| self.summary(subject, variant)?.median);
-        medians.map(f64::abs).filter(|median| *median > 0.0).reduce(f64::min)
+        cells::least(self.variants.iter().filter_map(|variant| self.summary(subject, variant)?.median))
     }
 
     fn summary(&self, subject: &Subject, variant: &str) -> Option<&Summary> {

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use plugin_common::profiles::{Amount, Summed};
 use runner_sdk::Function;
+
+use crate::profiles::{Amount, Summed};
 
 /// Its first node is the root, and each node comes before its callees, which are in the order of their names.
 pub struct Tree<'a>(pub Vec<Node<'a>>);

@@ -1,13 +1,13 @@
 //! Places, colours and describes the frames of one variant.
 
-use plugin_common::names::{count, quoted};
-use plugin_common::profiles::{self, Summed};
 use runner_sdk::Function;
 use serde::Serialize;
 
-use crate::label::{label, shortened, unqualified};
-use crate::text;
-use crate::tree::{Node, Tree};
+use super::label::{label, shortened, unqualified};
+use super::text;
+use super::tree::{Node, Tree};
+use crate::names::{count, quoted};
+use crate::profiles::{self, Summed};
 
 // In pixels, as in the script.
 const CHARACTER: f64 = 7.3;
@@ -20,9 +20,9 @@ pub struct Panel {
     variant: String,
     total: String,
     caption: String,
-    x: usize,
-    y: usize,
     width: usize,
+    /// The rows of frames that it shows before a zoom.
+    pub rows: usize,
     frames: Vec<Frame>,
 }
 
@@ -82,20 +82,22 @@ impl<'a> Sheet<'a> {
         }
     }
 
-    pub fn panel(&self, side: usize, x: usize, y: usize, width: usize) -> Panel {
+    pub fn panel(&self, side: usize, width: usize) -> Panel {
         let nodes = self.tree.0.iter().enumerate().filter(|(_, node)| node.sides[side].total.value > self.least);
-        let frames = nodes.map(|(id, node)| self.frame(id, node, side, width as f64)).collect();
+        let frames: Vec<Frame> = nodes.map(|(id, node)| self.frame(id, node, side, width as f64)).collect();
+        let rows = frames.iter().filter(|frame| !frame.hidden).map(|frame| frame.depth + 1).max().unwrap_or(0);
 
         let summed @ Summed { profile, total, .. } = &self.group[side];
         let executions = count(profile.executions as usize, "execution");
         let mut facts = vec![format!("{} in {executions}", count(total.samples as usize, "sample"))];
         if let Some(sampling) = &profile.sampling {
-            facts.push(format!("{} at {} Hz", sampling.event, sampling.frequency));
+            let rate = if sampling.frequency > 0 { format!(" at {} Hz", sampling.frequency) } else { String::new() };
+            facts.push(format!("{}{rate}", sampling.event));
             facts.extend((sampling.lost > 0).then(|| format!("⚠ {} lost", sampling.lost)));
             facts.extend((sampling.throttled > 0).then(|| "⚠ throttled".to_owned()));
         }
         let (variant, caption) = (text(&shortened(&profile.variant, 32)), text(&facts.join("  ·  ")));
-        Panel { variant, total: text(&summed.write(total.value)), caption, x, y, width, frames }
+        Panel { variant, total: text(&summed.write(total.value)), caption, width, rows, frames }
     }
 
     fn frame(&self, id: usize, node: &Node, side: usize, panel_width: f64) -> Frame {
@@ -152,13 +154,6 @@ impl<'a> Sheet<'a> {
             lines.push(text(&line));
         }
         lines
-    }
-}
-
-impl Panel {
-    /// Those that it shows before a zoom.
-    pub fn rows(&self) -> usize {
-        self.frames.iter().filter(|frame| !frame.hidden).map(|frame| frame.depth + 1).max().unwrap_or(0)
     }
 }
 

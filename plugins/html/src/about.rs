@@ -1,0 +1,232 @@
+//! What a reader needs to trust a run or to repeat it: its warnings, files, hosts and scenario.
+
+use plugin_common::names::{count, line};
+use runner_sdk::{Binary, Check, Host, Map, Order, Record, Variant, figure};
+use serde::Serialize;
+
+use crate::Source;
+
+#[derive(Serialize)]
+pub struct About {
+    warnings: Vec<Warnings>,
+    artifacts: Vec<Artifact>,
+    /// The names of the runs whose machines are known.
+    hosts: Vec<String>,
+    host: Vec<HostFact>,
+    run: Vec<Fact>,
+    params: Vec<Fact>,
+    /// The scenario's checks, in words.
+    limits: Vec<String>,
+    variants: Vec<Setup>,
+}
+
+/// Those of one kind that share their advice.
+#[derive(Default, Serialize)]
+struct Warnings {
+    kind: String,
+    messages: Vec<String>,
+    advice: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Artifact {
+    case: String,
+    variant: String,
+    name: String,
+    #[serde(rename = "type")]
+    kind: String,
+    path: String,
+    /// A relative URL, unless the path leaves the result folder.
+    link: Option<String>,
+}
+
+#[derive(Serialize)]
+struct HostFact {
+    name: &'static str,
+    /// One for each host.
+    values: Vec<Option<String>>,
+}
+
+#[derive(Serialize)]
+struct Fact {
+    name: String,
+    value: String,
+}
+
+/// How a variant ran, in the cases where it ran alike.
+#[derive(Serialize)]
+struct Setup {
+    variant: String,
+    cases: Vec<String>,
+    facts: Vec<Fact>,
+}
+
+impl About {
+    pub fn new(source: &Source) -> Self {
+        let (request, record) = (source.view.request, &source.view.request.record);
+        let mut warnings = Map::<Warnings>::new();
+        for warning in record.warnings.iter().chain(&request.analysis.warnings) {
+            let advice = warning.advice.as_deref().map(line);
+            let key = format!("{}\0{}", warning.kind, advice.as_deref().unwrap_or_default());
+            let alike = warnings.entry(key).or_insert(Warnings { kind: line(&warning.kind), advice, messages: vec![] });
+            alike.messages.push(line(&warning.message));
+        }
+        let artifacts = record.artifacts.iter().map(|artifact| Artifact {
+            case: line(&artifact.case),
+            variant: source.names.heading(&artifact.variant),
+            name: line(&artifact.name),
+            kind: line(&artifact.kind),
+            path: line(&artifact.path),
+            // The files of `runner compare` are in its inputs' folders.
+            link: link(&artifact.path).filter(|_| record.inputs.is_empty()),
+        });
+        let (hosts, host) = hosts(record);
+        Self {
+            warnings: warnings.into_values().collect(),
+            artifacts: artifacts.collect(),
+            hosts,
+            host,
+            run: run(record),
+            params: record.scenario.params.iter().map(|(name, value)| fact(name, value)).collect(),
+            limits: record.scenario.checks.iter().map(|check| limit(record, check)).collect(),
+            variants: setups(source),
+        }
+    }
+}
+
+/// Every byte that could make the path a scheme, a host or a query is escaped.
+fn link(path: &str) -> Option<String> {
+    let escaped = path.bytes().map(|byte| match byte {
+        b'/' | b'.' | b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    });
+    path.split('/').all(|part| !matches!(part, "" | "..")).then(|| escaped.collect())
+}
+
+fn hosts(record: &Record) -> (Vec<String>, Vec<HostFact>) {
+    let mut hosts = Vec::from_iter(record.inputs.iter().filter_map(|it| Some((line(&it.label), it.host.as_ref()?))));
+    if hosts.is_empty() {
+        hosts.push(("this run".to_owned(), &record.host));
+    }
+    hosts.extend(record.baseline.iter().map(|baseline| ("baseline".to_owned(), &baseline.host)));
+    let facts: Vec<_> = hosts.iter().map(|(_, host)| host_facts(host)).collect();
+    let rows = facts[0].iter().enumerate().map(|(at, (name, _))| HostFact {
+        name,
+        values: facts.iter().map(|facts| facts[at].1.as_deref().map(line)).collect(),
+    });
+    let rows = rows.filter(|row| row.values.iter().any(Option::is_some)).collect();
+    (hosts.into_iter().map(|(name, _)| name).collect(), rows)
+}
+
+fn host_facts(host: &Host) -> Vec<(&'static str, Option<String>)> {
+    let flag = |flag: Option<bool>| flag.map(|flag| if flag { "yes" } else { "no" }.to_owned());
+    vec![
+        ("name", host.name.clone()),
+        ("processor", host.cpu.clone()),
+        ("CPUs", host.cpus.map(|cpus| cpus.to_string())),
+        ("memory", host.memory.map(|bytes| figure::quantity(bytes as f64, "B"))),
+        ("architecture", host.arch.clone()),
+        ("system", host.os.clone()),
+        ("kernel", host.kernel.clone()),
+        ("virtualization", host.virtualization.clone()),
+        ("load before the run", host.load.map(|load| format!("{load:.2}"))),
+        ("governor", host.governor.clone()),
+        ("turbo", flag(host.turbo)),
+        ("SMT", flag(host.smt)),
+        ("root", flag(host.root)),
+        ("perf_event_paranoid", host.perf_event_paranoid.map(|level| level.to_string())),
+        ("hardware counters", flag(host.hardware_counters)),
+        ("BPF", flag(host.bpf)),
+        ("BTF", flag(host.btf)),
+        ("uprobes", flag(host.uprobes)),
+    ]
+}
+
+fn run(record: &Record) -> Vec<Fact> {
+    let run = &record.run;
+    let order = match run.order {
+        Order::Interleaved => "interleaved: variants are compared round against round",
+        _ => "sequential: drift can pose as a difference",
+    };
+    let earlier = record.baseline.as_ref().map(|baseline| match &baseline.started {
+        Some(started) => format!("{}, started {started}", baseline.path),
+        None => baseline.path.clone(),
+    });
+    let cpus = Vec::from_iter(run.cpus.iter().map(usize::to_string)).join(", ");
+    let facts = [
+        ("started", run.started.clone()),
+        ("took", run.duration.map(|seconds| figure::quantity(seconds, "s"))),
+        ("samples", Some(record.samples.len().to_string())),
+        ("order", Some(order.to_owned())),
+        ("warm-up", run.warmup.map(|rounds| count(rounds as usize, "round"))),
+        ("precision", run.precision.map(|share| format!("±{}", percent(share)))),
+        ("pinned to CPUs", Some(cpus).filter(|cpus| !cpus.is_empty())),
+        ("strict", run.strict.then(|| "an inconclusive check fails the run".to_owned())),
+        ("seed", run.seed.map(|seed| seed.to_string())),
+        ("baseline", earlier),
+        ("runner", run.runner_version.clone()),
+    ];
+    let inputs = record.inputs.iter().map(|input| {
+        let config = input.config.iter().map(|(key, value)| format!(", {key}: {value}"));
+        fact(&input.label, &format!("{} ({}{})", input.path, input.format, String::from_iter(config)))
+    });
+    inputs.chain(facts.into_iter().filter_map(|(name, value)| Some(fact(name, &value?)))).collect()
+}
+
+fn limit(record: &Record, check: &Check) -> String {
+    let metric = check.metric.as_ref().and_then(|metric| record.metrics.get(metric));
+    // Both main metrics are times.
+    let unit = metric.map_or(if check.metric.is_none() { "s" } else { "" }, |metric| &metric.unit);
+    let parts = [
+        Some(check.metric.clone().unwrap_or_else(|| "the main metric".to_owned())),
+        check.variant.as_ref().map(|glob| format!("of {glob}")),
+        check.case.as_ref().map(|glob| format!("in {glob}")),
+        check.max_regression.map(|share| format!("may get at most {} worse", percent(share))),
+        check.max.map(|most| format!("may be at most {}", figure::quantity(most, unit))),
+        check.min.map(|least| format!("must be at least {}", figure::quantity(least, unit))),
+    ];
+    line(&Vec::from_iter(parts.into_iter().flatten()).join(" "))
+}
+
+fn setups(source: &Source) -> Vec<Setup> {
+    let mut setups = Map::<Setup>::new();
+    for case in &source.view.request.record.cases {
+        for variant in &case.variants {
+            let facts = variant_facts(variant, &case.matrix);
+            let key = facts.iter().fold(variant.name.clone(), |key, it| format!("{key}\0{}\0{}", it.name, it.value));
+            if !facts.is_empty() {
+                let setup = Setup { variant: source.names.label(&variant.name), cases: Vec::new(), facts };
+                setups.entry(key).or_insert(setup).cases.push(line(&case.name));
+            }
+        }
+    }
+    setups.into_values().collect()
+}
+
+/// The values of the matrix are left to the case's name.
+fn variant_facts(variant: &Variant, matrix: &Map<String>) -> Vec<Fact> {
+    let file = |binary: &Binary| match &binary.build_id {
+        Some(id) => format!("{} (build id {id})", binary.path),
+        None => binary.path.clone(),
+    };
+    let mut facts = Vec::from_iter(variant.command.iter().map(|command| fact("command", command)));
+    let params = variant.params.iter().filter(|(name, value)| matrix.get(*name) != Some(value));
+    facts.extend(params.map(|(name, value)| fact(&format!("param {name}"), value)));
+    facts.extend(variant.ops.map(|ops| fact("ops", &ops.to_string())));
+    facts.extend(variant.binary.iter().map(|binary| fact("program", &file(binary))));
+    for (probes, when) in [(&variant.probes, ", while it was timed"), (&variant.observers, "")] {
+        facts.extend(probes.iter().map(|(name, probe)| {
+            fact(&format!("probe {name}"), &format!("{} {} ({}{when})", probe.kind, probe.place, probe.action))
+        }));
+    }
+    facts
+}
+
+fn fact(name: &str, value: &str) -> Fact {
+    Fact { name: line(name), value: line(value) }
+}
+
+/// As it was typed.
+fn percent(share: f64) -> String {
+    format!("{}%", (share * 1e8).round() / 1e6)
+}

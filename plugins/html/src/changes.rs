@@ -1,0 +1,310 @@
+//! The tables of medians and changes, with each change drawn as an interval around zero.
+
+use std::collections::{HashMap, HashSet};
+
+use plugin_common::cells::{self, Density::Roomy};
+use plugin_common::names::{count, line};
+use plugin_common::table::{Cell, Note, Notes, Tone};
+use plugin_common::view::distinct;
+use plugin_common::{probes, verdict};
+use runner_sdk::{BASELINE_SUFFIX, Better, CaseLayout, CheckKind, Comparison, Summary, Verdict, figure};
+use serde::Serialize;
+
+use crate::Source;
+use crate::axis::{self, Tick};
+
+/// Past this many rows, only the tables of main metrics are added.
+const MOST_ROWS: usize = 2500;
+
+#[derive(Serialize)]
+pub struct Sheet {
+    title: String,
+    main: bool,
+    /// Such as `2 better, 1 worse`.
+    tally: String,
+    /// The headings of the labels, of the baseline's medians if anything is compared, and of the medians.
+    subject: &'static str,
+    baseline: Option<String>,
+    variant: String,
+    ticks: Vec<Tick>,
+    rows: Vec<Row>,
+    geomeans: Vec<Row>,
+    notes: Vec<Note>,
+}
+
+#[derive(Default, Serialize)]
+struct Row {
+    label: String,
+    /// Empty where the label or the heading names it.
+    variant: String,
+    baseline: Cell,
+    median: Cell,
+    change: Cell,
+    /// The verdict in a word, for those who do not see its colour.
+    word: &'static str,
+    /// The change as a fraction, whether it is significant or not.
+    estimate: Option<f64>,
+    interval: String,
+    p: String,
+    n: String,
+    range: String,
+    plot: Option<Plot>,
+}
+
+/// Places in percent of the axis. An end that lies beyond it is at 0 or 100.
+#[derive(Serialize)]
+struct Plot {
+    x: f64,
+    low: f64,
+    high: f64,
+    /// The limit of a `max-regression` check.
+    limit: Option<f64>,
+}
+
+/// What one row shows.
+struct Item<'a> {
+    case: &'a CaseLayout,
+    metric: &'a str,
+    variant: &'a str,
+    comparison: Option<&'a Comparison>,
+    limit: Option<f64>,
+}
+
+/// Changes by the logarithm of their ratio, so that a halving is as far from zero as a doubling.
+struct Scale(f64);
+
+/// Many cases get a table for each metric. A lone case gets one for its main metric, and one for the others.
+pub fn sheets(source: &Source, left_out: &mut Option<String>) -> Vec<Sheet> {
+    let (view, limits) = (source.view, limits(source));
+    let mut subjects = Vec::new();
+    for case in &view.cases {
+        let in_rows = if source.chosen.is_empty() { probes::metrics(view, case) } else { Vec::new() };
+        let metrics = source.metrics(case).into_iter().filter(|metric| !in_rows.contains(metric));
+        subjects.extend(metrics.enumerate().map(|(at, metric)| (*case, metric, at == 0)));
+    }
+    let items = |wanted: &dyn Fn(&str) -> bool| -> Vec<Item> {
+        let subjects = subjects.iter().filter(|(_, metric, _)| wanted(metric));
+        subjects.flat_map(|(case, metric, _)| items(source, case, metric, &limits)).collect()
+    };
+    let mains = distinct(subjects.iter().filter(|(.., is_main)| *is_main).map(|(_, metric, _)| *metric));
+    let others = distinct(subjects.iter().map(|(_, metric, _)| *metric).filter(|metric| !mains.contains(metric)));
+    let mut sheets: Vec<_> = mains.iter().map(|main| sheet(source, &items(&|it| it == *main), true)).collect();
+    if view.cases.len() == 1 {
+        sheets.extend((!others.is_empty()).then(|| sheet(source, &items(&|it| others.contains(&it)), false)));
+        return sheets;
+    }
+    let (mut rows, mut dropped) = (sheets.iter().map(|sheet| sheet.rows.len()).sum::<usize>(), Vec::new());
+    for metric in others {
+        let items = items(&|it| it == metric);
+        if rows + items.len() > MOST_ROWS {
+            dropped.push(line(metric));
+        } else {
+            rows += items.len();
+            sheets.push(sheet(source, &items, false));
+        }
+    }
+    *left_out = (!dropped.is_empty()).then(|| {
+        format!("{} ({}); the option `metrics` chooses others", count(dropped.len(), "table"), dropped.join(", "))
+    });
+    sheets
+}
+
+/// The change that each gated comparison may reach, by case, metric and variant.
+fn limits<'a>(source: &Source<'a>) -> HashMap<[&'a str; 3], f64> {
+    let request = source.view.request;
+    let mut limits = HashMap::new();
+    let is_applied = crate::gate(request).is_some();
+    for check in request.analysis.checks.iter().filter(|check| is_applied && check.kind == CheckKind::MaxRegression) {
+        let falls = request.record.metrics.get(&check.metric).is_some_and(|it| it.better == Some(Better::Higher));
+        let limit = if falls { -check.limit } else { check.limit };
+        let tightest = limits.entry([&*check.case, &*check.metric, &*check.variant]).or_insert(limit);
+        *tightest = if limit.abs() < f64::abs(*tightest) { limit } else { *tightest };
+    }
+    limits
+}
+
+/// One for each variant but a baseline, which stands beside those that are compared with it.
+fn items<'a>(
+    source: &Source<'a>,
+    case: &'a CaseLayout,
+    metric: &'a str,
+    limits: &HashMap<[&str; 3], f64>,
+) -> Vec<Item<'a>> {
+    let item = |variant: &'a String| {
+        let limit = limits.get(&[&*case.case, metric, variant]).copied();
+        Item { case, metric, variant, comparison: source.view.comparison(&case.case, metric, variant), limit }
+    };
+    let mut items: Vec<Item> = case.variants.iter().map(item).collect();
+    let baselines: HashSet<&str> = items.iter().filter_map(|item| Some(&*item.comparison?.baseline)).collect();
+    items.retain(|item| item.comparison.is_some() || !baselines.contains(item.variant));
+    items
+}
+
+fn sheet(source: &Source, items: &[Item], main: bool) -> Sheet {
+    let Source { view, names, .. } = source;
+    let comparisons: Vec<_> = items.iter().filter_map(|item| item.comparison).collect();
+    let metrics = distinct(items.iter().map(|item| item.metric));
+    let variants = distinct(items.iter().map(|item| item.variant));
+    let baselines = distinct(comparisons.iter().map(|comparison| &*comparison.baseline));
+    let subject = match (view.cases.len(), main) {
+        (1, true) => "variant",
+        (1, false) => "metric",
+        _ => "case",
+    };
+    let is_headed = variants.len() == 1 && subject != "variant";
+    let (scale, mut notes) = (Scale::new(items), Notes::default());
+    let mut labelled = |item: &Item| {
+        let label = match subject {
+            "variant" => names.label(item.variant),
+            "metric" => line(item.metric),
+            _ => line(&item.case.case),
+        };
+        let variant = if is_headed || subject == "variant" { String::new() } else { names.heading(item.variant) };
+        let mut row = Row { label, variant, ..row(source, item, &scale, &mut notes) };
+        let baseline = item.comparison.map(|comparison| &comparison.baseline);
+        if let Some(baseline) = baseline.filter(|name| baselines.len() > 1 && !name.ends_with(BASELINE_SUFFIX)) {
+            row.baseline = row.baseline.noted([format!("the baseline is {}", names.mention(baseline))], &mut notes);
+        }
+        row
+    };
+    let rows: Vec<Row> = items.iter().map(&mut labelled).collect();
+    let geomeans = if subject == "case" { geomeans(source, metrics[0], is_headed, &mut notes) } else { Vec::new() };
+    let tally = distinct(rows.iter().map(|row| row.word).filter(|word| !word.is_empty()))
+        .into_iter()
+        .map(|word| format!("{} {word}", rows.iter().filter(|row| row.word == word).count()));
+    let title = if subject == "metric" { "other metrics" } else { metrics[0] };
+    let is_in_head = view.cases.len() > 1 || view.cases[0].case == view.request.record.scenario.name;
+    Sheet {
+        title: if is_in_head { line(title) } else { line(&format!("{}: {title}", view.cases[0].case)) },
+        main,
+        tally: tally.collect::<Vec<_>>().join(", "),
+        subject,
+        baseline: baselines.first().map(|it| if baselines.len() == 1 { names.heading(it) } else { "baseline".into() }),
+        variant: if variants.len() == 1 && !baselines.is_empty() {
+            names.heading(variants[0])
+        } else {
+            "median".into()
+        },
+        ticks: if rows.iter().any(|row| row.plot.is_some()) { scale.ticks() } else { Vec::new() },
+        rows,
+        geomeans,
+        notes: notes.into_list(),
+    }
+}
+
+fn row(source: &Source, item: &Item, scale: &Scale, notes: &mut Notes) -> Row {
+    let (view, unit) = (source.view, source.view.unit(item.metric));
+    let summary = |variant: &str| view.summary(&item.case.case, item.metric, variant);
+    let least = cells::least(item.case.variants.iter().filter_map(|variant| summary(variant)?.median));
+    let own = summary(item.variant);
+    let Some(comparison) = item.comparison else {
+        let n = own.filter(|own| own.n > 0).map_or(String::new(), |own| own.n.to_string());
+        let range = own.and_then(|own| cells::range(own, unit)).unwrap_or_default();
+        return Row { median: cells::median(own, unit, least, Roomy, notes), n, range, ..Row::default() };
+    };
+    let (better, worse) = verdict::words(&[comparison]);
+    Row {
+        baseline: cells::median(summary(&comparison.baseline), unit, least, Roomy, notes),
+        median: cells::median(own, unit, least, Roomy, notes),
+        change: cells::change(comparison, unit, notes),
+        word: match comparison.verdict {
+            _ if comparison.change.is_none() && comparison.delta.is_none() => "",
+            _ if verdict::is_same(comparison) => "same",
+            _ if !comparison.significant => "unclear",
+            Some(Verdict::Better) => better,
+            Some(Verdict::Worse) => worse,
+            _ => "different",
+        },
+        estimate: comparison.change,
+        interval: cells::interval(comparison, unit, Roomy).text,
+        p: cells::p_value(comparison, Roomy).text,
+        n: cells::sizes(comparison),
+        plot: scale.plot(comparison, item.limit),
+        ..Row::default()
+    }
+}
+
+/// Means over cases with unlike variants would stand side by side and not compare.
+fn geomeans(source: &Source, metric: &str, is_headed: bool, notes: &mut Notes) -> Vec<Row> {
+    let (view, unit) = (source.view, source.view.unit(metric));
+    let widest = view.cases.iter().map(|case| &case.variants).max_by_key(|variants| variants.len());
+    let is_alike = |case: &&CaseLayout| widest.is_some_and(|all| case.variants.iter().all(|it| all.contains(it)));
+    if view.cases.iter().any(|case| case.harness) || !view.cases.iter().all(is_alike) {
+        return Vec::new();
+    }
+    let all: Vec<_> = view.request.analysis.geomeans.iter().filter(|geomean| geomean.metric == metric).collect();
+    let least = all.iter().filter_map(|geomean| geomean.value).reduce(f64::min);
+    let mut cell = |variant: &str| match all.iter().find(|geomean| geomean.variant == variant) {
+        Some(geomean) if geomean.value.is_some() => {
+            let mut summary = Summary::default();
+            (summary.median, summary.notes) = (geomean.value, geomean.notes.clone());
+            cells::median(Some(&summary), unit, least, Roomy, notes)
+        }
+        geomean => Cell::new("–", Tone::Quiet).noted(geomean.into_iter().flat_map(|it| &it.notes), notes),
+    };
+    let compared = all.iter().filter(|geomean| !all.iter().any(|it| it.baseline.as_ref() == Some(&geomean.variant)));
+    let rows = compared.map(|geomean| {
+        let change = geomean.value.and(geomean.change).map(|change| figure::change(change, 2));
+        Row {
+            label: "geomean".into(),
+            variant: if is_headed { String::new() } else { source.names.heading(&geomean.variant) },
+            baseline: geomean.baseline.as_deref().map(&mut cell).unwrap_or_default(),
+            median: cell(&geomean.variant),
+            change: Cell::new(change.unwrap_or_default(), Tone::Plain),
+            ..Row::default()
+        }
+    });
+    rows.collect()
+}
+
+impl Scale {
+    /// The half of the axis that holds values, in percent. The rest is for the arrows of what goes beyond.
+    const HALF: f64 = 46.0;
+
+    /// It holds every limit and significant change, and most intervals: one noisy metric must not squeeze the rest.
+    fn new(items: &[Item]) -> Self {
+        let reach = |change: Option<f64>| change.map(|change| change.ln_1p().abs()).filter(|it| it.is_finite());
+        let (mut sure, mut noisy) = (vec![0.01], Vec::new());
+        for (comparison, limit) in items.iter().filter_map(|item| Some((item.comparison?, item.limit))) {
+            let ends = [comparison.change, comparison.low, comparison.high].into_iter().filter_map(reach);
+            if comparison.significant { &mut sure } else { &mut noisy }.extend(ends.reduce(f64::max));
+            sure.extend(reach(limit));
+        }
+        noisy.sort_by(f64::total_cmp);
+        let typical = noisy.get(noisy.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+        let sure = sure.into_iter().fold(0.0, f64::max);
+        Self(noisy.into_iter().filter(|reach| *reach <= 3.0 * typical.max(sure)).fold(sure, f64::max))
+    }
+
+    fn place(&self, change: f64) -> f64 {
+        match change.max(-1.0).ln_1p() / self.0 {
+            ..-1.001 => 0.0,
+            1.001.. => 100.0,
+            share => axis::percent((50.0 + Self::HALF * share) / 100.0),
+        }
+    }
+
+    fn plot(&self, comparison: &Comparison, limit: Option<f64>) -> Option<Plot> {
+        let x = self.place(comparison.change?);
+        // A test that gives no interval leaves any change possible. An exact metric needs none.
+        let (low, high) = match (comparison.p, comparison.low.zip(comparison.high)) {
+            (None, _) => (x, x),
+            (_, Some((low, high))) => (self.place(low), self.place(high)),
+            (_, None) => (0.0, 100.0),
+        };
+        Some(Plot { x, low, high, limit: limit.map(|limit| self.place(limit)) })
+    }
+
+    fn ticks(&self) -> Vec<Tick> {
+        let tick = |change: f64, text| Tick { x: self.place(change), text };
+        let (below, above) = if self.0 < 0.69 {
+            let change = axis::round_up(-(-self.0).exp_m1() / 2.5).min(0.3);
+            let text = |change: f64| figure::change(change, usize::from(change.abs() < 0.009));
+            (tick(-change, text(-change)), tick(change, text(change)))
+        } else {
+            let factor = axis::round_up(self.0.exp().min(1e12) / 2.5).max(2.0);
+            (tick(1.0 / factor - 1.0, format!("÷{factor}")), tick(factor - 1.0, format!("×{factor}")))
+        };
+        vec![below, tick(0.0, "0".into()), above]
+    }
+}

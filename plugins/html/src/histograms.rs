@@ -1,0 +1,84 @@
+//! Draws the variants of a probe's histogram on one axis.
+
+use plugin_common::cells::rounded;
+use plugin_common::histograms::Group;
+use plugin_common::names::{count, line};
+use plugin_common::table::Table;
+use runner_sdk::{Bucket, PooledHistogram};
+use serde::Serialize;
+
+use crate::axis::{self, Axis, Tick};
+use crate::{Source, UNLIMITED, hue};
+
+/// The height of a lane, as in the template.
+const HEIGHT: f64 = 64.0;
+const MOST_CHARTS: usize = 100;
+/// A floor further below the quickest call than this would leave most of the axis empty.
+const FARTHEST_FLOOR: f64 = 16.0;
+
+#[derive(Serialize)]
+pub struct Chart {
+    case: String,
+    name: String,
+    log: bool,
+    ticks: Vec<Tick>,
+    lanes: Vec<Lane>,
+    /// The same shares as figures.
+    tables: Vec<Table>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Lane {
+    variant: String,
+    hue: usize,
+    count: u64,
+    bars: String,
+    floor: Option<String>,
+    /// In percent of the axis, if the floor is on it.
+    floor_x: Option<f64>,
+}
+
+pub fn charts(source: &Source, groups: &[Group], left_out: &mut Option<String>) -> Vec<Chart> {
+    *left_out = (groups.len() > MOST_CHARTS).then(|| count(groups.len() - MOST_CHARTS, "more histogram"));
+    groups.iter().take(MOST_CHARTS).map(|group| chart(source, group)).collect()
+}
+
+fn chart(source: &Source, group: &Group) -> Chart {
+    let buckets = group.variants.iter().flat_map(|pooled| &pooled.histogram.buckets);
+    let least = |values: &mut dyn Iterator<Item = f64>| values.fold(f64::MAX, f64::min);
+    let low = least(&mut buckets.clone().map(|it| it.low));
+    let high = buckets.clone().map(|it| it.high).fold(f64::MIN, f64::max);
+    let narrowest = least(&mut buckets.clone().map(|it| it.high - it.low));
+    let widens = buckets.clone().any(|it| it.high - it.low > 1.5 * narrowest);
+    // A logarithmic axis has no zero, so a bucket that starts there gets the room of one doubling.
+    let low = if low == 0.0 && widens { least(&mut buckets.map(|it| it.high)) / 2.0 } else { low };
+    let floor = |pooled: &PooledHistogram| pooled.histogram.floor.filter(|floor| floor * FARTHEST_FLOOR >= low);
+    let floors = group.variants.iter().filter_map(|pooled| floor(pooled));
+    let axis = Axis::new(floors.clone().fold(low, f64::min), floors.fold(high, f64::max), widens);
+
+    let order = source.view.cases.iter().find(|case| case.case == group.case).map(|case| &case.variants);
+    let lane = |pooled: &&PooledHistogram| {
+        let buckets = &pooled.histogram.buckets;
+        // Buckets differ in width, so it is a bar's area that stands for its count.
+        let bar = |bucket: &Bucket| {
+            let (left, right) = (axis.share(bucket.low), axis.share(bucket.high));
+            (left, right, bucket.count as f64 / (right - left).max(1e-6))
+        };
+        let bars = buckets.iter().filter(|bucket| bucket.count > 0).map(bar);
+        let peak = bars.clone().map(|(.., density)| density).fold(0.0, f64::max);
+        Lane {
+            variant: source.names.label(&pooled.variant),
+            hue: hue(order.and_then(|all| all.iter().position(|it| *it == pooled.variant)).unwrap_or(0)),
+            count: buckets.iter().fold(0, |sum, bucket| bucket.count.saturating_add(sum)),
+            bars: axis::bars(bars.map(|(left, right, density)| (left, right, (HEIGHT - 4.0) * density / peak)), HEIGHT),
+            floor: pooled.histogram.floor.map(|floor| rounded(floor, group.unit, 3)),
+            floor_x: floor(pooled).map(|floor| axis.percent(floor)),
+        }
+    };
+    let mut tables = group.tables(source.view, &source.names, UNLIMITED);
+    // Their suffixes are bars of text.
+    tables.iter_mut().flat_map(|it| &mut it.rows).flat_map(|it| &mut it.cells).for_each(|cell| cell.suffix.clear());
+    let (lanes, ticks) = (group.variants.iter().map(lane).collect(), axis.ticks(group.unit));
+    Chart { case: line(group.case), name: line(group.name), log: axis.is_log, ticks, lanes, tables }
+}
