@@ -9,6 +9,8 @@ use crate::problem::Problem;
 use crate::scenario::{Name, Named, Param, Scenario, Short, Text, Variant, Workload};
 
 const MOST_CASES: usize = 100_000;
+/// The variants of all cases together.
+const MOST_JOBS: usize = 1_000_000;
 const DEFAULT_VARIANT: &str = "default";
 
 /// A workload with one combination of the matrix.
@@ -72,16 +74,25 @@ pub fn expand<'s>(
     templates: &Templates,
 ) -> Result<Vec<Case<'s>>, Problem> {
     let top = Layers::default().add(&scenario.params, Some(settings))?;
-    let mut cases = Vec::new();
-    let mut names = HashSet::new();
+    // All are counted before any is made, so that a refusal costs nothing.
+    let (mut counted, mut all_cases, mut all_jobs) = (Vec::new(), 0_usize, 0_usize);
     for (workload_name, workload) in &scenario.workloads {
         let shared = top.clone().add(&workload.params, Some(settings))?;
         let axes = axes(scenario, workload, &shared, settings, templates)?;
+        let listed = if workload.variants.is_empty() { &scenario.variants } else { &workload.variants };
         let count = axes.values().fold(1_usize, |count, values| count.saturating_mul(values.len()));
-        if count > MOST_CASES - cases.len() {
-            let problem = workload_name.origin.problem(format!("the scenario has more than {MOST_CASES} cases"));
+        all_cases = all_cases.saturating_add(count);
+        all_jobs = all_jobs.saturating_add(count.saturating_mul(listed.len().max(1)));
+        let limits = [(all_cases, MOST_CASES, "cases"), (all_jobs, MOST_JOBS, "variants over all its cases")];
+        if let Some((_, most, what)) = limits.into_iter().find(|(all, most, _)| all > most) {
+            let problem = workload_name.origin.problem(format!("the scenario has more than {most} {what}"));
             return Err(problem.help("take values out of the matrix, or narrow an axis with `--set`"));
         }
+        counted.push((workload_name, workload, shared, axes, listed));
+    }
+    let mut cases = Vec::new();
+    let mut names = HashSet::new();
+    for (workload_name, workload, shared, axes, listed) in counted {
         for matrix in combinations(&axes) {
             let parts = matrix.iter().map(|(axis, value)| format!("/{axis}={value}"));
             let name = workload_name.text.clone() + &parts.collect::<String>();
@@ -93,7 +104,6 @@ pub fn expand<'s>(
             for (axis, value) in &matrix {
                 layers.set(axis, Text::new(verbatim(value)));
             }
-            let listed = if workload.variants.is_empty() { &scenario.variants } else { &workload.variants };
             let variants = variants(listed, &layers, settings)?;
             cases.push(Case { name, workload_name, workload, matrix, params: layers.params, variants });
         }

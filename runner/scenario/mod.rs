@@ -5,6 +5,7 @@ mod extends;
 mod field;
 mod model;
 mod named;
+mod slips;
 mod source;
 mod tree;
 mod write;
@@ -104,6 +105,7 @@ fn top_level(source: &Rc<Source>) -> Result<Node, Problem> {
     };
     entries.retain(|(key, _)| !key.text().starts_with("x-"));
     check_version(entries)?;
+    slips::check(&root)?;
     Ok(root)
 }
 

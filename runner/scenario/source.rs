@@ -61,26 +61,4 @@ impl Source {
     pub(super) fn location(&self, line: usize, column: usize) -> Location {
         Location::new(&self.file, &self.text, line, column)
     }
-
-    /// Explains why the text is not YAML, naming the usual causes.
-    pub(super) fn syntax_problem(&self, error: &serde_yaml::Error) -> Problem {
-        let location = error.location().map(|at| self.location(at.line(), at.column()));
-        let line = location.as_ref().map_or("", |location| &location.text);
-        let described = error.to_string();
-        let cause = described.split(" at line ").next().unwrap_or_default();
-        let help = if line.chars().take_while(|c| c.is_whitespace()).any(|c| c == '\t') {
-            "this line is indented with a tab; YAML takes only spaces"
-        } else if line.contains(['“', '”', '‘', '’']) {
-            "this line has curly quotes; YAML takes only straight ones"
-        } else if line.contains("{{") {
-            "put a value that holds `{{ }}` in quotes"
-        } else if cause.contains("more than one document") {
-            "keep one scenario in each file"
-        } else if cause.contains("unknown escape") {
-            "put text with backslashes in single quotes"
-        } else {
-            "check the indentation and brackets here and just above, and quote a value that holds `: ` or ` #`"
-        };
-        Problem::input(format!("{} is not valid YAML: {cause}", self.file)).at(location).help(help)
-    }
 }

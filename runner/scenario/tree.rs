@@ -10,13 +10,18 @@ use std::rc::Rc;
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
+use super::slips;
 use super::source::{Origin, Source};
 use crate::problem::Problem;
 
 /// The most values in a file, with each use of an alias counted in full.
 pub const MOST_NODES: usize = 200_000;
-/// The most `[` and `{` that are open at once. The parser takes quadratic time in this.
-const DEEPEST: usize = 500;
+/// The most text in a file's values, counted in the same way.
+const MOST_BYTES: usize = 16 << 20;
+/// The parser's own limit on nesting.
+const DEEPEST: usize = 128;
+/// The most `[` and `{` that are open at once, in text too. The parser takes quadratic time in this.
+const MOST_BRACKETS: usize = 500;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -60,17 +65,25 @@ impl Node {
 }
 
 pub fn parse(source: &Rc<Source>) -> Result<Node, Problem> {
-    check_depth(source)?;
-    let yaml = || serde_yaml::Deserializer::from_str(&source.text);
-    let next = Cell::new(0);
-    let shape = Shape { source, next: &next, stop: None }.deserialize(yaml());
-    if next.get() > MOST_NODES {
-        let message = format!("{} has more than {MOST_NODES} values once its aliases are expanded", source.file);
-        return Err(Problem::input(message).help("use a `matrix` in place of repeated aliases"));
+    let refuse = |why: String, help: &str| Problem::input(format!("{} {why}", source.file)).help(help);
+    let too_deep =
+        || refuse(format!("is nested more than {DEEPEST} deep"), "check that this is the file that you meant");
+    if has_too_many_brackets(&source.text) {
+        return Err(too_deep());
     }
-    let mut root = shape.map_err(|error| source.syntax_problem(&error))?;
+    let seen = Seen::default();
+    let shape = Shape { source, seen: &seen, stop: None }.deserialize(reader(&source.text));
+    let explain = |error: serde_yaml::Error| match error.to_string() {
+        cause if cause.starts_with("recursion limit") => too_deep(),
+        cause if cause.starts_with("repetition limit") || seen.is_too_much() => refuse(
+            format!("has more than {MOST_NODES} values or {} MiB once its aliases are expanded", MOST_BYTES >> 20),
+            "use params or a `matrix` in place of repeated aliases",
+        ),
+        _ => slips::syntax_problem(source, &error),
+    };
+    let mut root = shape.map_err(explain)?;
     if matches!(root.value, Value::Map(_)) {
-        Fill(&mut root).deserialize(yaml()).map_err(|error| source.syntax_problem(&error))?;
+        Fill(&mut root).deserialize(reader(&source.text)).map_err(explain)?;
     }
     merge(&mut root)?;
     Ok(root)
@@ -78,26 +91,27 @@ pub fn parse(source: &Rc<Source>) -> Result<Node, Problem> {
 
 /// The line and column of the node with this number.
 pub fn position(text: &str, node: usize) -> Option<(usize, usize)> {
-    let source = Rc::default();
-    let shape = Shape { source: &source, next: &Cell::new(0), stop: Some(node) };
-    let at = shape.deserialize(serde_yaml::Deserializer::from_str(text)).err()?.location()?;
+    let shape = Shape { source: &Rc::default(), seen: &Seen::default(), stop: Some(node) };
+    let at = shape.deserialize(reader(text)).err()?.location()?;
     Some((at.line(), at.column()))
 }
 
-fn check_depth(source: &Source) -> Result<(), Problem> {
-    let mut depth = 0_usize;
-    for byte in source.text.bytes() {
+/// People also end a file with `---`, which to YAML starts a second document.
+fn reader(text: &str) -> serde_yaml::Deserializer<'_> {
+    let ended = text.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n'));
+    serde_yaml::Deserializer::from_str(ended.unwrap_or(text))
+}
+
+fn has_too_many_brackets(text: &str) -> bool {
+    let mut open = 0_usize;
+    text.bytes().any(|byte| {
         match byte {
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'[' | b'{' => open += 1,
+            b']' | b'}' => open = open.saturating_sub(1),
             _ => {}
         }
-        if depth > DEEPEST {
-            let message = format!("{} has more than {DEEPEST} brackets open at once", source.file);
-            return Err(Problem::input(message).help("check that this is the file that you meant"));
-        }
-    }
-    Ok(())
+        open > MOST_BRACKETS
+    })
 }
 
 /// Applies `<<`, and refuses keys that are repeated or are not text.
@@ -142,15 +156,28 @@ fn merge(node: &mut Node) -> Result<(), Problem> {
 #[derive(Clone, Copy)]
 struct Shape<'a> {
     source: &'a Rc<Source>,
-    next: &'a Cell<usize>,
+    seen: &'a Seen,
     /// Fail at this node, so that the parser tells its position.
     stop: Option<usize>,
 }
 
+/// What the first pass has met so far.
+#[derive(Default)]
+struct Seen {
+    nodes: Cell<usize>,
+    bytes: Cell<usize>,
+}
+
+impl Seen {
+    fn is_too_much(&self) -> bool {
+        self.nodes.get() > MOST_NODES || self.bytes.get() > MOST_BYTES
+    }
+}
+
 impl Shape<'_> {
     fn node<E: de::Error>(self, value: impl FnOnce() -> Result<Value, E>) -> Result<Node, E> {
-        let number = self.next.replace(self.next.get() + 1);
-        if self.stop == Some(number) || number >= MOST_NODES {
+        let number = self.seen.nodes.replace(self.seen.nodes.get() + 1);
+        if self.stop == Some(number) || self.seen.is_too_much() {
             return Err(E::custom("stopped"));
         }
         Ok(Node { value: value()?, origin: Origin::new(self.source, number) })
@@ -181,7 +208,12 @@ impl<'de> Visitor<'de> for Shape<'_> {
     }
 
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_i128: i128, visit_u64: u64, visit_u128: u128);
-    visit_scalars!(visit_f64: f64, visit_str: &str);
+    visit_scalars!(visit_f64: f64);
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+        self.seen.bytes.update(|bytes| bytes + text.len());
+        self.node(|| Ok(Value::Scalar(String::new())))
+    }
 
     fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
         self.node(|| Ok(Value::Null(String::new())))
