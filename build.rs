@@ -1,7 +1,7 @@
-//! Compiles the BPF programs into `OUT_DIR`, from where the runner embeds them.
+//! Puts in `OUT_DIR` what the runner embeds: the compiled BPF programs, and a list of the shipped scenarios.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 fn main() -> ExitCode {
@@ -10,6 +10,10 @@ fn main() -> ExitCode {
     println!("cargo::rerun-if-env-changed=CLANG");
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".to_owned());
     let cargo = |name| env::var(name).expect("cargo sets this for a build script");
+    if let Err(error) = list_scenarios(&PathBuf::from(cargo("OUT_DIR")).join("scenarios.rs")) {
+        eprintln!("cannot list the files under scenarios/: {error}");
+        return ExitCode::FAILURE;
+    }
     let status = Command::new(&clang)
         .args(["-target", "bpf", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "-fdebug-compilation-dir=."])
         .arg(format!("-DTARGET_{}", cargo("CARGO_CFG_TARGET_ARCH")))
@@ -24,4 +28,17 @@ fn main() -> ExitCode {
         }
     }
     ExitCode::FAILURE
+}
+
+/// Writes a Rust list of each scenario and each source of their subjects, as its path and its text.
+fn list_scenarios(output: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=scenarios");
+    let mut list = String::new();
+    for pattern in ["*.yaml", "subjects/**/*.[ch]", "subjects/**/*.go", "subjects/**/go.mod"] {
+        for path in glob::glob(&format!("scenarios/{pattern}"))? {
+            let path = path?;
+            list += &format!("({:?}, {:?}),\n", path.strip_prefix("scenarios")?, std::fs::read_to_string(&path)?);
+        }
+    }
+    Ok(std::fs::write(output, format!("&[{list}]"))?)
 }

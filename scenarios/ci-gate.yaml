@@ -4,6 +4,7 @@
 # As it stands the two are the same. To see it fail, pass `--set candidate.flags=-O0`.
 version: 1
 description: Is the candidate within its budget?
+files: [subjects/sieve.c]
 
 params: {limit: 3000000, flags: -O2}
 

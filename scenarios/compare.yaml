@@ -3,6 +3,7 @@
 # Two builds of one program, over two sizes of input. It needs a C compiler.
 version: 1
 description: How much does optimizing speed up a sieve?
+files: [subjects/sieve.c]
 
 matrix: {limit: [1000000, 10000000]}
 

@@ -4,6 +4,7 @@
 # needs root; without them they are missing, with the reason. `runner list` shows what this host has.
 version: 1
 description: Why is it slower to add up a grid by columns than by rows?
+files: [subjects/grid.c]
 
 params: {side: 4096}
 

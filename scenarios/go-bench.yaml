@@ -3,6 +3,7 @@
 # Two builds of a Go test binary, in shuffled rounds. Each benchmark becomes a case. It needs Go.
 version: 1
 description: Does a strings.Builder beat concatenation?
+files: [subjects/go-join/*]
 
 params: {benchtime: 50ms}
 

@@ -3,6 +3,7 @@
 # Times each call of one method in a stripped Go program, with no change to its source. It needs Go and root.
 version: 1
 description: Does bisecting shorten a request, and its tail?
+files: [subjects/go-index/*]
 
 params: {requests: 50}
 

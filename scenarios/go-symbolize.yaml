@@ -5,6 +5,7 @@
 # It needs Go. The binary is the stripped subject itself; for another, pass `--set binary=/path/to/it`.
 version: 1
 description: What does it cost to name an address in a Go binary?
+files: [subjects/go-symbolize/*]
 
 params:
   binary: "{{ tmp }}/gosym"

@@ -4,6 +4,7 @@
 # Open flamegraph.svg, in the result folder, with a browser.
 version: 1
 description: Where does a word counter's time go, before and after its hash table grows?
+files: [subjects/words.c]
 
 params: {words: 1000000}
 

@@ -1,8 +1,9 @@
 //! The manual stays true to the binary.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::support::{Folder, repo};
+use crate::schemas::{as_json, assert_valid};
+use crate::support::{Folder, Outcome, RUNNER, repo};
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let docs = repo("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -12,15 +13,19 @@ fn pages() -> impl Iterator<Item = (PathBuf, String)> {
 
 #[test]
 fn every_whole_scenario_in_the_docs_is_valid() {
-    let mut checked = 0;
+    let mut scenarios = Vec::new();
     for (_, page) in pages() {
-        let blocks = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
-        for block in blocks.filter(|block| block.starts_with("version:")) {
-            Folder::new().write("s.yaml", block).runner(&["validate", "s.yaml"]).exits(0);
-            checked += 1;
+        for example in examples(&page).filter(|example| example.starts_with("version:")) {
+            let scenario = as_json(example);
+            let params = scenario["params"].as_object().into_iter().flatten();
+            let required = params.filter(|(_, param)| param.is_object()).map(|(name, _)| format!("--set={name}=1"));
+            Outcome::of(Folder::new().write("s.yaml", example).command(&["validate", "s.yaml"]).args(required))
+                .exits(0);
+            scenarios.push(scenario);
         }
     }
-    assert!(checked >= 5, "only {checked} examples were found");
+    assert!(scenarios.len() >= 5, "only {} examples were found", scenarios.len());
+    assert_valid("scenario", &scenarios);
 }
 
 #[test]
@@ -30,5 +35,34 @@ fn every_link_to_a_file_leads_to_one() {
         for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
             assert!(path.with_file_name(target).exists(), "{} links to {target}", path.display());
         }
+    }
+}
+
+/// The YAML examples of a page.
+fn examples(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next())
+}
+
+#[test]
+fn the_documented_job_fails_a_slower_pull_request_and_passes_a_faster_one() {
+    let page = std::fs::read_to_string(repo("docs/ci.md")).unwrap();
+    let [scenario, workflow] = Vec::from_iter(examples(&page))[..] else { panic!("not two examples") };
+    let workflow = as_json(workflow);
+    let path = format!("{}:{}", Path::new(RUNNER).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    for (pauses, code, verdict) in [([0.0, 0.1], 1, "fail"), ([0.1, 0.0], 0, "pass")] {
+        let folder = Folder::new();
+        folder.write("change/perf/gate.yaml", scenario.replace("max-time: 5m", "max-time: 1ms"));
+        for (checkout, pause) in ["base", "change"].into_iter().zip(pauses) {
+            folder.write(&format!("{checkout}/app.sh"), format!("#!/bin/sh\nsleep {pause}"));
+            folder.write(&format!("{checkout}/Makefile"), "app: app.sh");
+        }
+        let step = |name: &str| {
+            let steps = workflow["jobs"]["gate"]["steps"].as_array().unwrap();
+            let script = steps.iter().find(|step| step["name"] == name).unwrap()["run"].as_str().unwrap();
+            Outcome::of(folder.shell(script).env("PATH", &path).env("GITHUB_STEP_SUMMARY", "summary"))
+        };
+        step("Measure").exits(code);
+        step("Summarize").exits(0);
+        assert!(folder.read("summary").contains(verdict), "{}", folder.read("summary"));
     }
 }

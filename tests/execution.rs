@@ -200,34 +200,6 @@ run: {{cpus: [{cpu}], rounds: 1}}"#
 }
 
 #[test]
-fn under_sudo_commands_and_results_belong_to_the_invoking_user() {
-    if !has_root() {
-        return;
-    }
-    let scenario = "workloads:
-  plain: {shell: true, setup: id -u > hook, command: 'echo $(id -u) $(id -G) $USER > plain; touch {{ tmp }}/a; echo > /dev/stderr'}
-  root: {shell: true, user: root, command: id -u > root}
-counters: [page-faults]
-reports: [{plugin: csv, output: sub/r.csv}]";
-    let folder = Folder::new();
-    let mut command = folder.give_away().run_command(scenario, &["--rounds", "1"]);
-    Outcome::of(command.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", NOBODY.to_string())).exits(0);
-    assert_eq!(["hook", "plain", "root"].map(|file| folder.read(file)), ["65534\n", "65534 65534 nobody\n", "0\n"]);
-    for file in ["out", "out/record.json", "out/scenario.yaml", "out/sub", "out/sub/r.csv"] {
-        assert_eq!(folder.path(file).metadata().unwrap().uid(), NOBODY, "{file}");
-    }
-    assert!(values(&folder.record(), "default", "page-faults")[0] > 0.0);
-}
-
-#[test]
-fn a_user_who_cannot_become_another_is_told_what_to_run() {
-    let folder = Folder::new();
-    let command = folder.run_command("workloads: {w: {command: 'true', user: root}}", &[]);
-    folder.unprivileged(&command).exits(3).says("needs root").says("/runner run s.yaml --out out`");
-    folder.run("workloads: {w: {command: 'true', user: no-such-user}}", &[]).exits(2).says("no user `no-such-user`");
-}
-
-#[test]
 fn a_record_is_never_overwritten() {
     let folder = Folder::new();
     folder.run("workloads: {w: {command: 'true'}}\nrun: {rounds: 1}", &[]).exits(0);

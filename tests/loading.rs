@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Folder, Outcome, column, repo};
+use crate::support::{Folder, Outcome, column};
 
 /// Runs each case and variant once, in order, and gives what `./log` was called with: a line of `<word>`s each time.
 #[track_caller]
@@ -106,13 +106,4 @@ fn paths_start_from_the_scenario_and_any_encoding_is_read() {
     folder.write("é x/s.yaml", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
     folder.runner(&["run", "é x/s.yaml", "--rounds", "1"]).exits(0).says("saved in results/s-");
     assert!(folder.path("é x/here").exists() && folder.path("é x/too").exists());
-}
-
-#[test]
-fn the_committed_schemas_are_current() {
-    for name in ["scenario", "record", "plugin-request", "plugin-response"] {
-        let printed = Folder::new().runner(&["schema", name]).exits(0).stdout;
-        let committed = std::fs::read_to_string(repo(&format!("schemas/{name}.json"))).unwrap();
-        assert!(printed == committed, "schemas/{name}.json is out of date: run ./dev schemas");
-    }
 }

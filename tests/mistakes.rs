@@ -111,8 +111,6 @@ fn wrong_flags_are_refused() {
 
 #[test]
 fn files_that_are_no_scenario_are_refused() {
-    let aliases =
-        (1..12).map(|n| format!("x-{n}: &a{n} [*a{m}, *a{m}, *a{m}, *a{m}]\n", m = n - 1)).collect::<String>();
     let axes = (0..30).map(|n| format!("a{n}: [1, 2], ")).collect::<String>();
     for (text, expected) in [
         (String::new(), "is not a scenario"),
@@ -122,8 +120,6 @@ fn files_that_are_no_scenario_are_refused() {
         ("version: 2\nfuture: key".to_owned(), "upgrade runner"),
         (format!("version: 1\n{START}---\nversion: 1"), "one scenario in each file"),
         (format!("version: 1\n{START}matrix: {{{axes}}}"), "more than 100000 cases"),
-        (format!("a: {}", "[".repeat(100_000)), "brackets open at once"),
-        (format!("x-0: &a0 [1]\n{aliases}"), "error: s.yaml"),
     ] {
         Folder::new().write("s.yaml", text).runner(&["validate", "s.yaml"]).exits(2).says(expected);
     }

@@ -107,7 +107,16 @@ impl Folder {
 
     /// The binary in this folder, with a cache of compiled plugins that all tests share.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(RUNNER);
+        self.program(RUNNER, args)
+    }
+
+    /// A script in the same surroundings, to which the binary is `$0`.
+    pub fn shell(&self, script: &str) -> Command {
+        self.program("sh", &["-c", script, RUNNER])
+    }
+
+    fn program(&self, program: &str, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.args(args).current_dir(self.0.path()).stdin(Stdio::null());
         command.env("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "NO_COLOR", "CLICOLOR_FORCE"] {

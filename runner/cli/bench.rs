@@ -13,7 +13,6 @@ use crate::scenario;
 const NAME: &str = "bench";
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  runner bench 'gzip -1 -c corpus' 'zstd -1 -c corpus' --counter page-faults")]
 pub struct Args {
     /// The commands to compare, each in quotes; the first is the baseline
     #[arg(required = true, value_name = "CMD")]

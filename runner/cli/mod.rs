@@ -4,18 +4,22 @@ mod bench;
 mod compare;
 mod console;
 mod doctor;
+mod example;
+mod help;
 mod list;
+mod manual;
 mod progress;
 mod rehearsal;
 mod report;
 mod run;
 mod scenario;
+mod schema;
 mod symbolize;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::exec::spawn;
 use crate::host::open_files;
@@ -48,8 +52,14 @@ enum Command {
     Doctor(doctor::Args),
     /// List the events that this host can count, or the places in a binary that can be probed
     List(list::Args),
+    /// List the shipped scenarios, or print one
+    Example(example::Args),
     /// Print a JSON Schema
-    Schema(scenario::SchemaArgs),
+    Schema(schema::Args),
+    /// Print completions for a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the man page
+    Man,
 }
 
 /// How the program ends. The numbers are the exit codes.
@@ -63,8 +73,13 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
-    let exit = as_child().unwrap_or_else(|| dispatch(Cli::parse().command));
+    let exit = as_child().unwrap_or_else(|| dispatch(parse().command));
     ExitCode::from(exit.unwrap_or_else(|error| fail(&error)) as u8)
+}
+
+fn parse() -> Cli {
+    let matches = help::with_examples(Cli::command()).get_matches();
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 /// The runner starts itself as the spawning helper and as each built-in workload. This comes before clap, since
@@ -94,7 +109,10 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Symbolize(args) => symbolize::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::List(args) => list::run(&args),
-        Command::Schema(args) => scenario::schema(&args),
+        Command::Example(args) => example::run(&args),
+        Command::Schema(args) => schema::run(&args),
+        Command::Completions(args) => manual::completions(&args),
+        Command::Man => manual::man(),
     }
 }
 

@@ -1,17 +1,16 @@
-//! `runner validate` and `runner schema`, and the steps from a document to a plan and its reports.
+//! `runner validate`, and the steps from a document to a plan and its reports.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use schemars::schema_for;
 use serde_json::Value;
 
 use super::{Exit, console, fail, rehearsal};
-use crate::format::{Map, Record, Request, Response};
+use crate::format::Map;
 use crate::plan::{Overrides, Plan, Scope};
 use crate::problem::Problem;
 use crate::report::{Limits, Report, Spec};
-use crate::scenario::{self, Document, Named, OptionValue, Placed, Scenario};
+use crate::scenario::{self, Document, Named, OptionValue, Placed};
 use crate::units;
 
 #[derive(clap::Args)]
@@ -22,20 +21,6 @@ pub struct ValidateArgs {
     /// Set a param, as for `run`
     #[arg(long, value_name = "K=V")]
     set: Vec<String>,
-}
-
-#[derive(clap::Args)]
-pub struct SchemaArgs {
-    /// The document to describe
-    name: SchemaName,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum SchemaName {
-    Scenario,
-    Record,
-    PluginRequest,
-    PluginResponse,
 }
 
 /// Checks every file, so that one mistake does not hide the next file's.
@@ -58,17 +43,6 @@ fn validate_one(file: &Path, overrides: &Overrides) -> Result<Exit> {
     plan.warnings.iter().for_each(console::warn);
     let cases = if plan.cases.len() == 1 { "1 case".to_owned() } else { format!("{} cases", plan.cases.len()) };
     console::print(&format!("{}: ok, {cases}\n", file.display()))?;
-    Ok(Exit::Done)
-}
-
-pub fn schema(args: &SchemaArgs) -> Result<Exit> {
-    let schema = match args.name {
-        SchemaName::Scenario => schema_for!(Scenario),
-        SchemaName::Record => schema_for!(Record),
-        SchemaName::PluginRequest => schema_for!(Request),
-        SchemaName::PluginResponse => schema_for!(Response),
-    };
-    console::print(&format!("{:#}\n", schema.as_value()))?;
     Ok(Exit::Done)
 }
 

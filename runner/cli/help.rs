@@ -1,0 +1,126 @@
+//! What `--help` and the man page say besides the flags: examples, exit codes and variables.
+
+/// For each command, a line to type and what it does. The empty name is `runner` itself.
+const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
+    (
+        "",
+        &[
+            ("runner bench 'gzip -1 -c corpus' 'zstd -1 -c corpus'", "Compare two commands"),
+            ("runner example compare --out demo", "Start from a shipped scenario"),
+            ("runner run demo/compare.yaml", "Run it"),
+        ],
+    ),
+    (
+        "run",
+        &[
+            ("runner run compress.yaml --set input=big.txt", "Run with another value for a param"),
+            ("runner run compress.yaml --case '*level=9' --rounds 30", "Look closer at one case"),
+            ("runner run gate.yaml --baseline results/main --strict", "Compare with an earlier run, as a gate"),
+        ],
+    ),
+    (
+        "bench",
+        &[
+            ("runner bench './old input' './new input' --precision 1%", "Go on until the change is known to 1%"),
+            ("runner bench 'gzip -c corpus' 'zstd -c corpus' -e page-faults", "Count an event too"),
+            ("runner bench --shell 'sort big | uniq' 'sort -u big' -n pipe -n flag", "Use a shell, and name each"),
+        ],
+    ),
+    ("validate", &[("runner validate scenarios/*.yaml", "Check every scenario in a folder")]),
+    ("plan", &[("runner plan theirs.tar", "Read what a pack would do before you run it")]),
+    ("pack", &[("runner pack compress.yaml -o compress.tar", "Make one file to send")]),
+    (
+        "report",
+        &[
+            ("runner report results/main --plugin html --output report.html", "Make a page to pass on"),
+            ("runner report results/main --plugin my.wasm --option top=5", "Try a plugin of your own"),
+        ],
+    ),
+    (
+        "compare",
+        &[
+            ("runner compare old.txt new.txt", "Compare the output of `go test -bench`"),
+            ("runner compare main=results/a pr=results/b --max-regression 5%", "Gate one record on another"),
+        ],
+    ),
+    (
+        "symbolize",
+        &[
+            ("runner symbolize ./app 0x1210 0x1388", "Name two addresses"),
+            ("runner symbolize --kernel ffffffff81000010 --json", "Name an address in the running kernel"),
+        ],
+    ),
+    ("doctor", &[("runner doctor", "See what to mend before you measure")]),
+    (
+        "list",
+        &[
+            ("runner list --events 'sched:*'", "Find a tracepoint"),
+            ("runner list libc.so.6 '*alloc'", "Find a place for a probe"),
+        ],
+    ),
+    ("plugin", &[("runner plugin new budget --lang rust", "Start a report of your own")]),
+    (
+        "example",
+        &[
+            ("runner example", "List them"),
+            ("runner example uprobe > uprobe.yaml", "Print one"),
+            ("runner example compare --out demo", "Write one with the files that it needs"),
+        ],
+    ),
+    ("schema", &[("runner schema scenario > scenario.schema.json", "Let an editor complete scenarios")]),
+    (
+        "completions",
+        &[
+            ("runner completions bash > ~/.local/share/bash-completion/completions/runner", "Install them for bash"),
+            ("runner completions fish > ~/.config/fish/completions/runner.fish", "Install them for fish"),
+        ],
+    ),
+    ("man", &[("runner man > ~/.local/share/man/man1/runner.1", "Install it for `man runner`")]),
+];
+
+pub const EXIT_CODES: &[(&str, &str)] = &[
+    ("0", "Done"),
+    ("1", "A check failed"),
+    ("2", "The scenario, an input file or the usage is wrong"),
+    ("3", "The run or a report failed: a workload, a service, the host or a plugin"),
+    ("130", "Interrupted"),
+];
+
+pub fn examples(command: &str) -> &'static [(&'static str, &'static str)] {
+    EXAMPLES.iter().find(|(name, _)| *name == command).map_or(&[], |(_, examples)| examples)
+}
+
+/// Ends each command's `--help` with its examples.
+pub fn with_examples(runner: clap::Command) -> clap::Command {
+    let heading = *runner.get_styles().get_header();
+    let section = move |title: &str, lines: Vec<String>| format!("{heading}{title}:{heading:#}\n{}", lines.join("\n"));
+    let of = move |name: &str| {
+        section("Examples", examples(name).iter().map(|(line, what)| format!("  # {what}\n  {line}")).collect())
+    };
+    let codes = section("Exit codes", EXIT_CODES.iter().map(|(code, what)| format!("  {code:<4} {what}")).collect());
+    runner.after_help(format!("{}\n\n{codes}", of(""))).mut_subcommands(|command| {
+        let examples = of(command.get_name());
+        command.after_help(examples)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::super::Cli;
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        for command in Cli::command().get_subcommands() {
+            assert!(!examples(command.get_name()).is_empty(), "`{}` has no example", command.get_name());
+        }
+        for (line, _) in EXAMPLES.iter().flat_map(|(_, examples)| *examples) {
+            let words = shlex::split(line.split(" > ").next().unwrap()).unwrap();
+            if let Err(error) = Cli::try_parse_from(words) {
+                panic!("{line}: {error}");
+            }
+        }
+    }
+}
