@@ -37,7 +37,7 @@ fn a_scenario_past_a_limit_is_refused() {
         (format!("{workload}\n{square}\nvariants: {{{}}}", numbers(1000)), "variants over all its cases"),
         (
             format!("params: {{a: {long}}}\n{workload}\nname: '{{% for n in range(9999) %}}{{{{ a }}}}{{% endfor %}}'"),
-            "grows past 1 MiB",
+            "cannot fill in",
         ),
     ] {
         let folder = Folder::new();

@@ -80,7 +80,7 @@ fn the_schema_and_the_runner_agree_on_what_is_a_scenario() {
         (format!("{w}\nvariants: {{a: , b: {{env: {{N: 1}}}}}}\nx-note: [1]"), true),
         (format!("{w}\nparams: {{n: 3, t: 2s}}\nrun: {{rounds: '{{{{ n }}}}', timeout: '{{{{ t }}}}'}}"), true),
         (format!("{w}\nrun: {{timeout: 30 s, precision: 5 %, cpus: [0]}}"), true),
-        (format!("{w}\ncounters: [cs, {{group: [cycles, {{event: instructions}}]}}]"), true),
+        (format!("{w}\ncounters: [{{event: cs}}, {{group: [cycles, instructions]}}]"), true),
         ("extends: base.yaml".to_owned(), true),
         ("extends: [base.yaml]\nworkloads: {old: null}\nrun: null\ncounters: null\nparams: {n: null}".to_owned(), true),
         (format!("{w}\nrun: {{timeout: 30}}"), false),

@@ -1,7 +1,8 @@
 //! `runner schema`: JSON Schemas, generated from the types.
 
 use anyhow::Result;
-use schemars::schema_for;
+use schemars::transform::{RecursiveTransform, transform_subschemas};
+use schemars::{Schema, schema_for};
 
 use super::{Exit, console};
 use crate::format::{Record, Request, Response};
@@ -28,10 +29,21 @@ pub fn run(args: &Args) -> Result<Exit> {
 
 pub fn text(name: Name) -> String {
     let schema = match name {
-        Name::Scenario => schema_for!(Scenario),
+        Name::Scenario => {
+            let mut schema = schema_for!(Scenario);
+            transform_subschemas(&mut RecursiveTransform(allow_nothing), &mut schema);
+            schema
+        }
         Name::Record => schema_for!(Record),
         Name::PluginRequest => schema_for!(Request),
         Name::PluginResponse => schema_for!(Response),
     };
     format!("{:#}\n", schema.as_value())
+}
+
+/// In a scenario a key with no value is an empty mapping or list, or deletes what `extends` brought.
+fn allow_nothing(schema: &mut Schema) {
+    if let Some(kind) = schema.get_mut("type").filter(|kind| **kind == "object" || **kind == "array") {
+        *kind = serde_json::json!([kind, "null"]);
+    }
 }

@@ -1,0 +1,31 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The guest's first process: mounts the host's files, runs /command among them, and sends its code to the second port.
+set -e
+/bin/busybox --install -s /bin
+export PATH=/bin
+
+mkdir -p /host /changes /root-to-be
+while read -r module; do insmod "/modules/$module"; done </order
+mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 host /host
+mount -t tmpfs none /changes
+mkdir /changes/files /changes/work
+mount -t overlay -o lowerdir=/host,upperdir=/changes/files,workdir=/changes/work none /root-to-be
+cd /root-to-be
+mount -t proc none proc
+mount -t sysfs none sys
+mount -t devtmpfs none dev
+mkdir -p dev/pts dev/shm
+mount -t devpts none dev/pts
+ln -s /proc/self/fd dev/fd
+ln -s fd/0 dev/stdin
+ln -s fd/1 dev/stdout
+ln -s fd/2 dev/stderr
+mount -t tmpfs none dev/shm
+mount -t tmpfs -o mode=1777 none var/tmp
+ip link set lo up
+cp /command /bin/busybox var/tmp
+# Not chroot, under which the kernel refuses new namespaces.
+# shellcheck disable=SC2016
+exec switch_root . /var/tmp/busybox sh -c \
+    'TMPDIR=/var/tmp /bin/bash /var/tmp/command </dev/null; echo $? >/dev/ttyS1; /var/tmp/busybox reboot -f'
