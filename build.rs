@@ -1,8 +1,14 @@
-//! Puts in `OUT_DIR` what the runner embeds: the compiled BPF programs, and a list of the shipped scenarios.
+//! Puts in `OUT_DIR` what the runner embeds: the compiled BPF programs, and lists of source files.
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+
+/// The shipped scenarios with their subjects, and the types in a new plugin's copy of the SDK.
+const LISTS: [(&str, &[&str], &str); 2] = [
+    ("scenarios", &["*.yaml", "subjects/**/*.[ch]", "subjects/**/*.go", "subjects/**/go.mod"], "scenarios.rs"),
+    ("runner/format", &["**/*.rs"], "format.rs"),
+];
 
 fn main() -> ExitCode {
     println!("cargo::rustc-cfg=schema");
@@ -10,9 +16,11 @@ fn main() -> ExitCode {
     println!("cargo::rerun-if-env-changed=CLANG");
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".to_owned());
     let cargo = |name| env::var(name).expect("cargo sets this for a build script");
-    if let Err(error) = list_scenarios(&PathBuf::from(cargo("OUT_DIR")).join("scenarios.rs")) {
-        eprintln!("cannot list the files under scenarios/: {error}");
-        return ExitCode::FAILURE;
+    for (folder, patterns, output) in LISTS {
+        if let Err(error) = list(folder, patterns, &PathBuf::from(cargo("OUT_DIR")).join(output)) {
+            eprintln!("cannot list the files under {folder}/: {error}");
+            return ExitCode::FAILURE;
+        }
     }
     let status = Command::new(&clang)
         .args(["-target", "bpf", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "-fdebug-compilation-dir=."])
@@ -30,14 +38,14 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Writes a Rust list of each scenario and each source of their subjects, as its path and its text.
-fn list_scenarios(output: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=scenarios");
+/// Writes a Rust list of the files in `folder` that match a pattern, each as its path and its text.
+fn list(folder: &str, patterns: &[&str], output: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed={folder}");
     let mut list = String::new();
-    for pattern in ["*.yaml", "subjects/**/*.[ch]", "subjects/**/*.go", "subjects/**/go.mod"] {
-        for path in glob::glob(&format!("scenarios/{pattern}"))? {
+    for pattern in patterns {
+        for path in glob::glob(&format!("{folder}/{pattern}"))? {
             let path = path?;
-            list += &format!("({:?}, {:?}),\n", path.strip_prefix("scenarios")?, std::fs::read_to_string(&path)?);
+            list += &format!("({:?}, {:?}),\n", path.strip_prefix(folder)?, std::fs::read_to_string(&path)?);
         }
     }
     Ok(std::fs::write(output, format!("&[{list}]"))?)

@@ -1,10 +1,14 @@
 //! The plugin host: the protocol, the sandbox, the files that a report writes, and the cache of compiled code.
 
+mod budget;
 mod cache;
+mod containment;
 mod dist;
 mod files;
+mod scaffolds;
 mod scenarios;
 mod templates;
+mod toolchains;
 
 use serde_json::{Value, json};
 
@@ -37,6 +41,10 @@ fn command(text: &str, body: &str) -> Vec<u8> {
     ))
     .unwrap()
 }
+
+/// A body for [`command`]: a subscription to the monotonic clock, an hour from now.
+const SLEEP: &str = "(i32.store (i32.const 120) (i32.const 1)) (i64.store (i32.const 128) (i64.const 3600000000000))
+    (drop (call $poll (i32.const 104) (i32.const 200) (i32.const 1) (i32.const 300)))";
 
 fn printing(text: &str) -> Vec<u8> {
     command(text, "(call $say (i32.const 1))")
@@ -74,6 +82,15 @@ fn exiting_with_0_is_success() {
     assert_eq!(render(&with_plugin(wasm), &[]).exits(0).stdout, "ok");
 }
 
+/// As a Rust library that is built for wasm32-wasip1 may need.
+#[test]
+fn a_library_is_initialized_before_it_starts() {
+    // The body closes `_start`, and adds a function after it.
+    let body = r#"(if (i32.load (i32.const 100)) (then (call $say (i32.const 1)))))
+        (func (export "_initialize") (i32.store (i32.const 100) (i32.const 1))"#;
+    render(&with_plugin(command(r#"{"version": 1, "template": "ready"}"#, body)), &[]).exits(0).prints("ready");
+}
+
 #[test]
 fn a_file_that_is_no_wasi_command_is_refused() {
     let module = |text| wat::parse_str(text).unwrap();
@@ -87,6 +104,14 @@ fn a_file_that_is_no_wasi_command_is_refused() {
         (
             module(r#"(module (import "env" "system" (func)) (func (export "_start")))"#),
             "unknown import: `env::system`",
+        ),
+        (
+            module(r#"(module (import "wasi_snapshot_preview1" "sock_open" (func)) (func (export "_start")))"#),
+            "unknown import: `wasi_snapshot_preview1::sock_open`",
+        ),
+        (
+            module(r#"(import "wasi_snapshot_preview1" "proc_exit" (func (param i32))) (func (export "_start"))"#),
+            "exports no `memory`",
         ),
     ] {
         render(&with_plugin(wasm), &[]).exits(2).says("plugin `p.wasm`").says(cause).says("help: a plugin is a WASI");
@@ -128,11 +153,8 @@ fn a_plugin_that_fails_is_named_with_the_cause() {
 
 #[test]
 fn loops_and_sleeps_end_at_the_time_limit() {
-    // A subscription to the monotonic clock, an hour from now.
-    let sleep = "(i32.store (i32.const 120) (i32.const 1)) (i64.store (i32.const 128) (i64.const 3600000000000))
-        (drop (call $poll (i32.const 104) (i32.const 200) (i32.const 1) (i32.const 300)))";
     let in_start_section = r#"(module (func $f (loop (br 0))) (start $f) (func (export "_start")))"#;
-    for wasm in [command("", "(loop (br 0))"), command("", sleep), wat::parse_str(in_start_section).unwrap()] {
+    for wasm in [command("", "(loop (br 0))"), command("", SLEEP), wat::parse_str(in_start_section).unwrap()] {
         render(&with_plugin(wasm), &["--plugin-timeout", "100ms"])
             .exits(3)
             .says("plugin `p.wasm` ran past its time limit of 100ms")

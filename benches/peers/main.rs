@@ -4,6 +4,7 @@
 
 mod harness;
 mod profile;
+mod report;
 mod support;
 mod symbols;
 mod verdicts;
@@ -20,6 +21,7 @@ const GROUPS: &[Group] = &[
     ("profile", profile::time_and_memory),
     ("verdicts", verdicts::false_alarms_and_power),
     ("compare", verdicts::large_files),
+    ("report", report::warm_and_cold),
     ("go-symbols", symbols::go_table),
     ("kallsyms", symbols::kallsyms),
     ("bpf-map", symbols::map_fill),

@@ -8,6 +8,7 @@ mod example;
 mod help;
 mod list;
 mod manual;
+mod plugin;
 mod progress;
 mod rehearsal;
 mod report;
@@ -54,6 +55,8 @@ enum Command {
     List(list::Args),
     /// List the shipped scenarios, or print one
     Example(example::Args),
+    /// Start a report plugin in Rust, Go or C
+    Plugin(plugin::Args),
     /// Print a JSON Schema
     Schema(schema::Args),
     /// Print completions for a shell
@@ -110,6 +113,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Doctor(args) => doctor::run(&args),
         Command::List(args) => list::run(&args),
         Command::Example(args) => example::run(&args),
+        Command::Plugin(args) => plugin::run(&args),
         Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => manual::completions(&args),
         Command::Man => manual::man(),

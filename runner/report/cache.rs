@@ -29,9 +29,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn find(engine: &Engine, digest: &str) -> Option<Self> {
-        let mut hasher = DefaultHasher::new();
-        engine.precompile_compatibility_hash().hash(&mut hasher);
-        Some(Self { folder: folder()?, name: format!("{digest}-{:016x}", hasher.finish()) })
+        Some(Self { folder: folder()?, name: name(engine, digest) })
     }
 
     pub fn load(&self, engine: &Engine) -> Option<Module> {
@@ -74,6 +72,12 @@ impl Entry {
     }
 }
 
+fn name(engine: &Engine, digest: &str) -> String {
+    let mut hasher = DefaultHasher::new();
+    engine.precompile_compatibility_hash().hash(&mut hasher);
+    format!("{digest}-{:016x}", hasher.finish())
+}
+
 fn folder() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let account = || user::find(&own_id().to_string()).map(|user| Path::new(&user.home).join(".cache"));
@@ -108,4 +112,16 @@ fn has_trusted_owner(file: &Metadata) -> bool {
 
 fn own_id() -> u32 {
     rustix::process::geteuid().as_raw()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_engine_that_compiles_differently_has_entries_of_its_own() {
+        let name = |epochs| name(&Engine::new(wasmtime::Config::new().epoch_interruption(epochs)).unwrap(), "digest");
+        assert_eq!(name(true), name(true));
+        assert_ne!(name(true), name(false));
+    }
 }

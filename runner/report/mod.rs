@@ -12,6 +12,7 @@ mod plugin;
 mod pretty;
 mod request;
 mod sandbox;
+pub mod scaffold;
 mod template;
 
 use std::path::{Path, PathBuf};
@@ -76,6 +77,8 @@ impl Default for Limits {
 pub struct Rendered {
     pub text: String,
     pub files: Map<String>,
+    /// The name of the plugin that made the files.
+    pub plugin: String,
 }
 
 impl Report {
@@ -119,9 +122,9 @@ impl Report {
         let path = self.destination.path();
         let terminal = if path.is_none() { stdout } else { Terminal::default() };
         let fill = |template: &Template, data: &str| template.render(data, path, terminal, self.limits);
-        let (text, files) = match &self.source {
+        let (text, files, plugin) = match &self.source {
             Source::Template(template) => {
-                (fill(template, &subject.request(&self.options, terminal, true)?)?, Map::new())
+                (fill(template, &subject.request(&self.options, terminal, true)?)?, Map::new(), "")
             }
             Source::Plugin(plugin, replacement) => {
                 let request = subject.request(&self.options, terminal, plugin.wants_samples())?;
@@ -133,10 +136,11 @@ impl Report {
                         Problem::run(format!("the data of plugin `{}` is too large to print", plugin.name()))
                     })?,
                 };
-                (text, response.files)
+                (text, response.files, plugin.name())
             }
         };
-        Ok(Rendered { text: if terminal.width.is_some() { filters::only_colors(&text) } else { text }, files })
+        let text = if terminal.width.is_some() { filters::only_colors(&text) } else { text };
+        Ok(Rendered { text, files, plugin: plugin.to_owned() })
     }
 }
 

@@ -72,13 +72,19 @@ fn is_reserved(path: &Path) -> bool {
 /// Writes the files of all the reports of one record.
 pub struct Writer<'a> {
     folder: Option<&'a Path>,
+    destinations: Vec<&'a Destination>,
     written: Vec<PathBuf>,
 }
 
 impl<'a> Writer<'a> {
     /// `folder` is the result folder, if there is one.
     pub fn new(folder: Option<&'a Path>) -> Self {
-        Self { folder, written: Vec::new() }
+        Self { folder, destinations: Vec::new(), written: Vec::new() }
+    }
+
+    /// Keeps the places of all the reports free of other files.
+    pub fn reserve(self, destinations: impl Iterator<Item = &'a Destination>) -> Self {
+        Self { destinations: destinations.collect(), ..self }
     }
 
     /// The files so far, in order.
@@ -88,6 +94,7 @@ impl<'a> Writer<'a> {
 
     /// Writes the report, unless it is for standard output, and the files beside it.
     pub fn write(&mut self, destination: &Destination, rendered: &Rendered) -> Result<()> {
+        self.keep_off_other_reports(destination, rendered)?;
         let beside = match destination {
             Destination::Stdout if rendered.files.is_empty() => return Ok(()),
             Destination::Stdout => self.result_folder()?.to_owned(),
@@ -106,6 +113,18 @@ impl<'a> Writer<'a> {
             }
         };
         rendered.files.iter().try_for_each(|(name, text)| self.put(beside.join(name), text, replace))
+    }
+
+    /// Refuses a file that would take the place of another report or of its folder, whichever is written first.
+    fn keep_off_other_reports(&self, destination: &Destination, rendered: &Rendered) -> Result<(), Problem> {
+        let beside = destination.path().map_or(Path::new(""), parent);
+        let others = || self.destinations.iter().filter(|it| **it != destination).filter_map(|it| it.path());
+        let Some(name) = rendered.files.keys().find(|name| others().any(|it| it.starts_with(beside.join(name)))) else {
+            return Ok(());
+        };
+        let message =
+            format!("plugin `{}` may not write the file {name:?}: another report goes there", rendered.plugin);
+        Err(Problem::run(message).help("give that report another `output`"))
     }
 
     fn result_folder(&self) -> Result<&'a Path, Problem> {

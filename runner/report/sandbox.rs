@@ -76,6 +76,11 @@ impl Program {
         let mut linker = Linker::new(&engine);
         p1::add_to_linker_async(&mut linker, |guest: &mut Guest| &mut guest.wasi)?;
         let linked = linker.instantiate_pre(&module).map_err(|error| unfit(&format!("cannot be linked: {error:#}")))?;
+        // WASI's calls pass their arguments through it.
+        let has_memory = module.get_export("memory").is_some_and(|memory| memory.memory().is_some());
+        if module.imports().len() > 0 && !has_memory {
+            return Err(unfit("exports no `memory`").into());
+        }
         Ok(Self(linked))
     }
 

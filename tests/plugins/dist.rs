@@ -15,7 +15,7 @@ fn checksums(folder: &Path, lines: &mut Vec<(String, String)>) {
         let name = path.strip_prefix(repo("")).unwrap().to_str().unwrap().to_owned();
         if path.is_file() {
             lines.push((name, format!("{:x}", Sha256::digest(fs::read(&path).unwrap()))));
-        } else if name != "plugins/dist" {
+        } else if !matches!(name.as_str(), "plugins/dist" | "plugins/examples") {
             checksums(&path, lines);
         }
     }

@@ -1,0 +1,36 @@
+//! `runner plugin`: for those who write one.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Exit, console};
+use crate::plan::quote;
+use crate::report::scaffold::{self, Language};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Make a folder with a plugin that builds as it is, its template, and a sample to try it on
+    New {
+        /// The plugin's name, such as `my-report`, or the path of a new folder that ends in it
+        name: PathBuf,
+        /// The language to write it in
+        #[arg(long)]
+        lang: Language,
+    },
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let Command::New { name, lang } = &args.command;
+    let commands = format!("cd {}\n{}", quote(&name.to_string_lossy()), scaffold::create(name, *lang)?);
+    let commands: Vec<_> = commands.lines().collect();
+    let folder = name.display();
+    console::note(&format!("made {folder}; its README.md says what it needs. Try it:\n\n  {}", commands.join("\n  ")));
+    Ok(Exit::Done)
+}
