@@ -1,6 +1,8 @@
 //! Ratios of two counters, which join each sample as metrics.
 
-use super::{Code, Event, Mode, generic};
+use indexmap::IndexSet;
+
+use super::{Code, Event, Mode, Term, generic};
 use crate::format::{Better, Metric, Sample};
 
 const PERCENT: &str = "%";
@@ -19,7 +21,7 @@ const FIGURES: [(&str, &str, &str, &str); 7] = [
 
 #[derive(Clone, Debug)]
 pub struct Derived {
-    /// It ends in the modifier of its parts.
+    /// It has the PMU and the modifier of its parts.
     pub name: String,
     /// The metrics of the dividend and the divisor.
     pub parts: [String; 2],
@@ -27,26 +29,23 @@ pub struct Derived {
 }
 
 impl Derived {
-    /// The figures whose parts are both among the events, however they are spelled, and in the same mode.
+    /// The figures whose parts are both among the events, however they are spelled, in one mode and on one PMU.
     pub fn all<'a>(events: impl Iterator<Item = &'a Event> + Clone) -> Vec<Self> {
-        let modifier = |event: &Event| match event.mode {
-            Mode::Widest | Mode::Both => "",
-            Mode::User => ":u",
-            Mode::Kernel => ":k",
-        };
-        let part = |name: &str, suffix: &str| {
+        let settings = IndexSet::<_>::from_iter(events.clone().filter_map(as_generic).map(|(setting, _)| setting));
+        let part = |name: &str, setting: Setting<'_>| {
             let (_, type_id, config) = generic::find(name)?;
-            let is_it = |event: &&Event| event.code == Code::Fixed(type_id, config) && modifier(event) == suffix;
+            let is_it = |event: &&Event| as_generic(event) == Some((setting, (type_id, config)));
             events.clone().find(is_it).map(|event| event.name.clone())
         };
-        let figures = FIGURES.into_iter().flat_map(|figure| ["", ":u", ":k"].map(|suffix| (figure, suffix)));
+        let figures = FIGURES.into_iter().flat_map(|figure| settings.iter().map(move |setting| (figure, *setting)));
         figures
-            .filter_map(|((name, above, below, unit), suffix)| {
-                Some(Self {
-                    name: format!("{name}{suffix}"),
-                    parts: [part(above, suffix)?, part(below, suffix)?],
-                    unit,
-                })
+            .filter_map(|((name, above, below, unit), setting)| {
+                let name = match setting {
+                    (None, "") => name.to_owned(),
+                    (None, modifier) => format!("{name}:{modifier}"),
+                    (Some(pmu), modifier) => format!("{pmu}/{name}/{modifier}"),
+                };
+                Some(Self { name, parts: [part(above, setting)?, part(below, setting)?], unit })
             })
             .collect()
     }
@@ -78,6 +77,26 @@ impl Derived {
     }
 }
 
+/// The PMU that an event names, and its modifier.
+type Setting<'a> = (Option<&'a str>, &'static str);
+
+/// The type and number of the generic event that is meant, as by `cycles` or by `cpu_core/cycles/`.
+fn as_generic(event: &Event) -> Option<(Setting<'_>, (u32, u64))> {
+    let modifier = match event.mode {
+        Mode::Widest | Mode::Both => "",
+        Mode::User => "u",
+        Mode::Kernel => "k",
+    };
+    match &event.code {
+        Code::Fixed(type_id, config) => Some(((None, modifier), (*type_id, *config))),
+        Code::Terms { pmu, terms } => {
+            let [Term { name, value: None }] = &terms[..] else { return None };
+            generic::find(name).map(|(_, type_id, config)| ((Some(pmu.as_str()), modifier), (type_id, config)))
+        }
+        Code::Alias(_) | Code::Tracepoint { .. } => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -89,12 +108,17 @@ mod tests {
     }
 
     #[test]
-    fn a_figure_needs_both_parts_in_one_mode() {
+    fn a_figure_needs_both_parts_in_one_mode_and_on_one_pmu() {
         for (events, expected) in [
             ("cpu-cycles instructions:uk", &["instructions-per-cycle"][..]),
             ("cycles instructions:u", &[]),
             ("branches:u branches:k branch-misses:k", &["branch-miss-rate:k"]),
             ("l1d-read:u l1d-miss:u LLC-loads LLC-store-misses", &["L1-dcache-load-miss-rate:u"]),
+            (
+                "big/cycles/ big/instructions/ small/cpu-cycles/u small/instructions/:u",
+                &["big/instructions-per-cycle/", "small/instructions-per-cycle/u"],
+            ),
+            ("big/cycles/ small/instructions/ instructions big/instructions,cmask=2/", &[]),
         ] {
             assert_eq!(Vec::from_iter(figures(events).into_iter().map(|figure| figure.name)), expected, "{events}");
         }
