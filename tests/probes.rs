@@ -4,6 +4,11 @@ mod kernel;
 #[cfg(target_arch = "x86_64")]
 mod latency;
 #[cfg(target_arch = "x86_64")]
+mod namespace;
+mod object;
+#[cfg(target_arch = "x86_64")]
+mod residue;
+#[cfg(target_arch = "x86_64")]
 mod safety;
 
 use std::process::Command;
