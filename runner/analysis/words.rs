@@ -1,6 +1,6 @@
 //! Figures and advice as they appear inside sentences.
 
-pub use crate::format::figure::count;
+pub use crate::format::words::count;
 use crate::format::{Record, figure};
 
 /// A fraction as a percentage of up to three digits: `5%`, `30.2%`.

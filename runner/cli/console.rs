@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use unicode_width::UnicodeWidthStr;
 
-use crate::format::Warning;
+use crate::format::{Warning, words};
 use crate::problem::{Location, Problem};
 
 const ERROR: Style = AnsiColor::Red.on_default().bold();
@@ -27,7 +27,7 @@ pub fn print(text: &str) -> Result<()> {
 /// Like [`print`], but drops the styles where standard output takes none.
 pub fn print_styled(text: &str) -> Result<()> {
     match anstream::AutoStream::choice(&std::io::stdout()) {
-        anstream::ColorChoice::Never => print(&printable(text)),
+        anstream::ColorChoice::Never => print(&printable(&unstyled(text))),
         _ => print(text),
     }
 }
@@ -37,26 +37,26 @@ pub fn note(text: &str) {
 }
 
 pub fn warn(warning: &Warning) {
-    let mut text = format!("{WARNING}warning:{WARNING:#} {}\n", printable(&warning.message));
+    let mut text = format!("{WARNING}warning:{WARNING:#} {}\n", message(&warning.message));
     if let Some(advice) = &warning.advice {
-        let _ = writeln!(text, "{HELP}help:{HELP:#} {}", printable(advice));
+        let _ = writeln!(text, "{HELP}help:{HELP:#} {}", message(advice));
     }
     to_stderr(&text);
 }
 
 pub fn error(error: &anyhow::Error) {
-    let mut text = format!("{ERROR}error:{ERROR:#} {}\n", printable(&format!("{error:#}")));
+    let mut text = format!("{ERROR}error:{ERROR:#} {}\n", message(&format!("{error:#}")));
     let problem = error.downcast_ref::<Problem>();
     if let Some(problem) = problem {
         if let Some(location) = &problem.location {
             text += &snippet(location);
         }
         for line in problem.output.iter().flat_map(|output| output.lines()) {
-            let _ = writeln!(text, "  {GUTTER}|{GUTTER:#} {}", printable(line));
+            let _ = writeln!(text, "  {GUTTER}|{GUTTER:#} {}", printable(&unstyled(line)));
         }
     }
     if let Some(help) = shortage(error).or_else(|| problem?.help.as_deref()) {
-        let _ = writeln!(text, "{HELP}help:{HELP:#} {}", printable(help));
+        let _ = writeln!(text, "{HELP}help:{HELP:#} {}", message(help));
     }
     to_stderr(&text);
 }
@@ -86,14 +86,23 @@ fn snippet(Location { file, line, column, text }: &Location) -> String {
          {margin} {GUTTER}|{GUTTER:#}\n \
          {GUTTER}{line} |{GUTTER:#} {before}{after}\n\
          {margin} {GUTTER}|{GUTTER:#} {indent}{ERROR}^{ERROR:#}\n",
-        printable(file)
+        words::line(file)
     )
 }
 
-/// Keeps text from a file or a workload from steering the terminal.
+/// Keeps text from a file or a workload from steering the terminal. Line breaks and tabs stay.
 pub fn printable(text: &str) -> String {
-    let plain = anstream::adapter::strip_str(text).to_string();
-    plain.chars().filter(|c| !c.is_control() || matches!(c, '\n' | '\t')).collect()
+    let cells = |line: &str| line.split('\t').map(words::line).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(cells).collect::<Vec<_>>().join("\n")
+}
+
+/// Later lines are indented, so that a name with a line break cannot pose as another message.
+fn message(text: &str) -> String {
+    printable(text).replace('\n', "\n  ")
+}
+
+fn unstyled(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
 }
 
 fn to_stderr(text: &str) {

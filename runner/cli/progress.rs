@@ -3,6 +3,7 @@
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::exec::{Progress, Stage};
+use crate::format::words::line;
 
 const STEPS: u64 = 1000;
 const DRAWS_PER_SECOND: u8 = 10;
@@ -34,7 +35,7 @@ impl Bar {
             Stage::Cleanup => (1.0, "cleanup".to_owned()),
         };
         self.bar.set_position((share * STEPS as f64) as u64);
-        self.bar.set_message(format!("case {} of {}, {doing}: {case}", case_index + 1, self.cases));
+        self.bar.set_message(format!("case {} of {}, {doing}: {}", case_index + 1, self.cases, line(case)));
         // The next step may take long, so the rate limit must not hold back the first word of it.
         if !matches!(stage, Stage::Warmup | Stage::Round { number: 2.., .. }) {
             self.bar.force_draw();

@@ -65,11 +65,6 @@ pub fn digits(value: f64, digits: usize) -> String {
     }
 }
 
-/// A number with its noun: `1 case`, `2 cases`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 #[cfg(test)]
 mod tests {
     use super::{change, quantity, quantity_beside};

@@ -11,6 +11,7 @@ mod plugin;
 mod probe;
 mod profile;
 mod record;
+pub mod words;
 
 pub use analysis::*;
 pub use artifact::*;

@@ -1,6 +1,6 @@
 //! Names as they appear in a line of a report. A name may hold any text, and a variant's may be a whole command.
 
-pub use runner_sdk::figure::count;
+pub use runner_sdk::words::{count, line};
 use runner_sdk::{BASELINE_SUFFIX, Map};
 use unicode_width::UnicodeWidthStr;
 
@@ -54,22 +54,7 @@ pub fn quoted(name: &str) -> String {
     if name.is_empty() || name.contains(' ') { format!("'{name}'") } else { name }
 }
 
-/// Text on one line, with nothing that steers a terminal or reorders what follows it.
-pub fn line(text: &str) -> String {
-    let plain = |c| match c {
-        '\n' | '\r' | '\t' | '\u{2028}' | '\u{2029}' => ' ',
-        '\0'..' ' => char::from_u32('␀' as u32 + c as u32).unwrap_or(char::REPLACEMENT_CHARACTER),
-        '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => char::REPLACEMENT_CHARACTER,
-        _ => c,
-    };
-    if is_plain(text) { text.to_owned() } else { text.chars().map(plain).collect() }
-}
-
 /// The columns that text takes in a terminal.
 pub fn width(text: &str) -> usize {
-    if is_plain(text) { text.len() } else { text.width() }
-}
-
-fn is_plain(text: &str) -> bool {
-    text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) { text.len() } else { text.width() }
 }
