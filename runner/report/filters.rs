@@ -1,5 +1,7 @@
 //! The filters that templates have beside minijinja's own.
 
+mod markdown;
+
 use anstyle::{AnsiColor, Style};
 use minijinja::value::{Rest, Value, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State};
@@ -30,7 +32,7 @@ pub fn register(environment: &mut Environment, color: bool) {
     environment.add_filter("rstrip", |text: &str| text.trim_end().to_owned());
     environment.add_filter("wrap", wrap);
     environment.add_filter("style", move |value: Value, names: Rest<Value>| style(value, &names, color));
-    environment.add_filter("markdown", |value: Value| Ok::<_, Error>(markdown(&text(&value)?)));
+    environment.add_filter("markdown", |value: Value| Ok::<_, Error>(markdown::escape(&text(&value)?)));
     environment.add_filter("csv", csv);
 }
 
@@ -128,26 +130,6 @@ fn style(value: Value, names: &[Value], color: bool) -> Result<Value, Error> {
     Ok(if shows { format!("{style}{}{style:#}", text(&value)?).into() } else { value })
 }
 
-/// Keeps text from being read as Markdown or HTML inside a line or a table's cell.
-fn markdown(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for (at, c) in text.char_indices() {
-        let starts_word =
-            || !text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric);
-        match c {
-            '\n' | '\r' | '\t' => escaped.push(' '),
-            '<' => escaped.push_str("&lt;"),
-            '>' => escaped.push_str("&gt;"),
-            '&' => escaped.push_str("&amp;"),
-            // No escape stops a pull request comment from notifying `@name`; a word joiner does.
-            '@' if starts_word() => escaped.push_str("@&#8288;"),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' => escaped.extend(['\\', c]),
-            _ => escaped.push(c),
-        }
-    }
-    escaped
-}
-
 /// A value as a field, or a list as a row.
 fn csv(state: &State, value: Value) -> Result<String, Error> {
     if !matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) {
@@ -167,8 +149,9 @@ fn csv_field(value: &Value) -> Result<String, Error> {
     if value.kind() != ValueKind::String {
         return Ok(if field == MISSING { String::new() } else { field });
     }
-    // A spreadsheet would run this as a formula.
-    if field.starts_with(['\t', '\r']) || field.trim_start().starts_with(['=', '+', '-', '@']) {
+    // A spreadsheet would run this as a formula. Some take the full-width signs for the same.
+    if field.starts_with(['\t', '\r']) || field.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    {
         field.insert(0, '\'');
     }
     Ok(if field.contains([',', ';', '"', '\n', '\r', '\t']) {

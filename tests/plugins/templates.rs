@@ -40,7 +40,7 @@ fn values_and_filters_print_as_documented() {
         ("'one two three' | wrap(8, 2)", "one two\n  three"),
         ("'abcdefgh' | wrap(5)", "abcde\nfgh"),
         ("'a' | style('red', 'bold')", "a"),
-        ("'a|*b* <c> @d e@f' | markdown", "a\\|\\*b\\* &lt;c&gt; @&#8288;d e@f"),
+        ("'a|*b* <c> @d e@f' | markdown", "a\\|\\*b\\* &lt;c&gt; `@d` e@f"),
         ("['a,b', '=1', -1.5, none] | csv", "\"a,b\",'=1,-1.5,"),
     ];
     for (expression, expected) in examples {
