@@ -1,5 +1,10 @@
 //! The built-in plugins, as real WASM, on made-up records. `INSTA_UPDATE=always` rewrites the snapshots.
 
+mod junit;
+mod manual;
+mod markdown;
+mod names;
+mod probes;
 pub mod records;
 
 use unicode_width::UnicodeWidthStr;
@@ -7,7 +12,7 @@ use unicode_width::UnicodeWidthStr;
 use self::records::Record;
 use crate::support::{Folder, Outcome};
 
-const BUILT_INS: [&str; 6] = ["table", "overhead", "markdown", "csv", "gobench", "json"];
+const BUILT_INS: [&str; 7] = ["table", "overhead", "markdown", "csv", "gobench", "junit", "json"];
 
 const LONG_COMMANDS: [(&str, f64); 3] = [
     ("grep --recursive --count --include=*.rs unsafe /usr/src/project", 0.084),
@@ -40,7 +45,7 @@ fn snapshot(name: &str, text: &str) {
 
 fn all_records() -> Vec<Record> {
     use records::*;
-    let others = [gate, seven_variants, go_compare, go_run, against_baseline, uprobes, gaps, empty, odd_names];
+    let others = [gate, seven_variants, go_compare, go_run, against_baseline, uprobes, gaps, empty, odd_names, probes];
     others.map(|record| record()).into_iter().chain([bench(&LONG_COMMANDS), bench(&[("true", 0.001)])]).collect()
 }
 
@@ -60,6 +65,11 @@ fn snapshots() {
         ("table", "gaps", gaps(), &[]),
         ("table", "empty", empty(), &[]),
         ("table", "odd_names", odd_names(), &[]),
+        ("table", "probes", probes(), &["width=80"]),
+        ("markdown", "probes", probes(), &[]),
+        ("junit", "gate", gate(), &[]),
+        ("junit", "gaps", gaps(), &[]),
+        ("csv", "checks", gate(), &["rows=checks"]),
         ("overhead", "uprobes", uprobes(), &[]),
         ("overhead", "no_ops", two_commands(), &[]),
         ("overhead", "gaps", gaps(), &[]),
@@ -176,25 +186,20 @@ fn report_warns_and_exits_0_whatever_the_checks_say() {
 }
 
 #[test]
-fn csv_keeps_names_from_becoming_fields_or_formulas() {
-    report(&records::odd_names(), "csv", &[])
-        .exits(0)
-        .prints("\n\"std::map<K, V>::operator|| \"\"x\"\"\",'@old,wall-time,s,6,")
-        .prints("\n\"'=SUM(A1)\n");
+fn csv_starts_with_a_byte_order_mark_on_request() {
+    let plain = text(&records::gaps(), "csv", &[]);
+    assert_eq!(text(&records::gaps(), "csv", &["bom=true"]), format!("\u{feff}{plain}"));
 }
 
 #[test]
 fn wrong_options_are_refused_with_the_choices() {
     let record = records::gate();
     for (plugin, option, code, message) in [
-        ("table", "colour=no", 2, "no option `colour`; the options are `metrics`, `harness`, `functions`, `width`"),
-        ("overhead", "x=1", 2, "the options are `harness`, `width`"),
-        ("markdown", "x=1", 2, "the options are `metrics`, `harness`, `title`"),
-        ("csv", "x=1", 2, "the options are `rows`"),
-        ("gobench", "x=1", 2, "the options are `variant`, `harness`"),
+        ("table", "colour=no", 2, "no option `colour`; the options are `metrics`, `harness`, `sort-probes`, "),
+        ("markdown", "max-length=100", 2, "from 4000"),
         ("table", "width=3", 2, "from 40 to 10000"),
         ("table", "harness=yes", 2, "takes true or false"),
-        ("csv", "rows=all", 2, "takes `summaries` or `samples`"),
+        ("csv", "rows=all", 2, "takes `summaries`, `samples`, `checks` or `histograms`"),
         ("table", "width", 2, "NAME=VALUE"),
         ("table", "metrics=time", 3, "no metric `time`; it has `wall-time`, "),
         ("gobench", "variant=newer", 3, "no variant `newer`; it has `old`, `new`"),
@@ -208,6 +213,7 @@ fn compare_reads_gobench_back_to_the_same_numbers() {
     let mut clashing = Record::new("", 6);
     for (case, time) in [("a b", 1.0), ("a_b", 2.0), ("A_b", 3.0)] {
         clashing.measure(case, "x", &[("wall-time", time, 0.1)]).measure(case, "y\nz: 1", &[("wall-time", time, 0.1)]);
+        clashing.measure(case, " x", &[("wall-time", time, 0.1)]).measure(case, "", &[("wall-time", time, 0.1)]);
     }
     for record in [records::gate(), records::uprobes(), records::gaps(), records::go_compare(), clashing] {
         let figures = |request: serde_json::Value| -> Vec<String> {

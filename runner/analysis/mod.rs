@@ -30,7 +30,7 @@ pub use summary::median_half_width;
 pub use unpaired::half_width as unpaired_half_width;
 pub use vet::vet_checks;
 
-use crate::format::{Analysis, Record};
+use crate::format::{Analysis, Record, Status};
 use crate::parallel;
 use grid::{Grid, Row};
 
@@ -51,6 +51,9 @@ pub fn analyze(record: &Record) -> Analysis {
     }
     analysis.geomeans = geomean::geomeans(&analysis);
     analysis.checks = checks::evaluate(&grid, &analysis.comparisons);
+    if record.status == Status::Complete {
+        analysis.checks_error = vet_checks(record).err().map(|problem| problem.message);
+    }
     analysis.warnings = warnings::collect(&grid, &analysis);
     analysis
 }

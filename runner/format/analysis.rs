@@ -26,6 +26,8 @@ pub struct Analysis {
     pub histograms: Vec<PooledHistogram>,
     /// One for each check and each case and variant that it applies to.
     pub checks: Vec<CheckResult>,
+    /// Why the checks of a complete record are not applied: one of them could not have failed.
+    pub checks_error: Option<String>,
     /// What makes the statistics less sure. The record has the warnings of the run itself.
     pub warnings: Vec<Warning>,
 }

@@ -19,7 +19,8 @@ macro_rules! built_ins {
     ($($name:literal),*) => { &[$(($name, include_bytes!(concat!("../../plugins/dist/", $name, ".wasm")))),*] };
 }
 
-const BUILT_INS: &[(&str, &[u8])] = built_ins!["table", "overhead", "markdown", "csv", "gobench", "flamegraph", "json"];
+const BUILT_INS: &[(&str, &[u8])] =
+    built_ins!["table", "overhead", "markdown", "csv", "gobench", "junit", "flamegraph", "json"];
 
 /// A plugin that exports this name gets a record whose `samples` are empty.
 const WITHOUT_SAMPLES: &str = "runner_without_samples";

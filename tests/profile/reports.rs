@@ -38,9 +38,9 @@ fn pprof(stacks: &[(&str, u64)]) -> Vec<u8> {
 }
 
 /// A variant's name, its executions, the stacks of them all, and the keys of its `sampling`.
-type Made<'a> = (&'a str, u32, &'a [(&'a str, u64)], Value);
+pub type Made<'a> = (&'a str, u32, &'a [(&'a str, u64)], Value);
 
-fn made_up(variants: &[Made<'_>]) -> Folder {
+pub fn made_up(variants: &[Made<'_>]) -> Folder {
     let (folder, mut samples, mut artifacts) = (Folder::new(), Vec::new(), Vec::new());
     for (variant, executions, stacks, sampling) in variants {
         let path = format!("{}.prof", artifacts.len());

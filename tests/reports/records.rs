@@ -46,6 +46,24 @@ impl Record {
         self
     }
 
+    /// Gives every variant a probe.
+    pub fn observe(&mut self, name: &str, action: &str) -> &mut Self {
+        for case in self.json["cases"].as_array_mut().unwrap() {
+            for variant in case["variants"].as_array_mut().unwrap() {
+                variant["observers"][name] =
+                    json!({"kind": "uprobe", "place": format!("./app:{name}"), "action": action});
+            }
+        }
+        for (figure, unit) in
+            [("calls", "count"), ("time", "s"), ("p50", "s"), ("p90", "s"), ("p99", "s"), ("max", "s")]
+                .into_iter()
+                .chain([("dropped", "count"), ("cycles", "count")])
+        {
+            self.json["metrics"][format!("{name}.{figure}")] = json!({"unit": unit, "better": "lower"});
+        }
+        self
+    }
+
     pub fn case(&mut self, name: &str) -> &mut Value {
         self.json["cases"].as_array_mut().unwrap().iter_mut().find(|case| case["name"] == name).unwrap()
     }
@@ -160,6 +178,50 @@ pub fn uprobes() -> Record {
             .iter_mut()
             .for_each(|variant| variant["ops"] = ops.into());
     }
+    record
+}
+
+/// The bucket of a `latency` probe that holds so many nanoseconds.
+pub fn bucket(nanoseconds: u64, count: u64) -> Value {
+    let width = 1 << nanoseconds.ilog2().saturating_sub(4);
+    let low = nanoseconds / width * width;
+    json!({"low": low as f64 / 1e9, "high": (low + width) as f64 / 1e9, "count": count})
+}
+
+/// `parse` gets faster, `flush` is slow and rare and drops a call once, and `lookup` is only counted.
+pub fn probes() -> Record {
+    let mut record = Record::new("app", 10);
+    for (variant, p50) in [("old", 20e-6), ("new", 12e-6)] {
+        let metrics = [
+            ("wall-time", 0.05 + 1e3 * p50, 0.03),
+            ("parse.calls", 1000.0, 0.0),
+            ("parse.time", 1.2e3 * p50, 0.03),
+            ("parse.p50", p50, 0.03),
+            ("parse.p90", 1.5 * p50, 0.03),
+            ("parse.p99", 3.0 * p50, 0.03),
+            ("parse.max", 4e-3, 0.5),
+            ("parse.dropped", 0.0, 0.0),
+            ("parse.cycles", 3e12 * p50, 0.0),
+            ("flush.calls", 4.0, 0.0),
+            ("flush.time", 8e-3, 0.03),
+            ("flush.p50", 2e-3, 0.03),
+            ("flush.p90", 2.1e-3, 0.03),
+            ("flush.p99", 2.1e-3, 0.03),
+            ("flush.max", 2.1e-3, 0.03),
+            ("flush.dropped", 0.0, 0.0),
+            ("lookup.calls", 123_456.0, 0.0),
+        ];
+        record.measure("app", variant, &metrics);
+        for sample in record.samples().filter(|sample| sample["variant"] == variant) {
+            let calls = [(0.8, 200), (1.0, 550), (1.5, 200), (3.0, 49), (200.0, 1)];
+            let buckets = calls.map(|(factor, count)| bucket((factor * p50 * 1e9) as u64, count));
+            sample["histograms"]["parse"] = json!({"buckets": buckets, "unit": "s", "floor": 1.1e-6});
+            sample["histograms"]["flush"] = json!({"buckets": [bucket(2_000_000, 4)], "unit": "s", "floor": 1.1e-6});
+            sample["running"] = json!({"parse.cycles": 0.5});
+        }
+    }
+    record.json["samples"][3]["metrics"]["flush.dropped"] = 1.0.into();
+    record.observe("parse", "latency").observe("flush", "latency").observe("lookup", "count");
     record
 }
 

@@ -1,6 +1,7 @@
 //! What the built-in plugins share. It is built on the SDK alone, as any plugin is.
 
 pub mod cells;
+pub mod details;
 pub mod drawn;
 pub mod flames;
 pub mod histograms;

@@ -1,6 +1,6 @@
 //! What surrounds the tables: what was run and where, how it ended, and its checks.
 
-use runner_sdk::{CheckStatus, Input, Record, Status};
+use runner_sdk::{CheckStatus, Input, Record, Status, Warning};
 use serde::Serialize;
 
 use crate::names::{count, line, quoted};
@@ -12,7 +12,7 @@ pub struct Page {
     pub description: Option<String>,
     /// The host, the baseline and the like.
     pub facts: Vec<String>,
-    /// Why the record is not complete.
+    /// Why the record is not complete, or its checks are not applied.
     pub notice: Option<String>,
     /// Failures first.
     pub checks: Vec<Check>,
@@ -42,7 +42,10 @@ impl Page {
             title: if labels.len() > 1 { labels.join(" vs ") } else { line(&record.scenario.name) },
             description: record.scenario.description.as_deref().map(|text| line(text.trim())),
             facts: facts.iter().filter(|fact| !fact.is_empty()).map(|fact| line(fact)).collect(),
-            notice: notice(record),
+            notice: notice(record).or_else(|| {
+                let error = view.request.analysis.checks_error.as_ref()?;
+                Some(format!("No check is applied, since {}.", sentence(view, error)))
+            }),
             checks: checks(view),
         }
     }
@@ -56,6 +59,22 @@ pub fn notice(record: &Record) -> Option<String> {
         (Status::Failed, Some(error)) => format!("The run failed ({})", line(error.trim())),
     };
     Some(format!("{ending}, so these results are incomplete."))
+}
+
+/// Every warning, with its advice.
+pub fn warnings(view: &View) -> Vec<String> {
+    let warnings = view.request.record.warnings.iter().chain(&view.request.analysis.warnings);
+    let write = |warning: &Warning| {
+        let advice = warning.advice.as_ref().map_or(String::new(), |advice| format!(" ({advice})"));
+        sentence(view, &format!("{}{advice}", warning.message))
+    };
+    warnings.map(write).collect()
+}
+
+/// A sentence of the runner's, without the backticks around its names, unless some could be part of a name.
+pub fn sentence(view: &View, text: &str) -> String {
+    let are_quotes = !view.has_backticks && text.matches('`').count().is_multiple_of(2);
+    if are_quotes { line(&text.replace('`', "")) } else { line(text) }
 }
 
 /// The configuration lines that hold for every input of `runner compare`.
@@ -76,8 +95,8 @@ fn checks(view: &View) -> Vec<Check> {
     /// More passes than this are counted and not listed.
     const MOST_PASSES: usize = 10;
     let request = view.request;
-    // The runner applies no check to a part of a run, so showing one as passed would mislead.
-    if request.record.status != Status::Complete {
+    // The runner then applies no check, so showing one as passed would mislead.
+    if request.record.status != Status::Complete || request.analysis.checks_error.is_some() {
         return Vec::new();
     }
     let mut checks = Vec::new();
@@ -91,7 +110,7 @@ fn checks(view: &View) -> Vec<Check> {
             let (variant, case) = (quoted(&check.variant), quoted(&check.case));
             Check {
                 status,
-                text: line(&format!("{} of {variant} in {case}: {}", check.metric, check.reason.replace('`', ""))),
+                text: line(&format!("{} of {variant} in {case}: {}", check.metric, sentence(view, &check.reason))),
             }
         }));
     }

@@ -10,40 +10,41 @@ pub const GAP: usize = 2;
 /// Rows with a longer label can do without it, since it then gets a line of its own.
 const NARROWEST_LABELS: usize = 12;
 
-#[derive(Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Serialize)]
 pub struct Table {
     pub title: String,
     /// Whether it shows a main metric.
     pub main: bool,
     /// The width of the labels. A longer one goes on a line of its own.
+    #[serde(skip)]
     pub label_width: usize,
     pub columns: Vec<Column>,
     pub rows: Vec<Row>,
     pub notes: Vec<Note>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Serialize)]
 pub struct Column {
     pub title: String,
     /// The width of the cells' text, which aligns to the right.
+    #[serde(skip)]
     pub width: usize,
     /// The width of the cells' suffixes, which align to the left.
+    #[serde(skip)]
     pub suffix_width: usize,
     /// Where the title goes.
+    #[serde(skip)]
     pub align: Align,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Align {
     /// Over the bars of a histogram.
     Left,
     Right,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Row {
     pub label: String,
     /// None in a row that is a heading for those below it.
@@ -69,7 +70,7 @@ pub enum Tone {
     Worse,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Note {
     pub mark: String,
     pub text: String,

@@ -224,10 +224,12 @@ fn is_time(metric: &str) -> bool {
 
 fn checks(view: &View) -> String {
     let number = |status| view.request.analysis.checks.iter().filter(|check| check.status == status).count();
+    let strict = if view.request.record.run.strict { ", which --strict counts as a failure" } else { "" };
     match (number(CheckStatus::Fail), number(CheckStatus::Inconclusive)) {
+        _ if view.request.analysis.checks_error.is_some() => "; no check is applied".to_owned(),
         (0, 0) => String::new(),
-        (0, 1) => "; 1 check is inconclusive".to_owned(),
-        (0, open) => format!("; {open} checks are inconclusive"),
+        (0, 1) => format!("; 1 check is inconclusive{strict}"),
+        (0, open) => format!("; {open} checks are inconclusive{strict}"),
         (failed, _) => format!("; {} failed", count(failed, "check")),
     }
 }

@@ -10,6 +10,8 @@ pub struct View<'a> {
     pub request: &'a Request,
     /// The cases to show.
     pub cases: Vec<&'a CaseLayout>,
+    /// Whether the name of a case, a variant or a metric has one.
+    pub has_backticks: bool,
     listed: HashMap<&'a str, &'a Case>,
     summaries: HashMap<Key<'a>, &'a Summary>,
     comparisons: HashMap<Key<'a>, &'a Comparison>,
@@ -23,6 +25,9 @@ impl<'a> View<'a> {
         Self {
             request,
             cases: analysis.cases.iter().filter(|case| harness || !case.harness).collect(),
+            has_backticks: (analysis.cases.iter())
+                .flat_map(|case| case.variants.iter().chain(&case.metrics).chain([&case.case]))
+                .any(|name| name.contains('`')),
             listed: request.record.cases.iter().map(|case| (&*case.name, case)).collect(),
             summaries: analysis.summaries.iter().map(|s| ((&*s.case, &*s.metric, &*s.variant), s)).collect(),
             comparisons: index(&analysis.comparisons),

@@ -3,7 +3,7 @@
 use plugin_common::options::Options;
 use plugin_common::view::View;
 use runner_sdk::serde_json::{Value, json};
-use runner_sdk::{BASELINE_SUFFIX, Request, Response, Result};
+use runner_sdk::{BASELINE_SUFFIX, CheckKind, Request, Response, Result, Status};
 use serde::Serialize;
 
 runner_sdk::plugin!(report, dry_run);
@@ -12,25 +12,33 @@ runner_sdk::plugin!(report, dry_run);
 struct Data {
     columns: &'static [&'static str],
     rows: Vec<Value>,
+    /// Whether to start with a byte-order mark, without which Excel does not take a file for UTF-8.
+    bom: bool,
 }
+
+type Sheet = (&'static [&'static str], Vec<Value>);
 
 fn report(request: Request) -> Result<Response<Data>> {
     let view = View::new(&request, true);
-    let data = match Options::new(&request.options, &["rows"])?.text("rows")?.as_deref() {
+    let options = Options::new(&request.options, &["rows", "bom"])?;
+    let (columns, rows) = match options.text("rows")?.as_deref() {
         None | Some("summaries") => summaries(&view),
         Some("samples") => samples(&view),
-        Some(_) => return Err("the option `rows` takes `summaries` or `samples`".into()),
+        Some("checks") => checks(&view),
+        Some("histograms") => histograms(&view),
+        Some(_) => return Err("the option `rows` takes `summaries`, `samples`, `checks` or `histograms`".into()),
     };
+    let data = Data { columns, rows, bom: options.flag("bom")? };
     Ok(Response::new(data).template(include_str!("../template.j2")))
 }
 
 /// A row for each case, metric and variant.
-fn summaries(view: &View) -> Data {
+fn summaries(view: &View) -> Sheet {
     #[rustfmt::skip]
     const COLUMNS: &[&str] = &[
         "case", "variant", "metric", "unit", "n", "median", "low", "high", "min", "max",
-        "baseline", "delta", "delta-low", "delta-high", "change", "change-low", "change-high", "p", "verdict",
-        "running", "missing", "status",
+        "baseline", "delta", "delta-low", "delta-high", "change", "change-low", "change-high", "p", "significant",
+        "verdict", "running", "missing", "status",
     ];
     let rows = view.request.analysis.summaries.iter().map(|s| {
         let c = view.comparison(&s.case, &s.metric, &s.variant);
@@ -38,7 +46,7 @@ fn summaries(view: &View) -> Data {
             s.case,
             s.variant,
             s.metric,
-            view.unit(&s.metric),
+            unit(view, &s.metric),
             s.n,
             s.median,
             s.low,
@@ -53,17 +61,18 @@ fn summaries(view: &View) -> Data {
             c.map(|c| c.low),
             c.map(|c| c.high),
             c.map(|c| c.p),
+            c.map(|c| c.significant),
             c.map(|c| c.verdict),
             s.running,
             s.missing,
             view.request.record.status,
         ])
     });
-    Data { columns: COLUMNS, rows: rows.collect() }
+    (COLUMNS, rows.collect())
 }
 
 /// A row for each metric of each sample, in the order in which they ran.
-fn samples(view: &View) -> Data {
+fn samples(view: &View) -> Sheet {
     const COLUMNS: &[&str] = &["case", "variant", "round", "metric", "unit", "value", "running", "missing", "status"];
     let record = &view.request.record;
     let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples).map(|sample| (sample, BASELINE_SUFFIX));
@@ -73,9 +82,39 @@ fn samples(view: &View) -> Data {
         let missing = sample.missing.iter().map(|(metric, reason)| (metric, None, Some(reason)));
         let variant = [&sample.variant, suffix].concat();
         rows.extend(measured.chain(missing).map(|(metric, value, reason)| {
-            let (unit, running) = (view.unit(metric), sample.running.get(metric));
+            let (unit, running) = (unit(view, metric), sample.running.get(metric));
             json!([sample.case, variant, sample.round, metric, unit, value, running, reason, record.status])
         }));
     }
-    Data { columns: COLUMNS, rows }
+    (COLUMNS, rows)
+}
+
+/// A row for each check, case and variant. An outcome is left empty if the runner applied no check.
+fn checks(view: &View) -> Sheet {
+    const COLUMNS: &[&str] =
+        &["case", "variant", "metric", "kind", "unit", "limit", "value", "adjusted-p", "outcome", "reason", "status"];
+    let (analysis, status) = (&view.request.analysis, view.request.record.status);
+    let are_applied = status == Status::Complete && analysis.checks_error.is_none();
+    let rows = analysis.checks.iter().map(|c| {
+        let unit = if c.kind == CheckKind::MaxRegression { "fraction" } else { unit(view, &c.metric) };
+        let (outcome, reason) = (are_applied.then_some(c.status), analysis.checks_error.as_ref().unwrap_or(&c.reason));
+        json!([c.case, c.variant, c.metric, c.kind, unit, c.limit, c.value, c.adjusted_p, outcome, reason, status])
+    });
+    (COLUMNS, rows.collect())
+}
+
+/// A row for each bucket that holds a value, over all samples.
+fn histograms(view: &View) -> Sheet {
+    const COLUMNS: &[&str] = &["case", "variant", "histogram", "unit", "n", "low", "high", "count", "floor", "status"];
+    let status = view.request.record.status;
+    let rows = view.request.analysis.histograms.iter().flat_map(|h| {
+        let (unit, floor) = (&h.histogram.unit, h.histogram.floor);
+        let buckets = h.histogram.buckets.iter();
+        buckets.map(move |b| json!([h.case, h.variant, h.name, unit, h.n, b.low, b.high, b.count, floor, status]))
+    });
+    (COLUMNS, rows.collect())
+}
+
+fn unit<'a>(view: &View<'a>, metric: &str) -> &'a str {
+    view.request.record.metrics.get(metric).map_or("", |metric| &metric.unit)
 }

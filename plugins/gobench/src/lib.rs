@@ -47,7 +47,6 @@ fn report(request: Request) -> Result<Response<Data>> {
         variants.retain(|variant| variant == only);
     }
 
-    let listed: HashMap<&str, _> = record.cases.iter().map(|case| (&*case.name, case)).collect();
     let spellings = Spellings::new(&view);
     let mut blocks: Vec<Block> = Vec::new();
     let mut package = "";
@@ -55,11 +54,11 @@ fn report(request: Request) -> Result<Response<Data>> {
         let mut config = Map::new();
         // benchstat would take files that differ in `variant` for different experiments, and not compare them.
         if only.is_none() {
-            config.insert("variant".to_owned(), line(variant));
+            config.insert("variant".to_owned(), spellings.variant(variant));
         }
         for case in &view.cases {
             let Some(samples) = series.get(&(&*case.case, variant)) else { continue };
-            let listed = listed.get(&*case.case);
+            let listed = view.listed(&case.case);
             let own_package = listed.and_then(|case| case.package.as_deref()).unwrap_or_default();
             if std::mem::replace(&mut package, own_package) != own_package {
                 config.insert("pkg".to_owned(), line(own_package));
@@ -79,11 +78,13 @@ fn report(request: Request) -> Result<Response<Data>> {
 /// What the format has no place for. Its readers skip these lines.
 fn comments(view: &View) -> Vec<String> {
     let summaries = view.request.analysis.summaries.iter();
-    let missing: Map<()> = summaries
-        .filter_map(|s| Some((line(&format!("{} is missing: {}", s.metric, s.missing.as_ref()?)), ())))
-        .collect();
+    let gaps = summaries.flat_map(|s| {
+        let scaled = s.running.filter(|share| *share < 1.0).map(|_| "multiplexed, and so scaled up".to_owned());
+        let missing = s.missing.as_ref().map(|reason| format!("missing: {reason}"));
+        missing.into_iter().chain(scaled).map(|what| (line(&format!("{} is {what}", s.metric)), ()))
+    });
     let empty = view.cases.is_empty().then(|| "Nothing was measured.".to_owned());
-    page::notice(&view.request.record).into_iter().chain(empty).chain(missing.into_keys()).collect()
+    page::notice(&view.request.record).into_iter().chain(empty).chain(Map::from_iter(gaps).into_keys()).collect()
 }
 
 fn config(record: &Record) -> Map<String> {

@@ -6,9 +6,10 @@ use plugin_common::names::line;
 use plugin_common::view::{self, View};
 use runner_sdk::{Better, Map, SEC_PER_OP, Sample};
 
-/// The name of each case and metric in the output. No two share one, or their samples would be pooled.
+/// The name of each case, variant and metric in the output. No two share one, or their samples would be pooled.
 pub struct Spellings {
     cases: Map<String>,
+    variants: Map<String>,
     metrics: Map<String>,
 }
 
@@ -25,10 +26,18 @@ impl Spellings {
             _ if name.parse::<f64>().is_ok() => format!("_{name}"),
             _ => word(name),
         };
+        // Readers trim a value, and an empty one would unset its key.
+        let value = |name: &str| if name.trim().is_empty() { word(name) } else { line(name).trim().to_owned() };
+        let variants = view::distinct(view.cases.iter().flat_map(|case| &case.variants).map(String::as_str));
         Self {
+            variants: unique(variants.into_iter(), value),
             cases: unique(view.cases.iter().map(|case| &*case.case), benchmark),
             metrics: unique(view::metrics(&view.cases).into_iter(), unit),
         }
+    }
+
+    pub fn variant(&self, name: &str) -> String {
+        self.variants.get(name).cloned().unwrap_or_default()
     }
 
     /// A sample's line, with its values in the order of `metrics`. A sample with no value has none.

@@ -11,7 +11,7 @@ pub fn table(case: &Case, width: usize) -> Table {
     build(case, Density::Roomy).within(width).unwrap_or_else(|| build(case, Density::Tight).narrowed(width))
 }
 
-pub fn key(cases: &[Case]) -> String {
+pub fn explanation(cases: &[Case]) -> String {
     const DIFFERENCES: &str = "Differences come from the rounds, not from the medians, with 95% intervals in brackets.";
     let mut comparisons =
         cases.iter().flat_map(|case| &case.rows).flat_map(|row| [row.to_baseline, row.to_previous]).flatten();
@@ -34,7 +34,7 @@ fn build(case: &Case, density: Density) -> Table {
     let rows = case.rows.iter().map(|row| {
         let plain = |text: Option<String>| Cell::new(text.unwrap_or_default(), Tone::Plain);
         let cells = vec![
-            plain(row.calls.map(|calls| calls.to_string())),
+            plain(row.ops.map(|calls| calls.to_string())),
             plain(row.total.map(|total| figure::quantity(total, "s"))),
             cells::median(row.summary, case.unit, None, density, &mut notes),
             difference(row.to_baseline, case.unit, density, &mut notes),

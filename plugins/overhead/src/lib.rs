@@ -20,7 +20,7 @@ struct Data<'a> {
     cases: Vec<Case<'a>>,
     tables: Vec<Drawn>,
     /// How to read the tables.
-    key: String,
+    explanation: String,
     width: usize,
 }
 
@@ -36,7 +36,7 @@ struct Case<'a> {
 #[serde(rename_all = "kebab-case")]
 struct Row<'a> {
     variant: &'a str,
-    calls: Option<u64>,
+    ops: Option<u64>,
     total: Option<f64>,
     summary: Option<&'a Summary>,
     to_baseline: Option<&'a Comparison>,
@@ -56,7 +56,7 @@ fn report(request: &Request) -> Result<Response<Data<'_>>> {
     let data = Data {
         page: Page::new(&view),
         tables: drawn::draw(cases.iter().map(|case| draw::table(case, width)).collect(), request.terminal.color),
-        key: draw::key(&cases),
+        explanation: draw::explanation(&cases),
         cases,
         width,
     };
@@ -76,7 +76,7 @@ fn cases<'a>(view: &View<'a>) -> Vec<Case<'a>> {
             let total = summary.and_then(|summary| Some(summary.median? * calls? as f64));
             Row {
                 variant,
-                calls,
+                ops: calls,
                 total: total.filter(|total| total.is_finite()),
                 summary,
                 to_baseline: view.comparison(case, metric, variant),

@@ -128,7 +128,9 @@ pub fn metrics<'a>(view: &View<'a>, case: &'a CaseLayout) -> Vec<&'a str> {
 fn owners<'a>(view: &View<'a>, case: &'a CaseLayout) -> Vec<Owner<'a>> {
     let variants = view.listed(&case.case).into_iter().flat_map(|listed| &listed.variants);
     let mut owners: Vec<(Owner, bool)> = Vec::new();
-    for (name, probe) in variants.flat_map(|variant| variant.observers.iter().chain(&variant.probes)) {
+    let probes = variants.flat_map(|variant| variant.observers.iter().chain(&variant.probes));
+    // The maps of a user's own object may have any names, and mean anything.
+    for (name, probe) in probes.filter(|(_, probe)| probe.kind != "object") {
         let is_timed = probe.action == "latency";
         match owners.iter_mut().find(|(owner, _)| owner.name == name) {
             Some((_, was_timed)) => *was_timed |= is_timed,
