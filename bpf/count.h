@@ -5,6 +5,8 @@ struct counts {
 	u64 hits;
 	/* A session's entries, each of which should lead to a hit. */
 	u64 entries;
+	/* The calls less the hits: a hit can stand for several calls, or take one back. */
+	u64 correction;
 };
 
 struct {
@@ -17,12 +19,14 @@ struct {
 INLINE int hit(void *context, int is_uprobe, int print)
 {
 	static const char format[] = "runner probe %u";
+	u64 cookie;
 	u32 slot;
 	struct counts *counts;
 
 	if (!current_image())
 		return decline();
-	slot = get_attach_cookie(context);
+	cookie = get_attach_cookie(context);
+	slot = cookie & SLOT;
 	counts = map_lookup_elem(&hits, &slot);
 	if (!counts)
 		return decline();
@@ -32,6 +36,8 @@ INLINE int hit(void *context, int is_uprobe, int print)
 		return WATCH_RETURN;
 	}
 	ADD(counts->hits, 1);
+	if (is_uprobe && cookie - slot != ENTRY)
+		ADD(counts->correction, amount(cookie) - !(cookie & ENTRY) - will_loop(context, cookie));
 	if (print)
 		trace_printk(format, sizeof(format), slot);
 	return 0;

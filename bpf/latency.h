@@ -2,22 +2,9 @@
  * The program behind the action `latency`. It keeps the outermost open call of each thread or goroutine.
  *
  * Calls are told apart by where their return address is on the stack. Counting depth would not do: a call that is
- * unwound or jumped out of ends with no probe to say so.
+ * unwound or jumped out of ends with no probe to say so. A pass through a region is a call, at its function's position.
  */
 #pragma once
-
-/* What an instruction is to the function, as in `Role` of the runner. The cookie holds these, the slot, and a size. */
-enum {
-	ENTRY = 1 << 16,
-	EXIT = 1 << 17,
-	/* It may jump back to the entry, which is then no new call. */
-	LOOP = 1 << 18,
-	/* It follows such a jump, which was therefore not taken. */
-	FALL_THROUGH = 1 << 19,
-	GO = 1 << 20,
-	/* The runner is timing a function of its own. */
-	OWN = 1 << 21,
-};
 
 /* Each power of two of nanoseconds is split in 16, so a bucket's middle is within 3.2% of all that it holds. */
 enum { SPLIT_BITS = 4, BUCKETS = 48 << SPLIT_BITS, MOST_FRAMES = 16 };
@@ -92,6 +79,11 @@ INLINE u64 word_at(u64 address)
 	return word;
 }
 
+INLINE u64 return_address(struct site *site)
+{
+	return word_at(site->top + site->position);
+}
+
 /* A function of its own, so that the verifier walks its branches once. */
 __attribute__((noinline)) int runner_bucket(u64 time)
 {
@@ -129,15 +121,17 @@ INLINE int is_open(struct site *site, struct call *call)
 INLINE int enter(struct site *site)
 {
 	struct call *open = map_lookup_elem(&latency_calls, &site->caller);
-	struct call call = {.position = site->position, .return_address = word_at(site->registers->sp)};
+	struct call call = {.position = site->position, .return_address = return_address(site)};
 
 	if (open) {
 		int is_same = call.position == open->position &&
 			      (config.session ? call.return_address != open->return_address : open->is_looping);
 
-		open->is_looping = 0;
+		if (is_same)
+			open->is_looping = 0;
 		if (is_same || (call.position < open->position && is_open(site, open))) {
-			int is_from_itself = call.return_address - site->registers->ip < site->cookie >> 32;
+			u64 size = site->cookie & REGION ? 0 : amount(site->cookie);
+			int is_from_itself = call.return_address - site->registers->ip < size;
 
 			if (!is_same && !is_from_itself && call.position > open->doubtful_position)
 				open->doubtful_position = call.position;
@@ -183,8 +177,7 @@ INLINE void leave(struct site *site)
 	if (!call)
 		return;
 	/* A function that this one ends by jumping to has other callers too. */
-	if (call->position != site->position ||
-	    (!config.session && word_at(site->registers->sp) != call->return_address)) {
+	if (call->position != site->position || (!config.session && return_address(site) != call->return_address)) {
 		if (call->doubtful_position == site->position) {
 			call->doubtful++;
 			call->doubtful_position = 0;
@@ -210,7 +203,17 @@ INLINE void leave(struct site *site)
 		totals->max = time;
 }
 
-INLINE void set_looping(struct site *site, int is_looping)
+INLINE void abandon(struct site *site)
+{
+	struct call *call = map_lookup_elem(&latency_calls, &site->caller);
+
+	if (!call || call->position > site->position)
+		return;
+	ADD(site->totals->dropped, 1 + call->doubtful);
+	map_delete_elem(&latency_calls, &site->caller);
+}
+
+INLINE void note_loop(struct site *site)
 {
 	struct call *call = map_lookup_elem(&latency_calls, &site->caller);
 
@@ -218,14 +221,14 @@ INLINE void set_looping(struct site *site, int is_looping)
 		return;
 	ADD(site->totals->inner_hits, 1);
 	if (call->position == site->position)
-		call->is_looping = is_looping;
+		call->is_looping = will_loop(site->registers, site->cookie);
 }
 
 SEC("uprobe")
 int runner_latency(struct registers *registers)
 {
 	struct site site = {.registers = registers, .cookie = get_attach_cookie(registers)};
-	u32 slot = site.cookie & 0xffff;
+	u32 slot = site.cookie & SLOT;
 	int answer = 0;
 
 	site.caller.image = site.cookie & OWN ? 1 : current_image();
@@ -248,7 +251,9 @@ int runner_latency(struct registers *registers)
 			return 0;
 		}
 	}
-	site.position = registers->sp - site.top;
+	site.position = (site.cookie & FRAME_POINTER ? registers->frame : registers->sp) - site.top;
+	if (site.cookie & REGION)
+		site.position += amount(site.cookie);
 
 	if (config.session) {
 		if (is_entry(registers))
@@ -258,13 +263,16 @@ int runner_latency(struct registers *registers)
 		leave(&site);
 		return 0;
 	}
-	if (site.cookie & FALL_THROUGH)
-		set_looping(&site, 0);
+	/* Where the two meet, a region's end is that of the pass before, and a function's that of the same call. */
+	if (site.cookie & EXIT && site.cookie & REGION)
+		leave(&site);
+	if (site.cookie & ABANDON)
+		abandon(&site);
 	if (site.cookie & ENTRY)
 		answer = enter(&site);
-	if (site.cookie & LOOP)
-		set_looping(&site, 1);
-	if (site.cookie & EXIT)
+	if (site.cookie & (LOOP_IF | LOOP_ELSE))
+		note_loop(&site);
+	if (site.cookie & EXIT && !(site.cookie & REGION))
 		leave(&site);
 	return answer;
 }

@@ -28,6 +28,7 @@ INLINE int decline(void)
 	return config.session ? LEAVE_ALONE : 0;
 }
 
+#include "cookie.h"
 #include "tree.h"
 
 #include "count.h"

@@ -13,16 +13,16 @@ use super::{Exit, console};
 use crate::counters::{self, Listed, Section};
 use crate::host::Surroundings;
 use crate::problem::Problem;
-use crate::symbols::{Elf, Named, find_library};
+use crate::symbols::{Elf, Marker, Named, find_library};
 
 const HEADING: Style = Style::new().bold();
 const MISSING: Style = AnsiColor::Red.on_default().bold();
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A program or library, whose functions are listed instead of the events
+    /// A program or library, whose functions and static probes are listed instead of the events
     binary: Option<String>,
-    /// Only the functions that match, as in 'json_*'
+    /// Only the places that match, as in 'json_*'
     glob: Option<String>,
     /// Only the events that match, one a line, as in 'sched:*'
     #[arg(short, long, value_name = "GLOB", conflicts_with = "binary")]
@@ -112,8 +112,9 @@ fn columns(labels: &[String]) -> String {
 
 fn places(binary: &str, glob: Option<&str>, as_json: bool) -> Result<()> {
     let (path, binary) = find(binary)?;
-    let mut functions = Elf::open(&path, &binary)?.named_functions();
-    if functions.is_empty() {
+    let elf = Elf::open(&path, &binary)?;
+    let (mut functions, mut markers) = (elf.named_functions(), elf.markers());
+    if functions.is_empty() && markers.is_empty() {
         let help = "list the program as it was before it was stripped, or install its debug file";
         return Err(Problem::input(format!("{binary} names no function whose code it holds")).help(help).into());
     }
@@ -123,17 +124,25 @@ fn places(binary: &str, glob: Option<&str>, as_json: bool) -> Result<()> {
             let without_parameters = it.name.split('(').next().filter(|_| it.name != it.symbol);
             [&*it.spelling, &it.name, &it.symbol].into_iter().chain(without_parameters).any(|it| pattern.matches(it))
         });
-        if functions.is_empty() {
+        markers.retain(|marker| pattern.matches(&marker.name));
+        if functions.is_empty() && markers.is_empty() {
             return Err(Problem::input(format!("no function of {binary} matches `{glob}`")).help(widen(glob)).into());
         }
     }
     let place = |function: &Named| format!("{binary}:{}", function.spelling);
+    let probes = markers.chunk_by(|a, b| a.name == b.name);
     if as_json {
         let describe = |it: &Named| {
-            json!({"place": place(it), "function": it.name, "symbol": it.symbol,
+            json!({"kind": "uprobe", "place": place(it), "function": it.name, "symbol": it.symbol,
                    "address": format!("{:#x}", it.address), "size": it.size, "indirect": it.is_indirect})
         };
-        return console::print(&format!("{:#}\n", functions.iter().map(describe).collect::<Value>()));
+        let describe_static = |sites: &[Marker]| {
+            json!({"kind": "usdt", "place": format!("{binary}:{}", sites[0].name),
+                   "sites": Vec::from_iter(sites.iter().map(|site| format!("{:#x}", site.address))),
+                   "semaphore": sites.iter().any(|site| site.semaphore.is_some())})
+        };
+        let all: Value = functions.iter().map(describe).chain(probes.map(describe_static)).collect();
+        return console::print(&format!("{all:#}\n"));
     }
     let line = |function: &Named| {
         let is_telling = function.name.starts_with(&function.spelling)
@@ -144,7 +153,11 @@ fn places(binary: &str, glob: Option<&str>, as_json: bool) -> Result<()> {
             (false, true) => format!("{}\n", place(function)),
         }
     };
-    console::print(&console::printable(&functions.iter().map(line).collect::<String>()))
+    let static_line = |sites: &[Marker]| match sites {
+        [only] => format!("{binary}:{}  # usdt\n", only.name),
+        _ => format!("{binary}:{}  # usdt, {} sites\n", sites[0].name, sites.len()),
+    };
+    console::print(&console::printable(&functions.iter().map(line).chain(probes.map(static_line)).collect::<String>()))
 }
 
 /// The file, and what a scenario in this folder would call it.

@@ -24,12 +24,35 @@ pub struct Probe {
     /// How `latency` saw calls end: `return-probe`, or `exits` for probes on the return instructions.
     #[serde(skip_serializing_if = "is_default")]
     pub returns: Option<String>,
-    /// The functions that a glob matched.
+    /// The functions that a glob matched, the compiler's copies of one, or the implementations that one picks from.
     #[serde(skip_serializing_if = "is_default")]
     pub matches: Vec<String>,
+    /// What the place was resolved to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub addresses: Addresses,
     /// The programs of an `object`, by name. It has no action or link of its own.
     #[serde(skip_serializing_if = "is_default")]
     pub programs: Map<ObjectProgram>,
+}
+
+/// Instructions of a probed file, in hex, as `objdump -d` has them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Addresses {
+    /// Where a region starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub from: Vec<String>,
+    /// Where a region ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub to: Vec<String>,
+    /// The sites of a static probe.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sites: Vec<String>,
+    /// Where the inlined calls that were counted start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inlined: Vec<String>,
 }
 
 /// One of a user's own BPF programs, as it was attached.

@@ -4,6 +4,7 @@ use super::cases::Case;
 use super::counter::Event;
 use super::metrics::cost;
 use super::object::{MapMetric, Object};
+use super::region::Region;
 use super::scope::Scope;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
@@ -21,6 +22,7 @@ pub struct Probe {
     pub action: Action,
     /// What `latency` counts during each call.
     pub counters: Vec<Event>,
+    pub region: Option<Region>,
     /// The user's own programs, which run in place of an action.
     pub object: Option<Object>,
     pub required: bool,
@@ -31,6 +33,8 @@ pub struct Probe {
 pub enum ProbeKind {
     Uprobe,
     Uretprobe,
+    Region,
+    Usdt,
     Tracepoint,
     Kprobe,
     Kretprobe,
@@ -45,27 +49,35 @@ impl Probe {
     fn new(name: &scenario::Name, probe: &scenario::Probe, scope: &Scope<'_>) -> Result<Self, Problem> {
         use ProbeKind::{Kprobe, Kretprobe, Tracepoint, Uprobe, Uretprobe};
         let fields = [
-            (Uprobe, &probe.uprobe),
-            (Uretprobe, &probe.uretprobe),
-            (Tracepoint, &probe.tracepoint),
-            (Kprobe, &probe.kprobe),
-            (Kretprobe, &probe.kretprobe),
-            (ProbeKind::Object, &probe.object),
+            (Uprobe, probe.uprobe.as_ref()),
+            (Uretprobe, probe.uretprobe.as_ref()),
+            (ProbeKind::Region, probe.region.as_ref().map(|region| &region.binary)),
+            (ProbeKind::Usdt, probe.usdt.as_ref()),
+            (Tracepoint, probe.tracepoint.as_ref()),
+            (Kprobe, probe.kprobe.as_ref()),
+            (Kretprobe, probe.kretprobe.as_ref()),
+            (ProbeKind::Object, probe.object.as_ref()),
         ];
-        let given = Vec::from_iter(fields.into_iter().filter_map(|(kind, field)| Some((kind, field.as_ref()?))));
+        let given = Vec::from_iter(fields.into_iter().filter_map(|(kind, field)| Some((kind, field?))));
         let [(kind, field)] = given[..] else {
             let problem = name.origin.problem(format!("the probe `{}` needs exactly one place", name.text));
-            return Err(
-                problem.help("give it one of `uprobe`, `uretprobe`, `tracepoint`, `kprobe`, `kretprobe` and `object`")
-            );
+            let kinds = fields.map(|(kind, _)| format!("`{}`", kind.name()));
+            return Err(problem.help(format!("give it one of {}", kinds.join(", "))));
         };
         let mut planned = Self::at(&name.text, kind, &scope.get(field)?, &field.origin)?;
+        if let Some(keys) = &probe.region {
+            let region = Region::new(planned.place, &keys.from, &keys.to, scope)?;
+            (planned.place, planned.region) = (region.place(), Some(region));
+        }
         planned.object = Object::of(name, probe, scope)?;
         let usual = if planned.object.is_some() { Action::Empty } else { Action::Count };
         let action = scope.optional(&probe.action)?.unwrap_or(usual);
-        if action == Action::Latency && kind != Uprobe {
+        if action == Action::Latency && !matches!(kind, Uprobe | ProbeKind::Region) {
             let help = if kind == Uretprobe { "write `uprobe` in place of `uretprobe`" } else { "use `count`" };
-            return Err(field.origin.problem("`latency` times a program's function from its entry").help(help));
+            return Err(field
+                .origin
+                .problem("`latency` times a region, or a program's function from its entry")
+                .help(help));
         }
         planned.action = action;
         planned.required = scope.optional(&probe.required)?.unwrap_or(false);
@@ -94,6 +106,12 @@ impl Probe {
                 !first.is_empty() && !second.is_empty(),
                 "`BINARY:FUNCTION`, as in `libc.so.6:usleep` or `./app:parse`",
             ),
+            ProbeKind::Region => (!place.is_empty() && !place.contains(':'), "a program or library, as in `./app`"),
+            ProbeKind::Usdt => (
+                !first.is_empty()
+                    && second.split_once(':').is_some_and(|(provider, name)| is_word(provider) && is_word(name)),
+                "`BINARY:PROVIDER:NAME`, as in `./app:http:request`",
+            ),
             Tracepoint => (is_word(first) && is_word(second), "`SYSTEM:NAME`, as in `sched:sched_switch`"),
             Kprobe | Kretprobe => (is_word(place), "a function of the kernel, as in `vfs_read`"),
             ProbeKind::Object => (!place.is_empty(), "the path of a file, as in `my.bpf.o`"),
@@ -108,6 +126,7 @@ impl Probe {
             place,
             action: Action::Count,
             counters: Vec::new(),
+            region: None,
             object: None,
             required: false,
             origin,
@@ -123,7 +142,7 @@ impl Probe {
         })
     }
 
-    /// A uprobe's binary and function, or a tracepoint's system and name.
+    /// A binary and the place in it, or a tracepoint's system and name.
     pub fn parts(&self) -> (&str, &str) {
         self.place.split_once(':').unwrap_or(("", &self.place))
     }
@@ -154,6 +173,8 @@ impl ProbeKind {
         match self {
             Self::Uprobe => "uprobe",
             Self::Uretprobe => "uretprobe",
+            Self::Region => "region",
+            Self::Usdt => "usdt",
             Self::Tracepoint => "tracepoint",
             Self::Kprobe => "kprobe",
             Self::Kretprobe => "kretprobe",

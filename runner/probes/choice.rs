@@ -1,10 +1,13 @@
 //! Chooses how to probe functions so that the program runs as it would have, or refuses to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::exits::Exits;
+use super::flow::Flow;
+use super::function::Function;
 use super::hazards::Hazards;
-use super::place::{Role, Subject};
+use super::place::Subject;
+use super::role::{Role, Roles};
 use super::x86;
 use crate::plan::Probe;
 use crate::problem::Problem;
@@ -12,8 +15,7 @@ use crate::scenario::Action;
 use crate::symbols::Code;
 
 pub struct Choice {
-    /// The instructions to probe, by address.
-    pub roles: BTreeMap<u64, Role>,
+    pub roles: Roles,
     pub returns: Returns,
 }
 
@@ -31,6 +33,26 @@ pub enum Returns {
 }
 
 impl Choice {
+    /// Makes a choice of entries count calls: it adds the inlined ones, and takes back the turns of a loop that starts
+    /// at an entry.
+    pub fn count_calls(&mut self, code: &Code, function: &Function) {
+        let entries = BTreeSet::from_iter(self.roles.keys().copied());
+        for address in &function.addresses {
+            let Some(extent) = code.extent(*address).filter(|extent| extent.start == *address) else { continue };
+            let is_entry = |to: &u64| entries.contains(to) && (function.is_indirect || extent.contains(to));
+            for jump in x86::function_at(code, *address).unwrap_or_default().iter().filter(|it| !it.is_call_near()) {
+                if let Some(role) =
+                    Some(jump.near_branch_target()).filter(is_entry).and_then(|to| Role::looping(jump, to))
+                {
+                    *self.roles.entry(jump.ip()).or_default() |= role;
+                }
+            }
+        }
+        for (address, role) in &function.inlined {
+            self.roles.entry(*address).or_default().add_call(*role);
+        }
+    }
+
     pub fn make(
         code: &Code,
         addresses: &BTreeSet<u64>,
@@ -88,25 +110,39 @@ impl Choice {
 
 /// The instruction that stands for a call of the function at an address.
 fn entry(code: &Code, address: u64, probe: &Probe) -> Result<(u64, Role), Problem> {
-    let is_measured = matches!(probe.action, Action::Count | Action::Latency);
-    if probe.on_return() || !is_measured || !code.elf.is_go() {
+    let is_start = || code.extent(address).is_some_and(|extent| extent.start == address);
+    if x86::is_mistaken_for_jump(code, address) && is_start() {
+        let flow = Flow::of(code, address).ok().filter(|flow| flow.previous[flow.entry].is_empty());
+        return Ok((flow.map_or(address, |flow| flow.address(flow.probeable(code, flow.entry))), Role::ENTRY));
+    }
+    if probe.on_return() || !check_go(code, address, probe)? {
         return Ok((address, Role::ENTRY));
     }
-    let refusal = |why: &str| Problem::input(format!("cannot probe `{}` as Go code: {why}", probe.place));
+    let function = x86::function_at(code, address).map_err(|why| not_as_go(probe, why))?;
+    Ok((x86::after_stack_check(code, &function).filter(|_| is_start()).unwrap_or(address), Role::ENTRY))
+}
+
+/// Whether the probe measures Go code at an address. Fails if it cannot do so there.
+pub fn check_go(code: &Code, address: u64, probe: &Probe) -> Result<bool, Problem> {
+    if !matches!(probe.action, Action::Count | Action::Latency) || !code.elf.is_go() {
+        return Ok(false);
+    }
+    let refusal = |why: &str| not_as_go(probe, why);
     let has_register = code.has_goroutine_register().ok_or_else(|| refusal("its table of functions cannot be read"))?;
-    let Some(source) = code.go_source(address) else { return Ok((address, Role::ENTRY)) };
-    let is_assembly = source.ends_with(".s");
+    let Some(source) = code.go_source(address) else { return Ok(false) };
     if !probe.counters.is_empty() {
         return Err(refusal("`counters` count for a thread, and goroutines share threads").help("remove `counters`"));
     }
     if probe.action == Action::Latency && !has_register {
         return Err(refusal("`latency` needs Go 1.18 or later").help("build it with a newer Go, or use `count`"));
     }
-    if probe.action == Action::Latency && is_assembly {
+    if probe.action == Action::Latency && source.ends_with(".s") {
         return Err(refusal(&format!("the function at {address:#x} is assembly, which may hide its goroutine"))
             .help("time a caller, or use `count`"));
     }
-    let function = x86::function_at(code, address).map_err(refusal)?;
-    let is_start = function.first().is_some_and(|first| first.ip() == address);
-    Ok((x86::after_stack_check(code, &function).filter(|_| is_start).unwrap_or(address), Role::ENTRY))
+    Ok(true)
+}
+
+fn not_as_go(probe: &Probe, why: &str) -> Problem {
+    Problem::input(format!("cannot probe `{}` as Go code: {why}", probe.place))
 }

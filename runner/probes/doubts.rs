@@ -8,8 +8,18 @@ use crate::plan::{Probe, ProbeKind};
 /// The share of a time that may be the probe's own before it is warned of.
 const MOST_OWN_SHARE: f64 = 0.2;
 
+/// What is known to be amiss with a place before anything runs.
+#[derive(Clone, Debug)]
+pub struct Caveat {
+    pub kind: &'static str,
+    /// What follows the probe's name.
+    pub what: String,
+    pub advice: &'static str,
+}
+
 #[derive(Default)]
 pub struct Doubts {
+    pub caveats: Vec<Caveat>,
     /// Why the workload's children are not probed.
     pub limit: Option<&'static str>,
     /// A call may end in code that has no probe.
@@ -57,6 +67,10 @@ impl Doubts {
             let message = format!("the probe `{}` {what}", probe.name);
             warnings.push(Warning { kind: kind.into(), message, advice: advice.map(Into::into), ..Warning::default() });
         };
+        for Caveat { kind, what, advice } in &self.caveats {
+            warn(kind, what.clone(), Some(advice));
+        }
+        let is_region = probe.kind == ProbeKind::Region;
         if let Some(why) = self.limit {
             warn("probe-misses-children", format!("sees the workload's threads but not its children: {why}"), None);
         }
@@ -64,8 +78,11 @@ impl Doubts {
             warn("missing-counter", format!("cannot count `{name}`: {}", why.message), why.help.as_deref());
         }
         if self.was_hit == Some(false) {
-            let advice = "check that the workload calls that function, and that it is not inlined";
-            let advice = Some(advice).filter(|_| probe.kind != ProbeKind::Tracepoint);
+            let advice = match probe.kind {
+                ProbeKind::Tracepoint => None,
+                ProbeKind::Region | ProbeKind::Usdt => Some("check that the workload runs that code, from that file"),
+                _ => Some("check that the workload calls that function; inlined calls are seen only with `-g`"),
+            };
             warn("probe-never-hit", format!("on `{}` was never hit in {subject}", probe.place), advice);
         }
         if self.unreturned > 0 {
@@ -77,6 +94,8 @@ impl Doubts {
             let what = format!("dropped {} of the calls in {subject}, and its times leave them out", self.dropped);
             let advice = if self.has_counter_gaps {
                 "some had a gap in their counters; if that is most of them, count fewer hardware events"
+            } else if is_region {
+                "they left the region before its end, as by `return`, `continue` or an exception"
             } else if self.has_blind_jump {
                 "they never returned, or ended by jumping to a library or through a pointer, which \
                  `-fno-optimize-sibling-calls` prevents"
@@ -87,11 +106,13 @@ impl Doubts {
         }
         if let Some((median, floor)) = self.shortest.filter(|(median, floor)| *floor > median * MOST_OWN_SHARE) {
             let [median, floor] = [median, floor].map(|time| time * 1e6);
+            let timed = if is_region { "region" } else { "function" };
             let what = format!(
-                "times a function that is too short for it in {subject}: {median:.1} µs a call, where an empty one \
+                "times a {timed} that is too short for it in {subject}: {median:.1} µs a call, where an empty one \
                  reads {floor:.1} µs"
             );
-            warn("probe-near-floor", what, Some("time a caller that does more, or use a `cpu` diagnostic"));
+            let more = if is_region { "a wider region" } else { "a caller that does more" };
+            warn("probe-near-floor", what, Some(&format!("time {more}, or use a `cpu` diagnostic")));
         }
         if self.inner_share > MOST_OWN_SHARE {
             let what = format!("is hit so often within each call in {subject} that much of the time is its own");

@@ -1,10 +1,10 @@
 //! Finds the instructions at which calls end. Probes there leave the stack as it is, so they are safe on any program.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use iced_x86::FlowControl;
 
-use super::place::Role;
+use super::role::{Role, Roles};
 use super::x86;
 use crate::symbols::Code;
 
@@ -13,8 +13,7 @@ const MOST_FOLLOWED: usize = 64;
 
 #[derive(Default)]
 pub struct Exits {
-    /// By address.
-    pub roles: BTreeMap<u64, Role>,
+    pub roles: Roles,
     /// Where each function that the calls can end in starts.
     pub functions: BTreeSet<u64>,
     /// Some jump leads to code that is not known, so a call may end unseen.
@@ -46,9 +45,8 @@ impl Exits {
                     (FlowControl::Return, _) => exits.add(instruction.ip(), Role::EXIT),
                     (FlowControl::Call | FlowControl::IndirectCall, _) => {}
                     (_, Some(target)) if entries.contains(&target) => {
-                        exits.add(instruction.ip(), Role::LOOP);
-                        if flow == FlowControl::ConditionalBranch {
-                            exits.add(instruction.next_ip(), Role::FALL_THROUGH);
+                        if let Some(role) = Role::looping(instruction, target) {
+                            exits.add(instruction.ip(), role);
                         }
                     }
                     (_, Some(target)) => pending.push_back(target),

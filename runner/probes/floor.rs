@@ -4,8 +4,9 @@ use std::hint::black_box;
 
 use anyhow::Result;
 
-use super::place::{Place, Role};
+use super::place::Place;
 use super::program::{Links, Program};
+use super::role::Role;
 use crate::scenario::Instruction;
 use crate::workloads;
 

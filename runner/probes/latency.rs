@@ -85,6 +85,8 @@ impl Totals {
             figures.push((&event.name, has_sums.then_some(sum)));
         }
         let why = match (self.dropped, self.uncounted) {
+            (0, _) if probe.region.is_some() => "the region was not entered",
+            (_, 0) if probe.region.is_some() => "no pass reached the region's end",
             (0, _) => "the function was not called",
             (_, 0) => "no call was seen to return",
             _ => "the counters of no call could be read",

@@ -1,21 +1,21 @@
 //! Finds where a probe goes: a file, and the instructions in it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::BitOrAssign;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::choice::{Choice, Returns};
-use super::x86;
-use crate::format::Binary;
+use super::doubts::Caveat;
+use super::function::Function;
+use super::role::{Role, Roles};
+use super::{region, usdt, x86};
+use crate::format::{Addresses, Binary};
 use crate::host::Surroundings;
-use crate::plan::{Builtin, Probe};
+use crate::plan::{Builtin, Probe, ProbeKind};
 use crate::problem::Problem;
 use crate::scenario::Action;
 use crate::symbols::{Code, Elf, find_library};
 use crate::workloads::{self, OWN_EXECUTABLE};
-
-const MOST_MATCHES: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Place {
@@ -23,8 +23,10 @@ pub struct Place {
     pub sites: Vec<Site>,
     pub binary: Binary,
     pub returns: Returns,
-    /// The functions that a glob matched.
+    /// The functions that the name stands for, if they are several.
     pub matches: Vec<String>,
+    pub addresses: Addresses,
+    pub caveats: Vec<Caveat>,
     /// Whether the kernel single-steps an entry, which then costs several times as much.
     pub is_stepped: bool,
     version: Option<FileVersion>,
@@ -35,16 +37,12 @@ pub struct Place {
 pub struct Site {
     pub offset: u64,
     pub role: Role,
-    /// For an entry, the bytes from there to the function's end.
-    pub size: u32,
+    /// Where in the file the semaphore of a static probe is.
+    pub semaphore: Option<u64>,
 }
 
-/// What an instruction is to `latency`, as a set of the flags in `latency.h`.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Role(pub u32);
-
 /// The device, inode, size and change time.
-type FileVersion = (u64, u64, u64, i64, i64);
+pub type FileVersion = (u64, u64, u64, i64, i64);
 
 /// The process that is probed.
 #[derive(Clone)]
@@ -57,7 +55,13 @@ pub struct Subject {
 impl Place {
     /// `latency` gets a return probe only if it `may_rewrite` return addresses.
     pub fn find(probe: &Probe, subject: &Subject, may_rewrite: bool) -> Result<Self, Problem> {
-        Self::search(probe, subject, may_rewrite).map_err(|problem| problem.at(probe.origin.location()))
+        let is_measured = matches!(probe.action, Action::Count | Action::Latency);
+        Self::search(probe, subject, may_rewrite, is_measured).map_err(|problem| placed(problem, probe))
+    }
+
+    /// Only where calls lead, and none of the other instructions that it takes to count them.
+    pub fn entries(probe: &Probe, subject: &Subject) -> Result<Self, Problem> {
+        Self::search(probe, subject, false, false).map_err(|problem| placed(problem, probe))
     }
 
     /// An empty function of the runner's own, which needs no symbol table.
@@ -70,7 +74,7 @@ impl Place {
             *roles.entry(exit.ok_or_else(|| Problem::input("`latency` works only on x86-64"))?).or_default() |=
                 Role::EXIT;
         }
-        Self::new(&code, Choice { roles, returns }, Vec::new(), |_| 0)
+        Self::new(&code, Choice { roles, returns })
     }
 
     /// Whether the file has been rebuilt. An offset from the old one could land inside an instruction.
@@ -86,8 +90,7 @@ impl Place {
             && other.sites.iter().any(|site| functions.contains(&site.offset))
     }
 
-    fn new(code: &Code, choice: Choice, matches: Vec<String>, size: impl Fn(u64) -> u32) -> Result<Self, Problem> {
-        let Choice { roles, returns } = choice;
+    fn new(code: &Code, Choice { roles, returns }: Choice) -> Result<Self, Problem> {
         let site = |(&address, &role): (&u64, &Role)| {
             if x86::is_mistaken_for_jump(code, address) {
                 let why =
@@ -96,23 +99,25 @@ impl Place {
             }
             let offset = code.elf.offset_of(address);
             let offset = offset.ok_or_else(|| Problem::input(format!("the file holds no code at {address:#x}")))?;
-            Ok(Site { offset, role, size: size(address) })
+            Ok(Site { offset, role, semaphore: None })
         };
         Ok(Self {
             path: code.elf.path.clone(),
             sites: roles.iter().map(site).collect::<Result<_, _>>()?,
             binary: code.elf.describe(),
             returns,
-            matches,
+            matches: Vec::new(),
+            addresses: Addresses::default(),
+            caveats: Vec::new(),
             is_stepped: roles.iter().any(|(at, role)| role.has(Role::ENTRY) && !x86::is_emulated(code, *at)),
             version: version(&code.elf.path),
         })
     }
 
-    fn search(probe: &Probe, subject: &Subject, may_rewrite: bool) -> Result<Self, Problem> {
+    fn search(probe: &Probe, subject: &Subject, may_rewrite: bool, is_measured: bool) -> Result<Self, Problem> {
         let is_timed = probe.action == Action::Latency;
-        let (file, function) = probe.parts();
-        if let ("self", "target", Some(Builtin::Call { instruction, .. })) = (file, function, &subject.builtin) {
+        let (file, name) = probe.parts();
+        if let ("self", "target", Some(Builtin::Call { instruction, .. })) = (file, name, &subject.builtin) {
             let returns = if probe.on_return() || is_timed && may_rewrite {
                 Returns::Rewritten
             } else if is_timed {
@@ -123,74 +128,45 @@ impl Place {
             return Self::own(workloads::target(*instruction), returns);
         }
         let code = Code::new(Elf::open(&binary(file, subject)?, file)?);
-        let (addresses, matches) = addresses(&code, probe)?;
-        let size = |address| {
-            let extent = is_timed.then(|| code.extent(address)).flatten();
-            extent.and_then(|extent| u32::try_from(extent.end - address).ok()).unwrap_or(0)
-        };
-        Self::new(&code, Choice::make(&code, &addresses, probe, subject, may_rewrite)?, matches, size)
-    }
-}
-
-impl Role {
-    pub const ENTRY: Self = Self(1 << 16);
-    pub const EXIT: Self = Self(1 << 17);
-    pub const LOOP: Self = Self(1 << 18);
-    pub const FALL_THROUGH: Self = Self(1 << 19);
-    pub const GO: Self = Self(1 << 20);
-    pub const OWN: Self = Self(1 << 21);
-
-    pub fn has(self, role: Self) -> bool {
-        self.0 & role.0 != 0
-    }
-}
-
-impl BitOrAssign for Role {
-    fn bitor_assign(&mut self, role: Self) {
-        self.0 |= role.0;
-    }
-}
-
-/// What the probe's function stands for, and with a glob their names.
-fn addresses(code: &Code, probe: &Probe) -> Result<(BTreeSet<u64>, Vec<String>), Problem> {
-    let (binary, function) = probe.parts();
-    // A name comes first, since in C++ and Go one can hold a star.
-    let unknown = match code.address(function) {
-        Ok(address) if function.starts_with("0x") || code.elf.is_go() => return Ok(([address].into(), Vec::new())),
-        Ok(address) => return Ok(with_copies(code, address, function)),
-        Err(unknown) => unknown,
-    };
-    if let Some(address) = function.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok()) {
-        let Ok(instructions) = x86::function_at(code, address) else { return Err(unknown) };
-        let holder = instructions.iter().rfind(|it| it.ip() <= address).ok_or(unknown)?;
-        if holder.ip() != address {
-            return Err(Problem::input(format!("{function} is inside an instruction of {binary}")).help(format!(
-                "a probe there would corrupt the program; the instruction starts at {:#x}",
-                holder.ip()
-            )));
+        if let Some(region) = &probe.region {
+            let (choice, ends) = region::choose(&code, probe, region)?;
+            let addresses = Addresses { from: starts(&choice.roles), to: hex(ends), ..Addresses::default() };
+            return Ok(Self { addresses, ..Self::new(&code, choice)? });
         }
-        return Ok(([address].into(), Vec::new()));
-    }
-    if !function.replace("(*", "").contains(['*', '?']) {
-        return Err(unknown);
-    }
-    let matches = code.matching(function);
-    match matches.len() {
-        0 => Err(Problem::input(format!("no function of {binary} matches `{function}`"))
-            .help("a glob is matched against the whole of each name, without C++'s parameters")),
-        1..=MOST_MATCHES => Ok(matches.into_iter().unzip()),
-        count => Err(Problem::input(format!("`{function}` matches {count} functions of {binary}"))
-            .help(format!("narrow it to at most {MOST_MATCHES}"))),
+        if probe.kind == ProbeKind::Usdt {
+            let sites = usdt::sites(&code, file, name)?;
+            let roles = Roles::from_iter(sites.keys().map(|address| (*address, Role::ENTRY)));
+            let addresses = Addresses { sites: starts(&roles), ..Addresses::default() };
+            let mut place = Self { addresses, ..Self::new(&code, Choice { roles, returns: Returns::Unseen })? };
+            place.sites.iter_mut().zip(sites.into_values()).for_each(|(site, semaphore)| site.semaphore = semaphore);
+            return Ok(place);
+        }
+
+        let function = Function::find(&code, probe, is_measured)?;
+        let mut choice = Choice::make(&code, &function.addresses, probe, subject, may_rewrite)?;
+        if is_timed {
+            for (address, role) in &mut choice.roles {
+                role.amount = code.extent(*address).and_then(|it| (it.end - address).try_into().ok()).unwrap_or(0);
+            }
+        } else if is_measured && !probe.on_return() {
+            choice.count_calls(&code, &function);
+        }
+        let addresses = Addresses { inlined: starts(&function.inlined), ..Addresses::default() };
+        Ok(Self { matches: function.matches, addresses, caveats: function.caveats, ..Self::new(&code, choice)? })
     }
 }
 
-/// A function, and the whole copies that the optimizer made of it, which take some of its calls.
-fn with_copies(code: &Code, address: u64, function: &str) -> (BTreeSet<u64>, Vec<String>) {
-    let copies = code.copies_of(address);
-    if copies.is_empty() {
-        return ([address].into(), Vec::new());
-    }
-    std::iter::once((address, function.to_owned())).chain(copies).unzip()
+/// A problem with one end of a region has its own place.
+fn placed(problem: Problem, probe: &Probe) -> Problem {
+    if problem.location.is_some() { problem } else { problem.at(probe.origin.location()) }
+}
+
+fn starts(roles: &Roles) -> Vec<String> {
+    hex(roles.iter().filter(|(_, role)| role.has(Role::ENTRY)).map(|(address, _)| *address))
+}
+
+fn hex(addresses: impl IntoIterator<Item = u64>) -> Vec<String> {
+    addresses.into_iter().map(|address| format!("{address:#x}")).collect()
 }
 
 fn binary(name: &str, subject: &Subject) -> Result<PathBuf, Problem> {
@@ -207,7 +183,7 @@ fn binary(name: &str, subject: &Subject) -> Result<PathBuf, Problem> {
     })
 }
 
-fn version(path: &Path) -> Option<FileVersion> {
+pub fn version(path: &Path) -> Option<FileVersion> {
     let file = path.metadata().ok()?;
     Some((file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }

@@ -39,6 +39,14 @@ pub struct Flavor {
 pub struct Counts {
     pub hits: u64,
     pub entries: u64,
+    correction: u64,
+}
+
+impl Counts {
+    /// A thread that is killed between taking a call back and making it again leaves one too few.
+    pub fn calls(&self) -> u64 {
+        self.hits.saturating_add_signed(self.correction.cast_signed())
+    }
 }
 
 /// Links, each with the means to see its breakpoints go.
@@ -121,11 +129,7 @@ impl Program {
         slot: u32,
         links: &mut Links,
     ) -> Result<()> {
-        let cookie = |site: &Site| match self.flavor.action {
-            Action::Latency => u64::from(site.size) << 32 | u64::from(site.role.0 | slot),
-            _ => u64::from(slot),
-        };
-        link(&self.main(), self.flavor.link, place, on_return, only, cookie, links)
+        link(&self.main(), self.flavor.link, place, on_return, only, |site| site.role.cookie(slot), links)
     }
 
     /// Keeps each thread's counters up to date. It runs at every switch of the host, so only for one execution.
@@ -135,8 +139,8 @@ impl Program {
 
     pub fn counts(&self, slot: u32) -> Result<Counts> {
         let cpus = self.map("hits").lookup_percpu(&slot.to_ne_bytes(), MapFlags::ANY)?.unwrap_or_default();
-        let sum = |field| cpus.iter().filter_map(|cpu| word(cpu, field)).sum();
-        Ok(Counts { hits: sum(0), entries: sum(1) })
+        let sum = |field| cpus.iter().filter_map(|cpu| word(cpu, field)).fold(0, u64::wrapping_add);
+        Ok(Counts { hits: sum(0), entries: sum(1), correction: sum(2) })
     }
 
     /// For a process tree that has ended. The calls that it left open are dropped, and forgotten.
@@ -189,10 +193,16 @@ pub fn link(
     links: &mut Links,
 ) -> Result<()> {
     let filter = only.map_or(-1, Pid::as_raw_pid);
+    let semaphore = |site: &Site| site.semaphore.unwrap_or(0) as usize;
     if kind == LinkKind::PerfEvent {
         for site in &place.sites {
             let witness = Witness::new(&place.path, &[site.offset])?;
-            let options = UprobeOpts { cookie: cookie(site), retprobe: on_return, ..UprobeOpts::default() };
+            let options = UprobeOpts {
+                ref_ctr_offset: semaphore(site),
+                cookie: cookie(site),
+                retprobe: on_return,
+                ..UprobeOpts::default()
+            };
             let link = program.attach_uprobe_with_opts(filter, &place.path, site.offset as usize, options)?;
             links.push((link, witness));
         }
@@ -203,6 +213,7 @@ pub fn link(
     let session = kind == LinkKind::Session;
     let options = UprobeMultiOpts {
         offsets: offsets.iter().map(|offset| *offset as usize).collect(),
+        ref_ctr_offsets: place.sites.iter().map(semaphore).collect(),
         cookies: place.sites.iter().map(cookie).collect(),
         retprobe: on_return && !session,
         session,

@@ -15,7 +15,7 @@ use super::kernel::LinkKind;
 use super::kernel_place::KernelPlace;
 use super::object::ObjectProbe;
 use super::place::{Place, Subject};
-use super::program::{Counts, LATENCY_SLOTS, Links, Program, SLOTS};
+use super::program::{LATENCY_SLOTS, Links, Program, SLOTS};
 use crate::collector::{Attached, Collector};
 use crate::format::{self, Sample, WALL_TIME, Warning};
 use crate::plan::Probe;
@@ -83,8 +83,9 @@ impl<'p> ProbeSet<'p> {
                 action: action.to_owned(),
                 binary: place.map(|place| place.binary.clone()),
                 link: program.flavor.link.name().to_owned(),
-                returns: (probe.action == Action::Latency).then(|| returns.to_owned()),
+                returns: (probe.action == Action::Latency && probe.region.is_none()).then(|| returns.to_owned()),
                 matches: place.map(|place| place.matches.clone()).unwrap_or_default(),
+                addresses: place.map(|place| place.addresses.clone()).unwrap_or_default(),
                 ..format::Probe::default()
             };
             (probe.name.clone(), described)
@@ -112,6 +113,7 @@ impl<'p> ProbeSet<'p> {
         let (mut ready, mut doubts) = (Vec::new(), self.doubts.borrow_mut());
         for ((probe, target), doubts) in self.probes.iter().zip(self.targets()?).zip(doubts.iter_mut()) {
             let (program, mut floor) = (self.program(probe, &target, doubts)?, None);
+            doubts.caveats = target.place().map(|place| place.caveats.clone()).unwrap_or_default();
             if let (Target::User(place), Action::Latency) = (&target, probe.action) {
                 doubts.has_blind_jump = matches!(place.returns, Returns::Exits { has_blind_jump: true, .. });
                 floor = self.prober.floor(&program, place)?;
@@ -237,10 +239,10 @@ impl Attached for Probing<'_> {
                 totals.add_to(sample, probe, &self.set.events, ready.floor);
                 totals.hits
             } else {
-                let Counts { hits, entries } = ready.program.counts(slot).with_context(unreadable)?;
-                doubts.note_counts(hits, entries);
-                sample.metrics.extend(probe.metrics().map(|(name, _)| (name, hits as f64)));
-                hits
+                let counts = ready.program.counts(slot).with_context(unreadable)?;
+                doubts.note_counts(counts.hits, counts.entries);
+                sample.metrics.extend(probe.metrics().map(|(name, _)| (name, counts.calls() as f64)));
+                counts.hits
             };
             sample.hits.insert(probe.name.clone(), hits);
         }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use iced_x86::{Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use crate::problem::Problem;
 use crate::symbols::Code;
 
 /// How much code a search through calls reads before it gives up.
@@ -30,6 +31,44 @@ pub fn function_at(code: &Code, address: u64) -> Result<Vec<Instruction>, &'stat
         return Err("it holds bytes that are not instructions");
     }
     Ok(all)
+}
+
+/// Fails unless an instruction starts at an address. `None` if no function that can be read holds it.
+pub fn check_start(code: &Code, address: u64, binary: &str) -> Option<Result<(), Problem>> {
+    let start = function_at(code, address).ok()?.iter().rfind(|it| it.ip() <= address)?.ip();
+    if start == address {
+        return Some(Ok(()));
+    }
+    let help = format!("a probe there would corrupt the program; the instruction starts at {start:#x}");
+    Some(Err(Problem::input(format!("{address:#x} is inside an instruction of {binary}")).help(help)))
+}
+
+/// Whether a function is known to have no way back to its caller, so that other code may follow a call of it.
+pub fn never_returns(code: &Code, entry: u64) -> bool {
+    const IMPORTS: &[&str] = &[
+        "abort",
+        "exit",
+        "_exit",
+        "__assert_fail",
+        "__stack_chk_fail",
+        "__cxa_throw",
+        "__cxa_rethrow",
+        "_Unwind_Resume",
+        "longjmp",
+        "siglongjmp",
+        "__longjmp_chk",
+        "pthread_exit",
+    ];
+    if let Some(import) = code.import_at(entry) {
+        return IMPORTS.contains(&import.as_str()) || import.starts_with("std::__throw_");
+    }
+    let Some(extent) = code.extent(entry).filter(|extent| extent.start == entry) else { return false };
+    let all = Decoder::with_ip(64, code.bytes(entry), entry, DecoderOptions::NONE).into_iter();
+    all.take_while(|it| it.ip() < extent.end).all(|it| match it.flow_control() {
+        FlowControl::Return | FlowControl::IndirectBranch => false,
+        FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => extent.contains(&it.near_branch_target()),
+        _ => !it.is_invalid(),
+    })
 }
 
 /// Where a jump or a call leads, if the file tells.
@@ -139,6 +178,10 @@ pub fn is_emulated(code: &Code, address: u64) -> bool {
             || it.mnemonic() == Mnemonic::Push && it.op0_kind() == OpKind::Register
             || it.mnemonic() == Mnemonic::Nop
     })
+}
+
+pub fn is_nop(code: &Code, address: u64) -> bool {
+    instruction_at(code, address).is_some_and(|it| it.mnemonic() == Mnemonic::Nop)
 }
 
 /// Whether some kernels would skip the instruction. They look at the opcode alone to find a jump or a `nop` to emulate,

@@ -1,7 +1,7 @@
 //! A binary's machine code, and where its functions begin and end.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap};
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindContext, UnwindSection};
@@ -11,7 +11,7 @@ use wildmatch::WildMatch;
 
 use super::elf::Elf;
 use super::functions::{self, Function};
-use super::{debug_file, demangle, go};
+use super::{debug_file, demangle, go, names, plt};
 use crate::problem::Problem;
 
 /// Addresses are link-time ones.
@@ -22,18 +22,36 @@ pub struct Code {
     /// The functions that state their size, by their start.
     ends: OnceCell<BTreeMap<u64, u64>>,
     slots: OnceCell<HashMap<u64, u64>>,
+    cold_parts: OnceCell<BTreeSet<u64>>,
+    imports: RefCell<HashMap<u64, Option<String>>>,
+}
+
+/// Where the return address is while some instruction runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ReturnSlot {
+    /// Otherwise it is from the stack pointer.
+    pub is_from_frame_pointer: bool,
+    pub distance: i32,
 }
 
 /// What the tables for unwinders say of an address.
 struct Unwinding {
     function: Range<u64>,
-    has_return_address_on_top: bool,
+    return_slot: Option<ReturnSlot>,
 }
 
 impl Code {
     pub fn new(elf: Elf) -> Self {
         let debug_file = if elf.has_section(".symtab") { None } else { debug_file::find(&elf) };
-        Self { debug_file, go: go::locate(&elf).ok().flatten(), elf, ends: OnceCell::new(), slots: OnceCell::new() }
+        Self {
+            debug_file,
+            go: go::locate(&elf).ok().flatten(),
+            elf,
+            ends: OnceCell::new(),
+            slots: OnceCell::new(),
+            cold_parts: OnceCell::new(),
+            imports: RefCell::default(),
+        }
     }
 
     /// Where the function of this name starts.
@@ -42,11 +60,26 @@ impl Code {
         address.ok_or_else(|| Problem::input(format!("{} does not load `{function}`", self.elf.name)))
     }
 
+    /// Whether any function with code of its own has this name.
+    pub fn has_function(&self, name: &str) -> bool {
+        !names::select(&Vec::from_iter(self.functions()), name, None).is_empty()
+    }
+
+    /// The code that picks an implementation at load time, if that is what a name stands for.
+    pub fn resolver(&self, name: &str) -> Option<u64> {
+        let named = names::select(&Vec::from_iter(self.functions()), name, None);
+        let resolvers = BTreeSet::from_iter(named.iter().filter(|it| it.is_indirect).map(|it| it.address));
+        resolvers.first().copied().filter(|_| resolvers.len() == 1)
+    }
+
+    /// All such code, under each of its names.
+    pub fn resolvers(&self) -> impl Iterator<Item = (u64, &str)> {
+        self.functions().filter(|it| it.is_indirect && !it.is_old_version).map(|it| (it.address, it.name))
+    }
+
     /// The functions whose names match a glob, less the parts that the optimizer split off them.
     pub fn matching(&self, glob: &str) -> BTreeMap<u64, String> {
-        // The star in Go's `(*T).Method` is part of the name.
-        let plain = |name: &str| name.replace("(*", "(\0");
-        let glob = WildMatch::new(&plain(glob));
+        let glob = self::glob(glob);
         let is_go = self.elf.is_go();
         let is_whole = |function: &Function<'_>| {
             let is_part = !is_go && [".cold", ".part."].iter().any(|mark| function.name.contains(mark));
@@ -55,17 +88,16 @@ impl Code {
         let named = |function: Function<'_>| {
             (function.address, demangle::short(function.name).unwrap_or_else(|| function.name.to_owned()))
         };
-        self.functions().filter(is_whole).map(named).filter(|(_, name)| glob.matches(&plain(name))).collect()
+        self.functions().filter(is_whole).map(named).filter(|(_, name)| is_match(&glob, name)).collect()
     }
 
-    /// The whole copies that the optimizer made of the function at an address, such as `parse.constprop.0`.
-    pub fn copies_of(&self, address: u64) -> BTreeMap<u64, String> {
-        let names = self.names_at(address);
+    /// The whole copies that the optimizer made of the function with these symbols, such as `parse.constprop.0`.
+    pub fn copies_of(&self, names: &[&str]) -> BTreeMap<u64, String> {
         let is_copy = |function: &Function<'_>| {
             let Some((original, marks)) = function.name.split_once('.') else { return false };
             let is_whole =
                 |mark: &str| matches!(mark, "constprop" | "isra" | "specialized") || mark.parse::<u32>().is_ok();
-            function.address != address && names.contains(&original) && marks.split('.').all(is_whole)
+            names.contains(&original) && marks.split('.').all(is_whole)
         };
         self.functions().filter(is_copy).map(|function| (function.address, function.name.to_owned())).collect()
     }
@@ -73,6 +105,23 @@ impl Code {
     /// The symbols of the function that starts at an address.
     pub fn names_at(&self, address: u64) -> Vec<&str> {
         self.functions().filter(|function| function.address == address).map(|function| function.name).collect()
+    }
+
+    /// The symbols of the functions that start at some addresses.
+    pub fn names_among<'a>(&'a self, addresses: &BTreeSet<u64>) -> impl Iterator<Item = (u64, &'a str)> {
+        self.functions().filter(|it| addresses.contains(&it.address)).map(|it| (it.address, it.name))
+    }
+
+    /// Whether a part starts here that the optimizer moved out of a function, which jumps to it.
+    pub fn is_cold(&self, address: u64) -> bool {
+        let all = || self.functions().filter(|it| it.name.contains(".cold")).map(|it| it.address).collect();
+        !self.elf.is_go() && self.cold_parts.get_or_init(all).contains(&address)
+    }
+
+    /// The function of a library that the stub at an address leads to.
+    pub fn import_at(&self, address: u64) -> Option<String> {
+        let name = || Some(plt::name_at(&self.elf, address)?.strip_suffix("@plt")?.to_owned());
+        self.imports.borrow_mut().entry(address).or_insert_with(name).clone()
     }
 
     /// The function, or the part split off one, that holds an address.
@@ -98,13 +147,31 @@ impl Code {
     pub fn is_program(&self) -> bool {
         // The C library can be run too.
         let is_named_as_library = self.elf.path.file_name().is_some_and(|it| it.to_string_lossy().contains(".so"));
+        self.has_fixed_addresses() || self.elf.interpreter().is_some() && !is_named_as_library
+    }
+
+    /// Whether it is always loaded at its link-time addresses.
+    pub fn has_fixed_addresses(&self) -> bool {
         self.elf.file().is_some_and(|file| file.kind() == ObjectKind::Executable)
-            || self.elf.interpreter().is_some() && !is_named_as_library
     }
 
     /// False where x86-64 code is known to have something other than its return address on top of the stack.
     pub fn may_be_called(&self, address: u64) -> bool {
-        !self.is_x86_64() || self.unwinding(address).is_none_or(|it| it.has_return_address_on_top)
+        let on_top = ReturnSlot { is_from_frame_pointer: false, distance: 0 };
+        !self.is_x86_64() || self.unwinding(address).is_none_or(|it| it.return_slot == Some(on_top))
+    }
+
+    /// For x86-64 code.
+    pub fn return_address_slot(&self, address: u64) -> Option<ReturnSlot> {
+        match self.go_table().and_then(|table| table.frame_size(address)) {
+            Some(distance) => Some(ReturnSlot { is_from_frame_pointer: false, distance }),
+            None => self.unwinding(address)?.return_slot,
+        }
+    }
+
+    /// How many inlined calls Go's own table has of the functions whose names are wanted.
+    pub fn go_inlined_calls(&self, is_wanted: impl Fn(&str) -> bool) -> usize {
+        self.go_table().into_iter().flat_map(go::Table::inlined_names).filter(|name| is_wanted(name)).count()
     }
 
     /// The function of this same file that a slot of the global offset table always points to.
@@ -168,11 +235,26 @@ impl Code {
         };
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&frames, &bases, &mut context, address).ok()?;
-        Some(Unwinding {
-            function: entry.initial_address()..entry.end_address(),
-            has_return_address_on_top: *row.cfa()
-                == CfaRule::RegisterAndOffset { register: gimli::X86_64::RSP, offset: 8 }
-                && row.register(gimli::X86_64::RA) == Some(RegisterRule::Offset(-8)),
-        })
+        let return_slot = match (row.cfa(), row.register(gimli::X86_64::RA)) {
+            (&CfaRule::RegisterAndOffset { register, offset }, Some(RegisterRule::Offset(-8)))
+                if [gimli::X86_64::RSP, gimli::X86_64::RBP].contains(&register) =>
+            {
+                let is_from_frame_pointer = register == gimli::X86_64::RBP;
+                i32::try_from(offset.saturating_sub(8))
+                    .ok()
+                    .map(|distance| ReturnSlot { is_from_frame_pointer, distance })
+            }
+            _ => None,
+        };
+        Some(Unwinding { function: entry.initial_address()..entry.end_address(), return_slot })
     }
+}
+
+/// The star in Go's `(*T).Method` is part of the name.
+pub(super) fn glob(pattern: &str) -> WildMatch {
+    WildMatch::new(&pattern.replace("(*", "(\0"))
+}
+
+pub(super) fn is_match(glob: &WildMatch, name: &str) -> bool {
+    glob.matches(&name.replace("(*", "(\0"))
 }

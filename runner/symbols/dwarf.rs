@@ -61,7 +61,7 @@ fn frame(symbol: &str, source: Option<&CodeInfo<'_>>) -> Frame {
 }
 
 /// Without its other half, split DWARF gives lines of inlined code under the name of the function around it.
-fn is_split(elf: &Elf) -> bool {
+pub(super) fn is_split(elf: &Elf) -> bool {
     let strings = elf.file().and_then(|file| file.section_by_name(".debug_str")?.data().ok());
     elf.has_section(".debug_addr") && strings.is_some_and(|strings| memchr::memmem::find(strings, b".dwo\0").is_some())
 }

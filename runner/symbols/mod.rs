@@ -18,10 +18,12 @@ mod listing;
 mod loader;
 mod names;
 mod plt;
+mod source;
 mod symbolizer;
 #[cfg(test)]
 mod tests;
 mod unsized_code;
+mod usdt;
 mod vdso;
 
 pub use code::Code;
@@ -34,5 +36,7 @@ pub use kallsyms::Kallsyms;
 pub use kernel::how_to_unhide;
 pub use listing::Named;
 pub use loader::{find_library, linked_libraries};
+pub use source::{Body, Declaration, Position, Sections, Source, Wanted, without_dots};
 pub use symbolizer::Symbolizer;
+pub use usdt::Marker;
 pub use vdso::vdso_image;

@@ -75,13 +75,13 @@ impl Elf {
         } else if !self.has_section(".symtab") && !has_other_names {
             "the file is stripped, so only the functions that it exports have names".to_owned()
         } else {
-            "name it as `nm -C` does; a function that is always inlined has no symbol".to_owned()
+            "name it as `nm -C` does; a function that is always inlined is found only with `-g`".to_owned()
         };
         Problem::input(format!("{} has no function `{function}`", self.name)).help(help)
     }
 }
 
-fn select<'a>(functions: &[Function<'a>], name: &str, address: Option<u64>) -> Vec<Function<'a>> {
+pub(super) fn select<'a>(functions: &[Function<'a>], name: &str, address: Option<u64>) -> Vec<Function<'a>> {
     let is_exact = |function: &Function<'_>| function.name == name || Some(function.address) == address;
     let mut matches: Vec<_> = functions.iter().copied().filter(is_exact).collect();
     if matches.is_empty() && address.is_none() {
@@ -96,14 +96,14 @@ fn select<'a>(functions: &[Function<'a>], name: &str, address: Option<u64>) -> V
 }
 
 /// A part of a name that mangling leaves as it is. It does shorten operators, and some of the standard library's types.
-fn plain_word(name: &str) -> Option<&str> {
+pub(super) fn plain_word(name: &str) -> Option<&str> {
     let word = name.split(['(', '<']).next()?.rsplit([':', ' ']).next()?;
     let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     (is_plain && !name.contains("operator") && !name.contains("std::")).then_some(word)
 }
 
 /// Whether `name` is how source code spells a symbol, with its parameters or without.
-fn is_spelled(symbol: &str, name: &str) -> bool {
+pub(super) fn is_spelled(symbol: &str, name: &str) -> bool {
     let same = |spelling: String| spelling.split_whitespace().collect::<String>() == name.replace(' ', "");
     symbol == name
         || !is_part(symbol) && demangle::short(symbol).is_some_and(|short| same(short) || same(demangle::full(symbol)))

@@ -186,7 +186,7 @@ impl Target {
         if probe.is_in_kernel() {
             return KernelPlace::find(probe).map(Self::Kernel);
         }
-        let place = Place::find(probe, subject, false)?;
+        let place = Place::entries(probe, subject)?;
         // Of the links for all processes, only a session can leave the return addresses of outsiders as they are.
         let (link, is_for_all) = match (&subject.builtin, probe.on_return()) {
             (None, false) => (prober.link, true),

@@ -18,6 +18,10 @@ pub struct Probe {
     pub uprobe: Option<Text>,
     /// The return of a function: `BINARY:FUNCTION`.
     pub uretprobe: Option<Text>,
+    /// A range of lines or addresses in one function.
+    pub region: Option<Region>,
+    /// All the sites of a static probe: `BINARY:PROVIDER:NAME`.
+    pub usdt: Option<Text>,
     /// A tracepoint of the kernel: `SYSTEM:NAME`.
     pub tracepoint: Option<Text>,
     /// The entry of a function of the kernel.
@@ -41,6 +45,18 @@ pub struct Probe {
     pub counters: Vec<Text>,
     /// Stop before anything runs if this host cannot attach it. A variant's probes always do.
     pub required: Option<Field<bool>>,
+}
+
+/// The code from one line or address up to another.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Region {
+    /// The program or library, as in a `uprobe`.
+    pub binary: Text,
+    /// The first line, as `FILE:LINE`, or the first instruction's address, such as `0x1210`.
+    pub from: Text,
+    /// The first line or address that is no longer part of it.
+    pub to: Text,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -100,13 +100,31 @@ impl<'a> Table<'a> {
         })
     }
 
+    /// How far the stack pointer is, at an address, from where it was at the function's entry.
+    pub fn frame_size(&self, address: u64) -> Option<i32> {
+        let record = self.record_at(address).filter(|_| self.covers(address))?;
+        self.value(self.field(record, FRAME_SIZE_RUNS)?, address.checked_sub(record.entry)?)
+    }
+
+    /// The name of the function of each inlined call that has code.
+    pub fn inlined_names(self) -> impl Iterator<Item = &'a str> {
+        let (size, name_at, _) = self.call_layout();
+        let lists = (0..self.header.count).filter_map(move |number| self.inlined_calls(self.record(number)?));
+        lists.flat_map(move |(runs, calls)| {
+            let count =
+                self.runs(runs).filter_map(|(_, number)| usize::try_from(number).ok()).max().map_or(0, |it| it + 1);
+            let name = move |call| std::str::from_utf8(self.string(self.header.names, u32_at(call, name_at)?)?).ok();
+            calls.chunks_exact(size).take(count).filter_map(name)
+        })
+    }
+
     pub(super) fn code(&self) -> Option<Range<u64>> {
         Some(self.entry(0)?..self.entry(self.header.count)?)
     }
 
     /// Follows each inlined call to the instruction that stands for its call site.
     fn unfold(&self, record: Record, mut distance: u64, mut line: i32) -> Option<Vec<Frame>> {
-        let (size, name_at, site_at) = if self.header.layout == Layout::Go1_20 { (16, 4, 8) } else { (20, 12, 16) };
+        let (size, name_at, site_at) = self.call_layout();
         let (call_runs, calls) = self.inlined_calls(record).unwrap_or_default();
         let line_runs = self.field(record, LINE_RUNS)?;
         let mut frames = Vec::new();
@@ -159,6 +177,11 @@ impl<'a> Table<'a> {
             self.number(pointers + width * inlining.slot).filter(|pointer| *pointer != u64::from(u32::MAX))?;
         let calls = self.elf.bytes_at(inlining.base.checked_add(pointer).filter(|address| *address != 0)?)?;
         Some((self.field(record, fixed_fields + CALL_RUNS)?, calls))
+    }
+
+    /// The size of an inlined call's record, and where in it the name and the call site are.
+    fn call_layout(&self) -> (usize, usize, usize) {
+        if self.header.layout == Layout::Go1_20 { (16, 4, 8) } else { (20, 12, 16) }
     }
 
     fn fixed_fields(&self) -> usize {

@@ -1,0 +1,179 @@
+//! Which instruction of a function can follow which.
+
+use std::collections::BTreeSet;
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::x86;
+use crate::symbols::Code;
+
+/// Instructions, each by its position in [`Flow::instructions`].
+pub type Nodes = BTreeSet<usize>;
+
+pub struct Flow {
+    /// By address, with those of the function's cold parts.
+    pub instructions: Vec<Instruction>,
+    pub entry: usize,
+    pub next: Vec<Vec<usize>>,
+    pub previous: Vec<Vec<usize>>,
+    /// The returns, and the jumps to other functions.
+    pub exits: Nodes,
+    /// Some jump within the function leads to places that are not known.
+    pub has_blind_jump: bool,
+}
+
+impl Flow {
+    /// Of the function that holds an address. The error says why its instructions are not known for sure.
+    pub fn of(code: &Code, address: u64) -> Result<Self, &'static str> {
+        let mut instructions = x86::function_at(code, address)?;
+        let start = instructions.first().ok_or("it is empty")?.ip();
+        let targets = instructions.iter().filter(|it| !it.is_call_near()).filter_map(|it| x86::target(code, it));
+        let parts = BTreeSet::from_iter(targets.filter_map(|target| Some(code.extent(target)?.start)));
+        for part in parts.into_iter().filter(|part| *part != start && code.is_cold(*part)) {
+            instructions.extend(x86::function_at(code, part)?);
+        }
+        instructions.sort_by_key(Instruction::ip);
+        let empty = vec![Vec::new(); instructions.len()];
+        let entry = instructions.partition_point(|it| it.ip() < start);
+        let mut flow = Self {
+            instructions,
+            entry,
+            next: empty.clone(),
+            previous: empty,
+            exits: Nodes::new(),
+            has_blind_jump: false,
+        };
+        (0..flow.instructions.len()).for_each(|node| flow.link(code, node));
+        Ok(flow)
+    }
+
+    /// The instruction that starts at an address.
+    pub fn at(&self, address: u64) -> Option<usize> {
+        self.instructions.binary_search_by_key(&address, Instruction::ip).ok()
+    }
+
+    pub fn address(&self, node: usize) -> u64 {
+        self.instructions[node].ip()
+    }
+
+    pub fn select(&self, is_wanted: impl Fn(&Instruction) -> bool) -> Nodes {
+        (0..self.instructions.len()).filter(|node| is_wanted(&self.instructions[*node])).collect()
+    }
+
+    /// What can run from `starts` on, up to and including the first of `stops` on each path.
+    pub fn after(&self, starts: impl IntoIterator<Item = usize>, stops: &Nodes) -> Nodes {
+        reach(&self.next, starts, stops)
+    }
+
+    /// The same, backwards.
+    pub fn before(&self, ends: impl IntoIterator<Item = usize>, stops: &Nodes) -> Nodes {
+        reach(&self.previous, ends, stops)
+    }
+
+    /// The instruction that runs just before this one, and only then.
+    pub fn partner_before(&self, node: usize) -> Option<usize> {
+        let [before] = self.previous[node][..] else { return None };
+        (node != self.entry && self.instructions[before].flow_control() == FlowControl::Next).then_some(before)
+    }
+
+    /// The first instruction that always runs with this one, and that the kernel can probe.
+    pub fn probeable(&self, code: &Code, mut node: usize) -> usize {
+        while (self.instructions[node].has_lock_prefix() || x86::is_mistaken_for_jump(code, self.address(node)))
+            && let [next] = self.next[node][..]
+            && self.partner_before(next) == Some(node)
+        {
+            node = next;
+        }
+        node
+    }
+
+    fn link(&mut self, code: &Code, node: usize) {
+        let it = self.instructions[node];
+        let (following, target) = (self.at(it.next_ip()), x86::target(code, &it));
+        let next: Nodes = match it.flow_control() {
+            FlowControl::Exception | FlowControl::Interrupt => Nodes::new(),
+            FlowControl::Return => {
+                self.exits.insert(node);
+                Nodes::new()
+            }
+            FlowControl::IndirectBranch if target.is_none() => {
+                let cases = self.cases(code, node);
+                if cases.is_empty() && code.may_be_called(it.ip()) {
+                    self.exits.insert(node);
+                }
+                self.has_blind_jump |= cases.is_empty() && !it.is_ip_rel_memory_operand();
+                cases
+            }
+            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => {
+                let inner = target.and_then(|target| self.at(target));
+                self.exits.extend(inner.is_none().then_some(node));
+                inner.into_iter().collect()
+            }
+            FlowControl::ConditionalBranch => following.into_iter().chain(target.and_then(|it| self.at(it))).collect(),
+            FlowControl::Call | FlowControl::IndirectCall if target.is_some_and(|it| x86::never_returns(code, it)) => {
+                Nodes::new()
+            }
+            // Padding follows a jump, and nothing leads to it.
+            _ if it.mnemonic() == Mnemonic::Nop && self.is_padding(node) => Nodes::new(),
+            _ => following.into_iter().collect(),
+        };
+        next.iter().for_each(|next| self.previous[*next].push(node));
+        self.next[node] = next.into_iter().collect();
+    }
+
+    /// For a `nop`, once those before it are linked. Go has some of one byte that it jumps to.
+    fn is_padding(&self, node: usize) -> bool {
+        let is_target = || self.instructions.iter().any(|it| it.near_branch_target() == self.address(node));
+        node != self.entry && self.previous[node].is_empty() && !is_target()
+    }
+
+    /// Where a `switch` can jump, from its table. That ends with the first entry that is no instruction of ours, or
+    /// where the next table starts.
+    fn cases(&self, code: &Code, jump: usize) -> Nodes {
+        let it = &self.instructions[jump];
+        let before = || self.instructions[..jump].iter().rev();
+        let loaded = |register: Register| {
+            let is_load = |it: &&Instruction| it.op0_register() == register && table_of(it).is_some();
+            before().chain(&self.instructions[jump..]).find(is_load).and_then(table_of)
+        };
+        let sum =
+            before().take(4).find(|sum| sum.mnemonic() == Mnemonic::Add && sum.op0_register() == it.op0_register());
+        let (table, width) = match (it.op0_kind(), it.memory_base(), sum) {
+            (OpKind::Register, _, Some(sum)) => (loaded(sum.op1_register()), 4),
+            (OpKind::Register, ..) => (before().take(4).find_map(|it| table_of(it).filter(|_| is_indexed(it))), 8),
+            (_, Register::None, _) => (table_of(it), 8),
+            (_, base, _) => (loaded(base).filter(|_| is_indexed(it)), 8),
+        };
+        let Some(table) = table else { return Nodes::new() };
+        let end = self.instructions.iter().filter_map(table_of).filter(|other| *other > table).min();
+        let bytes = code.bytes(table);
+        let bytes = end.and_then(|end| bytes.get(..(end - table) as usize)).unwrap_or(bytes);
+        let target = |entry: &[u8]| match entry.try_into() {
+            Ok(distance) => table.checked_add_signed(i32::from_ne_bytes(distance).into()),
+            Err(_) => entry.try_into().ok().map(u64::from_ne_bytes),
+        };
+        bytes.chunks_exact(width).map_while(|entry| self.at(target(entry)?)).collect()
+    }
+}
+
+/// The constant address that an instruction loads or indexes.
+fn table_of(it: &Instruction) -> Option<u64> {
+    if it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand() {
+        return Some(it.ip_rel_memory_address());
+    }
+    (it.memory_base() == Register::None && is_indexed(it)).then(|| it.memory_displacement64())
+}
+
+fn is_indexed(it: &Instruction) -> bool {
+    it.memory_index() != Register::None && it.memory_index_scale() == 8
+}
+
+fn reach(edges: &[Vec<usize>], starts: impl IntoIterator<Item = usize>, stops: &Nodes) -> Nodes {
+    let (mut seen, mut pending) = (Nodes::new(), Vec::from_iter(starts));
+    while let Some(node) = pending.pop() {
+        if seen.insert(node) && !stops.contains(&node) {
+            pending.extend(&edges[node]);
+        }
+    }
+    seen
+}

@@ -1,0 +1,144 @@
+//! From the name in a `uprobe` place to all the code that its calls run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::doubts::Caveat;
+use super::inlined::Inlined;
+use super::role::Roles;
+use super::{indirect, x86};
+use crate::plan::Probe;
+use crate::problem::Problem;
+use crate::scenario::Action;
+use crate::symbols::{Code, Declaration};
+
+const MOST_MATCHES: usize = 1000;
+
+#[derive(Default)]
+pub struct Function {
+    /// Where a call leads.
+    pub addresses: BTreeSet<u64>,
+    /// Their names, if the place's name does not say it all.
+    pub matches: Vec<String>,
+    /// The addresses are implementations of one function, of which one may hand a call on to another.
+    pub is_indirect: bool,
+    /// What counts the calls that were inlined.
+    pub inlined: Roles,
+    pub caveats: Vec<Caveat>,
+}
+
+impl Function {
+    /// Looks for inlined copies if it `is_measured`.
+    pub fn find(code: &Code, probe: &Probe, is_measured: bool) -> Result<Self, Problem> {
+        let name = probe.parts().1;
+        let is_glob = name.replace("(*", "").contains(['*', '?']) && !code.has_function(name);
+        let own = if is_glob { Self::matching(code, probe) } else { Self::named(code, probe) };
+        let has_code = || if is_glob { !code.matching(name).is_empty() } else { code.has_function(name) };
+        if !is_measured || name.starts_with("0x") || own.is_err() && has_code() {
+            return own;
+        }
+        let none = BTreeSet::new();
+        let found = Inlined::find(code, name, is_glob, own.as_ref().map_or(&none, |own| &own.addresses));
+        let inlined = match &*found {
+            Ok(inlined) if inlined.copies > 0 => inlined,
+            Ok(_) => return own,
+            Err(why) => {
+                let what = format!("cannot look for inlined copies in the debug information: {why}");
+                return Ok(own?.doubting(what, "its calls leave out any that were inlined"));
+            }
+        };
+        let is_counted = probe.action == Action::Count && !probe.on_return();
+        let own = match own {
+            Ok(own) => own,
+            Err(_) if is_counted && !inlined.roles.is_empty() => Self::only_inlined(code, probe, is_glob, inlined)?,
+            Err(_) => {
+                let help = if is_counted { NO_INLINING } else { "use `uprobe` with `count`, or time a `region`" };
+                let why = format!("`{}` exists only as {}", probe.place, copies(inlined.copies));
+                let lack = if is_counted { "which cannot be probed" } else { "with no return to see" };
+                return Err(Problem::input(format!("{why}, {lack}")).help(help));
+            }
+        };
+        if !is_counted {
+            let what = format!("does not see the calls that go to {} of `{name}`", copies(inlined.copies));
+            return Ok(own.doubting(what, "`uprobe` with `count` sees them, and a `region` can time them"));
+        }
+        let mut own = Self { inlined: inlined.roles.clone(), ..own };
+        if inlined.unseen > 0 {
+            let what = format!("does not see the calls that go to {} of `{name}`", copies(inlined.unseen));
+            own = own.doubting(what, NO_INLINING);
+        }
+        if let counted @ 1.. = inlined.copies - inlined.unseen {
+            let what = format!(
+                "includes {} of `{name}`, so its count is off where the optimizer merged, moved or removed calls",
+                copies(counted)
+            );
+            own.caveats.push(Caveat { kind: "probe-counts-inlined", what, advice: NO_INLINING });
+        }
+        Ok(own)
+    }
+
+    fn of(named: impl IntoIterator<Item = (u64, String)>) -> Self {
+        let (addresses, matches) = named.into_iter().unzip();
+        Self { addresses, matches, ..Self::default() }
+    }
+
+    fn doubting(mut self, what: String, advice: &'static str) -> Self {
+        self.caveats.push(Caveat { kind: "probe-misses-inlined", what, advice });
+        self
+    }
+
+    fn named(code: &Code, probe: &Probe) -> Result<Self, Problem> {
+        let (binary, name) = probe.parts();
+        if let Some(resolver) = code.resolver(name) {
+            let mut function = Self { is_indirect: true, ..Self::of(indirect::implementations(code, resolver, name)?) };
+            function.caveats.extend(indirect::sharers(code, resolver, &function.addresses));
+            return Ok(function);
+        }
+        let given = name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let address = match (code.address(name), given) {
+            (Err(unknown), Some(address)) => {
+                x86::check_start(code, address, binary).ok_or(unknown)?.map(|()| address)?
+            }
+            (address, _) => address?,
+        };
+        // The whole copies that the optimizer made of a function take some of its calls.
+        let copies = match given.is_some() || code.elf.is_go() {
+            true => BTreeMap::new(),
+            false => code.copies_of(&code.names_at(address)),
+        };
+        if copies.keys().all(|copy| *copy == address) {
+            return Ok(Self { addresses: [address].into(), ..Self::default() });
+        }
+        Ok(Self::of(std::iter::once((address, name.to_owned())).chain(copies)))
+    }
+
+    fn matching(code: &Code, probe: &Probe) -> Result<Self, Problem> {
+        let (binary, glob) = probe.parts();
+        let matches = code.matching(glob);
+        match matches.len() {
+            0 => Err(Problem::input(format!("no function of {binary} matches `{glob}`"))
+                .help("a glob is matched against the whole of each name, without C++'s parameters")),
+            1..=MOST_MATCHES => Ok(Self::of(matches)),
+            count => Err(Problem::input(format!("`{glob}` matches {count} functions of {binary}"))
+                .help(format!("narrow it to at most {MOST_MATCHES}"))),
+        }
+    }
+
+    /// A function with no symbol of its own may still have changed copies, such as `parse.constprop.0`.
+    fn only_inlined(code: &Code, probe: &Probe, is_glob: bool, inlined: &Inlined) -> Result<Self, Problem> {
+        let (binary, name) = probe.parts();
+        let place = |it: &Declaration| format!("{}:{}", it.file.display(), it.line);
+        let places = BTreeSet::from_iter(inlined.functions.iter().map(place));
+        if places.len() > 1 && !is_glob {
+            let places = Vec::from_iter(places);
+            return Err(Problem::input(format!("{binary} has {} inlined functions named `{name}`", places.len()))
+                .help(format!("add C++'s parameters, or count a `region` in one of them: {}", places.join(", "))));
+        }
+        Ok(Self::of(code.copies_of(&Vec::from_iter(inlined.functions.iter().map(|it| it.symbol.as_str())))))
+    }
+}
+
+const NO_INLINING: &str = "for an exact count, build with the function marked as never to be inlined";
+
+fn copies(count: usize) -> String {
+    if count == 1 { "an inlined copy".to_owned() } else { format!("{count} inlined copies") }
+}

@@ -1,0 +1,69 @@
+//! Finds where a thread begins a pass through some of a function's code: a region, or an inlined call.
+//!
+//! That code has many instructions, in any order, and some in loops. A pass begins when the thread comes to one of them
+//! from outside: from the function's entry, or from a wall, which is an instruction that no pass goes beyond.
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
+
+use super::flow::{Flow, Nodes};
+use super::role::{Role, Roles};
+use crate::symbols::Code;
+
+pub struct Passes {
+    /// Those to probe so that each pass is seen to begin once.
+    pub roles: Roles,
+    /// What can run during a pass, with the walls at which it ends.
+    pub inside: Nodes,
+}
+
+impl Passes {
+    /// A pass begins at the first of `sites`. Those do not count as walls.
+    pub fn find(code: &Code, flow: &Flow, sites: &Nodes, walls: &Nodes) -> Self {
+        let walls = walls - sites;
+        let past_walls = walls.iter().flat_map(|wall| &flow.next[*wall]).copied();
+        let outside = flow.after(past_walls.chain([flow.entry]), sites);
+        let mut entries = &outside & sites;
+        let mut inside = flow.after(entries.iter().copied(), &walls);
+        // Nothing is seen to lead to the handler of an exception.
+        for site in sites {
+            if !inside.contains(site) {
+                entries.insert(*site);
+                inside.extend(flow.after([*site], &walls));
+            }
+        }
+
+        let is_within_pass = |node: &usize| {
+            sites.contains(node) || inside.contains(node) && !outside.contains(node) && !walls.contains(node)
+        };
+        let mut roles = Roles::new();
+        let mut add = |node: usize, role| *roles.entry(flow.address(node)).or_default() |= role;
+        for entry in entries {
+            let (repeats, arrivals): (Vec<usize>, _) = flow.previous[entry].iter().copied().partition(is_within_pass);
+            if !repeats.is_empty() && can_stand_in(flow, &arrivals, entry) {
+                arrivals.into_iter().for_each(|arrival| add(arrival, Role::ENTRY));
+                continue;
+            }
+            add(flow.probeable(code, entry), Role::ENTRY);
+            for repeat in repeats {
+                if let Some(role) = Role::looping(&flow.instructions[repeat], flow.address(entry)) {
+                    add(repeat, role);
+                }
+            }
+        }
+        Self { roles, inside }
+    }
+}
+
+/// Whether probes on `arrivals` see just what one on `node` would see of them. That spares a loop a hit on each turn.
+pub fn can_stand_in(flow: &Flow, arrivals: &[usize], node: usize) -> bool {
+    let is_idle = |it: &Instruction| {
+        let has_memory = it.op_kinds().any(|kind| kind == OpKind::Memory) || it.is_string_instruction();
+        matches!(it.flow_control(), FlowControl::Next | FlowControl::UnconditionalBranch)
+            && it.encoding() == iced_x86::EncodingKind::Legacy
+            && (!has_memory || matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Lea))
+    };
+    node != flow.entry
+        && !flow.has_blind_jump
+        && !arrivals.is_empty()
+        && arrivals.iter().all(|arrival| is_idle(&flow.instructions[*arrival]))
+}

@@ -1,0 +1,132 @@
+//! Chooses the instructions at which a thread enters a region, reaches its end, or leaves it early.
+
+mod lines;
+
+use std::collections::BTreeSet;
+
+use super::choice::{self, Choice, Returns};
+use super::flow::{Flow, Nodes};
+use super::passes::{Passes, can_stand_in};
+use super::role::{Role, Roles};
+use super::x86;
+use crate::plan::{Bounds, Probe, Region};
+use crate::problem::Problem;
+use crate::scenario::Action;
+use crate::symbols::Code;
+
+/// One copy of a region. A function has one for each time that the region's own function was inlined into it.
+struct Stretch {
+    from: Nodes,
+    to: Nodes,
+    /// What runs only after the region has been left, such as the test of a loop around it.
+    beyond: Nodes,
+}
+
+/// The probes, and the addresses at which the region ends, which `count` does not probe.
+pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<(Choice, BTreeSet<u64>), Problem> {
+    if !code.is_x86_64() {
+        return Err(Problem::input("a `region` works only on x86-64").help("use `uprobe` with the action `count`"));
+    }
+    let functions = match &region.bounds {
+        Bounds::Lines { file, from, to } => lines::find(code, region, file, *from..*to)?,
+        Bounds::Addresses { from, to } => vec![between(code, region, *from, *to)?],
+    };
+    let (mut roles, mut starts, mut can_end) = (Roles::new(), BTreeSet::new(), false);
+    for (flow, stretches) in &functions {
+        choice::check_go(code, flow.address(flow.entry), probe)?;
+        starts.extend(code.elf.offset_of(flow.address(flow.entry)));
+        let all_from = Nodes::from_iter(stretches.iter().flat_map(|stretch| &stretch.from).copied());
+        for stretch in stretches {
+            if let Some(shared) = stretch.from.intersection(&stretch.to).next().filter(|_| stretches.len() == 1) {
+                let message = format!("the region starts and ends at one instruction, {:#x}", flow.address(*shared));
+                return Err(Problem::input(message).help("the optimizer left no code between its ends; widen it"));
+            }
+            for (address, role) in stretch.roles(code, flow, &all_from) {
+                can_end |= role.has(Role::EXIT);
+                *roles.entry(address).or_default() |= role;
+            }
+        }
+    }
+    if !can_end {
+        return Err(region.to.problem("no path leads from the region's start to its end").help(
+            "`to` must follow `from` in one function, and a region that starts in a loop's body must end in that body",
+        ));
+    }
+    let ends = roles.iter().filter(|(_, role)| role.has(Role::EXIT)).map(|(address, _)| *address).collect();
+    if probe.action != Action::Latency {
+        roles.retain(|_, role| role.has(Role::ENTRY) || role.has(Role::LOOP));
+        return Ok((Choice { roles, returns: Returns::Unseen }, ends));
+    }
+    for (address, role) in &mut roles {
+        *role = in_frame(code, *address, *role)?;
+    }
+    Ok((Choice { roles, returns: Returns::Exits { functions: starts, has_blind_jump: false } }, ends))
+}
+
+impl Stretch {
+    /// `all_from` has the starts of the function's other copies too.
+    fn roles(&self, code: &Code, flow: &Flow, all_from: &Nodes) -> Roles {
+        let ends = &(&self.to | &self.beyond) - &self.from;
+        let walls = &ends | &(all_from - &self.from);
+        // The optimizer can put some of the first line's code after the end, where it starts nothing.
+        let can_end = flow.before(self.to.iter().copied(), &(&walls - &self.to));
+        let come_first = flow.after([flow.entry], &(&self.from | &self.to));
+        let sites = &self.from & &(&can_end | &come_first);
+        let Passes { mut roles, inside } = Passes::find(code, flow, &sites, &walls);
+
+        let mut add = |node: usize, role| *roles.entry(flow.address(node)).or_default() |= role;
+        for &end in (&self.to & &inside).difference(&sites) {
+            let is_arrival = |node: &usize| inside.contains(node) && !walls.contains(node);
+            let (arrivals, others): (Vec<usize>, Vec<usize>) = flow.previous[end].iter().copied().partition(is_arrival);
+            if !others.is_empty() && can_stand_in(flow, &arrivals, end) && !arrivals.iter().any(|it| sites.contains(it))
+            {
+                arrivals.into_iter().for_each(|arrival| add(arrival, Role::EXIT));
+            } else {
+                add(flow.probeable(code, end), Role::EXIT);
+            }
+        }
+        for early in (&(&ends | &flow.exits) & &inside).difference(&self.to) {
+            add(*early, Role::ABANDON);
+        }
+        roles
+    }
+}
+
+/// Adds how to find the return address, by which the passes of different calls are told apart.
+fn in_frame(code: &Code, address: u64, mut role: Role) -> Result<Role, Problem> {
+    let slot = code.return_address_slot(address).ok_or_else(|| {
+        Problem::input(format!("no unwind table says where the stack frame is at {address:#x}"))
+            .help("build with `-fasynchronous-unwind-tables`, or use `count`")
+    })?;
+    role |= Role::REGION;
+    if slot.is_from_frame_pointer {
+        role |= Role::FRAME_POINTER;
+    }
+    if code.go_source(address).is_some() {
+        role |= Role::GO;
+    }
+    role.amount = slot.distance;
+    Ok(role)
+}
+
+fn between(code: &Code, region: &Region, from: u64, to: u64) -> Result<(Flow, Vec<Stretch>), Problem> {
+    for (address, origin) in [(from, &region.from), (to, &region.to)] {
+        let unknown = || {
+            Problem::input(format!("no function of {} is known to hold {address:#x}", region.binary))
+                .help("take an address from `objdump -d`")
+        };
+        let checked = x86::check_start(code, address, &region.binary).unwrap_or_else(|| Err(unknown()));
+        checked.map_err(|problem| problem.at(origin.location()))?;
+    }
+    let flow = flow_of(code, from)?;
+    let Some((from, to)) = flow.at(from).zip(flow.at(to)) else {
+        return Err(region.to.problem("the ends of the region are in different functions").help(ONE_FUNCTION));
+    };
+    Ok((flow, vec![Stretch { from: [from].into(), to: [to].into(), beyond: Nodes::new() }]))
+}
+
+const ONE_FUNCTION: &str = "put both in one function, if need be around its calls of the others";
+
+fn flow_of(code: &Code, address: u64) -> Result<Flow, Problem> {
+    Flow::of(code, address).map_err(|why| Problem::input(format!("cannot read the function at {address:#x}: {why}")))
+}

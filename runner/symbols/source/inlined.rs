@@ -1,0 +1,203 @@
+//! Finds the functions of a name that were inlined somewhere, and the units in which.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use gimli::constants as dw;
+use rayon::prelude::*;
+use wildmatch::WildMatch;
+
+use super::{EntryId, Source, Unit, number, referent};
+use crate::symbols::{code, demangle, names};
+
+/// How many entries may each complete the one before. Compilers make three.
+const MOST_LINKS: usize = 8;
+
+/// The functions that a name or a glob stands for.
+pub struct Wanted<'a> {
+    name: &'a str,
+    glob: Option<WildMatch>,
+    /// The symbols that it is known to stand for.
+    symbols: BTreeSet<&'a str>,
+}
+
+/// A function of the source.
+pub struct Declaration {
+    /// With its namespaces.
+    pub name: String,
+    /// Where it is not given, the name.
+    pub symbol: String,
+    pub file: PathBuf,
+    pub line: u64,
+    pub column: u64,
+}
+
+/// The attributes of an entry and of those that it completes.
+#[derive(Default)]
+struct Attributes<'s, 'a> {
+    name: Option<(String, EntryId)>,
+    symbol: Option<String>,
+    file: Option<(&'s Unit<'a>, u64)>,
+    line: u64,
+    column: u64,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(name: &'a str, is_glob: bool, symbols: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { name, glob: is_glob.then(|| code::glob(name)), symbols: symbols.into_iter().collect() }
+    }
+
+    pub fn has(&self, symbol: &str) -> bool {
+        self.symbols.contains(symbol)
+            || match &self.glob {
+                Some(glob) => code::is_match(glob, demangle::short(symbol).as_deref().unwrap_or(symbol)),
+                None => {
+                    symbol.contains(names::plain_word(self.name).unwrap_or_default())
+                        && names::is_spelled(symbol, self.name)
+                }
+            }
+    }
+
+    /// Whether a function with this name, in some namespace, could be among them.
+    fn may_have(&self, name: &str) -> bool {
+        let last = self.name.rsplit("::").next().unwrap_or_default();
+        self.has(name)
+            || self.name.contains(name)
+            || self.glob.is_some() && code::is_match(&code::glob(last), name)
+            || self.symbols.iter().any(|symbol| symbol.contains(name))
+    }
+
+    /// For a function whose symbol is not given, as with gcc's static ones in C++.
+    fn has_named(&self, name: &str) -> bool {
+        self.has(name) || self.symbols.iter().any(|symbol| demangle::short(symbol).is_some_and(|it| it == name))
+    }
+}
+
+impl Declaration {
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.file, self.line) == (&other.file, other.line)
+    }
+}
+
+impl<'a> Source<'a> {
+    /// The wanted functions that were inlined, each with the units in which.
+    pub fn inlined(&self, wanted: &Wanted<'_>) -> gimli::Result<BTreeMap<EntryId, (Declaration, Vec<usize>)>> {
+        let origins: gimli::Result<Vec<_>> = (0..self.units.len()).into_par_iter().map(|it| self.origins(it)).collect();
+        let mut users: BTreeMap<EntryId, Vec<usize>> = BTreeMap::new();
+        for (unit, origins) in origins?.into_iter().enumerate() {
+            origins.into_iter().for_each(|origin| users.entry(origin).or_default().push(unit));
+        }
+        let if_wanted = |origin: EntryId| {
+            let attributes = self.attributes(origin)?;
+            let has_symbol = attributes.symbol.is_some();
+            let may_be = match (&attributes.symbol, &attributes.name) {
+                (Some(symbol), _) => wanted.has(symbol),
+                (None, name) => name.as_ref().is_some_and(|(name, _)| wanted.may_have(name)),
+            };
+            let declaration = may_be.then(|| self.declare(attributes)).transpose()?;
+            Ok(declaration.filter(|declaration| has_symbol || wanted.has_named(&declaration.name)))
+        };
+        let with_users = |(origin, units)| Some(if_wanted(origin).transpose()?.map(|found| (origin, (found, units))));
+        users.into_par_iter().filter_map(with_users).collect()
+    }
+
+    /// The function whose own code starts at an address.
+    pub fn declaration_at(&self, address: u64) -> gimli::Result<Option<Declaration>> {
+        for number in 0..self.units.len() {
+            let unit = self.unit(number)?;
+            let mut ranges = self.dwarf.unit_ranges(unit)?;
+            while let Some(range) = ranges.next()? {
+                if range.begin == 0 || !(range.begin..range.end).contains(&address) {
+                    continue;
+                }
+                let functions = self.functions(unit, |_| 0)?;
+                if let Some(origin) = functions.iter().find(|it| it[0].holds(address)).and_then(|it| it[0].origin) {
+                    return self.declaration(origin).map(Some);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn declaration(&self, id: EntryId) -> gimli::Result<Declaration> {
+        self.declare(self.attributes(id)?)
+    }
+
+    /// The functions that were inlined in a unit. This reads all of a large binary, so it skips all else.
+    fn origins(&self, unit: usize) -> gimli::Result<Vec<EntryId>> {
+        let unit = self.unit(unit)?;
+        let (mut entries, mut origins) = (unit.entries_raw(None)?, Vec::new());
+        while !entries.is_empty() {
+            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+            let mut rest = abbreviation.attributes();
+            if abbreviation.tag() == dw::DW_TAG_inlined_subroutine
+                && let Some(at) = rest.iter().position(|it| it.name() == dw::DW_AT_abstract_origin)
+            {
+                entries.skip_attributes(&rest[..at])?;
+                origins.extend(referent(unit, entries.read_attribute(rest[at])?.value()));
+                rest = &rest[at + 1..];
+            }
+            entries.skip_attributes(rest)?;
+        }
+        origins.sort_unstable();
+        origins.dedup();
+        Ok(origins)
+    }
+
+    fn attributes(&self, first: EntryId) -> gimli::Result<Attributes<'_, 'a>> {
+        let (mut found, mut next) = (Attributes::default(), Some(first));
+        for _ in 0..MOST_LINKS {
+            let Some(id) = next.take() else { break };
+            let (unit, offset) = self.locate(id)?;
+            for attribute in unit.entry(offset)?.attrs() {
+                let value = attribute.value();
+                match attribute.name() {
+                    dw::DW_AT_abstract_origin | dw::DW_AT_specification => next = referent(unit, value),
+                    dw::DW_AT_name => found.name = self.text(unit, value).map(|name| (name, id)),
+                    dw::DW_AT_linkage_name | dw::DW_AT_MIPS_linkage_name if found.symbol.is_none() => {
+                        found.symbol = self.text(unit, value);
+                    }
+                    dw::DW_AT_decl_file if found.file.is_none() => found.file = Some((unit, number(Some(value)))),
+                    dw::DW_AT_decl_line if found.line == 0 => found.line = number(Some(value)),
+                    dw::DW_AT_decl_column if found.column == 0 => found.column = number(Some(value)),
+                    _ => {}
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn declare(
+        &self,
+        Attributes { name, symbol, file, line, column }: Attributes<'_, 'a>,
+    ) -> gimli::Result<Declaration> {
+        let name = match (&symbol, name) {
+            (Some(symbol), _) => demangle::short(symbol).unwrap_or_else(|| symbol.clone()),
+            (None, Some((name, id))) => self.namespaces(id)? + &name,
+            (None, None) => String::new(),
+        };
+        let file = file.and_then(|(unit, number)| self.path(unit, number)).unwrap_or_default();
+        Ok(Declaration { symbol: symbol.unwrap_or_else(|| name.clone()), name, file, line, column })
+    }
+
+    /// What comes before an entry's name, such as `json::Parser::`.
+    fn namespaces(&self, id: EntryId) -> gimli::Result<String> {
+        let (unit, sought) = self.locate(id)?;
+        let (mut entries, mut around) = (unit.entries_raw(None)?, Vec::new());
+        while entries.next_offset() < sought {
+            let offset = entries.next_offset();
+            match entries.read_abbreviation()? {
+                Some(abbreviation) => {
+                    around.extend(abbreviation.has_children().then_some(offset));
+                    entries.skip_attributes(abbreviation.attributes())?;
+                }
+                None => drop(around.pop()),
+            }
+        }
+        let name = |offset: &gimli::UnitOffset| {
+            let name = unit.entry(*offset)?.attr_value(dw::DW_AT_name).and_then(|value| self.text(unit, value));
+            Ok(format!("{}::", name.as_deref().unwrap_or("(anonymous namespace)")))
+        };
+        around.iter().skip(1).map(name).collect()
+    }
+}
