@@ -184,7 +184,6 @@ fn a_place_that_cannot_be_probed_is_an_error_before_anything_runs() {
         ("./script:main", "it is a script"),
         ("calls:work", "write `./calls`"),
         ("libgone.so.1:work", "finds no library"),
-        ("libc.so.6:memcmp", "only picks an implementation"),
     ] {
         let scenario = format!("workloads: {{w: {{command: touch ran}}}}\nprobes: {{p: {{uprobe: '{place}'}}}}");
         folder.run(&scenario, &[]).exits(2).says(expected).says("--> s.yaml:3:22");

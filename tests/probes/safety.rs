@@ -52,14 +52,15 @@ fn only_an_instruction_that_survives_it_is_probed() {
     let folder = Folder::new();
     folder.compile("latency/shapes.c", "app", &["-DJUMPS"]);
     let bytes = std::fs::read(folder.path("app")).unwrap();
-    let wide = object::File::parse(&*bytes).unwrap().symbol_by_name("wide").unwrap().address();
+    let address = |name| object::File::parse(&*bytes).unwrap().symbol_by_name(name).unwrap().address();
+    let (wide, vector) = (address("wide"), address("vector") + 1);
     // Its first instruction has five bytes.
     let (inside, second) = (wide + 1, wide + 5);
     for (probes, expected) in [
         (format!("p: {{uprobe: './app:{inside:#x}'}}"), format!("the instruction starts at {wide:#x}")),
         (format!("p: {{uretprobe: './app:{second:#x}'}}"), "has no return".into()),
         ("p: {uretprobe: './app:_start'}".into(), "has no return".into()),
-        ("p: {uprobe: './app:vector'}".into(), "for a jump, and skip it".into()),
+        (format!("p: {{uprobe: './app:{vector:#x}'}}"), "for a jump, and skip it".into()),
         ("p: {uretprobe: './app:wide', action: latency}".into(), "write `uprobe`".into()),
         (
             "p: {uretprobe: './app:slow'}, q: {uprobe: './app:slow', action: latency}".into(),
