@@ -3,6 +3,7 @@
 //! `./dev bench [NAME]` runs it. It needs a quiet machine, and exits 1 if a target is missed.
 
 mod harness;
+mod probes;
 mod profile;
 mod report;
 mod support;
@@ -18,6 +19,7 @@ type Group = (&'static str, fn(&mut Bench));
 const GROUPS: &[Group] = &[
     ("harness", harness::time_and_memory),
     ("uprobe", harness::first_report),
+    ("probes", probes::cost_and_start),
     ("profile", profile::time_and_memory),
     ("verdicts", verdicts::false_alarms_and_power),
     ("compare", verdicts::large_files),
