@@ -28,6 +28,7 @@ pub use format::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use serde_json;
+use serde_json::Value;
 
 /// Any error ends the plugin, and the runner shows its message.
 pub type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -99,9 +100,18 @@ pub fn respond<R: DeserializeOwned, Data: Serialize>(
 
 impl Request {
     /// An option as any type that deserializes, if it was given. An error names the option.
+    ///
+    /// The runner guesses a value's type from its spelling, so `2.50` also serves as a number and `9` as text.
     pub fn option<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let typed = self.options.get(name).map(T::deserialize).transpose();
-        typed.map_err(|error| format!("the option `{name}` is wrong: {error}").into())
+        let Some(value) = self.options.get(name) else { return Ok(None) };
+        let respelled = || match value {
+            Value::String(text) => serde_json::from_str(text).ok().filter(Value::is_number),
+            Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
+            _ => None,
+        };
+        let typed =
+            T::deserialize(value).or_else(|error| respelled().and_then(|it| T::deserialize(&it).ok()).ok_or(error));
+        typed.map(Some).map_err(|error| format!("the option `{name}` is wrong: {error}").into())
     }
 }
 
@@ -143,6 +153,9 @@ mod tests {
         let mut request = Request::default();
         request.options.insert("top".into(), 3.into());
         assert_eq!(request.option::<f64>("top").unwrap(), Some(3.0));
+        assert_eq!(request.option::<String>("top").unwrap().unwrap(), "3");
+        request.options.insert("limit".into(), "2.50".into());
+        assert_eq!(request.option::<f64>("limit").unwrap(), Some(2.5));
         assert_eq!(request.option::<f64>("other").unwrap(), None);
         let error = request.option::<bool>("top").unwrap_err().to_string();
         assert_eq!(error, "the option `top` is wrong: invalid type: integer `3`, expected a boolean");

@@ -81,7 +81,7 @@ fn render(
     folder: Option<&Path>,
 ) -> Result<Exit> {
     let subject = Subject::new(record, analysis, profiles)?;
-    let mut writer = Writer::new(folder);
+    let mut writer = Writer::new(folder).reserve(reports.iter().map(Report::destination));
     let mut exit = Exit::Done;
     let mut gap = "";
     for report in reports {

@@ -11,6 +11,7 @@ pub const BASELINE_SUFFIX: &str = "@baseline";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Analysis {
     /// The cases that have samples, in report order.
     pub cases: Vec<CaseLayout>,
@@ -36,6 +37,7 @@ pub struct Analysis {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct CaseLayout {
     /// The case's name.
     pub case: String,
@@ -54,6 +56,7 @@ pub struct CaseLayout {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Summary {
     /// The case's name.
     pub case: String,
@@ -85,6 +88,7 @@ pub struct Summary {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Comparison {
     /// The case's name.
     pub case: String,
@@ -126,6 +130,7 @@ pub struct Comparison {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Method {
     /// Round against round: Wilcoxon's signed-rank test and the Hodges-Lehmann estimate.
     #[default]
@@ -134,6 +139,10 @@ pub enum Method {
     Unpaired,
     /// No test, since the metric has no noise.
     Exact,
+    /// One that is newer than this SDK.
+    #[cfg(not(schema))]
+    #[serde(other)]
+    Unknown,
 }
 
 /// What a difference means.
@@ -153,6 +162,7 @@ pub enum Verdict {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Geomean {
     /// The metric's name.
     pub metric: String,
@@ -190,6 +200,7 @@ pub struct PooledHistogram {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct CheckResult {
     /// The case's name.
     pub case: String,
@@ -231,6 +242,7 @@ pub enum CheckStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum CheckKind {
     /// The largest worsening against the baseline.
     MaxRegression,
@@ -238,4 +250,8 @@ pub enum CheckKind {
     Max,
     /// The smallest median.
     Min,
+    /// One that is newer than this SDK.
+    #[cfg(not(schema))]
+    #[serde(other)]
+    Unknown,
 }

@@ -28,7 +28,7 @@ fn it_holds_each_interval_against_its_budget() {
         folder.runner(&["report", "r", "--plugin", "budget.wasm"].into_iter().chain(options).collect::<Vec<_>>())
     };
 
-    let text = report(&["wall-time=10ms", "max-rss=4MiB", "cycles=1000"]).exits(0).stdout;
+    let text = report(&["wall-time=10ms", "max-rss=4MiB", "cycles=1e3"]).exits(0).stdout;
     let lines: Vec<&str> = text.lines().collect();
     assert_eq!(lines[0], "slow   new  wall-time   30.00 ms of 10.00 ms   ██████████  300%  over");
     assert!(lines[1].starts_with("close") && lines[1].ends_with("  unclear"), "{text}");
@@ -40,7 +40,7 @@ fn it_holds_each_interval_against_its_budget() {
     for (options, cause) in [(&["wall-tim=1s"][..], "no metric `wall-tim`"), (&["max-rss=1ms"], "does not fit")] {
         report(options).exits(3).says(cause);
     }
-    report(&["B/s=1"]).exits(3).says("can have no budget");
+    report(&["B/s=1000"]).exits(3).says("can have no budget");
     report(&[]).exits(3).says("give a budget");
     report(&["wall-time=soon"]).exits(2).says("refuses its options").says("such as 50ms");
 

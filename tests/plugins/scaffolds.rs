@@ -45,7 +45,8 @@ render               new        max-rss        +5.13%
 
 /// The response that the README's native program printed.
 fn native_response(built: &Outcome) -> Value {
-    serde_json::from_str(built.stdout.lines().find(|line| line.starts_with('{')).unwrap()).unwrap()
+    let from_its_start = &built.stdout[built.stdout.find('{').unwrap()..];
+    serde_json::Deserializer::from_str(from_its_start).into_iter().next().unwrap().unwrap()
 }
 
 #[test]

@@ -85,8 +85,9 @@ fn limits<'a>(options: impl Iterator<Item = (&'a String, &'a Value)>, record: &R
 
 /// A positive number, with the unit that its suffix stands for.
 fn quantity(value: &Value) -> Option<(f64, Option<&'static str>)> {
-    const SUFFIXES: [(&str, f64, &str); 8] = [
+    const SUFFIXES: [(&str, f64, &str); 9] = [
         ("ns", 1e-9, "s"),
+        ("µs", 1e-6, "s"),
         ("us", 1e-6, "s"),
         ("ms", 1e-3, "s"),
         ("s", 1.0, "s"),
@@ -95,11 +96,10 @@ fn quantity(value: &Value) -> Option<(f64, Option<&'static str>)> {
         ("GiB", 1_073_741_824.0, "B"),
         ("B", 1.0, "B"),
     ];
-    let (number, unit) = match value.as_str() {
-        Some(text) => SUFFIXES.iter().find_map(|(suffix, size, unit)| {
-            Some((text.strip_suffix(suffix)?.trim().parse::<f64>().ok()? * size, Some(*unit)))
-        })?,
-        None => (value.as_f64()?, None),
-    };
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let suffixed = SUFFIXES.iter().find_map(|(suffix, size, unit)| {
+        Some((text.strip_suffix(suffix)?.trim().parse::<f64>().ok()? * size, Some(*unit)))
+    });
+    let (number, unit) = suffixed.or_else(|| Some((text.parse().ok()?, None)))?;
     (number > 0.0 && number.is_finite()).then_some((number, unit))
 }
