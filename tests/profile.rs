@@ -1,6 +1,7 @@
 //! The CPU profiler, on programs whose time is known to go where they say.
 
 mod artifacts;
+mod pages;
 pub mod reports;
 
 use std::process::Command;

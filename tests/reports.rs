@@ -1,5 +1,7 @@
 //! The built-in plugins, as real WASM, on made-up records. `INSTA_UPDATE=always` rewrites the snapshots.
 
+pub mod browser;
+mod html;
 mod junit;
 mod manual;
 mod markdown;

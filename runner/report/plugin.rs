@@ -20,7 +20,7 @@ macro_rules! built_ins {
 }
 
 const BUILT_INS: &[(&str, &[u8])] =
-    built_ins!["table", "overhead", "markdown", "csv", "gobench", "junit", "flamegraph", "json"];
+    built_ins!["table", "overhead", "markdown", "html", "csv", "gobench", "junit", "flamegraph", "json"];
 
 /// A plugin that exports this name gets a record whose `samples` are empty.
 const WITHOUT_SAMPLES: &str = "runner_without_samples";

@@ -11,16 +11,20 @@ const LONGEST_NAME: usize = 160;
 
 /// A table for each profile that has a baseline, and for each that stands alone.
 pub fn tables(request: &Request, names: &Names, most_rows: usize, width: usize) -> Vec<Table> {
-    let mut tables = Vec::new();
-    for group in profiles::groups(&request.profiles) {
-        match group.as_slice() {
-            [old, others @ ..] if !others.is_empty() => {
-                tables.extend(others.iter().map(|new| changes(old, new, names, most_rows)));
-            }
-            alone => tables.extend(alone.iter().map(|only| hottest(only, names, most_rows))),
+    let tables = profiles::groups(&request.profiles).into_iter().flat_map(|group| of_group(&group, names, most_rows));
+    tables.map(|table| table.narrowed(width)).collect()
+}
+
+/// Those of one case and diagnostic.
+pub fn of_group(group: &[Summed], names: &Names, most_rows: usize) -> Vec<Table> {
+    let mut tables: Vec<Table> = match group {
+        [old, others @ ..] if !others.is_empty() => {
+            others.iter().map(|new| changes(old, new, names, most_rows)).collect()
         }
-    }
-    tables.into_iter().filter(|table| !table.rows.is_empty()).map(|table| table.narrowed(width)).collect()
+        alone => alone.iter().map(|only| hottest(only, names, most_rows)).collect(),
+    };
+    tables.retain(|table| !table.rows.is_empty());
+    tables
 }
 
 fn hottest(summed: &Summed, names: &Names, most_rows: usize) -> Table {

@@ -1,7 +1,7 @@
 //! `flamegraph`: the profiles of a record as one SVG file, with the variants of each on one scale.
 
-use plugin_common::flames::{self, Key, Panel, ROW, text};
-use plugin_common::names;
+use plugin_common::flames::{self, Key, Panel, ROW};
+use plugin_common::names::{self, line};
 use plugin_common::options::{Options, require};
 use plugin_common::page::notice;
 use plugin_common::profiles::{self, Summed};
@@ -72,8 +72,8 @@ fn report(request: Request) -> Result<Response<Data>> {
     let (scenario, host) = (&request.record.scenario, &request.record.host);
     let facts = [notice(&request.record), scenario.description.clone(), host.cpu.clone()];
     let data = Data {
-        title: text(&scenario.name),
-        subtitle: text(&facts.iter().flatten().map(|fact| fact.trim()).collect::<Vec<_>>().join("  ·  ")),
+        title: line(&scenario.name),
+        subtitle: line(&facts.iter().flatten().map(|fact| fact.trim()).collect::<Vec<_>>().join("  ·  ")),
         height,
         row: ROW,
         gutter: GUTTER,

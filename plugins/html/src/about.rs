@@ -1,6 +1,7 @@
 //! What a reader needs to trust a run or to repeat it: its warnings, files, hosts and scenario.
 
 use plugin_common::names::{count, line};
+use plugin_common::page::sentence;
 use runner_sdk::{Binary, Check, Host, Map, Order, Record, Variant, figure};
 use serde::Serialize;
 
@@ -66,10 +67,10 @@ impl About {
         let (request, record) = (source.view.request, &source.view.request.record);
         let mut warnings = Map::<Warnings>::new();
         for warning in record.warnings.iter().chain(&request.analysis.warnings) {
-            let advice = warning.advice.as_deref().map(line);
+            let advice = warning.advice.as_ref().map(|advice| sentence(source.view, advice));
             let key = format!("{}\0{}", warning.kind, advice.as_deref().unwrap_or_default());
             let alike = warnings.entry(key).or_insert(Warnings { kind: line(&warning.kind), advice, messages: vec![] });
-            alike.messages.push(line(&warning.message));
+            alike.messages.push(sentence(source.view, &warning.message));
         }
         let artifacts = record.artifacts.iter().map(|artifact| Artifact {
             case: line(&artifact.case),
@@ -215,9 +216,11 @@ fn variant_facts(variant: &Variant, matrix: &Map<String>) -> Vec<Fact> {
     facts.extend(variant.ops.map(|ops| fact("ops", &ops.to_string())));
     facts.extend(variant.binary.iter().map(|binary| fact("program", &file(binary))));
     for (probes, when) in [(&variant.probes, ", while it was timed"), (&variant.observers, "")] {
-        facts.extend(probes.iter().map(|(name, probe)| {
-            fact(&format!("probe {name}"), &format!("{} {} ({}{when})", probe.kind, probe.place, probe.action))
-        }));
+        for (name, probe) in probes {
+            let programs = probe.programs.iter().map(|(name, it)| format!("{name} at {} {}", it.kind, it.place));
+            let action = if probe.programs.is_empty() { &probe.action } else { &Vec::from_iter(programs).join(", ") };
+            facts.push(fact(&format!("probe {name}"), &format!("{} {} ({action}{when})", probe.kind, probe.place)));
+        }
     }
     facts
 }

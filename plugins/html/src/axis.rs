@@ -9,8 +9,9 @@ use serde::Serialize;
 pub const WIDTH: f64 = 1000.0;
 /// The share at each end that stays clear, so that no mark is cut.
 const MARGIN: f64 = 0.03;
-/// As many labels as fit a phone.
-const MOST_TICKS: usize = 5;
+/// The characters of labels that fit a phone.
+const ROOM: usize = 44;
+const MOST_TICKS: usize = 7;
 
 pub struct Axis {
     low: f64,
@@ -50,7 +51,7 @@ impl Axis {
             marks.push((self.low, line(&figure::quantity(self.low, unit))));
         }
         let longest = marks.iter().map(|(_, text)| text.chars().count()).max().unwrap_or(0);
-        let every = marks.len().div_ceil((44 / (longest + 1)).clamp(2, MOST_TICKS + 1));
+        let every = marks.len().div_ceil((ROOM / (longest + 1)).clamp(2, MOST_TICKS));
         marks.into_iter().step_by(every).map(|(value, text)| Tick { x: self.percent(value), text }).collect()
     }
 
@@ -90,7 +91,7 @@ pub fn percent(share: f64) -> f64 {
 }
 
 /// The next of 1, 2, 5, 10, 20 and so on.
-pub fn round_up(value: f64) -> f64 {
+fn round_up(value: f64) -> f64 {
     let power = 10f64.powf(value.log10().floor());
     [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power).find(|round| *round >= value).unwrap_or(10.0 * power)
 }

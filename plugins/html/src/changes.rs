@@ -1,6 +1,7 @@
 //! The tables of medians and changes, with each change drawn as an interval around zero.
 
 use std::collections::{HashMap, HashSet};
+use std::f64::consts::LN_2;
 
 use plugin_common::cells::{self, Density::Roomy};
 use plugin_common::names::{count, line};
@@ -15,12 +16,14 @@ use crate::axis::{self, Tick};
 
 /// Past this many rows, only the tables of main metrics are added.
 const MOST_ROWS: usize = 2500;
+/// What a row can say of its change, with the bad news first.
+const WORDS: [&str; 7] = ["slower", "worse", "faster", "better", "different", "unclear", "same"];
 
 #[derive(Serialize)]
 pub struct Sheet {
     title: String,
     main: bool,
-    /// Such as `2 better, 1 worse`.
+    /// Such as `1 worse, 2 better`.
     tally: String,
     /// The headings of the labels, of the baseline's medians if anything is compared, and of the medians.
     subject: &'static str,
@@ -104,7 +107,7 @@ pub fn sheets(source: &Source, left_out: &mut Option<String>) -> Vec<Sheet> {
         }
     }
     *left_out = (!dropped.is_empty()).then(|| {
-        format!("{} ({}); the option `metrics` chooses others", count(dropped.len(), "table"), dropped.join(", "))
+        format!("{} ({}); the option metrics chooses others", count(dropped.len(), "table"), dropped.join(", "))
     });
     sheets
 }
@@ -169,9 +172,10 @@ fn sheet(source: &Source, items: &[Item], main: bool) -> Sheet {
     };
     let rows: Vec<Row> = items.iter().map(&mut labelled).collect();
     let geomeans = if subject == "case" { geomeans(source, metrics[0], is_headed, &mut notes) } else { Vec::new() };
-    let tally = distinct(rows.iter().map(|row| row.word).filter(|word| !word.is_empty()))
-        .into_iter()
-        .map(|word| format!("{} {word}", rows.iter().filter(|row| row.word == word).count()));
+    let tally = WORDS.iter().filter_map(|word| {
+        let number = rows.iter().filter(|row| row.word == *word).count();
+        (number > 0).then(|| format!("{number} {word}"))
+    });
     let title = if subject == "metric" { "other metrics" } else { metrics[0] };
     let is_in_head = view.cases.len() > 1 || view.cases[0].case == view.request.record.scenario.name;
     Sheet {
@@ -296,15 +300,18 @@ impl Scale {
     }
 
     fn ticks(&self) -> Vec<Tick> {
-        let tick = |change: f64, text| Tick { x: self.place(change), text };
-        let (below, above) = if self.0 < 0.69 {
-            let change = axis::round_up(-(-self.0).exp_m1() / 2.5).min(0.3);
-            let text = |change: f64| figure::change(change, usize::from(change.abs() < 0.009));
-            (tick(-change, text(-change)), tick(change, text(change)))
-        } else {
-            let factor = axis::round_up(self.0.exp().min(1e12) / 2.5).max(2.0);
-            (tick(1.0 / factor - 1.0, format!("÷{factor}")), tick(factor - 1.0, format!("×{factor}")))
+        let round_down = |value: f64| {
+            let power = 10f64.powf(value.log10().floor());
+            [5.0, 3.0, 2.0].into_iter().map(|factor| factor * power).find(|round| *round <= value).unwrap_or(power)
         };
-        vec![below, tick(0.0, "0".into()), above]
+        let changes = if self.0 < LN_2 {
+            let change = round_down(-(-self.0).exp_m1());
+            [-change, 0.0, change]
+        } else {
+            let factor = round_down(self.0.exp().min(1e6));
+            [1.0 / factor - 1.0, 0.0, factor - 1.0]
+        };
+        let text = |change: f64| figure::change(change, usize::from(change != 0.0 && change.abs() < 0.009));
+        changes.map(|change| Tick { x: self.place(change), text: text(change) }).into()
     }
 }

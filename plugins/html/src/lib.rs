@@ -15,7 +15,7 @@ use plugin_common::table::Table;
 use plugin_common::verdict::verdict;
 use plugin_common::view::{self, View};
 use plugin_common::{hot, layout, profiles};
-use runner_sdk::{CheckStatus, Request, Response, Result, Status};
+use runner_sdk::{CaseLayout, CheckStatus, Request, Response, Result, Status};
 use serde::Serialize;
 
 runner_sdk::plugin!(report, dry_run);
@@ -25,7 +25,7 @@ const FUNCTIONS: usize = 10;
 /// A width that no table reaches, since a page can scroll one sideways.
 const UNLIMITED: usize = 100_000;
 /// The pixels of a flame graph where no script fits it to the window.
-const PANEL: usize = 540;
+const PANEL: usize = 600;
 const MOST_GRAPHS: usize = 24;
 const MOST_FRAMES: usize = 10_000;
 
@@ -35,15 +35,14 @@ struct Data {
     #[serde(flatten)]
     page: Page,
     verdict: String,
-    /// The worst status of any check.
+    /// The worst status of any check that is applied.
     gate: Option<CheckStatus>,
     legend: Vec<String>,
     changes: Vec<changes::Sheet>,
     samples: Vec<samples::Case>,
     probes: Vec<Table>,
     histograms: Vec<histograms::Chart>,
-    functions: Vec<Table>,
-    flames: Vec<Graph>,
+    profiles: Vec<Profile>,
     missing: Vec<String>,
     #[serde(flatten)]
     about: about::About,
@@ -53,13 +52,21 @@ struct Data {
     script: String,
 }
 
+/// One diagnostic of one case.
+#[derive(Serialize)]
+struct Profile {
+    #[serde(flatten)]
+    graph: Graph,
+    functions: Vec<Table>,
+}
+
 /// For each section, a sentence on what would have made the file too large.
 #[derive(Default, Serialize)]
 struct LeftOut {
     changes: Option<String>,
     samples: Option<String>,
     histograms: Option<String>,
-    flames: Option<String>,
+    profiles: Option<String>,
 }
 
 /// What the sections are made from.
@@ -88,8 +95,7 @@ fn report(request: Request) -> Result<Response<Data>> {
         samples: samples::cases(&source, &mut left_out.samples),
         probes: probes.tables(&view, names, UNLIMITED),
         histograms: histograms::charts(&source, &probes.histograms(&view), &mut left_out.histograms),
-        functions: hot::tables(&request, names, options.count("functions")?.unwrap_or(FUNCTIONS), UNLIMITED),
-        flames: graphs(&request, &mut left_out.flames),
+        profiles: graphs(&source, options.count("functions")?.unwrap_or(FUNCTIONS), &mut left_out.profiles),
         missing: layout::missing(&view, chosen),
         about: about::About::new(&source),
         left_out,
@@ -104,24 +110,27 @@ fn report(request: Request) -> Result<Response<Data>> {
 fn gate(request: &Request) -> Option<CheckStatus> {
     let occurs = |status: &CheckStatus| request.analysis.checks.iter().any(|check| check.status == *status);
     let worst = [CheckStatus::Fail, CheckStatus::Inconclusive, CheckStatus::Pass].into_iter().find(occurs);
-    worst.filter(|_| request.record.status == Status::Complete)
+    worst.filter(|_| request.record.status == Status::Complete && request.analysis.checks_error.is_none())
 }
 
-fn graphs(request: &Request, left_out: &mut Option<String>) -> Vec<Graph> {
-    let mut groups = profiles::groups(&request.profiles);
+fn graphs(source: &Source, functions: usize, left_out: &mut Option<String>) -> Vec<Profile> {
+    let mut groups = profiles::groups(&source.view.request.profiles);
     if groups.len() > MOST_GRAPHS {
-        let more = count(groups.len() - MOST_GRAPHS, "more flame graph");
-        *left_out = Some(format!("{more}; the plugin `flamegraph` draws them"));
+        let more = count(groups.len() - MOST_GRAPHS, "more profile");
+        *left_out = Some(format!("{more}; the plugins flamegraph and table show them"));
         groups.truncate(MOST_GRAPHS);
     }
     let most_frames = MOST_FRAMES / groups.iter().map(Vec::len).sum::<usize>().max(1);
-    let width = |panels: usize| if panels == 1 { 2 * PANEL } else { PANEL };
-    groups.iter().map(|group| Graph::new(group, false, most_frames, width(group.len()))).collect()
+    let profile = |group: &Vec<_>| Profile {
+        graph: Graph::new(group, false, most_frames, if group.len() == 1 { 2 * PANEL } else { PANEL }),
+        functions: hot::of_group(group, &source.names, functions),
+    };
+    groups.iter().map(profile).collect()
 }
 
 impl<'a> Source<'a> {
     /// The metrics of a case that are shown and have a value, with the one that the verdict speaks of first.
-    fn metrics(&self, case: &'a runner_sdk::CaseLayout) -> Vec<&str> {
+    fn metrics(&self, case: &'a CaseLayout) -> Vec<&str> {
         let all = if self.chosen.is_empty() { &case.metrics } else { &self.chosen };
         view::distinct(all.iter().map(String::as_str).filter(|metric| self.view.is_measured(case, metric)))
     }

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use plugin_common::cells::{self, Density::Roomy, rounded};
+use plugin_common::cells::{self, Density::Roomy};
 use plugin_common::names::{count, line};
 use plugin_common::table::{Cell, Note, Notes};
-use runner_sdk::{BASELINE_SUFFIX, CaseLayout, Sample, Summary};
+use runner_sdk::{BASELINE_SUFFIX, CaseLayout, Sample, Summary, figure};
 use serde::Serialize;
 
 use crate::axis::{self, Axis, Tick, WIDTH};
@@ -32,8 +32,8 @@ struct Chart {
     log: bool,
     ticks: Vec<Tick>,
     rounds: usize,
-    /// How far a lane's edges are from its median, in run order.
-    reach: String,
+    /// How far a lane's lower and upper edges are from its median, in run order. Constant samples have none.
+    reach: Option<[String; 2]>,
     /// The samples that lie further out, and are drawn at the edge.
     clipped: usize,
     lanes: Vec<Lane>,
@@ -69,6 +69,7 @@ struct Series<'a> {
 
 /// Distances from a variant's own median, so that drift shows however far apart the variants are.
 struct Drift {
+    /// Whether a distance is the logarithm of a ratio, and not a difference.
     is_relative: bool,
     reach: f64,
     rounds: usize,
@@ -111,7 +112,7 @@ pub fn cases(source: &Source, left_out: &mut Option<String>) -> Vec<Case> {
     };
     let cases: Vec<Case> = wanted.iter().map(case).collect();
     let more = all - cases.iter().map(|case| case.charts.len()).sum::<usize>();
-    *left_out = (more > 0).then(|| format!("{}; the option `metrics` chooses others", count(more, "more chart")));
+    *left_out = (more > 0).then(|| format!("{}; the option metrics chooses others", count(more, "more chart")));
     cases
 }
 
@@ -152,9 +153,7 @@ fn chart(source: &Source, samples: &Samples, case: &CaseLayout, metric: &str, do
         }
     };
     let lanes = case.variants.iter().zip(&all).enumerate().map(lane).collect();
-    let reach =
-        if drift.is_relative { rounded(100.0 * drift.reach, "", 2) + "%" } else { rounded(drift.reach, unit, 2) };
-    let ticks = axis.ticks(unit);
+    let (reach, ticks) = (drift.edges(unit), axis.ticks(unit));
     Chart { metric: line(metric), log: axis.is_log, ticks, rounds, reach, clipped, lanes, notes: notes.into_list() }
 }
 
@@ -192,7 +191,7 @@ impl Series<'_> {
 impl Drift {
     /// A few far outliers would flatten the rest, so they are left beyond the reach, and counted.
     fn new(all: &[Series], rounds: usize) -> (Self, usize) {
-        let is_relative = all.iter().filter_map(Series::median).all(|median| median > 0.0);
+        let is_relative = all.iter().flat_map(|series| &series.values).all(|(_, value)| *value > 0.0);
         let mut drift = Self { is_relative, reach: 0.0, rounds };
         let mut distances = Vec::new();
         for series in all {
@@ -205,9 +204,18 @@ impl Drift {
         (drift, distances.len() - held)
     }
 
+    fn edges(&self, unit: &str) -> Option<[String; 2]> {
+        let decimals = (-self.reach.log10() - 0.5).clamp(0.0, 6.0) as usize;
+        let edge = |distance: f64| match self.is_relative {
+            true => figure::change(distance.min(700.0).exp_m1(), decimals),
+            false => cells::signed(distance, unit),
+        };
+        (self.reach > 0.0).then(|| [edge(-self.reach), edge(self.reach)])
+    }
+
     fn distance(&self, value: f64, series: &Series) -> f64 {
         let median = series.median().unwrap_or(value);
-        (if self.is_relative { value / median - 1.0 } else { value - median }).clamp(-1e300, 1e300)
+        (if self.is_relative { value.ln() - median.ln() } else { value - median }).clamp(-1e300, 1e300)
     }
 
     /// The points of a line through the medians of stretches of `length` samples, and of a band around longer ones.

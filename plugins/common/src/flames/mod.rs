@@ -9,7 +9,7 @@ use serde::Serialize;
 pub use self::panel::Panel;
 use self::panel::Sheet;
 use self::tree::Tree;
-use crate::names::{self, quoted};
+use crate::names::{line, quoted};
 use crate::profiles::{self, Summed};
 
 /// The height of a frame, in pixels.
@@ -51,7 +51,7 @@ impl Graph {
         ];
         let (case, name) = (&first.profile.case, &first.profile.name);
         Self {
-            title: text(&format!("{case}  ·  {name}: {} per execution", first.measure())),
+            title: line(&format!("{case}  ·  {name}: {} per execution", first.measure())),
             differential,
             legend: legend(group, differential),
             note: notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
@@ -64,15 +64,10 @@ fn legend(group: &[Summed], differential: bool) -> Vec<Key> {
     let variant = |at: usize| label::shortened(&quoted(&group[at].profile.variant), 24);
     let keys = if differential {
         let within = if group.len() == 2 { format!(" in {}", variant(1)) } else { String::new() };
-        let than = |word| text(&format!("{word}{within} than in {}", variant(0)));
+        let than = |word| line(&format!("{word}{within} than in {}", variant(0)));
         [("more-2", than("▲ more")), ("less-2", than("▼ less")), ("same", "within noise".to_owned())]
     } else {
         [("user-1", "user code"), ("kernel-1", "kernel"), ("unnamed", "no name")].map(|(class, it)| (class, it.into()))
     };
     keys.into_iter().map(|(class, text)| Key { class, text }).collect()
-}
-
-/// A name as one line, with none of the characters that XML cannot hold.
-pub fn text(name: &str) -> String {
-    names::line(name).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

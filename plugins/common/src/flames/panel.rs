@@ -4,9 +4,8 @@ use runner_sdk::Function;
 use serde::Serialize;
 
 use super::label::{label, shortened, unqualified};
-use super::text;
 use super::tree::{Node, Tree};
-use crate::names::{count, quoted};
+use crate::names::{count, line, quoted};
 use crate::profiles::{self, Summed};
 
 // In pixels, as in the script.
@@ -96,12 +95,12 @@ impl<'a> Sheet<'a> {
             facts.extend((sampling.lost > 0).then(|| format!("⚠ {} lost", sampling.lost)));
             facts.extend((sampling.throttled > 0).then(|| "⚠ throttled".to_owned()));
         }
-        let (variant, caption) = (text(&shortened(&profile.variant, 32)), text(&facts.join("  ·  ")));
-        Panel { variant, total: text(&summed.write(total.value)), caption, width, rows, frames }
+        let (variant, caption) = (line(&shortened(&profile.variant, 32)), line(&facts.join("  ·  ")));
+        Panel { variant, total: line(&summed.write(total.value)), caption, width, rows, frames }
     }
 
     fn frame(&self, id: usize, node: &Node, side: usize, panel_width: f64) -> Frame {
-        let name = node.function.map_or_else(|| "all".to_owned(), |it| text(&shortened(&it.label(), LONGEST_NAME)));
+        let name = node.function.map_or_else(|| "all".to_owned(), |it| line(&shortened(&it.label(), LONGEST_NAME)));
         let percent = |value: f64| (value / self.scale * 1e8).round() / 1e6;
         let (x, width) = (percent(node.sides[side].start), percent(node.sides[side].total.value));
         // Beside one other variant the baseline is coloured too, since only it can show what has gone.
@@ -133,17 +132,17 @@ impl<'a> Sheet<'a> {
         let mut lines = vec![name];
         let places = node.function.into_iter().flat_map(|function| [&function.file, &function.binary]).flatten();
         let places: Vec<&str> = places.map(|path| path.rsplit('/').next().unwrap_or(path)).collect();
-        lines.extend((!places.is_empty()).then(|| text(&shortened(&places.join(" in "), LONGEST_NAME))));
+        lines.extend((!places.is_empty()).then(|| line(&shortened(&places.join(" in "), LONGEST_NAME))));
         for (at, (summed, side)) in self.group.iter().zip(&node.sides).enumerate() {
             let (variant, value) = (shortened(&quoted(&summed.profile.variant), 40), side.total.value);
-            let mut line = if value > 0.0 {
+            let mut text = if value > 0.0 {
                 let (share, samples) =
                     (100.0 * value / summed.total.value, count(side.total.samples as usize, "sample"));
                 format!("{variant}: {} ({share:.1}%), own {}, {samples}", summed.write(value), summed.write(side.own))
             } else {
                 format!("{variant}: no samples")
             };
-            line += &match self.change(id, at) {
+            text += &match self.change(id, at) {
                 Some((before, after)) => {
                     let (mark, sign) = if after > before { ("▲", "+") } else { ("▼", "") };
                     format!("  {mark} {sign}{} ({})", summed.write(after - before), profiles::ratio(before, after))
@@ -151,7 +150,7 @@ impl<'a> Sheet<'a> {
                 None if at > 0 && !self.changes.is_empty() => "  ~ within noise".to_owned(),
                 None => String::new(),
             };
-            lines.push(text(&line));
+            lines.push(line(&text));
         }
         lines
     }
