@@ -70,7 +70,7 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
     let earlier =
         flags.baseline.as_deref().map(|path| Earlier::load(path, |sample| flags.selects(&plan, sample))).transpose()?;
     let baseline = earlier.as_ref().map(|earlier| earlier.baseline.clone());
-    let reports = if flags.render.is_empty() {
+    let mut reports = if flags.render.is_empty() {
         super::scenario::reports(&plan, flags.render.limits())?
     } else {
         flags.render.load()?
@@ -105,16 +105,18 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
     drop(interrupt);
 
     let mut exit = saved.map_or_else(|error| fail(&error), |()| Exit::Done);
-    match result {
-        Err(error) if status == Status::Failed => {
-            record.warnings.iter().for_each(console::warn);
-            exit = exit.max(fail(&error));
-        }
-        _ if record.samples.is_empty() => record.warnings.iter().for_each(console::warn),
-        _ => {
-            let profiles = diagnostics::profiles(&mut record, &folder);
-            exit = exit.max(publish(&reports, &record, &profiles, Some(&folder)).unwrap_or_else(|error| fail(&error)));
-        }
+    if status == Status::Failed || record.samples.is_empty() {
+        // A report on the screen would bury the error, but a CI system looks for its files however the run ended.
+        reports.retain(|report| report.destination().path().is_some());
+    }
+    if reports.is_empty() && status != Status::Complete {
+        record.warnings.iter().for_each(console::warn);
+    } else {
+        let profiles = diagnostics::profiles(&mut record, &folder);
+        exit = exit.max(publish(&reports, &record, &profiles, Some(&folder)).unwrap_or_else(|error| fail(&error)));
+    }
+    if let (Err(error), Status::Failed) = (result, status) {
+        exit = exit.max(fail(&error));
     }
     console::note(&farewell(&record, &folder));
     Ok(if status == Status::Interrupted { Exit::Interrupted } else { exit })

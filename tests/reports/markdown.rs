@@ -32,8 +32,9 @@ fn a_large_record_fits_a_comment_and_keeps_what_got_worse() {
             assert_eq!(comment.matches("<details>").count(), comment.matches("</details>").count());
             if most == 65_536 {
                 let open = comment.split("<details>").next().unwrap();
-                assert!(open.contains("| 299/") && open.contains("🔴 **+100.00%**"), "{open}");
+                assert!(open.contains("299/") && open.contains("🔴 **+100.00%**"), "{open}");
                 assert!(open.contains("more rows, of which 0 changed for the worse"), "{open}");
+                assert!(open.contains("above the maximum of 500.0 ms"), "{open}");
                 assert!(open.lines().count() < 80, "{open}");
             }
         }

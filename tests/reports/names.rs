@@ -1,6 +1,10 @@
 //! A name may hold any text, and stays text in every report. Independent parsers read the reports back.
 
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::FromRawFd;
 use std::process::Command;
+use std::ptr::{null, null_mut};
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
 use serde_json::json;
@@ -9,7 +13,7 @@ use unicode_width::UnicodeWidthStr;
 use super::records::{Record, bucket};
 use super::{saved, text};
 use crate::profile::reports::made_up;
-use crate::support::{Folder, Outcome, RUNNER};
+use crate::support::Folder;
 
 /// Each name, and how a report shows it.
 const NAMES: [(&str, &str); 12] = [
@@ -178,19 +182,33 @@ fn in_the_terminal() {
     }
 }
 
+/// What a command that fails writes to a terminal of 200 columns.
+fn on_a_terminal(mut command: Command) -> String {
+    let (mut screen, mut terminal) = (0, 0);
+    let size = libc::winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the pointers are valid or null, and on success nothing else owns the two descriptors.
+    let (mut screen, terminal) = unsafe {
+        assert_eq!(libc::openpty(&mut screen, &mut terminal, null_mut(), null(), &size), 0);
+        (File::from_raw_fd(screen), File::from_raw_fd(terminal))
+    };
+    // The terminal has room for all of it. Other tests' children may inherit it, so it may never close.
+    assert_eq!(command.env("TERM", "xterm").stderr(terminal.try_clone().unwrap()).status().unwrap().code(), Some(3));
+    (&terminal).write_all(b"THE END").unwrap();
+    let mut text = Vec::new();
+    while !String::from_utf8_lossy(&text).ends_with("THE END") {
+        let mut part = [0; 4096];
+        let length = screen.read(&mut part).unwrap();
+        text.extend(&part[..length]);
+    }
+    String::from_utf8(text).unwrap()
+}
+
 #[test]
 fn in_progress_and_errors_on_a_terminal() {
     let folder = Folder::new();
-    let matrix = r#"matrix: {x: ["\e]0;a\a\e[5m\nerror: b"]}"#;
-    folder.write(
-        "s.yaml",
-        format!("version: 1\n{matrix}\nworkloads: {{w: {{command: [sh, -c, 'exit 1', '{{{{ x }}}}']}}}}"),
-    );
-    let mut terminal = Command::new("script");
-    terminal.args(["-qec", "stty cols 200 rows 50; \"$RUNNER\" run s.yaml --plugin csv", "/dev/null"]);
-    terminal.env("RUNNER", RUNNER).env("TERM", "xterm").env("XDG_CACHE_HOME", folder.path("cache"));
-    let screen = Outcome::of(terminal.current_dir(folder.path("")).stdin(std::process::Stdio::null())).exits(3).stdout;
-    assert!(screen.contains("setup: w/x=␛]0;a␇␛[5m error: b"), "{screen:?}");
-    assert!(screen.contains("w/x=␛]0;a␇␛[5m\r\n  error: b"), "{screen:?}");
-    assert!(!screen.contains("\x1b]") && !screen.contains("\x1b[5m") && !screen.contains('\x07'), "{screen:?}");
+    let scenario = r#"workloads: {"w\u202e": {command: ["./a\e]0;b\a\e[5m\nerror: c"]}}"#;
+    let screen = on_a_terminal(folder.run_command(scenario, &[]));
+    assert!(screen.contains("setup: w�") && screen.contains("a␛]0;b␇␛[5m\r\n  error: c"), "{screen:?}");
+    assert!(!screen.contains("\x1b]") && !screen.contains("\x1b[5m"), "{screen:?}");
+    assert!(!screen.contains(['\x07', '\u{202e}']), "{screen:?}");
 }

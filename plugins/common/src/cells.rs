@@ -54,13 +54,18 @@ pub fn range(summary: &Summary, unit: &str) -> Option<String> {
 
 /// The footnotes to a median.
 pub fn caveats(summary: &Summary) -> Vec<String> {
+    summary.notes.iter().cloned().chain(gaps(summary)).collect()
+}
+
+/// The footnotes on what was not seen: samples that lack the metric, and time for which a counter did not run.
+pub fn gaps(summary: &Summary) -> impl Iterator<Item = String> {
     let partial = summary.missing.iter().map(|reason| format!("some samples lack it: {reason}"));
     let multiplexed = summary.running.filter(|share| *share < 1.0).map(|share| {
         let percent =
             if share < 0.01 { "under 1".to_owned() } else { format!("as little as {:.0}", (share * 100.0).floor()) };
         format!("multiplexed: scaled up from a count over {percent}% of the time")
     });
-    summary.notes.iter().cloned().chain(partial).chain(multiplexed).collect()
+    partial.chain(multiplexed)
 }
 
 /// A value to so many digits, with its unit scaled to suit. A whole count needs no decimals.

@@ -115,14 +115,21 @@ impl Budget {
         can_pay
     }
 
+    /// The middle goes, since a check's reason and what tells names apart are mostly at the end.
     fn clipped(&mut self, text: &str) -> String {
-        let mut sum = 0;
-        let end = text.char_indices().find(|(at, c)| {
-            sum += cost(&text[*at..at + c.len_utf8()]);
-            sum > self.longest
-        });
-        self.ran_short |= end.is_some();
-        end.map_or_else(|| text.to_owned(), |(at, _)| format!("{}…", &text[..at]))
+        if cost(text) <= self.longest {
+            return text.to_owned();
+        }
+        self.ran_short = true;
+        let half = |chars: &mut dyn Iterator<Item = char>| {
+            let mut sum = 0;
+            let kept = chars.take_while(|c| {
+                sum += cost(c.encode_utf8(&mut [0; 4]));
+                sum < self.longest / 2
+            });
+            kept.map(char::len_utf8).sum::<usize>()
+        };
+        format!("{}…{}", &text[..half(&mut text.chars())], &text[text.len() - half(&mut text.chars().rev())..])
     }
 }
 

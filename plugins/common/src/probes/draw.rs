@@ -88,7 +88,7 @@ fn value(figure: &Figure, column: &str, density: Density, notes: &mut Notes) -> 
     if density == Density::Tight {
         text.retain(|c| c != ' ');
     }
-    let mut remarks: Vec<String> = figure.summary.into_iter().flat_map(cells::caveats).collect();
+    let mut remarks: Vec<String> = figure.summary.into_iter().flat_map(cells::gaps).collect();
     let mut tone = if figure.summary.is_some() { Tone::Plain } else { Tone::Quiet };
     if let ("dropped", Some(Summary { max: Some(most), .. })) = (column, figure.summary) {
         tone = if *most > 0.0 { Tone::Strong } else { Tone::Quiet };
