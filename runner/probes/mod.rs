@@ -75,6 +75,10 @@ impl Prober {
             prober.link = LinkKind::PerfEvent;
         }
         let program = prober.program(plain(prober.link)).map_err(|error| refused("loading a BPF program", &error))?;
+        // That kind has been tried already. A link costs a grace period to close, and the next would wait behind it.
+        if prober.link == LinkKind::Multi {
+            return Ok(prober);
+        }
         // A function of our own that this process never calls.
         let place = Place::own(workloads::target(Instruction::Nop), Returns::Unseen)?;
         let mut links = Vec::new();
