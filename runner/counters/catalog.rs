@@ -36,6 +36,8 @@ pub struct Encoding {
     pub cores: Option<Cores>,
     /// The only CPU that it counts on.
     pub cpu: Option<usize>,
+    /// Its PMU counts nothing unless told to leave out the time in virtual machines.
+    pub excludes_guests: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -158,7 +160,8 @@ impl Catalog {
 
 impl Encoding {
     pub fn new(type_id: u32, config: u64) -> Self {
-        Self { type_id, config: [config, 0, 0, 0], scale: 1.0, unit: "count".to_owned(), cores: None, cpu: None }
+        let (config, unit) = ([config, 0, 0, 0], "count".to_owned());
+        Self { type_id, config, scale: 1.0, unit, cores: None, cpu: None, excludes_guests: false }
     }
 
     fn in_nanoseconds(self) -> Self {

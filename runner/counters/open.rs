@@ -13,12 +13,29 @@ use crate::problem::Problem;
 /// Finds the mode in which this user can count an event, or says why there is none. The counter never starts. While
 /// it is held, others of the same event are quick to open and to close.
 pub fn check(event: &Event) -> Result<(Mode, Counter), Problem> {
-    try_out(event, &Catalog::host().encode(event)?)
+    try_out(event, &encode(event)?)
+}
+
+/// An event in the form that this host's PMUs accept.
+pub fn encode(event: &Event) -> Result<Encoded, Problem> {
+    let mut encoded = Catalog::host().encode(event)?;
+    for part in encoded.parts.iter_mut().filter(|_| event.kind == EventKind::Hardware) {
+        part.excludes_guests = must_exclude_guests(part, |builder| builder.build().map(drop));
+    }
+    Ok(encoded)
+}
+
+/// Apple's PMUs refuse an event that would count in guests. Others, such as `msr`, refuse one that would not, so it is
+/// asked for only after a refusal. User mode is the one that any user may try.
+pub fn must_exclude_guests(part: &Encoding, open: impl Fn(&Builder<'_>) -> io::Result<()>) -> bool {
+    let with = |excludes_guests| open(&settings(&Encoding { excludes_guests, ..part.clone() }, Mode::User));
+    with(false).is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EINVAL)))
+        && with(true).is_ok()
 }
 
 /// The settings of an event on one CPU, whose kind of core decides its numbers. It is stopped, and on this thread.
 pub fn builder(event: &Event, mode: Mode, cpu: usize) -> io::Result<Builder<'static>> {
-    let parts = Catalog::host().encode(event).map_err(io::Error::other)?.parts;
+    let parts = encode(event).map_err(io::Error::other)?.parts;
     let part = parts.into_iter().find(|part| part.cores.as_ref().is_none_or(|cores| cores.cpus.contains(&cpu)));
     let part = part.ok_or_else(|| io::Error::other(format!("CPU {cpu} is another kind of core")))?;
     Ok(settings(&Encoding { cpu: Some(cpu), ..part }, mode))
@@ -37,6 +54,7 @@ pub fn settings(part: &Encoding, mode: Mode) -> Builder<'static> {
     [attrs.config, attrs.config1, attrs.config2, attrs.config3] = part.config;
     builder.exclude_user(mode == Mode::Kernel).exclude_kernel(mode == Mode::User);
     builder.exclude_hv(matches!(mode, Mode::User | Mode::Kernel));
+    builder.exclude_guest(part.excludes_guests);
     if let Some(cpu) = part.cpu {
         builder.one_cpu(cpu);
     }
@@ -45,13 +63,12 @@ pub fn settings(part: &Encoding, mode: Mode) -> Builder<'static> {
 
 /// Whether it is for want of privileges that an event cannot be counted.
 pub fn is_forbidden(event: &Event) -> bool {
-    let catalog = Catalog::host();
-    match catalog.encode(event) {
+    match encode(event) {
         Ok(encoded) => {
             try_out(event, &encoded).is_err()
                 && encoded.parts.iter().any(|part| settings(part, event.mode).build().is_err_and(|it| is_denied(&it)))
         }
-        Err(_) => event.kind == EventKind::Tracepoint && catalog.tracefs().is_err(),
+        Err(_) => event.kind == EventKind::Tracepoint && Catalog::host().tracefs().is_err(),
     }
 }
 
@@ -108,7 +125,8 @@ fn refused(event: &Event, encoded: &Encoded, mode: Mode, error: &io::Error) -> P
     match error.raw_os_error() {
         Some(libc::ENOSYS) => Problem::run("this kernel was built without perf events"),
         Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::EINVAL) if is_generic => {
-            if opens(&Encoding::new(generic::HARDWARE, 0), Mode::User) {
+            let cycles = |excludes_guests| Encoding { excludes_guests, ..Encoding::new(generic::HARDWARE, 0) };
+            if opens(&cycles(false), Mode::User) || opens(&cycles(true), Mode::User) {
                 return Problem::run("this processor has no such counter");
             }
             no_hardware_counters()

@@ -3,8 +3,8 @@
 use tempfile::TempDir;
 
 use super::event;
-use crate::counters::catalog::Catalog;
-use crate::counters::open::settings;
+use crate::counters::catalog::{Catalog, Encoding};
+use crate::counters::open::{must_exclude_guests, settings};
 use crate::plan::Mode;
 
 /// A file under `event_source/devices` on each line, then its content.
@@ -162,4 +162,20 @@ fn a_hybrid_processor_counts_on_each_kind_of_core() {
     let (_root, offline) = host(&HYBRID.replace("cpus 4-5", "cpus "));
     assert_eq!(numbers(&offline, "instructions"), [(0, [0x4_0000_0001, 0, 0])]);
     assert_eq!(numbers(&offline, "slots"), [(4, [0x400, 0, 0])]);
+}
+
+#[test]
+fn guests_are_left_out_only_for_a_pmu_that_insists() {
+    for (counts_guests, leaves_them_out, expected) in [
+        (Err(libc::EOPNOTSUPP), Ok(()), true),
+        (Ok(()), Err(libc::EINVAL), false),
+        (Ok(()), Ok(()), false),
+        (Err(libc::EINVAL), Err(libc::EINVAL), false),
+    ] {
+        let pmu = |builder: &perf_event::Builder<'_>| {
+            let answer = if builder.attrs().exclude_guest() == 1 { leaves_them_out } else { counts_guests };
+            answer.map_err(std::io::Error::from_raw_os_error)
+        };
+        assert_eq!(must_exclude_guests(&Encoding::new(0, 0), pmu), expected, "{counts_guests:?}, {leaves_them_out:?}");
+    }
 }
