@@ -94,10 +94,11 @@ impl Object {
 
 impl ObjectProgram {
     fn new(name: &Name, program: &scenario::ObjectProgram, scope: &Scope<'_>) -> Result<Self, Problem> {
-        let scenario::ObjectProgram { uprobe, uretprobe, tracepoint, kprobe, kretprobe, scope: reach } = program;
+        let scenario::ObjectProgram { uprobe, uretprobe, usdt, tracepoint, kprobe, kretprobe, scope: reach } = program;
         let fields = [
             (ProbeKind::Uprobe, uprobe),
             (ProbeKind::Uretprobe, uretprobe),
+            (ProbeKind::Usdt, usdt),
             (ProbeKind::Tracepoint, tracepoint),
             (ProbeKind::Kprobe, kprobe),
             (ProbeKind::Kretprobe, kretprobe),

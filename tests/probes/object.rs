@@ -1,5 +1,6 @@
 //! A user's own compiled BPF as a probe.
 
+use std::env::consts::ARCH;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,10 +10,14 @@ use super::{LINKS, hits};
 use crate::support::{Background, Folder, Outcome, eventually, has_root, repo, values};
 
 pub fn compile(folder: &Folder, output: &str, flags: &[&str]) {
+    let (target, headers) = (format!("-DTARGET_{ARCH}"), format!("-I{}", repo("bpf").display()));
+    clang(folder, "tally", output, &[&[&*target, &*headers], flags].concat());
+}
+
+fn clang(folder: &Folder, fixture: &str, output: &str, flags: &[&str]) {
     let mut clang = Command::new("clang");
-    clang.args(["-target", "bpf", "-O2", "-g", "-c"]).arg(format!("-DTARGET_{}", std::env::consts::ARCH)).args(flags);
-    clang.arg("-I").arg(repo("bpf")).arg(repo("tests/fixtures/object/tally.bpf.c")).arg("-o").arg(folder.path(output));
-    Outcome::of(&mut clang).exits(0);
+    clang.args(["-target", "bpf", "-O2", "-g", "-c"]).arg(repo(&format!("tests/fixtures/object/{fixture}.bpf.c")));
+    Outcome::of(clang.args(["-o", output]).args(flags).current_dir(folder.path(""))).exits(0);
 }
 
 /// A folder with `tally.o`, and a program.
@@ -32,9 +37,10 @@ fn every_kind_of_map_gives_the_values_of_one_execution() {
 probes:
   p:
     object: tally.o
-    programs: {on_weigh: , on_return: {uretprobe: './weighs:weigh'}}
+    programs: {on_weigh: , on_return: {uretprobe: './weighs:weigh'}, on_mark: {usdt: './weighs:scale:weighed'}}
     maps:
       returns: counter
+      marks: counter
       results: {better: higher}
       from_five: {}
       sum: {map: parity, field: sum, unit: KiB}
@@ -54,6 +60,7 @@ checks: [{metric: p.exact.p99, max: 100us}, {metric: p.sum, min: 4MiB}]";
     let record = folder.record();
     for (metric, expected) in [
         ("returns", 100.0),
+        ("marks", 100.0),
         ("results", -5050.0),
         ("from_five", 105.0),
         ("sum", 5050.0 * 1024.0),
@@ -75,11 +82,31 @@ checks: [{metric: p.exact.p99, max: 100us}, {metric: p.sum, min: 4MiB}]";
     assert_eq!(sample["histograms"]["p.nested"]["buckets"], json!(logs));
     assert_eq!(sample["histograms"]["p.exact"]["unit"], "s");
     assert!(sample["missing"]["p.values.p50"].as_str().unwrap().contains("write `buckets: 1`"));
-    assert_eq!(sample["hits"], json!({"p": 200}));
+    assert_eq!(sample["hits"], json!({"p": 300}));
     let metrics = &record["metrics"];
     assert_eq!([&metrics["p.sum"]["unit"], &metrics["p.results"]["better"]], ["B", "higher"]);
     let program = &record["cases"][0]["variants"][0]["observers"]["p"]["programs"]["on_weigh"];
     assert_eq!([&program["kind"], &program["place"], &program["scope"]], ["uprobe", "./weighs:weigh", "workload"]);
+}
+
+#[test]
+fn an_object_that_was_written_for_libbpf_needs_no_change() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    for (name, text) in libbpf_rs::libbpf_sys::API_HEADERS {
+        folder.write(name, text);
+    }
+    let target = format!("-D__TARGET_ARCH_{}", if ARCH == "x86_64" { "x86" } else { "arm64" });
+    let flags = [&target, "-I.", &format!("-I/usr/include/{ARCH}-linux-gnu")];
+    clang(folder.compile("object/weighs.c", "weighs", &[]), "usual", "usual.o", &flags);
+    let scenario = "workloads: {w: {command: ./weighs}}
+probes: {p: {object: usual.o, maps: {arguments: {}, results: {}, marks: {}, known_tasks: {}}}}";
+    folder.run(scenario, &["--rounds", "2"]).exits(0);
+    let sums =
+        ["p.arguments", "p.results", "p.marks", "p.known_tasks"].map(|it| values(&folder.record(), "default", it));
+    assert_eq!(sums, [5050.0, -5050.0, 15150.0, 100.0].map(|sum| [sum; 2]));
 }
 
 #[test]

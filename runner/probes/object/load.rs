@@ -94,7 +94,7 @@ impl Loaded {
                 hits: (hits.as_fd().as_raw_fd(), slot),
                 is_session: matches!(target, Target::User { link: LinkKind::Session, .. }),
                 // In the kernel, the usual answer of 0 would keep the event from every other tracer and counter.
-                answer: (is_on_perf_event && !matches!(target, Target::User { .. })).into(),
+                answer: (is_on_perf_event && target.place().is_none()).into(),
                 own_length,
             };
             guard.install(&mut program)?;

@@ -15,7 +15,7 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use libbpf_rs::Link;
+use libbpf_rs::{Link, OpenObject};
 use rustix::process::Pid;
 
 use file::File;
@@ -31,7 +31,7 @@ use super::place::{Place, Subject};
 use super::program::{self, Flavor, Links, Program};
 use crate::collector::{Attached, Collector};
 use crate::format::{self, Map, Sample, Warning};
-use crate::plan::{Object, Probe};
+use crate::plan::{Object, Probe, ProbeKind};
 use crate::problem::{Fault, Problem};
 use crate::scenario::{Action, ProgramScope};
 
@@ -70,6 +70,8 @@ enum Target {
         link: LinkKind,
         is_for_all: bool,
     },
+    /// libbpf attaches it, to tell the program where the arguments are at each site.
+    Usdt(Place),
     Kernel(KernelPlace),
     Section,
 }
@@ -166,7 +168,7 @@ impl Ready {
         let placed = |problem: Problem| problem.at(probe.origin.location());
         let file = File::read(&object.path, &probe.place).map_err(placed)?;
         let open = file.open().map_err(placed)?;
-        let attach = |chosen: Chosen| Ok(Attachment { target: Target::find(prober, &chosen, subject)?, chosen });
+        let attach = |chosen: Chosen| Ok(Attachment { target: Target::find(prober, &chosen, subject, &open)?, chosen });
         let chosen = programs::choose(&open, probe, &object.programs)?;
         let attachments: Vec<_> = chosen.into_iter().map(attach).collect::<Result<_, Problem>>()?;
         let layouts = object.maps.iter().map(|map| Layout::find(&open, &file.name, map)).collect::<Result<_, _>>()?;
@@ -181,12 +183,15 @@ impl Ready {
 }
 
 impl Target {
-    fn find(prober: &Prober, chosen: &Chosen, subject: &Subject) -> Result<Self, Problem> {
+    fn find(prober: &Prober, chosen: &Chosen, subject: &Subject, open: &OpenObject) -> Result<Self, Problem> {
         let Some(probe) = &chosen.place else { return Ok(Self::Section) };
         if probe.is_in_kernel() {
             return KernelPlace::find(probe).map(Self::Kernel);
         }
         let place = Place::entries(probe, subject)?;
+        if probe.kind == ProbeKind::Usdt && open.maps().any(|map| map.name() == "__bpf_usdt_specs") {
+            return Ok(Self::Usdt(place));
+        }
         // Of the links for all processes, only a session can leave the return addresses of outsiders as they are.
         let (link, is_for_all) = match (&subject.builtin, probe.on_return()) {
             (None, false) => (prober.link, true),
@@ -197,7 +202,7 @@ impl Target {
     }
 
     fn place(&self) -> Option<&Place> {
-        if let Self::User { place, .. } = self { Some(place) } else { None }
+        if let Self::User { place, .. } | Self::Usdt(place) = self { Some(place) } else { None }
     }
 }
 
@@ -209,7 +214,7 @@ impl Collector for ObjectProbe<'_> {
         let ready = self.ready.borrow();
         self.tree.follow(pid)?;
         let loaded = Loaded::new(&ready.file, &ready.attachments, self.tree.map("tree").as_fd())?;
-        let mut running = Running { probe: self, links: Vec::new(), kernel_links: Vec::new(), loaded };
+        let mut running = Running { probe: self, links: Vec::new(), other_links: Vec::new(), loaded };
         for attachment in &ready.attachments {
             running.add(attachment, pid).map_err(|error| {
                 let (name, (_, place)) = (&attachment.chosen.name, attachment.chosen.whereabouts());
@@ -225,8 +230,8 @@ impl Collector for ObjectProbe<'_> {
 struct Running<'a> {
     probe: &'a ObjectProbe<'a>,
     links: Links,
-    /// Closed on the spot, since until then they would slow the next execution.
-    kernel_links: Vec<Link>,
+    /// Closed on the spot, since until then they would slow the next execution, and before their object.
+    other_links: Vec<Link>,
     loaded: Loaded,
 }
 
@@ -239,8 +244,12 @@ impl Running<'_> {
                 let only = (!is_for_all).then_some(pid);
                 program::link(&program, *link, place, probe.on_return(), only, |_| 0, &mut self.links)?;
             }
-            (Target::Kernel(place), Some(probe)) => self.kernel_links.push(place.attach(probe, &program, 0)?),
-            _ => self.kernel_links.push(program.attach()?),
+            (Target::Usdt(place), Some(probe)) => {
+                let (provider, name) = probe.parts().1.split_once(':').unwrap_or_default();
+                self.other_links.push(program.attach_usdt(-1, &place.path, provider, name)?);
+            }
+            (Target::Kernel(place), Some(probe)) => self.other_links.push(place.attach(probe, &program, 0)?),
+            _ => self.other_links.push(program.attach()?),
         }
         Ok(())
     }
@@ -249,7 +258,7 @@ impl Running<'_> {
 impl Attached for Running<'_> {
     fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
         // A program with `scope: host` would go on writing.
-        self.kernel_links.clear();
+        self.other_links.clear();
         let ObjectProbe { probe, object, ready, hits, full, .. } = self.probe;
         let ready = ready.borrow();
         for (position, attachment) in ready.attachments.iter().enumerate() {

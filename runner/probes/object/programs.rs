@@ -1,6 +1,6 @@
 //! Which of an object's programs are attached, and where.
 
-use libbpf_rs::{OpenObject, OpenProgram, ProgramType};
+use libbpf_rs::{OpenObject, OpenProgram};
 
 use crate::plan::{ObjectProgram, Probe, ProbeKind};
 use crate::problem::Problem;
@@ -63,13 +63,16 @@ impl Chosen {
         let kind = match prefix {
             "uprobe" | "uprobe.multi" => Some(ProbeKind::Uprobe),
             "uretprobe" | "uretprobe.multi" => Some(ProbeKind::Uretprobe),
+            "usdt" => Some(ProbeKind::Usdt),
             "tracepoint" | "tp" => Some(ProbeKind::Tracepoint),
             "kprobe" => Some(ProbeKind::Kprobe),
             "kretprobe" => Some(ProbeKind::Kretprobe),
             _ if LEFT_TO_LIBBPF.contains(&prefix) => None,
             _ => {
-                let kinds =
-                    format!("`uprobe`, `uretprobe`, `tp`, `kprobe`, `kretprobe`, `{}`", LEFT_TO_LIBBPF.join("`, `"));
+                let kinds = format!(
+                    "`uprobe`, `uretprobe`, `usdt`, `tp`, `kprobe`, `kretprobe`, `{}`",
+                    LEFT_TO_LIBBPF.join("`, `")
+                );
                 return Err(wrong("is of a kind that a probe cannot attach")
                     .help(format!("list only the others under `programs`; a section can start with {kinds}")));
             }
@@ -79,7 +82,9 @@ impl Chosen {
                 return Err(wrong("can go only where its section says").help(format!("write `{name}: {{}}`")));
             }
             (Some(place), Some(kind)) => {
-                if (place.kind == ProbeKind::Tracepoint) != (program.prog_type() == ProgramType::Tracepoint) {
+                // These two have their arguments elsewhere than a call does.
+                let is_apart = |kind| matches!(kind, ProbeKind::Tracepoint | ProbeKind::Usdt);
+                if place.kind != kind && (is_apart(kind) || is_apart(place.kind)) {
                     let problem = wrong(&format!("cannot go on a `{}`", place.kind.name()));
                     return Err(problem.help(format!("give it a `{}`, or change its section", kind.name())));
                 }

@@ -16,6 +16,8 @@ pub struct ObjectProgram {
     pub uprobe: Option<Text>,
     /// The return of a function: `BINARY:FUNCTION`.
     pub uretprobe: Option<Text>,
+    /// A static probe of a program: `BINARY:PROVIDER:NAME`.
+    pub usdt: Option<Text>,
     /// A tracepoint of the kernel: `SYSTEM:NAME`.
     pub tracepoint: Option<Text>,
     /// The entry of a function of the kernel.
