@@ -25,6 +25,7 @@ mod reports;
 mod saved;
 mod scenarios;
 mod schemas;
+mod services;
 mod support;
 mod symbols;
 mod trust;

@@ -6,7 +6,7 @@
 use crate::analysis::vet_checks;
 use crate::exec::{Executor, Gates};
 use crate::format::{self, Baseline, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
-use crate::plan::{Derived, Job, PROCESS_METRICS, Parse, Plan, cost};
+use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, cost, counter_metrics};
 use crate::problem::Problem;
 
 /// More rounds than any number of comparisons needs.
@@ -77,13 +77,11 @@ fn own_metrics(plan: &Plan<'_>, executor: Option<&Executor<'_>>, job: &Job, chec
         Some(Parse::Gobench) | None => {}
     }
     let mut metrics: Map<_> = names.into_iter().map(|name| (name.to_owned(), plan.metrics.describe(name))).collect();
-    let events = plan.counters.iter().flat_map(|group| &group.events);
-    let derived = Derived::all(events.clone());
-    let counters: Vec<&str> = match executor {
-        Some(executor) => executor.counters.names().collect(),
-        None => events.map(|event| &*event.name).chain(derived.iter().map(|figure| &*figure.name)).collect(),
+    let counters: Vec<String> = match executor {
+        Some(executor) => executor.all_counters().flat_map(|counters| counters.names()).collect(),
+        None => counter_metrics(&plan.counters, &plan.service_counters).into_keys().collect(),
     };
-    metrics.extend(counters.into_iter().map(str::to_owned).map(|name| (name, cost("count"))));
+    metrics.extend(counters.into_iter().map(|name| (name, cost("count"))));
     metrics.extend(job.probe_metrics());
     metrics
 }

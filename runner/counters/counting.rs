@@ -30,6 +30,15 @@ pub struct Counting<'a> {
     derived: &'a [Derived],
 }
 
+/// What the counters of a [`Counting`] stand at.
+pub struct Readings {
+    lifetime: Duration,
+    /// For each of its `clocks`.
+    stays: Vec<Duration>,
+    /// For each part of each member of each group.
+    parts: Vec<Reading>,
+}
+
 struct Reading {
     value: f64,
     enabled: Duration,
@@ -57,28 +66,38 @@ impl<'a> Counting<'a> {
         }
         Ok(counting)
     }
-}
 
-impl Attached for Counting<'_> {
-    fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
+    pub fn read(&mut self) -> Result<Readings> {
         let lifetime = self.lifetime.as_mut().map(|clock| read(clock, 1.0)).transpose();
         let lifetime = lifetime.context("cannot read the workload's time")?.map_or(Duration::ZERO, |it| it.enabled);
         let mut stays = Vec::new();
         for (cores, clocks) in &mut self.clocks {
             let stay: io::Result<Duration> = clocks.iter_mut().map(|clock| Ok(read(clock, 1.0)?.running)).sum();
-            stays.push((*cores, stay.with_context(|| format!("cannot read the time on `{}`", cores.pmu))?));
+            stays.push(stay.with_context(|| format!("cannot read the time on `{}`", cores.pmu))?);
         }
-        for group in &mut self.groups {
+        let parts = self.groups.iter_mut().flatten().map(|Opened { member, part, counter, .. }| {
+            read(counter, part.scale).with_context(|| format!("cannot read the counter `{}`", member.event.name))
+        });
+        Ok(Readings { lifetime, stays, parts: parts.collect::<Result<_>>()? })
+    }
+
+    /// `was_attached` tells whether a counter that was enabled for this long can have seen all the work.
+    pub fn add_to(&self, sample: &mut Sample, readings: &Readings, was_attached: impl Fn(f64) -> bool) {
+        let mut rest = readings.parts.as_slice();
+        for group in &self.groups {
             let is_alone = group.iter().all(|it| std::ptr::eq(it.member, group[0].member));
-            for parts in group.chunk_by_mut(|a, b| std::ptr::eq(a.member, b.member)) {
-                let member = parts[0].member;
+            for parts in group.chunk_by(|a, b| std::ptr::eq(a.member, b.member)) {
+                let (member, own) = (parts[0].member, rest.split_off(..parts.len()).unwrap_or_default());
                 let name = &member.event.name;
-                let readings: io::Result<Vec<_>> =
-                    parts.iter_mut().map(|it| read(&mut it.counter, it.part.scale)).collect();
-                let readings = readings.with_context(|| format!("cannot read the counter `{name}`"))?;
-                let stay = stays.iter().find(|(cores, _)| limit(member) == Some(*cores)).map(|(_, stay)| *stay);
-                let enabled = readings.iter().map(|part| part.enabled).fold(lifetime, Duration::max);
-                match was_attached(enabled, sample).and_then(|()| total(&readings, enabled, stay, is_alone)) {
+                let kind = self.clocks.iter().position(|(cores, _)| limit(member) == Some(*cores));
+                let enabled = own.iter().map(|part| part.enabled).fold(readings.lifetime, Duration::max);
+                let counted = match was_attached(enabled.as_secs_f64()) {
+                    false => Err("the kernel stops counting at a setuid or unreadable program"),
+                    // A service that slept throughout.
+                    true if enabled.is_zero() => Ok((0.0, 1.0)),
+                    true => total(own, enabled, kind.map(|kind| readings.stays[kind]), is_alone),
+                };
+                match counted {
                     Ok((value, share)) => {
                         sample.metrics.insert(name.clone(), value);
                         sample.running.extend((share < 1.0).then(|| (name.clone(), share)));
@@ -88,20 +107,36 @@ impl Attached for Counting<'_> {
             }
         }
         self.derived.iter().for_each(|figure| figure.add_to(sample));
+    }
+}
+
+impl Attached for Counting<'_> {
+    fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
+        let cpu_time = ["user-time", "system-time"].iter().filter_map(|name| sample.metrics.get(*name)).sum();
+        let readings = self.read()?;
+        self.add_to(sample, &readings, |covered| covers(covered, cpu_time));
         Ok(())
+    }
+}
+
+impl Readings {
+    pub fn since(mut self, earlier: &Self) -> Self {
+        self.lifetime = self.lifetime.saturating_sub(earlier.lifetime);
+        self.stays.iter_mut().zip(&earlier.stays).for_each(|(stay, earlier)| *stay = stay.saturating_sub(*earlier));
+        for (part, earlier) in self.parts.iter_mut().zip(&earlier.parts) {
+            part.value = (part.value - earlier.value).max(0.0);
+            part.enabled = part.enabled.saturating_sub(earlier.enabled);
+            part.running = part.running.saturating_sub(earlier.running);
+        }
+        self
     }
 }
 
 /// At the exec of a program that its user may not inspect, the kernel drops the counters without a word. That shows
 /// as CPU time which they did not cover. Some always is: the start of the exec, and the end of the exit.
-fn was_attached(enabled: Duration, sample: &Sample) -> Result<(), &'static str> {
+pub fn covers(covered: f64, cpu_time: f64) -> bool {
     const ALWAYS_UNCOVERED: f64 = 250e-6;
-    let cpu_time: f64 = ["user-time", "system-time"].iter().filter_map(|name| sample.metrics.get(*name)).sum();
-    let covered = enabled.as_secs_f64();
-    if covered == 0.0 || covered < cpu_time / 10.0 && cpu_time - covered > ALWAYS_UNCOVERED {
-        return Err("the kernel stops counting at a setuid or unreadable program");
-    }
-    Ok(())
+    covered > 0.0 && (covered >= cpu_time / 10.0 || cpu_time - covered <= ALWAYS_UNCOVERED)
 }
 
 /// An event's value, and the share of its time for which it ran. `stay` is the workload's time on the only kind of

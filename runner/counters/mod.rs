@@ -6,6 +6,7 @@ mod group;
 mod inventory;
 mod open;
 mod pmu;
+mod service;
 #[cfg(test)]
 mod tests;
 mod tracefs;
@@ -19,16 +20,19 @@ use counting::Counting;
 use group::Member;
 pub use inventory::{Listed, Section, inventory};
 pub use open::{builder, check, how_to_allow, is_unscaled};
+pub use service::ServiceCounters;
 pub use tracefs::Tracefs;
 
 use crate::collector::{Attached, Collector};
 use crate::format::{Map, Metric, Warning};
-use crate::plan::{CounterGroup, Derived, Event, EventKind, cost};
+use crate::plan::{CounterGroup, Derived, Event, EventKind, cost, service_metric};
 use crate::problem::Problem;
 
 /// The counters of a run, sorted into those that this host and user can have and those that they cannot.
 #[derive(Default)]
 pub struct Counters {
+    /// The service that they count, if not the workload.
+    service: Option<String>,
     groups: Vec<Vec<Member>>,
     derived: Vec<Derived>,
     missing: Vec<(Event, Problem)>,
@@ -78,6 +82,16 @@ impl Counters {
         Ok(counters)
     }
 
+    /// The same for the counters of a service.
+    pub fn of_service(name: &str, groups: &[CounterGroup]) -> Result<Self, Problem> {
+        Ok(Self { service: Some(name.to_owned()), ..Self::new(groups)? })
+    }
+
+    /// The metric for an event or a derived figure.
+    fn named(&self, name: &str) -> String {
+        self.service.as_ref().map_or_else(|| name.to_owned(), |service| service_metric(service, name))
+    }
+
     fn admit(&mut self, event: &Event) -> Result<Member, Problem> {
         let encoded = Catalog::host().encode(event)?;
         let (mode, counter) = open::try_out(event, &encoded)?;
@@ -85,7 +99,7 @@ impl Counters {
         let mut name = event.name.clone();
         if mode != event.mode && event.kind != EventKind::Clock {
             name = event.user_mode_name();
-            self.narrowed.push(format!("`{name}`"));
+            self.narrowed.push(name.clone());
         }
         Ok(Member { event: Event { name, mode, ..event.clone() }, encoded })
     }
@@ -113,30 +127,31 @@ impl Counters {
     }
 
     /// The names of the counters that samples will have, and of the derived figures.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub fn names(&self) -> impl Iterator<Item = String> {
         let counted = self.groups.iter().flatten().map(|member| member.event.name.as_str());
-        counted.chain(self.derived.iter().map(|figure| figure.name.as_str()))
+        counted.chain(self.derived.iter().map(|figure| figure.name.as_str())).map(|name| self.named(name))
     }
 
     pub fn metric(&self, name: &str) -> Option<Metric> {
-        let member = self.groups.iter().flatten().find(|member| member.event.name == name);
+        let member = self.groups.iter().flatten().find(|member| self.named(&member.event.name) == name);
         let counted = member.and_then(|member| member.encoded.parts.first()).map(|part| cost(&part.unit));
-        counted.or_else(|| self.derived.iter().find(|figure| figure.name == name).map(Derived::metric))
+        counted.or_else(|| self.derived.iter().find(|figure| self.named(&figure.name) == name).map(Derived::metric))
     }
 
     /// The reason for each counter and derived figure that no sample will have.
     pub fn missing(&self) -> impl Iterator<Item = (String, String)> {
-        let counters = self.missing.iter().map(|(event, why)| (event.name.clone(), why.message.clone()));
+        let counters = self.missing.iter().map(|(event, why)| (self.named(&event.name), why.message.clone()));
         counters.chain(self.derived.iter().filter_map(|figure| {
             let (_, why) = self.missing.iter().find(|(event, _)| figure.parts.contains(&event.name))?;
-            Some((figure.name.clone(), why.message.clone()))
+            Some((self.named(&figure.name), why.message.clone()))
         }))
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
+        let quoted = |name: &String| format!("`{}`", self.named(name));
         let mut by_reason: Map<(Vec<String>, &Problem)> = Map::new();
         for (event, why) in &self.missing {
-            by_reason.entry(why.message.clone()).or_insert((Vec::new(), why)).0.push(format!("`{}`", event.name));
+            by_reason.entry(why.message.clone()).or_insert((Vec::new(), why)).0.push(quoted(&event.name));
         }
         let missing = by_reason.into_values().map(|(names, why)| Warning {
             kind: "missing-counter".to_owned(),
@@ -146,7 +161,10 @@ impl Counters {
         });
         let narrowed = (!self.narrowed.is_empty()).then(|| Warning {
             kind: "user-mode-only".to_owned(),
-            message: format!("this user may count only user mode, so the record has {}", self.narrowed.join(", ")),
+            message: format!(
+                "this user may count only user mode, so the record has {}",
+                Vec::from_iter(self.narrowed.iter().map(quoted)).join(", ")
+            ),
             advice: Some(how_to_allow(1)),
             ..Warning::default()
         });

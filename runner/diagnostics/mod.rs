@@ -70,6 +70,11 @@ impl Collection<'_> {
         &self.recorder
     }
 
+    /// The service that it observes, if not the workload.
+    pub fn target(&self) -> Option<&str> {
+        self.diagnostic.target.as_deref()
+    }
+
     /// Writes the executions that finished as one artifact, and lists it in the record.
     pub fn save(self, case: &str, variant: &str, store: &mut Store, journal: &mut Journal) -> Result<()> {
         let Diagnostic { name, kind, .. } = self.diagnostic;

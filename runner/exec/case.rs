@@ -13,6 +13,7 @@ use crate::diagnostics::Store;
 use crate::format::{self, Metric, Order, Sample, Warning};
 use crate::plan::{Case, CaseVariant};
 use crate::record::Entry;
+use crate::scenario::Restart;
 
 struct CaseRun<'a, 'r> {
     executor: &'a Executor<'a>,
@@ -36,7 +37,7 @@ pub fn run<'r>(
 ) -> Result<()> {
     let plan = executor.plan;
     let mut variants: Vec<_> =
-        case.variants.iter().map(|it| Variant::new(executor, case, it)).collect::<Result<_>>()?;
+        case.variants.iter().map(|it| Variant::new(executor, case, it, run.journal.folder())).collect::<Result<_>>()?;
     let described = variants.iter().map(|variant| variant.described.clone()).collect();
     let listed = format::Case {
         name: case.name.clone(),
@@ -65,7 +66,7 @@ impl CaseRun<'_, '_> {
     fn block(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
         self.show(Stage::Setup);
         let mut begun = 0;
-        let set_up = variants.iter().try_for_each(|variant| {
+        let set_up = variants.iter_mut().try_for_each(|variant| {
             begun += 1;
             variant.set_up(&mut self.spawners)
         });
@@ -81,14 +82,17 @@ impl CaseRun<'_, '_> {
         // A signal that came just now must end the run, and not the first `cleanup`.
         result = result.and(self.run.interrupt.check().map_err(Into::into));
         let mut warnings = Vec::new();
-        for variant in &variants[..begun] {
+        for variant in &mut variants[..begun] {
+            let cleaned = variant.clean_up(&mut self.spawners);
+            let saved =
+                variant.services.save_logs(&self.case.name, &variant.described.name, self.store, self.run.journal);
             let named = |warning| Warning {
                 case: Some(self.case.name.clone()),
                 variant: Some(variant.described.name.clone()),
                 ..warning
             };
             warnings.extend(variant.warnings().into_iter().map(named));
-            match variant.clean_up(&mut self.spawners) {
+            match cleaned.and(saved) {
                 Err(error) if result.is_ok() => result = Err(error),
                 Err(error) => warnings.push(named(Warning {
                     kind: "cleanup-failed".to_owned(),
@@ -107,7 +111,9 @@ impl CaseRun<'_, '_> {
     fn measure(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
         for _ in 0..self.rounds.warmup {
             self.show(Stage::Warmup);
-            variants.iter_mut().try_for_each(|variant| variant.warm_up(&mut self.spawners))?;
+            // A service's fresh process has a warm-up of its own.
+            let mut lasting = variants.iter_mut().filter(|variant| !variant.services.has(Restart::Round));
+            lasting.try_for_each(|variant| variant.warm_up(&mut self.spawners))?;
         }
         let mut order = Vec::from_iter(0..variants.len());
         self.rounds.start_block();
@@ -119,7 +125,7 @@ impl CaseRun<'_, '_> {
                 let variant = &mut variants[*index];
                 let name = variant.described.name.clone();
                 let mut sample = Sample { case: self.case.name.clone(), variant: name, round, ..Sample::default() };
-                let parsed = variant.measure(&mut sample, &mut self.spawners)?;
+                let parsed = variant.measure(&mut sample, self.rounds.warmup, &mut self.spawners)?;
                 self.keep(variant, sample, parsed)?;
             }
         }
@@ -137,10 +143,11 @@ impl CaseRun<'_, '_> {
                 ..Default::default()
             }))?;
         }
-        let (counters, of_probes) = (&self.executor.counters, variant.job.probe_metrics());
+        let (executor, of_probes) = (self.executor, variant.job.probe_metrics());
         let (parent, round) = (sample.case.clone(), sample.round);
         self.add(sample, |name| {
-            counters.metric(name).or_else(|| of_probes.get(name).cloned()).unwrap_or_else(|| metrics.describe(name))
+            let counted = executor.all_counters().find_map(|counters| counters.metric(name));
+            counted.or_else(|| of_probes.get(name).cloned()).unwrap_or_else(|| metrics.describe(name))
         })?;
 
         for (name, benchmark) in parsed.benchmarks {

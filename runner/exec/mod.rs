@@ -6,8 +6,10 @@ mod parse;
 mod precision;
 mod process;
 mod rounds;
+mod services;
 pub mod spawn;
 mod variant;
+mod watchers;
 
 use anyhow::Result;
 
@@ -17,18 +19,22 @@ pub use rounds::Gates;
 use crate::counters::{self, Counters};
 use crate::diagnostics::{Diagnostics, Store};
 use crate::format::{Map, Warning};
+use crate::host::Surroundings;
 use crate::host::cpus::StepAside;
 use crate::host::user::{self, User};
 use crate::plan::{Job, Plan, Probe, Work};
 use crate::probes::Prober;
 use crate::problem::Problem;
 use crate::record::{Entry, Journal};
+use crate::scenario::Origin;
 use crate::workloads;
 
 /// A plan and the parts of the host that it needs. Making one runs nothing of the scenario.
 pub struct Executor<'p> {
     plan: &'p Plan<'p>,
-    pub counters: Counters,
+    counters: Counters,
+    /// By service. Each has an entry.
+    service_counters: Map<Counters>,
     diagnostics: Diagnostics<'p>,
     /// `None` when the plan has no probes. With an error, only probes that may be missing.
     prober: Option<Result<Prober, Problem>>,
@@ -69,14 +75,13 @@ pub struct Run<'a> {
 impl<'p> Executor<'p> {
     /// Fails if the host lacks something that the plan cannot do without, or a probe's place is already known to be wrong.
     pub fn new(plan: &'p Plan<'p>) -> Result<Self, Problem> {
-        let cpus = StepAside::from(&plan.schedule.cpus).map_err(|cpu| {
-            let problem = plan.schedule.cpus_origin.problem(format!("this host has no CPU {cpu} to run on"));
-            problem.help("`taskset -cp $$` lists the CPUs that you can use")
-        })?;
+        let cpus = step_aside(&plan.schedule.cpus, &plan.schedule.cpus_origin)?;
+        let of_service = |(name, groups): (&String, &Vec<_>)| Ok((name.clone(), Counters::of_service(name, groups)?));
         let diagnostics = Diagnostics::new(&plan.diagnostics)?;
         let mut executor = Self {
             plan,
             counters: Counters::new(&plan.counters)?,
+            service_counters: plan.service_counters.iter().map(of_service).collect::<Result<_, Problem>>()?,
             diagnostics,
             prober: None,
             lacking: Map::new(),
@@ -85,8 +90,16 @@ impl<'p> Executor<'p> {
         let mut files_may_change = false;
         for (index, job) in plan.previews().enumerate() {
             let job = job?;
-            let user = account(&job)?;
+            let user = account(&job.user)?;
             check_builtin(&job)?;
+            files_may_change |= job.services.iter().any(|service| !service.setup.is_empty());
+            for service in &job.services {
+                step_aside(&service.cpus, &service.cpus_origin)?;
+                let surroundings = Surroundings::new(&service.cwd, &service.env, account(&service.user)?);
+                if index > 0 && !files_may_change {
+                    process::subject_of(&service.command, surroundings)?;
+                }
+            }
             files_may_change |= !job.hooks.setup.is_empty() || !job.hooks.prepare.is_empty();
             // The first job will tell at once. A later one's missing program should not cost the wait for it.
             if index > 0 && !files_may_change {
@@ -105,6 +118,11 @@ impl<'p> Executor<'p> {
             }
         }
         Ok(executor)
+    }
+
+    /// The workload's counters, and those of each service.
+    pub fn all_counters(&self) -> impl Iterator<Item = &Counters> {
+        [&self.counters].into_iter().chain(self.service_counters.values())
     }
 
     /// Why the top-level probes will be missing.
@@ -143,11 +161,12 @@ impl<'p> Executor<'p> {
     pub fn missing(&self, job: &Job) -> Map<String> {
         let lost = job.observers.iter().filter_map(|probe| Some((probe, self.probe_missing(probe)?)));
         let probes = lost.flat_map(|(probe, why)| probe.metrics().map(|(name, _)| (name, why.message.clone())));
-        self.counters.missing().chain(probes).chain(self.diagnostics.missing()).collect()
+        self.all_counters().flat_map(Counters::missing).chain(probes).chain(self.diagnostics.missing()).collect()
     }
 
     fn warnings(&self) -> Vec<Warning> {
-        let mut warnings = [self.plan.warnings.clone(), self.counters.warnings(), self.diagnostics.warnings()].concat();
+        let of_counters = self.all_counters().flat_map(Counters::warnings).collect();
+        let mut warnings = [self.plan.warnings.clone(), of_counters, self.diagnostics.warnings()].concat();
         warnings.extend(self.probes_missing().map(|why| Warning {
             kind: "missing-probe".to_owned(),
             message: format!("the probes are missing: {}", why.message),
@@ -174,19 +193,27 @@ impl<'p> Executor<'p> {
 pub fn needs_root(plan: &Plan<'_>) -> bool {
     let jobs: Vec<Job> = plan.previews().flatten().collect();
     let has_probes = jobs.iter().any(|job| !job.probes.is_empty() || !job.observers.is_empty());
+    let users = |job: &Job| Vec::from_iter(job.services.iter().map(|it| &it.user).chain([&job.user]).map(account));
     !user::is_root()
-        && (jobs.iter().any(|job| account(job).is_err() || check_builtin(job).is_err())
-            || counters::need_root(&plan.counters)
+        && (jobs.iter().any(|job| users(job).iter().any(Result::is_err) || check_builtin(job).is_err())
+            || plan.service_counters.values().chain([&plan.counters]).any(|groups| counters::need_root(groups))
             || has_probes && Prober::new().is_err())
+}
+
+fn step_aside(cpus: &[usize], origin: &Origin) -> Result<StepAside, Problem> {
+    StepAside::from(cpus).map_err(|cpu| {
+        let problem = origin.problem(format!("this host has no CPU {cpu} to run on"));
+        problem.help("`taskset -cp $$` lists the CPUs that you can use")
+    })
 }
 
 fn check_builtin(job: &Job) -> Result<(), Problem> {
     if let Work::Builtin(builtin) = &job.work { workloads::check(builtin) } else { Ok(()) }
 }
 
-/// The account that a job's commands change to, if it is not the runner's own.
-fn account(job: &Job) -> Result<Option<User>, Problem> {
-    let Some((name, origin)) = &job.user else { return Ok(user::invoking()) };
+/// The account that commands change to, if it is not the runner's own.
+fn account(user: &Option<(String, Origin)>) -> Result<Option<User>, Problem> {
+    let Some((name, origin)) = user else { return Ok(user::invoking()) };
     let found = user::find(name).ok_or_else(|| {
         origin.problem(format!("this host has no user `{name}`")).help("name an account from `getent passwd`")
     })?;

@@ -1,15 +1,16 @@
 //! A command made ready to start, and what to tell the user when it goes wrong.
 
 use std::ffi::{CString, OsStr};
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use super::spawn::{End, Ended, Finished, Launch, Step};
+use super::spawn::{End, Ended, Finished, Launch, Spawner, Stdout, Step};
 use crate::host::Surroundings;
 use crate::host::user::{self, User};
-use crate::plan::{Command, Job, Work};
+use crate::plan::{Command, Job, Service, Work};
 use crate::probes::Subject;
 use crate::problem::Problem;
 use crate::scenario::Origin;
@@ -33,11 +34,29 @@ pub fn subject(job: &Job, user: Option<User>) -> Result<Subject, Problem> {
             builtin: Some(builtin.clone()),
             surroundings: Surroundings::new(&job.cwd, &job.env, None),
         },
-        Work::Command(command) => {
-            let surroundings = Surroundings::new(&job.cwd, &job.env, user);
-            Subject { program: find(command, &surroundings)?, builtin: None, surroundings }
-        }
+        Work::Command(command) => subject_of(command, Surroundings::new(&job.cwd, &job.env, user))?,
     })
+}
+
+pub fn subject_of(command: &Command, surroundings: Surroundings) -> Result<Subject, Problem> {
+    Ok(Subject { program: find(command, &surroundings)?, builtin: None, surroundings })
+}
+
+/// Runs the commands of a hook. It is given up when one of `services` is readable.
+pub fn run_hook(
+    key: &str,
+    commands: &[Command],
+    surroundings: &Surroundings,
+    cpus: &[usize],
+    services: &[BorrowedFd<'_>],
+    spawner: &mut Spawner<'_>,
+) -> anyhow::Result<()> {
+    for command in commands {
+        let mut process = Process::new(format!("`{key}`"), command, &find(command, surroundings)?, surroundings, cpus)?;
+        process.launch.spare_descendants = true;
+        process.judge(&spawner.run(&process.launch, Stdout::WithStderr, None, services, &mut |_| Ok(()))?)?;
+    }
+    Ok(())
 }
 
 impl Process {
@@ -61,9 +80,10 @@ impl Process {
         Ok(process)
     }
 
-    pub fn hook(key: &str, command: &Command, surroundings: &Surroundings, cpus: &[usize]) -> Result<Self, Problem> {
-        let mut process = Self::new(format!("`{key}`"), command, &find(command, surroundings)?, surroundings, cpus)?;
-        process.launch.spare_descendants = true;
+    pub fn service(service: &Service, subject: &Subject) -> Result<Self, Problem> {
+        let role = format!("the service `{}`", service.name);
+        let mut process = Self::new(role, &service.command, &subject.program, &subject.surroundings, &service.cpus)?;
+        (process.launch.suspend, process.launch.stop) = (true, Some(service.stop));
         Ok(process)
     }
 
@@ -90,6 +110,7 @@ impl Process {
             cpus: cpus.to_vec(),
             suspend: false,
             spare_descendants: false,
+            stop: None,
         };
         Ok(Self {
             launch,
@@ -102,12 +123,18 @@ impl Process {
 
     /// Passes an execution that succeeded.
     pub fn judge<'f>(&self, finished: &'f Finished) -> Result<&'f Ended, Problem> {
+        let is_success = |status| ExitStatus::from_raw(status).code().is_some_and(|it| self.exit_codes.contains(&it));
+        match &finished.end {
+            End::Ended(ended) if is_success(ended.status) => Ok(ended),
+            end => Err(self.explain(end).output(last_lines(&finished.stderr.text))),
+        }
+    }
+
+    /// What to say of an end that should not have come.
+    pub fn explain(&self, end: &End) -> Problem {
         let role = &self.role;
-        let problem = match &finished.end {
-            End::Ended(ended) => match ExitStatus::from_raw(ended.status) {
-                status if status.code().is_some_and(|code| self.exit_codes.contains(&code)) => return Ok(ended),
-                status => self.failed(status),
-            },
+        let problem = match end {
+            End::Ended(ended) => self.failed(ExitStatus::from_raw(ended.status)),
             End::NotStarted(step, error) => self.not_started(*step, error),
             End::TimedOut(timeout) => Problem::run(format!("{role} timed out after {timeout:?}, and was killed"))
                 .help("raise `timeout` if it needs longer"),
@@ -115,7 +142,7 @@ impl Process {
                 "commands cannot ask questions; in place of sudo, write `user: root` and run the runner under sudo",
             ),
         };
-        Err(problem.at(self.origin.location()).output(last_lines(&finished.stderr.text)))
+        problem.at(self.origin.location())
     }
 
     fn failed(&self, status: ExitStatus) -> Problem {
@@ -124,7 +151,9 @@ impl Process {
             (Some(_), _) if self.launch.program.to_bytes() == OWN_EXECUTABLE.as_bytes() => {
                 Problem::run("the built-in workload failed")
             }
-            (Some(code), _) if self.launch.spare_descendants => Problem::run(format!("{role} exited with code {code}")),
+            (Some(code), _) if self.launch.spare_descendants || self.launch.stop.is_some() => {
+                Problem::run(format!("{role} exited with code {code}"))
+            }
             (Some(code), _) => Problem::run(format!("{role} exited with code {code}"))
                 .help(format!("if that is a success, add {code} to `exit-codes` (for `runner bench`, `--exit-codes`)")),
             (None, Some(signal)) => Problem::run(format!("{role} was killed by {signal}")),

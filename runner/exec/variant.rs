@@ -1,24 +1,24 @@
 //! One variant of one case, from its `setup` to its `cleanup`.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
+use rustix::process::Pid;
 
 use super::parse::{self, Parsed};
 use super::process::{self, Process};
+use super::services::{Port, Services};
 use super::spawn::{Spawner, Stdout};
+use super::watchers::{Pass, Watchers};
 use super::{Executor, account};
 use crate::collector::Collector;
 use crate::diagnostics::Collection;
 use crate::format::{self, Map, SEC_PER_OP, Sample, Warning};
-use crate::host::Surroundings;
-use crate::plan::{Case, CaseVariant, Command, Job, PROCESS_METRICS, Parse, Probe, Work};
-use crate::probes::ProbeSet;
+use crate::host::{Scratch, Surroundings};
+use crate::plan::{Case, CaseVariant, Command, Job, PROCESS_METRICS, Parse, Site, Work};
 use crate::problem::Problem;
-use crate::scenario::Observe;
+use crate::scenario::{Observe, Restart};
 use crate::symbols::Elf;
 
 /// The bytes on standard error from which writing them can show in a time.
@@ -32,7 +32,12 @@ pub struct Variant<'e> {
     /// Such as "case `a`, variant `b`".
     pub label: String,
     pub diagnostics: Vec<Collection<'e>>,
+    pub services: Services,
+    /// By service. Each is bound when its service first starts.
+    service_watchers: Map<Watchers<'e>>,
     hook_surroundings: Surroundings,
+    /// Its own `setup` has begun, which comes after that of its services.
+    owes_cleanup: bool,
     /// Bound after the first `prepare`, when all that the hooks build exists.
     bound: Option<Bound<'e>>,
     had_leftovers: bool,
@@ -42,9 +47,7 @@ pub struct Variant<'e> {
 
 struct Bound<'e> {
     process: Process,
-    timed_probes: Option<ProbeSet<'e>>,
-    /// The probes that get an execution of their own.
-    observers: Option<ProbeSet<'e>>,
+    watchers: Watchers<'e>,
 }
 
 /// The two helpers: what a hook leaves running must survive the end of each execution.
@@ -53,24 +56,20 @@ pub struct Spawners<'a, 'i> {
     pub hooks: Spawner<'i>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pass {
-    Warmup,
-    Timed,
-    Observed,
-    /// For the diagnostic at this position.
-    Diagnosed(usize),
-}
-
 impl<'e> Variant<'e> {
-    pub fn new(executor: &'e Executor<'e>, case: &Case<'_>, variant: &CaseVariant<'_>) -> Result<Self> {
+    pub fn new(
+        executor: &'e Executor<'e>,
+        case: &Case<'_>,
+        variant: &CaseVariant<'_>,
+        result_folder: &Path,
+    ) -> Result<Self> {
         let scratch = Scratch::new()?;
-        let job = executor.plan.bind(case, variant, scratch.0.path())?;
-        let user = account(&job)?;
-        if let Some(user) = &user {
-            std::os::unix::fs::chown(scratch.0.path(), Some(user.uid), Some(user.gid))
-                .context("cannot give the scratch folder to the workload's user")?;
-        }
+        let ports: Vec<Port> = executor.service_counters.keys().map(|_| Port::find()).collect::<Result<_, _>>()?;
+        let numbers = Vec::from_iter(ports.iter().map(|port| port.number));
+        let job = executor.plan.bind(case, variant, Site { tmp: scratch.path(), ports: &numbers })?;
+        let (user, services) = (account(&job.user)?, Services::new(&job.services, ports, result_folder)?);
+        let users = user.iter().chain(services.iter().flat_map(|service| &service.surroundings.user));
+        scratch.open_to(users).context("cannot give the scratch folder to the workload's user")?;
         Ok(Self {
             executor,
             described: executor.plan.describe_variant(case, variant, &job),
@@ -78,6 +77,9 @@ impl<'e> Variant<'e> {
             diagnostics: executor.diagnostics.collections(),
             hook_surroundings: Surroundings::new(&job.cwd, &job.env, user),
             job,
+            services,
+            service_watchers: Map::new(),
+            owes_cleanup: false,
             bound: None,
             had_leftovers: false,
             was_talkative: false,
@@ -85,39 +87,58 @@ impl<'e> Variant<'e> {
         })
     }
 
-    pub fn set_up(&self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
-        self.hook("setup", &self.job.hooks.setup, spawners).with_context(|| self.label.clone())
+    pub fn set_up(&mut self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
+        self.services.set_up(&self.executor.cpus.original, &mut spawners.hooks).with_context(|| self.label.clone())?;
+        if self.job.hooks.setup.is_empty() && !self.services.has(Restart::Never) {
+            self.owes_cleanup = true;
+            return Ok(());
+        }
+        self.with_services(spawners, |this, spawners| {
+            this.owes_cleanup = true;
+            this.hook("setup", &this.job.hooks.setup, &this.services.ends(), spawners)
+        })
     }
 
-    pub fn clean_up(&self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
-        self.undo("cleanup", &self.job.hooks.cleanup, spawners).with_context(|| self.label.clone())
+    /// The workload's `cleanup` finds the services running, unless one has failed.
+    pub fn clean_up(&mut self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
+        let mut result = Ok(());
+        if self.owes_cleanup && !self.job.hooks.cleanup.is_empty() {
+            if !self.services.has_failed() {
+                result = self.services.start(spawners.hooks.interrupt(), &mut |_, _| Ok(()));
+            }
+            result = result.and(self.undo("cleanup", &self.job.hooks.cleanup, spawners));
+        }
+        let cleaned = self.services.clean_up(&self.executor.cpus.original, &mut spawners.hooks);
+        result.and(cleaned).with_context(|| self.label.clone())
     }
 
     pub fn warm_up(&mut self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
-        self.execute(Pass::Warmup, &mut Sample::default(), spawners).with_context(|| self.label.clone()).map(drop)
+        self.with_services(spawners, |this, spawners| this.execute(Pass::Warmup, &mut Sample::default(), spawners))
+            .map(drop)
     }
 
-    /// Measures one sample. What its output holds besides comes with it.
-    pub fn measure(&mut self, sample: &mut Sample, spawners: &mut Spawners<'_, '_>) -> Result<Parsed> {
-        let mut passes = || {
-            let parsed = self.execute(Pass::Timed, sample, spawners)?;
-            if self.bound.as_ref().is_some_and(|bound| bound.observers.is_some()) {
-                self.execute(Pass::Observed, sample, spawners).context("in the execution with the probes")?;
+    /// Measures one sample, after `warmup` executions if a service is fresh. What its output holds besides comes with it.
+    pub fn measure(&mut self, sample: &mut Sample, warmup: u32, spawners: &mut Spawners<'_, '_>) -> Result<Parsed> {
+        let parsed = self.with_services(spawners, |this, spawners| {
+            for _ in 0..if this.services.has(Restart::Round) { warmup } else { 0 } {
+                this.execute(Pass::Warmup, &mut Sample::default(), spawners)?;
             }
-            if self.executor.plan.schedule.observe == Observe::Apart {
-                for position in 0..self.diagnostics.len() {
-                    self.execute(Pass::Diagnosed(position), sample, spawners)?;
+            let parsed = this.execute(Pass::Timed, sample, spawners)?;
+            if this.watchers().any(|watchers| !watchers.of(Pass::Observed).is_empty()) {
+                this.execute(Pass::Observed, sample, spawners).context("in the execution with the probes")?;
+            }
+            if this.executor.plan.schedule.observe == Observe::Apart {
+                for position in 0..this.diagnostics.len() {
+                    this.execute(Pass::Diagnosed(position), sample, spawners)?;
                 }
             }
-            anyhow::Ok(parsed)
-        };
-        let parsed = passes().with_context(|| self.label.clone())?;
+            Ok(parsed)
+        })?;
         sample.missing.extend(self.executor.missing(&self.job));
         Ok(parsed)
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
-        let sets = self.bound.iter().flat_map(|bound| bound.timed_probes.iter().chain(&bound.observers));
         let leftovers = self.had_leftovers.then(|| Warning {
             kind: "leftover-processes".to_owned(),
             message: format!("{} left processes running; they were killed, and are not in its times", self.label),
@@ -130,25 +151,59 @@ impl<'e> Variant<'e> {
             advice: Some("make it quiet, or with `shell: true` add `2>/dev/null`".to_owned()),
             ..Warning::default()
         });
-        sets.flat_map(|set| set.warnings(&self.label)).chain(leftovers).chain(talk).collect()
+        let of_watchers = self.watchers().flat_map(|watchers| watchers.warnings(&self.label));
+        of_watchers.chain(leftovers).chain(talk).chain(self.services.warnings(&self.label)).collect()
     }
 
-    fn hook(&self, key: &str, commands: &[Command], spawners: &mut Spawners<'_, '_>) -> Result<()> {
-        for command in commands {
-            // A build in `setup` may use every CPU.
-            let process = Process::hook(key, command, &self.hook_surroundings, &self.executor.cpus.original)?;
-            process.judge(&spawners.hooks.run(&process.launch, Stdout::WithStderr, None, &mut |_| Ok(()))?)?;
-        }
-        Ok(())
+    fn watchers(&self) -> impl Iterator<Item = &Watchers<'e>> {
+        self.bound.iter().map(|bound| &bound.watchers).chain(self.service_watchers.values())
+    }
+
+    /// Does some work while every service runs. It fails if one does not live until the work has ended.
+    fn with_services<T>(
+        &mut self,
+        spawners: &mut Spawners<'_, '_>,
+        work: impl FnOnce(&mut Self, &mut Spawners<'_, '_>) -> Result<T>,
+    ) -> Result<T> {
+        let interrupt = spawners.hooks.interrupt();
+        let started = self.services.start(interrupt, &mut |service, pid| {
+            let name = service.planned.name.as_str();
+            if !self.service_watchers.contains_key(name) {
+                let subject = service.subject()?;
+                let watchers = Watchers::new(self.executor, &self.job, Some(name), &subject)?;
+                watchers.describe(&mut self.described);
+                self.described.services[name].binary = Some(binary(&subject.program));
+                self.service_watchers.insert(name.to_owned(), watchers);
+            }
+            let watchers = [Pass::Timed, Pass::Observed].map(|pass| self.service_watchers[name].of(pass)).concat();
+            let diagnostics = self.diagnostics.iter().filter(|it| it.target() == Some(name)).map(Collection::collector);
+            watchers.into_iter().chain(diagnostics).try_for_each(|collector| collector.follow(pid))
+        });
+        let result = started.and_then(|()| work(self, spawners));
+        let result = self.services.vouch(result);
+        let stopped = self.services.end_round(interrupt);
+        result.and_then(|value| stopped.map(|()| value)).with_context(|| self.label.clone())
+    }
+
+    fn hook(
+        &self,
+        key: &str,
+        commands: &[Command],
+        services: &[BorrowedFd<'_>],
+        spawners: &mut Spawners<'_, '_>,
+    ) -> Result<()> {
+        // A build in `setup` may use every CPU.
+        let cpus = &self.executor.cpus.original;
+        process::run_hook(key, commands, &self.hook_surroundings, cpus, services, &mut spawners.hooks)
     }
 
     /// Runs a hook that only a second signal cuts short.
     fn undo(&self, key: &str, commands: &[Command], spawners: &mut Spawners<'_, '_>) -> Result<()> {
-        spawners.hooks.interrupt().patiently(|| self.hook(key, commands, spawners))
+        spawners.hooks.interrupt().patiently(|| self.hook(key, commands, &[], spawners))
     }
 
     fn execute(&mut self, pass: Pass, sample: &mut Sample, spawners: &mut Spawners<'_, '_>) -> Result<Parsed> {
-        self.hook("prepare", &self.job.hooks.prepare, spawners)?;
+        self.hook("prepare", &self.job.hooks.prepare, &self.services.ends(), spawners)?;
         let result = self.bound.take().map_or_else(|| self.bind(), Ok).and_then(|mut bound| {
             let result = self.launch(&mut bound, pass, sample, spawners.workloads);
             self.bound = Some(bound);
@@ -160,25 +215,27 @@ impl<'e> Variant<'e> {
     }
 
     fn bind(&mut self) -> Result<Bound<'e>> {
-        let Executor { plan, prober, .. } = self.executor;
         let subject = process::subject(&self.job, self.hook_surroundings.user.clone())?;
-        let (mut timed, mut apart) = (Vec::from_iter(&self.job.probes), Vec::from_iter(&self.job.observers));
-        apart.retain(|probe| self.executor.probe_missing(probe).is_none());
-        if plan.schedule.observe == Observe::Together {
-            timed.append(&mut apart);
-        }
-        let set = |probes: &[&Probe]| match prober {
-            Some(Ok(prober)) if !probes.is_empty() => ProbeSet::new(prober, probes, subject.clone()).map(Some),
-            _ => Ok(None),
+        let watchers = Watchers::new(self.executor, &self.job, None, &subject)?;
+        watchers.describe(&mut self.described);
+        self.described.binary = Some(binary(&subject.program));
+        Ok(Bound { process: Process::workload(&self.job, &subject, &self.executor.plan.schedule.cpus)?, watchers })
+    }
+
+    /// The collectors of an execution, each with the service that it is aimed at if it is not at the workload.
+    fn collectors<'a>(&'a self, own: &'a Watchers<'_>, pass: Pass) -> Vec<(&'a dyn Collector, Option<Pid>)> {
+        let pid = |name: &str| self.services.get(name)?.pid();
+        let diagnostics = match pass {
+            Pass::Timed if self.executor.plan.schedule.observe == Observe::Together => &self.diagnostics[..],
+            Pass::Diagnosed(position) => &self.diagnostics[position..=position],
+            _ => &[],
         };
-        let (timed_probes, observers) = (set(&timed)?, set(&apart)?);
-        self.described.probes = timed_probes.iter().flat_map(ProbeSet::describe).collect();
-        self.described.observers = observers.iter().flat_map(ProbeSet::describe).collect();
-        self.described.binary = Some(Elf::open(&subject.program, "").map_or_else(
-            |_| format::Binary { path: subject.program.to_string_lossy().into_owned(), build_id: None },
-            |elf| elf.describe(),
-        ));
-        Ok(Bound { process: Process::workload(&self.job, &subject, &plan.schedule.cpus)?, timed_probes, observers })
+        let mut collectors = Vec::from_iter(own.of(pass).into_iter().map(|collector| (collector, None)));
+        collectors.extend(diagnostics.iter().map(|it| (it.collector(), it.target().and_then(pid))));
+        for (name, watchers) in &self.service_watchers {
+            collectors.extend(watchers.of(pass).into_iter().map(|collector| (collector, pid(name))));
+        }
+        collectors
     }
 
     fn launch(
@@ -189,18 +246,7 @@ impl<'e> Variant<'e> {
         spawner: &mut Spawner<'_>,
     ) -> Result<Parsed> {
         let is_timed = matches!(pass, Pass::Warmup | Pass::Timed);
-        let counters = Some(&self.executor.counters).filter(|counters| is_timed && counters.is_active());
-        let (probes, diagnostics) = match pass {
-            Pass::Timed if self.executor.plan.schedule.observe == Observe::Together => {
-                (&bound.timed_probes, &self.diagnostics[..])
-            }
-            Pass::Warmup | Pass::Timed => (&bound.timed_probes, &[][..]),
-            Pass::Observed => (&bound.observers, &[][..]),
-            Pass::Diagnosed(position) => (&None, &self.diagnostics[position..=position]),
-        };
-        let mut collectors: Vec<&dyn Collector> =
-            probes.iter().map(|set| set as _).chain(counters.map(|counters| counters as _)).collect();
-        collectors.extend(diagnostics.iter().map(Collection::collector));
+        let collectors = self.collectors(&bound.watchers, pass);
         let format = match self.job.work {
             _ if !is_timed => None,
             Work::Builtin(_) => Some(&Parse::Json),
@@ -210,12 +256,13 @@ impl<'e> Variant<'e> {
         bound.process.launch.suspend = !collectors.is_empty();
         let mut attached = Vec::new();
         let stdout = if format.is_some() { Stdout::Keep } else { Stdout::Discard };
-        let finished = spawner.run(&bound.process.launch, stdout, self.job.timeout, &mut |pid| {
-            collectors.iter().try_for_each(|collector| collector.attach(pid).map(|at_work| attached.push(at_work)))
+        let (launch, services) = (&bound.process.launch, self.services.ends());
+        let finished = spawner.run(launch, stdout, self.job.timeout, &services, &mut |workload| {
+            collectors.iter().try_for_each(|(collector, service)| {
+                collector.attach(service.unwrap_or(workload)).map(|at_work| attached.push(at_work))
+            })
         })?;
         let ended = bound.process.judge(&finished)?;
-        self.had_leftovers |= ended.leftovers > 0;
-        self.was_talkative |= finished.stderr.total > TALKATIVE;
 
         if is_timed {
             let [wall, user, system] =
@@ -226,7 +273,9 @@ impl<'e> Variant<'e> {
                 sample.metrics.insert(SEC_PER_OP.to_owned(), wall / ops as f64);
             }
         }
-        attached.into_iter().try_for_each(|at_work| at_work.finish(sample))?;
+        attached.into_iter().rev().try_for_each(|at_work| at_work.finish(sample))?;
+        self.had_leftovers |= ended.leftovers > 0;
+        self.was_talkative |= finished.stderr.total > TALKATIVE;
         let Some(format) = format else { return Ok(Parsed::default()) };
         let mut parsed = parse::parse(format, &finished.stdout, &self.job, self.executor.workload_cpus())?;
         self.adopt(std::mem::take(&mut parsed.metrics), sample)?;
@@ -250,33 +299,9 @@ impl<'e> Variant<'e> {
     }
 }
 
-/// The folder behind `{{ tmp }}`. All have names of one length, since the size of its arguments can sway a program.
-struct Scratch(TempDir);
-
-impl Scratch {
-    fn new() -> Result<Self, Problem> {
-        let folder = tempfile::Builder::new().prefix("runner-").permissions(Permissions::from_mode(0o700)).tempdir();
-        folder.map(Self).map_err(|error| {
-            Problem::run(format!("cannot create a scratch folder: {error}"))
-                .help("set TMPDIR to a folder that you can write")
-        })
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        /// Go's module cache, for one, is made of folders that their owner may not write.
-        fn unlock(folder: &Path) {
-            let _ = std::fs::set_permissions(folder, Permissions::from_mode(0o700));
-            let entries = folder.read_dir().into_iter().flatten().flatten();
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .for_each(|entry| unlock(&entry.path()));
-        }
-
-        // Root needs no permission, and must not be led elsewhere by a link that the workload's user swaps in.
-        if !crate::host::user::is_root() {
-            unlock(self.0.path());
-        }
-    }
+fn binary(program: &Path) -> format::Binary {
+    Elf::open(program, "").map_or_else(
+        |_| format::Binary { path: program.to_string_lossy().into_owned(), build_id: None },
+        |elf| elf.describe(),
+    )
 }

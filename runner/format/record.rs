@@ -234,6 +234,23 @@ pub struct Variant {
     /// The probes that had an execution of their own, by name.
     #[serde(skip_serializing_if = "is_default")]
     pub observers: Map<Probe>,
+    /// The servers that it drove, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub services: Map<Service>,
+}
+
+/// A server that the workload drove.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Service {
+    /// The command, with its templates left as written.
+    pub command: String,
+    /// `round` if each sample had a fresh process, or `never`.
+    pub restart: String,
+    /// The program that ran.
+    #[serde(skip_serializing_if = "is_default")]
+    pub binary: Option<Binary>,
 }
 
 /// A measured or probed file.

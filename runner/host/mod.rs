@@ -3,8 +3,11 @@
 pub mod cpus;
 mod facts;
 pub mod open_files;
+mod scratch;
 mod surroundings;
+pub mod tasks;
 pub mod user;
 
 pub use facts::{facts, perf_event_paranoid};
+pub use scratch::Scratch;
 pub use surroundings::Surroundings;

@@ -21,6 +21,8 @@ pub struct Diagnostic {
     pub frequency: u64,
     /// The bytes that each sample copies from the top of the stack. With none, as many as there is room for.
     pub stack_size: Option<u32>,
+    /// The service that it observes, if not the workload.
+    pub target: Option<String>,
     pub required: bool,
     pub origin: Origin,
 }
@@ -40,6 +42,7 @@ impl Diagnostic {
                 event: diagnostic.event.as_ref().map(event).transpose()?,
                 frequency: scope.optional(&diagnostic.frequency)?.map_or(DEFAULT_FREQUENCY, |count| count.0),
                 stack_size: diagnostic.stack_size.as_ref().map(|field| stack_size(field, scope)).transpose()?,
+                target: scope.target(&diagnostic.target)?,
                 required: scope.optional(&diagnostic.required)?.unwrap_or(false),
                 origin: name.origin.clone(),
             })

@@ -1,6 +1,6 @@
 //! One case and variant with every template filled in.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
@@ -11,7 +11,8 @@ use super::cases::{Case, CaseVariant};
 use super::command::Command;
 use super::probe::Probe;
 use super::schedule::either;
-use super::scope::Scope;
+use super::scope::{Scope, Site};
+use super::service::Service;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
 use crate::scenario::{Named, Origin, OutputFormat, Short, Text, Workload};
@@ -33,6 +34,7 @@ pub struct Job {
     pub probes: Vec<Probe>,
     /// The top-level probes.
     pub observers: Vec<Probe>,
+    pub services: Vec<Service>,
 }
 
 #[derive(Debug)]
@@ -65,16 +67,15 @@ impl Job {
 }
 
 impl Plan<'_> {
-    /// Fills in a variant's templates, now that its scratch folder is known.
-    pub fn bind(&self, case: &Case<'_>, variant: &CaseVariant<'_>, tmp: &Path) -> Result<Job, Problem> {
-        let scope = &self.templates.scope(&variant.params, Some(tmp));
+    /// Fills in a variant's templates, now that its scratch folder and its ports are known.
+    pub fn bind(&self, case: &Case<'_>, variant: &CaseVariant<'_>, site: Site<'_>) -> Result<Job, Problem> {
+        let scope = &self.templates.scope(&variant.params, Some(site));
         let workload = case.workload;
         let shell = scope.optional(&workload.shell)?.unwrap_or(false);
         let work = work(case, variant, shell, scope)?;
-        let mut env = environment(&workload.env, scope)?;
-        let mut probes = Vec::new();
+        let (mut own_env, mut probes) = (Map::new(), Vec::new());
         if let Some(variant) = variant.variant {
-            env.extend(environment(&variant.env, scope)?);
+            own_env = environment(&variant.env, scope)?;
             probes = Probe::all(&variant.probes, scope)?;
             probes.iter_mut().for_each(|probe| probe.required = true);
         }
@@ -84,14 +85,20 @@ impl Plan<'_> {
             return Err(problem.help("rename one of them"));
         }
         Probe::check_counters(probes.iter().chain(&observers))?;
+        for probe in probes.iter().chain(&observers) {
+            if let Some((name, _)) = probe.metrics().find(|(name, _)| self.metrics.is_measured(name)) {
+                return Err(probe.origin.problem(format!("a counter is also named `{name}`")).help("rename the probe"));
+            }
+        }
         let folder = &self.document.folder;
         let cwd = scope.optional(&workload.cwd)?.map_or_else(|| folder.clone(), |cwd| folder.join(cwd));
         let hook = |hook| Command::of_hook(hook, shell, scope);
         Ok(Job {
-            env,
+            services: self.services(variant, &own_env, site)?,
+            env: environment(&workload.env, scope)?.into_iter().chain(own_env).collect(),
             stdin: scope.optional(&workload.stdin)?.map(|file| cwd.join(file)),
             cwd,
-            user: workload.user.as_ref().map(|user| Ok((scope.get(user)?, user.origin.clone()))).transpose()?,
+            user: user(&workload.user, scope)?,
             hooks: Hooks {
                 setup: hook(&workload.setup)?,
                 prepare: hook(&workload.prepare)?,
@@ -140,7 +147,11 @@ fn work(case: &Case<'_>, variant: &CaseVariant<'_>, shell: bool, scope: &Scope<'
     }
 }
 
-fn environment(variables: &Named<Text>, scope: &Scope<'_>) -> Result<Map<String>, Problem> {
+pub fn user(field: &Option<Text>, scope: &Scope<'_>) -> Result<Option<(String, Origin)>, Problem> {
+    field.as_ref().map(|user| Ok((scope.get(user)?, user.origin.clone()))).transpose()
+}
+
+pub fn environment(variables: &Named<Text>, scope: &Scope<'_>) -> Result<Map<String>, Problem> {
     if let Some(name) = variables.keys().find(|name| name.text.contains('=')) {
         return Err(name.origin.problem("a variable's name cannot hold `=`").help("write `NAME: value`"));
     }
@@ -173,11 +184,8 @@ fn parse(workload: &Workload, scope: &Scope<'_>) -> Result<Option<Parse>, Proble
     };
     let mut compiled = Map::new();
     for (name, pattern) in patterns {
-        let regex = RegexBuilder::new(&scope.get(pattern)?).multi_line(true).crlf(true).build().map_err(|error| {
-            let described = error.to_string();
-            let cause = described.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            pattern.origin.problem(format!("this is not a regular expression: {cause}"))
-        })?;
+        let regex = RegexBuilder::new(&scope.get(pattern)?).multi_line(true).crlf(true).build();
+        let regex = regex.map_err(|error| no_regex(&error, &pattern.origin))?;
         if regex.captures_len() < 2 {
             let problem = pattern.origin.problem("the pattern has no group");
             return Err(problem.help(r"put parentheses around the number, as in 'took ([\d.]+) ms'"));
@@ -185,4 +193,10 @@ fn parse(workload: &Workload, scope: &Scope<'_>) -> Result<Option<Parse>, Proble
         compiled.insert(name.text.clone(), regex);
     }
     Ok(Some(Parse::Regex(compiled)))
+}
+
+pub fn no_regex(error: &regex::Error, origin: &Origin) -> Problem {
+    let described = error.to_string();
+    let cause = described.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    origin.problem(format!("this is not a regular expression: {cause}"))
 }

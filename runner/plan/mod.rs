@@ -14,6 +14,7 @@ mod probe;
 mod region;
 mod schedule;
 mod scope;
+mod service;
 mod twins;
 mod unused;
 
@@ -26,14 +27,15 @@ pub use command::{Command, quote};
 pub use counter::{Code, CounterGroup, Derived, Event, EventKind, Mode, Term, generic};
 pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE};
 pub use job::{Job, Parse, Work};
-pub use metrics::{Metrics, PROCESS_METRICS, cost};
+pub use metrics::{Metrics, PROCESS_METRICS, cost, counter_metrics};
 pub use object::{MapMetric, Object, ObjectProgram, PERCENTILES};
 pub use overrides::Overrides;
 pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
 pub use region::{Bounds, Region};
 pub use schedule::Schedule;
-pub use scope::Scope;
 use scope::{Params, Templates};
+pub use scope::{Scope, Site};
+pub use service::{Ready, ReadyTest, Service, Stop, service_metric};
 
 use crate::format::{self, Map, Order, Warning};
 use crate::problem::Problem;
@@ -52,6 +54,8 @@ pub struct Plan<'s> {
     pub is_narrowed: bool,
     pub schedule: Schedule,
     pub counters: Vec<CounterGroup>,
+    /// By service. Each has an entry.
+    pub service_counters: Map<Vec<CounterGroup>>,
     pub diagnostics: Vec<Diagnostic>,
     pub metrics: Metrics,
     pub checks: Vec<PlannedCheck>,
@@ -64,14 +68,16 @@ impl<'s> Plan<'s> {
     /// `env` is what `{{ env.NAME }}` sees.
     pub fn new(document: &'s Document, overrides: &Overrides, env: &Map<String>) -> Result<Self, Problem> {
         let scenario = &document.scenario;
-        let templates = Templates::new(&document.folder, env);
+        let templates =
+            Templates::new(&document.folder, env, scenario.services.keys().map(|name| name.text.clone()).collect());
         let settings = overrides::Settings::new(&overrides.set, scenario)?;
         let params = cases::top_level_params(scenario, &settings)?;
         let mut cases = cases::expand(scenario, &settings, &templates)?;
 
         let scope = templates.scope(&params, None);
         let counters = counter::groups(&scenario.counters, &scope)?;
-        let metrics = Metrics::new(&scenario.metrics, &counters, &scope)?;
+        let service_counters = service::counters(scenario, &scope)?;
+        let metrics = Metrics::new(&scenario.metrics, &counters, &service_counters, &scope)?;
         let of_probes = probe::possible_metrics(scenario, &cases);
         let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, &scope)?;
         let in_reach: Vec<bool> = checks.iter().map(|check| check.reaches(&cases)).collect();
@@ -90,6 +96,7 @@ impl<'s> Plan<'s> {
             is_narrowed: sets_an_axis || !overrides.cases.is_empty() || !overrides.variants.is_empty(),
             cases,
             counters,
+            service_counters,
             metrics,
             checks,
             warnings,
@@ -99,6 +106,11 @@ impl<'s> Plan<'s> {
         for case in &plan.cases {
             plan.pace(case)?;
             let jobs: Vec<Job> = case.variants.iter().map(|it| plan.preview(case, it)).collect::<Result<_, _>>()?;
+            for warning in jobs.iter().flat_map(service::warnings) {
+                if !plan.warnings.contains(&warning) {
+                    plan.warnings.push(warning);
+                }
+            }
             if plan.schedule.order == Order::Interleaved {
                 plan.warnings.extend(twins::warning(case, &jobs));
             }
@@ -111,9 +123,10 @@ impl<'s> Plan<'s> {
         self.templates.scope(&self.params, None)
     }
 
-    /// A variant's job before it has a scratch folder: right in all but the paths that go through `tmp`.
+    /// A variant's job before it has a scratch folder: right in all but its ports and the paths through `tmp`.
     pub fn preview(&self, case: &Case<'_>, variant: &CaseVariant<'_>) -> Result<Job, Problem> {
-        self.bind(case, variant, Path::new(NO_SCRATCH))
+        let ports = Vec::from_iter((service::STAND_IN_PORT..=u16::MAX).take(self.service_counters.len()));
+        self.bind(case, variant, Site { tmp: Path::new(NO_SCRATCH), ports: &ports })
     }
 
     /// The previews of all cases and variants, in order.
@@ -143,6 +156,7 @@ impl<'s> Plan<'s> {
             command: command.map(command::written).or_else(|| Some(case.workload.builtin.as_ref()?.text.clone())),
             params: params.filter(|(name, text)| is_own(name, text)).collect(),
             ops: job.ops,
+            services: job.services.iter().map(|service| (service.name.clone(), service.described.clone())).collect(),
             ..format::Variant::default()
         }
     }

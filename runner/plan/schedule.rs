@@ -8,7 +8,7 @@ use super::overrides::Overrides;
 use super::scope::Scope;
 use crate::format::Order;
 use crate::problem::Problem;
-use crate::scenario::{Field, FromText, Observe, Origin, Run, Share};
+use crate::scenario::{Cpus, Field, FromText, Observe, OneOrMore, Origin, Run, Share};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(3);
 const DEFAULT_TIME_FOR_PRECISION: Duration = Duration::from_secs(60);
@@ -54,19 +54,13 @@ impl Schedule {
             let problem = field.origin.problem("`max-time` has no effect on a fixed number of rounds");
             return Err(problem.help("remove `rounds`, or add `precision`; `timeout` limits one execution"));
         }
-        let lists = run.cpus.as_ref().map_or(&[][..], |cpus| cpus.items());
-        let mut cpus = Vec::new();
-        for list in lists {
-            cpus.extend(scope.get(list)?.0);
-        }
-        cpus.sort_unstable();
-        cpus.dedup();
+        let (cpus, cpus_origin) = cpus(&run.cpus, scope)?;
         let default_time = if precision.is_some() { DEFAULT_TIME_FOR_PRECISION } else { DEFAULT_TIME };
         Ok(Self {
             order,
             seed: scope.optional(&run.seed)?.map(|seed| seed.0),
             cpus,
-            cpus_origin: lists.first().map(|list| list.origin.clone()).unwrap_or_default(),
+            cpus_origin,
             precision: precision.filter(|_| overrides.rounds.is_none()),
             max_time: scope.optional(&run.max_time)?.unwrap_or(default_time),
             observe: scope.optional(&run.observe)?.unwrap_or(Observe::Apart),
@@ -85,6 +79,18 @@ impl Plan<'_> {
             warmup: either(&own.warmup, &top.warmup, &scope)?.map_or(1, |warmup| warmup.0 as u32),
         })
     }
+}
+
+/// The CPUs of one list or several, in order, and where they are written.
+pub fn cpus(field: &Option<OneOrMore<Field<Cpus>>>, scope: &Scope<'_>) -> Result<(Vec<usize>, Origin), Problem> {
+    let lists = field.as_ref().map_or(&[][..], |cpus| cpus.items());
+    let mut cpus = Vec::new();
+    for list in lists {
+        cpus.extend(scope.get(list)?.0);
+    }
+    cpus.sort_unstable();
+    cpus.dedup();
+    Ok((cpus, lists.first().map(|list| list.origin.clone()).unwrap_or_default()))
 }
 
 /// A workload's own setting, or else the top-level one.

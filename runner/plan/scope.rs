@@ -31,15 +31,27 @@ pub struct Templates {
     marked: Environment<'static>,
     scenario_dir: Value,
     env: Value,
+    /// The names of the scenario's services.
+    services: Vec<String>,
 }
 
 /// The names that one template can see.
 pub struct Scope<'a> {
     templates: &'a Templates,
     params: &'a Params,
-    tmp: Option<Value>,
+    site: Option<Site<'a>>,
+    /// For the fields of a service.
+    port: Option<u16>,
     /// Each param that has been asked for. `None` while it is being filled in.
     resolved: RefCell<BTreeMap<String, Option<Value>>>,
+}
+
+/// What a case and variant get when they are about to run.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub tmp: &'a Path,
+    /// One for each service.
+    pub ports: &'a [u16],
 }
 
 /// A stretch of a filled-in template.
@@ -52,8 +64,9 @@ pub enum Piece {
 }
 
 impl Templates {
-    pub fn new(scenario_dir: &Path, env: &Map<String>) -> Self {
+    pub fn new(scenario_dir: &Path, env: &Map<String>, services: Vec<String>) -> Self {
         Self {
+            services,
             plain: environment(false),
             marked: environment(true),
             scenario_dir: scenario_dir.to_string_lossy().as_ref().into(),
@@ -61,14 +74,29 @@ impl Templates {
         }
     }
 
-    /// `tmp` exists only for a case and variant.
-    pub fn scope<'a>(&'a self, params: &'a Params, tmp: Option<&Path>) -> Scope<'a> {
-        let tmp = tmp.map(|tmp| tmp.to_string_lossy().as_ref().into());
-        Scope { templates: self, params, tmp, resolved: RefCell::default() }
+    /// `tmp` and `services` exist only for a case and variant.
+    pub fn scope<'a>(&'a self, params: &'a Params, site: Option<Site<'a>>) -> Scope<'a> {
+        Scope { templates: self, params, site, port: None, resolved: RefCell::default() }
     }
 }
 
 impl Scope<'_> {
+    /// The same names, and `port`.
+    pub fn of_service(self, port: u16) -> Self {
+        Self { port: Some(port), ..self }
+    }
+
+    /// The service that an observer's `target` names.
+    pub fn target(&self, field: &Option<Text>) -> Result<Option<String>, Problem> {
+        let (Some(field), services) = (field, &self.templates.services) else { return Ok(None) };
+        let name = self.get(field)?;
+        if !services.contains(&name) {
+            let problem = field.origin.problem(format!("there is no service `{name}`"));
+            return Err(problem.help("name one under `services`, or leave `target` out").suggest(&name, services));
+        }
+        Ok(Some(name))
+    }
+
     pub fn get<T: FromText>(&self, field: &Field<T>) -> Result<T, Problem> {
         self.parse(&field.text, &field.origin)
     }
@@ -141,7 +169,12 @@ impl Scope<'_> {
         match name {
             "scenario_dir" => Some(self.templates.scenario_dir.clone()),
             "env" => Some(self.templates.env.clone()),
-            "tmp" => self.tmp.clone(),
+            "tmp" => self.site.map(|site| site.tmp.to_string_lossy().as_ref().into()),
+            "port" => self.port.map(Value::from),
+            "services" if !self.templates.services.is_empty() => {
+                let ports = self.site?.ports.iter().map(|port| Value::from_pairs([("port", Value::from(*port))]));
+                Some(Value::from_pairs(self.templates.services.iter().map(String::as_str).zip(ports)))
+            }
             _ => None,
         }
     }
@@ -156,6 +189,29 @@ impl Scope<'_> {
                 Problem::input(format!("the environment variable `{variable}` is not set"))
                     .help(format!("set it, or write `env.{variable} | default(\"\")`; sudo drops most variables"))
             });
+        }
+        let services = &self.templates.services;
+        if let Some(first) = services.first().filter(|_| self.site.is_some()) {
+            let how = |name: &str| match name.contains('-') {
+                true => format!("write `services[\"{name}\"].port`"),
+                false => format!("write `services.{name}.port`"),
+            };
+            match (name, path.split('.').nth(1), parts.next()) {
+                ("port", ..) if self.port.is_none() => {
+                    return Some(Problem::input("`port` is defined only within a service").help(how(first)));
+                }
+                ("services", Some(service), _) if !services.iter().any(|known| known == service) => {
+                    let problem = Problem::input(format!("there is no service `{service}`"));
+                    return Some(match services.iter().find(|known| known.starts_with(&format!("{service}-"))) {
+                        Some(meant) => problem.help(how(meant)),
+                        None => problem.suggest(service, services),
+                    });
+                }
+                ("services", Some(service), Some(key)) if key != "port" => {
+                    return Some(Problem::input(format!("a service has no `{key}`")).help(how(service)));
+                }
+                _ => {}
+            }
         }
         let is_function = self.templates.plain.globals().any(|(global, _)| global == name);
         if is_function || self.params.contains_key(name) || self.given(name).is_some() {

@@ -10,8 +10,8 @@ use crate::format::Warning;
 /// neither uses its own scratch folder, both measure what the last `setup` left.
 pub fn warning(case: &Case<'_>, jobs: &[Job]) -> Option<Warning> {
     let (first, others) = jobs.split_first()?;
-    let (common, setup) = (execution(first)?, words(&first.hooks.setup));
-    let is_twin = |job: &Job| execution(job).as_ref() == Some(&common) && words(&job.hooks.setup) != setup;
+    let (common, setup) = (execution(first)?, setups(first));
+    let is_twin = |job: &Job| execution(job).as_ref() == Some(&common) && setups(job) != setup;
     let twin = &case.variants.get(others.iter().position(is_twin)? + 1)?.name;
     Some(Warning {
         kind: "same-command".to_owned(),
@@ -28,8 +28,13 @@ pub fn warning(case: &Case<'_>, jobs: &[Job]) -> Option<Warning> {
 /// All that sets one execution apart, unless it has probes or a folder of its own.
 fn execution(job: &Job) -> Option<String> {
     let Work::Command(command) = &job.work else { return None };
-    let traits = format!("{:?}", (&command.words, &job.env, &job.cwd, &job.stdin, words(&job.hooks.prepare)));
+    let services = Vec::from_iter(job.services.iter().map(|it| (&it.command.words, &it.env, &it.cwd)));
+    let traits = format!("{:?}", (&command.words, &job.env, &job.cwd, &job.stdin, words(&job.hooks.prepare), services));
     (job.probes.is_empty() && !traits.contains(NO_SCRATCH)).then_some(traits)
+}
+
+fn setups(job: &Job) -> Vec<Vec<&[String]>> {
+    job.services.iter().map(|service| &service.setup).chain([&job.hooks.setup]).map(|setup| words(setup)).collect()
 }
 
 fn words(commands: &[Command]) -> Vec<&[String]> {

@@ -37,6 +37,13 @@ pub struct Sampler {
     cpus: Vec<usize>,
 }
 
+#[derive(Clone, Copy)]
+enum Subject {
+    Nobody,
+    Workload(Pid),
+    Service(Pid),
+}
+
 impl Sampler {
     /// The error's message is a reason, such as "this host has no hardware counters".
     pub fn new(diagnostic: &Diagnostic) -> Result<Self, Problem> {
@@ -104,6 +111,19 @@ impl Sampler {
         self.rings(Some(pid), self.frequency_of(execution)).map(|(rings, _)| rings)
     }
 
+    /// Opens stopped events on a service that has yet to exec, for its threads and children to inherit.
+    pub(super) fn follow(&self, service: Pid, execution: u32) -> Result<Vec<Counter>, Problem> {
+        let frequency = self.frequency_of(execution);
+        self.events(Subject::Service(service), self.rings(None, frequency)?.1, frequency)
+    }
+
+    /// Gives such events their rings. They have none between executions, when others may need the locked memory.
+    pub(super) fn map(&self, events: Vec<Counter>) -> Result<Vec<Ring>, Problem> {
+        // An event is lost with a mapping that fails, so others find the size.
+        let size = self.rings(None, self.frequency)?.1;
+        events.into_iter().map(|event| event.sampled(size).map_err(|error| no_memory(&error))).collect()
+    }
+
     /// The kernel counts periods from a thread's start, so one frequency would sample the same moments of every
     /// execution and miss all that lies between. The golden ratio spreads them evenly over a threefold range whose
     /// mean, and whose first, is the frequency that was asked for.
@@ -119,36 +139,35 @@ impl Sampler {
     /// Their size comes with them.
     fn rings(&self, pid: Option<Pid>, frequency: u64) -> Result<(Vec<Ring>, usize), Problem> {
         let mut size = 1 << (ALL_RINGS / self.cpus.len().max(1)).clamp(SMALLEST_RING, LARGEST_RING).ilog2();
-        let name = &self.event.name;
         loop {
-            let events: io::Result<Vec<Counter>> =
-                self.cpus.iter().map(|cpu| self.event(pid, *cpu, size, frequency)).collect();
-            let events = events.map_err(|error| match error.raw_os_error() {
-                Some(libc::EMFILE) => {
-                    Problem::run("sampling needs an open file for each CPU").help("raise `ulimit -n`")
-                }
-                Some(libc::EACCES | libc::EPERM) => {
-                    Problem::run("this user may count events, but not sample stacks").help(counters::how_to_allow(1))
-                }
-                _ => Problem::run(format!("the kernel cannot sample `{name}`: {error}")).help("try `event: cpu-clock`"),
-            })?;
+            let events = self.events(pid.map_or(Subject::Nobody, Subject::Workload), size, frequency)?;
             match events.into_iter().map(|event| event.sampled(size)).collect() {
                 Ok(rings) => return Ok((rings, size)),
                 // How much a user may lock depends on what their other processes hold, so only trying tells.
                 Err(_) if size > SMALLEST_RING => size /= 2,
-                Err(error) => {
-                    return Err(Problem::run(format!("there is no locked memory for the samples: {error}"))
-                        .help("end this user's other profilers, raise `ulimit -l`, or run under sudo"));
-                }
+                Err(error) => return Err(no_memory(&error)),
             }
         }
     }
 
+    fn events(&self, subject: Subject, ring_size: usize, frequency: u64) -> Result<Vec<Counter>, Problem> {
+        let name = &self.event.name;
+        let events: io::Result<_> =
+            self.cpus.iter().map(|cpu| self.event(subject, *cpu, ring_size, frequency)).collect();
+        events.map_err(|error| match error.raw_os_error() {
+            Some(libc::EMFILE) => Problem::run("sampling needs an open file for each CPU").help("raise `ulimit -n`"),
+            Some(libc::EACCES | libc::EPERM) => {
+                Problem::run("this user may count events, but not sample stacks").help(counters::how_to_allow(1))
+            }
+            _ => Problem::run(format!("the kernel cannot sample `{name}`: {error}")).help("try `event: cpu-clock`"),
+        })
+    }
+
     /// `records` reads what these settings make the kernel write.
-    fn event(&self, pid: Option<Pid>, cpu: usize, ring_size: usize, frequency: u64) -> io::Result<Counter> {
+    fn event(&self, subject: Subject, cpu: usize, ring_size: usize, frequency: u64) -> io::Result<Counter> {
         let mut builder = counters::builder(&self.event, self.event.mode, cpu)?;
-        if let Some(pid) = pid {
-            builder.observe_pid(pid.as_raw_pid()).inherit(true).enable_on_exec(true);
+        if let Subject::Workload(pid) | Subject::Service(pid) = subject {
+            builder.observe_pid(pid.as_raw_pid()).inherit(true).enable_on_exec(matches!(subject, Subject::Workload(_)));
         }
         builder.wakeup_watermark(ring_size / 8);
         // Sharing a hardware counter in turns would leave gaps in the profile.
@@ -166,6 +185,11 @@ impl Sampler {
         let with_lost = builder.clone().read_format(ReadFormat::TOTAL_TIME_RUNNING | ReadFormat::LOST).build();
         with_lost.or_else(|_| builder.build())
     }
+}
+
+fn no_memory(error: &io::Error) -> Problem {
+    Problem::run(format!("there is no locked memory for the samples: {error}"))
+        .help("end this user's other profilers, raise `ulimit -l`, or run under sudo")
 }
 
 /// The most addresses in the chain that the kernel walks.

@@ -1,12 +1,16 @@
 //! The thread that empties the rings during one execution, and counts each stack.
 
+mod running;
+
 use std::collections::HashMap;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use perf_event::Counter;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Pid;
 use rustix::thread::{MembarrierCommand, membarrier};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -23,7 +27,7 @@ const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 pub struct Reader {
     /// Closing it tells the thread that the execution has ended.
     running: Option<PipeWriter>,
-    thread: Option<JoinHandle<io::Result<Tally>>>,
+    thread: Option<JoinHandle<io::Result<(Tally, Vec<Counter>)>>>,
 }
 
 /// What one execution gave.
@@ -46,15 +50,31 @@ pub struct Weight {
 }
 
 impl Reader {
-    /// The thread gets the CPUs of the caller, which has stepped off the workload's.
-    pub fn start(rings: Vec<Ring>, binaries: Arc<Mutex<Binaries>>) -> io::Result<Self> {
+    /// The thread gets the CPUs of the caller, which has stepped off the workload's. A service's events start here.
+    pub fn start(mut rings: Vec<Ring>, service: Option<Pid>, binaries: Arc<Mutex<Binaries>>) -> io::Result<Self> {
+        let (before, mut known) = (totals(&mut rings)?, Vec::new());
+        if let Some(service) = service {
+            // In this order nothing is missed: what changes while `/proc` is read comes as a record too.
+            rings.iter_mut().try_for_each(|ring| ring.enable())?;
+            known = running::records(service);
+        }
         let (ended, running) = io::pipe()?;
-        let work = move || read(rings, &ended, &mut binaries.lock().unwrap_or_else(PoisonError::into_inner));
+        let work = move || {
+            let mut binaries = binaries.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut tally = read(&mut rings, known, &ended, &mut binaries)?;
+            let after = totals(&mut rings)?;
+            let [events, nanoseconds, lost] = std::array::from_fn(|at| after[at].saturating_sub(before[at]));
+            (tally.events, tally.nanoseconds, tally.lost) = (events, nanoseconds, tally.lost.max(lost));
+            // The kernel frees the rings' pages after a grace period, which must not end within a timed execution.
+            let events = rings.into_iter().map(Ring::into_counter).collect();
+            let _ = membarrier(MembarrierCommand::Global);
+            Ok((tally, events))
+        };
         Ok(Self { running: Some(running), thread: Some(thread::Builder::new().name("profiler".into()).spawn(work)?) })
     }
 
-    /// For when the whole process tree has ended.
-    pub fn finish(&mut self) -> io::Result<Tally> {
+    /// For when the execution has ended. The events come back stopped, and without their rings.
+    pub fn finish(&mut self) -> io::Result<(Tally, Vec<Counter>)> {
         self.running = None;
         let ended = self.thread.take().and_then(|thread| thread.join().ok());
         ended.unwrap_or_else(|| Err(io::Error::other("the thread that reads them ended early")))
@@ -67,15 +87,18 @@ impl Drop for Reader {
     }
 }
 
-fn read(mut rings: Vec<Ring>, ended: &PipeReader, binaries: &mut Binaries) -> io::Result<Tally> {
+fn read(rings: &mut [Ring], known: Vec<Record>, ended: &PipeReader, binaries: &mut Binaries) -> io::Result<Tally> {
     let (mut tally, mut processes) = (Tally::default(), Processes::default());
-    let (mut pending, mut stack) = (Vec::new(), Vec::new());
+    let (mut pending, mut stack) = (Vec::from_iter(known.into_iter().map(|record| (0, record))), Vec::new());
     let longest_chain = events::longest_chain();
     let mut horizon = 0;
     while horizon != u64::MAX {
         // The kernel has written the record of an mmap, fork or exec before anything can follow from it. So once
         // every ring has been read after this moment, no record from before it depends on one that is yet to come.
-        horizon = if wait(&rings, ended)? { u64::MAX } else { now() };
+        horizon = if wait(rings, ended)? { u64::MAX } else { now() };
+        if horizon == u64::MAX {
+            rings.iter_mut().try_for_each(|ring| ring.disable())?;
+        }
         rings.iter_mut().for_each(|ring| drain(ring, horizon, &mut pending));
         pending.sort_by_key(|(time, _)| *time);
         for (_, record) in pending.drain(..pending.partition_point(|(time, _)| *time <= horizon)) {
@@ -93,18 +116,16 @@ fn read(mut rings: Vec<Ring>, ended: &PipeReader, binaries: &mut Binaries) -> io
             }
         }
     }
-    let mut lost = 0;
-    for ring in &mut rings {
-        let totals = ring.read_full()?;
-        tally.events += totals.count();
-        tally.nanoseconds += totals.time_running().unwrap_or_default().as_nanos() as u64;
-        lost += totals.lost().unwrap_or_default();
-    }
-    tally.lost = tally.lost.max(lost);
-    // The kernel frees the rings' pages after a grace period, which must not end within the next, timed, execution.
-    drop(rings);
-    let _ = membarrier(MembarrierCommand::Global);
     Ok(tally)
+}
+
+/// The events, the nanoseconds in which they happened, and the lost records, since the events were opened.
+fn totals(rings: &mut [Ring]) -> io::Result<[u64; 3]> {
+    rings.iter_mut().try_fold([0; 3], |[events, nanoseconds, lost], ring| {
+        let own = ring.read_full()?;
+        let running = own.time_running().unwrap_or_default().as_nanos() as u64;
+        Ok([events + own.count(), nanoseconds + running, lost + own.lost().unwrap_or_default()])
+    })
 }
 
 /// Sleeps until a ring has something to read, and tells whether the execution has ended.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
+use perf_event::Counter;
 use rustix::process::Pid;
 
 use super::binaries::Binaries;
@@ -26,6 +27,8 @@ pub struct Recorder<'s> {
     /// The reader's thread has them during an execution.
     binaries: Arc<Mutex<Binaries>>,
     progress: RefCell<Progress>,
+    /// A service's events, while they are stopped.
+    followed: RefCell<Option<Vec<Counter>>>,
 }
 
 /// The executions that finished, as one profile.
@@ -56,7 +59,7 @@ struct Sums {
 
 impl<'s> Recorder<'s> {
     pub fn new(sampler: &'s Sampler) -> Self {
-        Self { sampler, binaries: Arc::default(), progress: RefCell::default() }
+        Self { sampler, binaries: Arc::default(), progress: RefCell::default(), followed: RefCell::default() }
     }
 
     /// `None` if no execution finished. Warnings call the profile `title`.
@@ -112,22 +115,41 @@ impl<'s> Recorder<'s> {
 }
 
 impl Collector for Recorder<'_> {
-    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        let refused = |why: Problem| Problem { message: format!("cannot sample the workload: {why}"), ..why };
-        let rings = self.sampler.open(pid, self.progress.borrow().executions).map_err(refused)?;
-        let reader = Reader::start(rings, Arc::clone(&self.binaries)).context("cannot start the profiler's thread")?;
-        Ok(Box::new(Recording { recorder: self, reader }))
+    fn follow(&self, service: Pid) -> Result<()> {
+        let events = self.sampler.follow(service, self.progress.borrow().executions);
+        self.followed.replace(Some(events.map_err(|why| refused("service", why))?));
+        Ok(())
     }
+
+    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
+        let followed = self.followed.take();
+        let service = followed.is_some().then_some(pid);
+        let rings = match followed {
+            Some(events) => self.sampler.map(events).map_err(|why| refused("service", why))?,
+            None => {
+                self.sampler.open(pid, self.progress.borrow().executions).map_err(|why| refused("workload", why))?
+            }
+        };
+        let reader = Reader::start(rings, service, Arc::clone(&self.binaries)).context("cannot start the profiler")?;
+        Ok(Box::new(Recording { recorder: self, reader, is_of_service: service.is_some() }))
+    }
+}
+
+fn refused(what: &str, why: Problem) -> Problem {
+    Problem { message: format!("cannot sample the {what}: {why}"), ..why }
 }
 
 struct Recording<'a> {
     recorder: &'a Recorder<'a>,
     reader: Reader,
+    is_of_service: bool,
 }
 
 impl Attached for Recording<'_> {
     fn finish(mut self: Box<Self>, _: &mut Sample) -> Result<()> {
-        self.recorder.add(self.reader.finish().context("cannot read the profiler's samples")?);
+        let (tally, events) = self.reader.finish().context("cannot read the profiler's samples")?;
+        self.recorder.followed.replace(Some(events).filter(|_| self.is_of_service));
+        self.recorder.add(tally);
         Ok(())
     }
 }

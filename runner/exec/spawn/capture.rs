@@ -12,7 +12,7 @@ use crate::host::user::User;
 
 const CHUNK: usize = 64 << 10;
 /// A large pipe lets a talkative workload go on without waiting for the runner.
-const PIPE_SIZE: usize = 1 << 20;
+pub const PIPE_SIZE: usize = 1 << 20;
 
 pub struct Capture {
     reader: File,
@@ -33,17 +33,23 @@ pub struct Output {
     pub total: usize,
 }
 
+/// A pipe for the output of a process that runs as `user`. Its reading end does not block.
+pub fn pipe(user: Option<&User>) -> io::Result<(File, OwnedFd)> {
+    let (reader, writer) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
+    // Past a user's quota the pipe just stays small.
+    let _ = pipe::fcntl_setpipe_size(&reader, PIPE_SIZE);
+    if let Some(user) = user {
+        // Opening `/dev/stderr` opens the pipe anew, which only its owner may.
+        std::os::unix::fs::fchown(&writer, Some(user.uid), Some(user.gid))?;
+    }
+    Ok((reader.into(), writer))
+}
+
 impl Capture {
     pub fn new(limit: usize, user: Option<&User>) -> io::Result<Self> {
-        let (reader, writer) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
-        rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
-        // Past a user's quota the pipe just stays small.
-        let _ = pipe::fcntl_setpipe_size(&reader, PIPE_SIZE);
-        if let Some(user) = user {
-            // Opening `/dev/stderr` opens the pipe anew, which only its owner may.
-            std::os::unix::fs::fchown(&writer, Some(user.uid), Some(user.gid))?;
-        }
-        Ok(Self { reader: reader.into(), writer, kept: VecDeque::new(), limit, total: 0 })
+        let (reader, writer) = pipe(user)?;
+        Ok(Self { reader, writer, kept: VecDeque::new(), limit, total: 0 })
     }
 
     pub fn reader(&self) -> BorrowedFd<'_> {

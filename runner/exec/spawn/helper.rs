@@ -17,6 +17,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::child::{self, Mailbox};
 use super::protocol::{self, Ended, Launch, Reply, Step};
 use super::reap::{self, Waited};
+use super::stop::stop;
 
 /// It does not hold "runner", so that the helper outlives `pkill -9 runner` and ends the workload.
 pub const NAME: &CStr = c"spawner";
@@ -77,8 +78,11 @@ fn supervise(pid: Pid, launch: &Launch, socket: &UnixStream, mailbox: &Mailbox) 
         let mut events = [PollFd::new(&pidfd, PollFlags::IN), PollFd::new(socket, PollFlags::RDHUP)];
         rustix::io::retry_on_intr(|| poll(&mut events, Some(&CHECK_EVERY)))?;
         let ended = (!events[0].revents().is_empty()).then(now);
-        if !events[1].revents().is_empty() {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        match (events[1].revents(), launch.stop) {
+            (PollFlags::RDHUP, Some(how)) if ended.is_none() => return stop(pid, how, socket),
+            (PollFlags::RDHUP, Some(_)) => {}
+            (hung_up, _) if !hung_up.is_empty() => return Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => {}
         }
         while let Waited::Child(child, status, usage) = reap::wait() {
             if !libc::WIFSTOPPED(status) && child == pid {

@@ -3,25 +3,28 @@
 mod capture;
 mod child;
 mod helper;
+mod lasting;
 mod protocol;
 mod reap;
+mod stop;
 
 use std::fs::File;
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 
 use capture::Capture;
-pub use capture::Output;
+pub use capture::{Output, PIPE_SIZE, pipe};
 pub use helper::serve;
+pub use lasting::{Lasting, Stopped};
 pub use protocol::{Ended, Launch, Step};
 use protocol::{Release, Reply};
 pub use reap::Orphans;
@@ -83,11 +86,13 @@ impl<'i> Spawner<'i> {
     }
 
     /// Runs a process to its end. If it is launched suspended, `attach` is called before it may exec.
+    /// It is killed, with an error, as soon as one of `services` is readable.
     pub fn run(
         &mut self,
         launch: &Launch,
         stdout: Stdout,
         timeout: Option<Duration>,
+        services: &[BorrowedFd<'_>],
         attach: &mut dyn FnMut(Pid) -> Result<()>,
     ) -> Result<Finished> {
         self.interrupt.check()?;
@@ -105,18 +110,14 @@ impl<'i> Spawner<'i> {
         let mut started = Instant::now();
         let end = loop {
             let deadline = timeout.map(|timeout| started + timeout);
-            match self.wait(&helper, &mut captures, deadline)? {
+            match self.wait(&helper, &mut captures, services, deadline)? {
                 None => break End::TimedOut(timeout.unwrap_or_default()),
-                Some(Reply::Ended(ended)) => break End::Ended(ended),
-                Some(Reply::WantedTerminal) => break End::WantedTerminal,
-                Some(Reply::NotStarted { step, errno }) => {
-                    break End::NotStarted(step, io::Error::from_raw_os_error(errno));
-                }
                 Some(Reply::Suspended { pid }) => {
                     attach(Pid::from_raw(pid).context(LOST)?)?;
                     protocol::send(&helper.socket, &Release, &[]).context(LOST)?;
                     started = Instant::now();
                 }
+                Some(reply) => break End::of(reply).context(LOST)?,
             }
         };
         self.helper = Some(helper).filter(|_| !matches!(end, End::TimedOut(_)));
@@ -125,12 +126,21 @@ impl<'i> Spawner<'i> {
     }
 
     /// The helper's next reply, or `None` at the deadline.
-    fn wait(&self, helper: &Helper, captures: &mut [Capture], deadline: Option<Instant>) -> Result<Option<Reply>> {
+    fn wait(
+        &self,
+        helper: &Helper,
+        captures: &mut [Capture],
+        services: &[BorrowedFd<'_>],
+        deadline: Option<Instant>,
+    ) -> Result<Option<Reply>> {
         let mut is_resting = false;
         loop {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let pipes = captures.iter().filter(|_| !is_resting).map(Capture::reader);
-            let files = [helper.socket.as_fd(), self.interrupt.as_fd()].into_iter().chain(pipes);
+            let files = [helper.socket.as_fd(), self.interrupt.as_fd()]
+                .into_iter()
+                .chain(services.iter().copied())
+                .chain(pipes);
             let pause = left.into_iter().chain(is_resting.then_some(REST)).min();
             let mut events: Vec<_> = files.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN)).collect();
             match poll(&mut events, pause.and_then(|pause| Timespec::try_from(pause).ok()).as_ref()) {
@@ -140,6 +150,9 @@ impl<'i> Spawner<'i> {
             let ready: Vec<bool> = events.iter().map(|event| !event.revents().is_empty()).collect();
             if ready[1] {
                 self.interrupt.check()?;
+            }
+            if ready[2..][..services.len()].contains(&true) {
+                bail!("a service has ended");
             }
             if ready[0] {
                 return Ok(Some(protocol::receive(&helper.socket).context(LOST)?.0));
@@ -154,6 +167,18 @@ impl<'i> Spawner<'i> {
 }
 
 const LOST: &str = "lost the helper process that runs the workload";
+
+impl End {
+    /// `None` for a reply that tells of no end.
+    fn of(reply: Reply) -> Option<Self> {
+        match reply {
+            Reply::Ended(ended) => Some(Self::Ended(ended)),
+            Reply::WantedTerminal => Some(Self::WantedTerminal),
+            Reply::NotStarted { step, errno } => Some(Self::NotStarted(step, io::Error::from_raw_os_error(errno))),
+            Reply::Suspended { .. } | Reply::Stopped { .. } => None,
+        }
+    }
+}
 
 impl Helper {
     fn start() -> io::Result<Self> {

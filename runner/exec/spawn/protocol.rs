@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::host::user::User;
+use crate::plan::Stop;
 
 /// A process to start. Its standard output and standard error travel with it, as descriptors.
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub struct Launch {
     pub suspend: bool,
     /// Let descendants live on until the helper ends, as a daemon that `setup` starts must.
     pub spare_descendants: bool,
+    /// How to end it when the runner shuts its writing side. With none, and when the socket closes, it is killed.
+    pub stop: Option<Stop>,
 }
 
 /// C strings in one allocation. After each fork the helper pays a page fault for every page that it writes.
@@ -67,9 +70,13 @@ pub enum Reply {
     },
     /// The process stopped to read or set up the terminal, and was killed.
     WantedTerminal,
+    /// It was asked to stop, and no descendant is left.
+    Stopped {
+        had_to_kill: bool,
+    },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ended {
     /// As `wait` gives it.
     pub status: i32,

@@ -74,7 +74,7 @@ fn kill_all_but(spared: &[Pid]) -> usize {
     killed.len()
 }
 
-fn children() -> Vec<Pid> {
+pub fn children() -> Vec<Pid> {
     let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
     if let Ok(listed) = std::fs::read_to_string("/proc/thread-self/children") {
         return listed.split_whitespace().filter_map(pid).collect();

@@ -18,6 +18,8 @@ pub struct Diagnostic {
     pub frequency: Option<Field<Count<1, 100_000>>>,
     /// How much of the stack a sample copies, from 1KiB to 62KiB. By default all 62, if memory can be locked for it.
     pub stack_size: Option<Text>,
+    /// A service to observe in place of the workload, while the workload drives it.
+    pub target: Option<Text>,
     /// Stop before anything runs if this host cannot collect it.
     pub required: Option<Field<bool>>,
 }

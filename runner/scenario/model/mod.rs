@@ -3,6 +3,7 @@
 mod diagnostic;
 mod probe;
 mod report;
+mod service;
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use serde::Deserialize;
 pub use diagnostic::*;
 pub use probe::*;
 pub use report::*;
+pub use service::*;
 
 use super::field::{Count, Cpus, Field, Name, Placed, Share, Short, Text, keywords};
 use crate::format::{Better, Order};
@@ -59,6 +61,9 @@ pub struct Scenario {
     /// The ways to run each case, by name. The first is the baseline.
     #[serde(default)]
     pub variants: Named<Option<Variant>>,
+    /// Servers that the workloads drive, by name. They start in this order.
+    #[serde(default)]
+    pub services: Named<Service>,
     /// How often, in what order and where to run.
     #[serde(default)]
     pub run: Run,
@@ -160,7 +165,7 @@ pub struct Variant {
     /// Params that override all others.
     #[serde(default)]
     pub params: Named<Param>,
-    /// Environment variables to add.
+    /// Environment variables to add, for the workload and the services.
     #[serde(default)]
     pub env: Named<Text>,
     /// A command in place of the workload's.

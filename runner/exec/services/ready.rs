@@ -1,0 +1,87 @@
+//! Waits until a service can serve.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+
+use super::log::Copier;
+use crate::exec::Interrupt;
+use crate::http::{self, Patience, Request};
+use crate::plan::{Ready, ReadyTest};
+use crate::problem::Problem;
+
+/// The pause between tries is a twentieth of the wait so far, within these.
+const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(100)];
+/// A port that is free refuses at once. Only a filter or a full queue takes long.
+const VACANCY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Fails if the test would reach a server that is there before the service `name` has started.
+pub fn check_vacant(name: &str, ready: &Ready, interrupt: &Interrupt) -> Result<()> {
+    let patience = Patience { deadline: Some(Instant::now() + VACANCY_TIMEOUT), cancel: interrupt.as_fd() };
+    let taken = match &ready.test {
+        ReadyTest::Http(url) => Request::send(url, patience).is_ok().then(|| url.to_string()),
+        ReadyTest::Tcp(address) => http::connect(address, patience).is_ok().then(|| address.clone()),
+        ReadyTest::Log(_) => None,
+    };
+    if let Some(address) = taken {
+        let problem = Problem::run(format!("something listens on {address} before the service `{name}` has started"));
+        let help = "end it (`ss -ltnp` names it), or give the service `{{ port }}`, which is free";
+        return Err(problem.at(ready.origin.location()).help(help).into());
+    }
+    Ok(interrupt.check()?)
+}
+
+/// Gives up at once when `ended` is readable.
+pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, interrupt: &Interrupt) -> Result<()> {
+    let either = || {
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let add = |file| epoll::add(&set, file, epoll::EventData::new_u64(0), epoll::EventFlags::IN);
+        [ended, interrupt.as_fd()].into_iter().try_for_each(add).map(|()| set)
+    };
+    let (cancel, started) = (either().context("cannot wait for a service")?, Instant::now());
+    let patience = Patience { deadline: started.checked_add(ready.timeout), cancel: cancel.as_fd() };
+    let mut last_answer = None;
+    loop {
+        match attempt(&ready.test, output, patience) {
+            Ok(()) => return Ok(()),
+            // A try that the deadline cut short says less than the one before it.
+            Err(http::Error::TimedOut | http::Error::Cancelled) if last_answer.is_some() => {}
+            Err(error) => last_answer = Some(error),
+        }
+        let pause = Timespec::try_from((started.elapsed() / 20).clamp(PAUSES[0], PAUSES[1]))?;
+        let mut events = [PollFd::new(&ended, PollFlags::IN), PollFd::new(interrupt, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut events, Some(&pause))).context("cannot wait for a service")?;
+        interrupt.check()?;
+        if !events[0].revents().is_empty() {
+            return Err(anyhow!("the service `{name}` ended"));
+        }
+        if let Some(why) = last_answer.as_ref().filter(|_| started.elapsed() >= ready.timeout) {
+            let help = match ready.test {
+                ReadyTest::Log(_) => "raise `ready.timeout` if it needs longer; it must flush its output, a pipe",
+                _ => "raise `ready.timeout` if it needs longer, and check that it listens there",
+            };
+            let problem = Problem::run(format!("the service `{name}` was not ready after {:?}: {why}", ready.timeout));
+            return Err(problem.at(ready.origin.location()).help(help).into());
+        }
+    }
+}
+
+fn attempt(test: &ReadyTest, output: &Copier, patience: Patience<'_>) -> Result<(), http::Error> {
+    match test {
+        ReadyTest::Http(url) => {
+            let request = Request::send(url, patience)?;
+            let response = request.response(patience)?;
+            if !(200..400).contains(&response.status) {
+                return Err(http::Error::Failed(format!("{url} answers with the status {}", response.status)));
+            }
+            // To hang up with the body unread would reset the connection, which some servers do not survive.
+            let _ = response.copy_to(&mut std::io::sink(), 1 << 20);
+            Ok(())
+        }
+        ReadyTest::Tcp(address) => http::connect(address, patience).map(drop),
+        ReadyTest::Log(_) if output.has_matched() => Ok(()),
+        ReadyTest::Log(_) => Err(http::Error::Failed("no line of its output matches".to_owned())),
+    }
+}

@@ -1,0 +1,48 @@
+//! How the helper ends a service: it asks, waits for every descendant, and kills those that are left.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, Signal};
+
+use super::protocol::{Ended, Reply};
+use super::reap::{self, Waited};
+use crate::plan::Stop;
+
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+
+/// `pid` is a child that has not been reaped, so that neither it nor its group can be a stranger's.
+pub fn stop(pid: Pid, Stop { signal, timeout }: Stop, socket: &UnixStream) -> io::Result<Reply> {
+    let (started, asked) = (Instant::now(), Signal::from_named_raw(signal).unwrap_or(Signal::TERM));
+    // A stopped process hears nothing until it goes on.
+    for signal in [asked, Signal::CONT] {
+        let _ = process::kill_process_group(pid, signal);
+    }
+    let (mut seen, mut crash) = (HashSet::new(), None);
+    let had_to_kill = loop {
+        match reap::wait() {
+            Waited::Child(child, status, _) => {
+                let is_crash = child == pid && libc::WIFSIGNALED(status) && libc::WTERMSIG(status) != signal;
+                crash = crash.or(is_crash.then_some(status));
+                continue;
+            }
+            Waited::NoChildren => break false,
+            Waited::AllRunning if started.elapsed() >= timeout => break reap::kill_descendants() > 0,
+            Waited::AllRunning => {}
+        }
+        // Those that left the group are asked when their parent has gone, and they become ours.
+        for child in reap::children() {
+            if seen.insert(child) && process::getpgid(Some(child)) != Ok(pid) {
+                let _ = process::kill_process(child, asked);
+            }
+        }
+        let mut runner_left = [PollFd::new(socket, PollFlags::HUP)];
+        if rustix::io::retry_on_intr(|| poll(&mut runner_left, Some(&LOOK_EVERY)))? > 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    };
+    Ok(crash.map_or(Reply::Stopped { had_to_kill }, |status| Reply::Ended(Ended { status, ..Ended::default() })))
+}

@@ -1,0 +1,200 @@
+//! The servers that a job's workload drives.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use regex::bytes::Regex;
+
+use super::Plan;
+use super::cases::CaseVariant;
+use super::command::{self, Command};
+use super::counter::{self, CounterGroup};
+use super::job::{self, Job};
+use super::schedule;
+use super::scope::{Scope, Site};
+use crate::format::{self, Map, Warning};
+use crate::http::Url;
+use crate::problem::Problem;
+use crate::scenario::{self, Name, Origin, Placed, Restart, Scenario, Text};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first service's port in a preview.
+pub const STAND_IN_PORT: u16 = 50_731;
+
+#[derive(Clone, Debug)]
+pub struct Service {
+    pub name: String,
+    pub command: Command,
+    /// What `{{ port }}` gave, whether or not it listens there.
+    pub port: u16,
+    pub env: Map<String>,
+    pub cwd: PathBuf,
+    pub user: Option<(String, Origin)>,
+    /// Empty for those that the workload is not pinned to.
+    pub cpus: Vec<usize>,
+    pub cpus_origin: Origin,
+    pub setup: Vec<Command>,
+    pub cleanup: Vec<Command>,
+    pub ready: Option<Ready>,
+    pub stop: Stop,
+    pub restart: Restart,
+    /// As the record keeps it, before its program is found.
+    pub described: format::Service,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ready {
+    pub test: ReadyTest,
+    pub timeout: Duration,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub enum ReadyTest {
+    Http(Url),
+    /// `HOST:PORT`.
+    Tcp(String),
+    Log(Regex),
+}
+
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Stop {
+    pub signal: i32,
+    pub timeout: Duration,
+}
+
+/// The name of a metric of a service's counters.
+pub fn service_metric(service: &str, counter: &str) -> String {
+    format!("{service}.{counter}")
+}
+
+/// The counters of each service. They are the same for every variant.
+pub fn counters(scenario: &Scenario, scope: &Scope<'_>) -> Result<Map<Vec<CounterGroup>>, Problem> {
+    let one = |(name, service): (&Name, &scenario::Service)| {
+        check_name(name)?;
+        Ok((name.text.clone(), counter::groups(&service.counters, scope)?))
+    };
+    scenario.services.iter().map(one).collect()
+}
+
+fn check_name(Name { text, origin }: &Name) -> Result<(), Problem> {
+    let is_word = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    if is_word && !text.starts_with(|c: char| c.is_ascii_digit()) {
+        return Ok(());
+    }
+    let problem = origin.problem(format!("`{text}` cannot be a service's name"));
+    Err(problem.help("use letters, digits, `_` and `-`, and start with no digit"))
+}
+
+impl Plan<'_> {
+    /// `env` is the variant's.
+    pub(super) fn services(
+        &self,
+        variant: &CaseVariant<'_>,
+        env: &Map<String>,
+        site: Site<'_>,
+    ) -> Result<Vec<Service>, Problem> {
+        let services = &self.document.scenario.services;
+        let hidden = ["port", "services"].into_iter().find_map(|name| Some((name, variant.params.get(name)?)));
+        if let Some((name, param)) = hidden.filter(|_| !services.is_empty()) {
+            let problem = param.origin.problem(format!("with services, the runner defines `{name}` itself"));
+            return Err(problem.help("give the param another name"));
+        }
+        let one = |((name, service), port): ((&Name, &scenario::Service), &u16)| {
+            let scope = &self.templates.scope(&variant.params, Some(site)).of_service(*port);
+            let shell = scope.optional(&service.shell)?.unwrap_or(false);
+            let restart = scope.optional(&service.restart)?.unwrap_or(Restart::Round);
+            let (cpus, cpus_origin) = schedule::cpus(&service.cpus, scope)?;
+            let folder = &self.document.folder;
+            Ok(Service {
+                name: name.text.clone(),
+                command: Command::new(&service.command, shell, scope)?,
+                port: *port,
+                env: job::environment(&service.env, scope)?.into_iter().chain(env.clone()).collect(),
+                cwd: scope.optional(&service.cwd)?.map_or_else(|| folder.clone(), |cwd| folder.join(cwd)),
+                user: job::user(&service.user, scope)?,
+                cpus,
+                cpus_origin,
+                setup: Command::of_hook(&service.setup, shell, scope)?,
+                cleanup: Command::of_hook(&service.cleanup, shell, scope)?,
+                ready: service.ready.as_ref().map(|ready| Ready::new(ready, scope)).transpose()?,
+                stop: Stop {
+                    signal: scope.optional(&service.stop.signal)?.map_or(libc::SIGTERM, |signal| signal.0),
+                    timeout: scope.optional(&service.stop.timeout)?.unwrap_or(STOP_TIMEOUT),
+                },
+                restart,
+                described: format::Service {
+                    command: command::written(&service.command),
+                    restart: if restart == Restart::Round { "round" } else { "never" }.to_owned(),
+                    binary: None,
+                },
+            })
+        };
+        services.iter().zip(site.ports).map(one).collect()
+    }
+}
+
+impl Ready {
+    fn new(Placed { value: ready, origin }: &Placed<scenario::Ready>, scope: &Scope<'_>) -> Result<Self, Problem> {
+        let (test, field) = match (&ready.http, &ready.tcp, &ready.log) {
+            (Some(url), None, None) => {
+                let parsed = Url::parse(&scope.get(url)?).map_err(|problem| problem.at(url.origin.location()))?;
+                (ReadyTest::Http(parsed), url)
+            }
+            (None, Some(address), None) => (ReadyTest::Tcp(tcp_address(address, scope)?), address),
+            (None, None, Some(pattern)) => (ReadyTest::Log(log_pattern(pattern, scope)?), pattern),
+            _ => {
+                let problem = origin.problem("`ready` needs exactly one test");
+                return Err(problem.help("give it one of `http`, `tcp` and `log`"));
+            }
+        };
+        let timeout = scope.optional(&ready.timeout)?.unwrap_or(READY_TIMEOUT);
+        Ok(Self { test, timeout, origin: field.origin.clone() })
+    }
+}
+
+fn tcp_address(field: &Text, scope: &Scope<'_>) -> Result<String, Problem> {
+    let text = scope.get(field)?;
+    let (host, port) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
+    if !matches!(port.parse::<u16>(), Ok(1..)) || host.contains(['/', ' ']) {
+        let problem = field.origin.problem(format!("`{text}` is not an address"));
+        return Err(problem.help("write `127.0.0.1:{{ port }}`, or only the port"));
+    }
+    Ok(format!("{}:{port}", if host.is_empty() { "127.0.0.1" } else { host }))
+}
+
+fn log_pattern(field: &Text, scope: &Scope<'_>) -> Result<Regex, Problem> {
+    let regex = Regex::new(&scope.get(field)?).map_err(|error| job::no_regex(&error, &field.origin))?;
+    if regex.is_match(b"") {
+        return Err(field.origin.problem("the pattern matches any line").help("write what it prints once it listens"));
+    }
+    Ok(regex)
+}
+
+/// What the way that a preview's services restart does to its numbers.
+pub fn warnings(job: &Job) -> impl Iterator<Item = Warning> {
+    job.services.iter().filter_map(|Service { name, port, restart, .. }| match restart {
+        Restart::Never => Some(Warning {
+            kind: "service-not-restarted".to_owned(),
+            message: format!(
+                "the service `{name}` has `restart: never`, so one process's luck is in every sample, and a comparison \
+                 can show a difference that is not there"
+            ),
+            advice: Some("confirm a difference with `restart: round`".to_owned()),
+            ..Warning::default()
+        }),
+        Restart::Round => {
+            let mut words = job.hooks.setup.iter().flat_map(|command| &command.words);
+            words.any(|word| word.contains(&port.to_string())).then(|| Warning {
+                kind: "setup-before-restart".to_owned(),
+                message: format!(
+                    "`setup` talks to the service `{name}`, but each sample gets a fresh process, which has only what \
+                     the first one saved"
+                ),
+                advice: Some("load what it keeps in memory in `prepare`".to_owned()),
+                ..Warning::default()
+            })
+        }
+    })
+}

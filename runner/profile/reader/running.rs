@@ -1,0 +1,35 @@
+//! The records that a running service would have given by now, had it been sampled from its start.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::process::Pid;
+
+use crate::host::tasks;
+use crate::profile::records::{Mapped, Record};
+
+/// Its threads and its code. A process that has gone meanwhile is left out.
+pub fn records(service: Pid) -> Vec<Record> {
+    let mut records = Vec::new();
+    for pid in tasks::of_service(service).into_iter().map(|pid| pid.as_raw_pid() as u32) {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let threads = threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        records.extend(threads.map(|thread| Record::Fork { pid, parent: pid, thread }));
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        records.extend(maps.split(|byte| *byte == b'\n').filter_map(|line| code(pid, line)).map(Record::Mapped));
+    }
+    records
+}
+
+/// Reads a line of `maps`, if it is executable.
+fn code(pid: u32, line: &[u8]) -> Option<Mapped> {
+    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let (range, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
+    let (hex, (start, end)) = (|text| u64::from_str_radix(text, 16).ok(), range.split_once('-')?);
+    let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
+    let mapped =
+        Mapped { pid, addresses: hex(start)?..hex(end)?, offset: hex(offset)?, inode: inode.parse().ok(), path };
+    access.contains('x').then_some(mapped)
+}

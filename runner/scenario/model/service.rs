@@ -1,0 +1,88 @@
+//! The keys of a service.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Command, Counter, Hook, Named, OneOrMore};
+use crate::scenario::field::{Cpus, Field, Placed, Text, keywords};
+
+/// A server that the workload drives. It gets the variant's params and `env`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Service {
+    /// A list of words, or a line. It must stay in the foreground. `{{ port }}` is a free port for it.
+    pub command: Command,
+    /// Run the command and the hooks with `/bin/sh`. Params are quoted.
+    pub shell: Option<Field<bool>>,
+    /// How to tell that it can serve. With none, it is taken to be ready at once.
+    pub ready: Option<Placed<Ready>>,
+    /// `round`, the default, gives each sample a fresh process. `never` keeps one for each case and variant.
+    pub restart: Option<Field<Restart>>,
+    /// How to end it.
+    #[serde(default)]
+    pub stop: Stop,
+    /// Events to count over its threads and children during each execution. Each adds the metric `<service>.<event>`.
+    #[serde(default)]
+    pub counters: Vec<Counter>,
+    /// Runs once for each case and variant, before it first starts. A list of lists is several commands.
+    pub setup: Option<Hook>,
+    /// Runs once for each case and variant, after it last stops, however the run ends.
+    pub cleanup: Option<Hook>,
+    /// Environment variables to add.
+    #[serde(default)]
+    pub env: Named<Text>,
+    /// The folder to run in. By default, the scenario's.
+    pub cwd: Option<Text>,
+    /// The CPUs to pin it to. By default, those that `run.cpus` leaves.
+    pub cpus: Option<OneOrMore<Field<Cpus>>>,
+    /// The user to run as. By default, the one who ran `runner` or `sudo runner`.
+    pub user: Option<Text>,
+}
+
+/// One test, which is repeated until it passes.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ready {
+    /// A URL that answers `GET` with a status from 200 to 399.
+    pub http: Option<Text>,
+    /// `HOST:PORT`, or a port of 127.0.0.1, that accepts a connection.
+    pub tcp: Option<Text>,
+    /// A regular expression that matches in a line of its standard output or standard error.
+    pub log: Option<Text>,
+    /// The longest to wait. By default, 30s.
+    pub timeout: Option<Field<Duration>>,
+}
+
+/// How to end a service.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stop {
+    /// The signal for its process group, with or without `SIG`. By default, `TERM`.
+    pub signal: Option<Field<StopSignal>>,
+    /// How long all its processes have to end before they are killed. By default, 10s.
+    pub timeout: Option<Field<Duration>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    Round,
+    Never,
+}
+
+/// A signal's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StopSignal(pub i32);
+
+keywords!(Restart, "a time to restart", {"round" => Self::Round, "never" => Self::Never});
+keywords!(StopSignal, "a signal to stop with", {
+    "TERM" => Self(libc::SIGTERM), "SIGTERM" => Self(libc::SIGTERM),
+    "INT" => Self(libc::SIGINT), "SIGINT" => Self(libc::SIGINT),
+    "QUIT" => Self(libc::SIGQUIT), "SIGQUIT" => Self(libc::SIGQUIT),
+    "HUP" => Self(libc::SIGHUP), "SIGHUP" => Self(libc::SIGHUP),
+    "USR1" => Self(libc::SIGUSR1), "SIGUSR1" => Self(libc::SIGUSR1),
+    "USR2" => Self(libc::SIGUSR2), "SIGUSR2" => Self(libc::SIGUSR2),
+    "WINCH" => Self(libc::SIGWINCH), "SIGWINCH" => Self(libc::SIGWINCH),
+    "KILL" => Self(libc::SIGKILL), "SIGKILL" => Self(libc::SIGKILL),
+});

@@ -1,0 +1,93 @@
+//! Counters, probes and the profiler, aimed at a server whose four tasks each do a known amount of work.
+
+use serde_json::Value;
+
+use super::{SERVER, asking, with_server};
+use crate::support::{Folder, has_root, values};
+
+/// The server does much work before it is ready, and there are two of it.
+fn run(folder: &Folder, keys: &str, path: &str, rest: &str) -> Value {
+    let scenario = format!(
+        "services: {{api: {{{SERVER}, env: {{START_MILLIS: 100}}, {keys}}}}}\nvariants: {{x: , y: }}\n{}\n{rest}",
+        asking(path)
+    );
+    folder.run(&scenario, &["--rounds", "2", "--plugin", "json", "--output", "request.json"]).exits(0);
+    folder.record()
+}
+
+#[track_caller]
+fn assert_within(record: &Value, metric: &str, range: std::ops::RangeInclusive<f64>) {
+    let all = ["x", "y"].map(|variant| values(record, variant, metric)).concat();
+    assert!(all.len() == 4 && all.iter().all(|value| range.contains(value)), "{metric}: {all:?}");
+}
+
+#[test]
+fn counters_cover_every_task_during_the_execution_alone() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_server();
+    for restart in ["round", "never"] {
+        let keys = format!("restart: {restart}, counters: [task-clock, page-faults, 'syscalls:sys_enter_getppid']");
+        let record = run(&folder, &keys, "/work/500/20", "counters: ['syscalls:sys_enter_getppid']");
+        assert_within(&record, "api.syscalls:sys_enter_getppid", 2000.0..=2000.0);
+        assert_within(&record, "syscalls:sys_enter_getppid", 7.0..=7.0);
+        // The fork adds a few.
+        assert_within(&record, "api.page-faults", 2000.0..=2100.0);
+        // Time that a hypervisor takes away counts too, so only the lower limit is tight.
+        assert_within(&record, "api.task-clock", 0.079..=5.0);
+        assert_eq!(record["metrics"]["api.task-clock"]["unit"], "s");
+    }
+}
+
+#[test]
+fn an_idle_service_counts_zero_and_what_cannot_be_counted_is_missing() {
+    let folder = Folder::new();
+    let scenario = "services: {api: {command: sleep 60, counters: [task-clock, 'task-clock:u']}}
+workloads: {w: {command: sleep 0.1}}
+run: {warmup: 3, rounds: 1}";
+    folder.run(scenario, &[]).exits(0).says("cannot count `api.task-clock:u`");
+    let sample = &folder.record()["samples"][0];
+    assert!(
+        sample["metrics"]["api.task-clock"] == 0.0 || sample["missing"]["api.task-clock"].is_string() && !has_root()
+    );
+    assert!(sample["missing"]["api.task-clock:u"].as_str().unwrap().contains("user mode"));
+}
+
+#[test]
+fn a_service_that_the_kernel_stops_counting_is_missing_and_not_zero() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_server();
+    folder.give_away();
+    std::fs::set_permissions(folder.path("server"), std::os::unix::fs::PermissionsExt::from_mode(0o711)).unwrap();
+    let record = run(&folder, "user: nobody, counters: [task-clock]", "/work/0/10", "");
+    let why = &record["samples"][0]["missing"]["api.task-clock"];
+    assert!(why.as_str().is_some_and(|why| why.contains("unreadable program")), "{}", record["samples"][0]);
+}
+
+#[test]
+fn the_profile_has_every_task_and_nothing_from_between_executions() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_server();
+    for restart in ["round", "never"] {
+        run(&folder, &format!("restart: {restart}"), "/work/0/40", "diagnostics: {hot: {type: cpu, target: api}}");
+        let profiles = folder.json("request.json")["profiles"].take();
+        assert_eq!(profiles.as_array().unwrap().len(), 2);
+        for profile in profiles.as_array().unwrap() {
+            let name = |frame: &Value| &profile["functions"][frame.as_u64().unwrap() as usize]["name"];
+            let under = |function: &str| -> f64 {
+                let has = |stack: &&Value| stack["frames"].as_array().unwrap().iter().any(|it| name(it) == function);
+                profile["stacks"].as_array().unwrap().iter().filter(has).map(|it| it["value"].as_f64().unwrap()).sum()
+            };
+            for worker in ["in_main", "in_thread", "in_orphan", "in_child"] {
+                assert!((0.025..0.07).contains(&under(worker)), "{worker} took {} s", under(worker));
+            }
+            assert!(under("answer") >= under("in_main") + under("in_child") - 1e-9, "the stacks are cut");
+            assert_eq!((under("at_start"), under("ask")), (0.0, 0.0));
+        }
+    }
+}
