@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -85,6 +85,16 @@ impl Request {
     pub fn half_close(&self) {
         // If the connection is gone, the reader will say so.
         let _ = self.0.shutdown(Shutdown::Write);
+    }
+
+    /// Waits until the server begins to answer one of `requests`, and tells which. It reads nothing. The status comes
+    /// with it, or 0 if what has come is none.
+    pub fn first_answered(requests: &[&Self], patience: Patience<'_>) -> Result<(usize, u16), Error> {
+        let first = patience.wait_any(&Vec::from_iter(requests.iter().map(|it| it.0.as_fd())), PollFlags::IN)?;
+        let mut start = [0; "HTTP/1.1 200 ".len()];
+        let length = requests[first].0.peek(&mut start).unwrap_or(0);
+        let mut parsed = httparse::Response::new(&mut []);
+        Ok((first, parsed.parse(&start[..length]).ok().and(parsed.code).unwrap_or(0)))
     }
 
     pub fn response<'a>(&'a self, patience: Patience<'a>) -> Result<Response<'a>, Error> {
@@ -203,21 +213,38 @@ impl Url {
     }
 }
 
-impl Patience<'_> {
-    /// Waits until `file` is ready. The limits come first, so that an endless stream cannot outlast them.
+impl<'a> Patience<'a> {
+    /// Until `time` from now.
+    pub fn new(time: Duration, cancel: BorrowedFd<'a>) -> Self {
+        Self { deadline: Instant::now().checked_add(time), cancel }
+    }
+
     pub fn wait(&self, file: BorrowedFd<'_>, ready: PollFlags) -> Result<(), Error> {
+        self.wait_any(&[file], ready).map(drop)
+    }
+
+    /// Waits for the deadline.
+    pub fn sleep(&self) -> Result<(), Error> {
+        self.wait_any(&[], PollFlags::IN)
+            .map(drop)
+            .or_else(|end| if end == Error::TimedOut { Ok(()) } else { Err(end) })
+    }
+
+    /// Tells which of `files` is ready. The limits come first, so that an endless stream cannot outlast them.
+    fn wait_any(&self, files: &[BorrowedFd<'_>], ready: PollFlags) -> Result<usize, Error> {
         loop {
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let mut events = [PollFd::new(&self.cancel, PollFlags::IN), PollFd::new(&file, ready)];
+            let mut events = vec![PollFd::new(&self.cancel, PollFlags::IN)];
+            events.extend(files.iter().map(|file| PollFd::new(file, ready)));
             match poll(&mut events, left.and_then(|left| Timespec::try_from(left).ok()).as_ref()) {
                 Err(Errno::INTR) => continue,
                 polled => polled.map_err(io::Error::from)?,
             };
-            match events.map(|event| !event.revents().is_empty()) {
-                [true, _] => return Err(Error::Cancelled),
+            match events.iter().position(|event| !event.revents().is_empty()) {
+                Some(0) => return Err(Error::Cancelled),
                 _ if left.is_some_and(|left| left.is_zero()) => return Err(Error::TimedOut),
-                [_, true] => return Ok(()),
-                _ => {}
+                Some(position) => return Ok(position - 1),
+                None => {}
             }
         }
     }

@@ -1,6 +1,5 @@
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use super::*;
 
@@ -17,7 +16,7 @@ fn server(serve: impl FnOnce(TcpStream) + Send + 'static) -> Url {
 }
 
 fn within(seconds: f64, cancel: &UnixStream) -> Patience<'_> {
-    Patience { deadline: Some(Instant::now() + Duration::from_secs_f64(seconds)), cancel: cancel.as_fd() }
+    Patience::new(Duration::from_secs_f64(seconds), cancel.as_fd())
 }
 
 fn read(request: &Request, patience: Patience<'_>) -> Result<String, Error> {

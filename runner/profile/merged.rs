@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::{IndexMap, IndexSet};
 
 use super::binaries::{Binaries, BinaryId};
-use super::pprof::{self, Function, JIT, KERNEL, Line, Location, Mapping, ValueType};
+use super::pprof::{self, Function, JIT, KERNEL, Line, Location, Mapping, Strings, ValueType};
 use super::processes::Place;
 use super::reader::Tally;
 use super::stacks;
@@ -42,9 +42,6 @@ struct Naming {
     why_unnamed: Option<String>,
 }
 
-#[derive(Default)]
-struct Strings(IndexSet<String>);
-
 impl Merged {
     /// Adds an execution in which each event was worth `scale`, and returns each function's own share of it.
     pub fn add(&mut self, tally: Tally, scale: f64, binaries: &mut Binaries) -> HashMap<String, f64> {
@@ -73,6 +70,7 @@ impl Merged {
         let sample = |(location_ids, (samples, value)): (_, (u64, f64))| pprof::Sample {
             location_ids,
             values: vec![samples as i64, value.round() as i64],
+            labels: Vec::new(),
         };
         // pprof takes the first mapping for the program's.
         self.mappings.sort_by_key(|home, _| if let Home::Binary(id, _) = home { id.0 } else { u32::MAX });
@@ -87,6 +85,7 @@ impl Merged {
             functions: self.functions.into_iter().zip(1..).map(|(it, id)| Function { id, ..it }).collect(),
             comments: vec![self.strings.id(comment)],
             strings: self.strings.0.into_iter().collect(),
+            ..pprof::Profile::default()
         }
     }
 
@@ -106,7 +105,8 @@ impl Merged {
         );
         let label = format::Function { name, kernel: file == KERNEL, ..Default::default() }.label();
         let lines = frames.iter().map(|frame| self.line(frame)).collect();
-        let location = Location { id: 0, mapping_id: mapping.map_or(0, |mapping| mapping.id), address, lines };
+        let mapping_id = mapping.map_or(0, |mapping| mapping.id);
+        let location = Location { mapping_id, address, lines, ..Location::default() };
         let id = self.locations.insert_full(location, Naming { label, why_unnamed }).0 as u64 + 1;
         self.known.insert(place, id);
         id
@@ -160,16 +160,7 @@ impl Merged {
 
     fn line(&mut self, frame: &Frame) -> Line {
         let (name, filename) = (self.strings.id(&frame.function), self.strings.id(frame.file.as_deref().unwrap_or("")));
-        let function_id = self.functions.insert_full(Function { id: 0, name, filename }).0 as u64 + 1;
-        Line { function_id, line: frame.line.unwrap_or(0).into() }
-    }
-}
-
-impl Strings {
-    fn id(&mut self, text: &str) -> i64 {
-        if self.0.is_empty() {
-            self.0.insert(String::new());
-        }
-        self.0.get_index_of(text).unwrap_or_else(|| self.0.insert_full(text.to_owned()).0) as i64
+        let function_id = self.functions.insert_full(Function { name, filename, ..Function::default() }).0 as u64 + 1;
+        Line { function_id, line: frame.line.unwrap_or(0).into(), column: 0 }
     }
 }

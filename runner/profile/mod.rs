@@ -15,7 +15,9 @@ mod recorder;
 mod records;
 pub mod stacks;
 mod unwind;
+mod variation;
 mod warnings;
 
 pub use events::Sampler;
 pub use recorder::Recorder;
+pub use variation::Variation;

@@ -23,11 +23,13 @@ pub fn extract(source: &pprof::Profile, executions: u32, budget: &mut Budget) ->
     };
     names.find_shared();
     let types = &source.sample_types;
-    let column = types.iter().position(|it| it.kind == source.default_sample_type && it.kind != 0);
-    let column = column.or(types.len().checked_sub(1)).ok_or("it does not say what its values are")?;
-    let counts = types.iter().position(|it| names.text(it.kind) == Ok("samples"));
-    let (unit, per_unit) = match names.text(types[column].unit)? {
+    let column = shown_column(source)?;
+    let count = sample_counter(source, column);
+    let (unit, per_unit) = match source.text(types[column].unit)? {
         "nanoseconds" => ("s", 1e9),
+        "microseconds" => ("s", 1e6),
+        "milliseconds" => ("s", 1e3),
+        "seconds" => ("s", 1.0),
         "bytes" => ("B", 1.0),
         "count" => ("count", 1.0),
         other => {
@@ -44,6 +46,9 @@ pub fn extract(source: &pprof::Profile, executions: u32, budget: &mut Budget) ->
         if sample.values.len() != types.len() || sample.values.iter().any(|value| *value < 0) {
             return Err("a sample has a negative value, or not one of each type".to_owned());
         }
+        if sample.values[column] == 0 && count(&sample.values) == 0 {
+            continue;
+        }
         let mut frames = Vec::new();
         for id in sample.location_ids.iter().rev() {
             let (inner, is_unnamed) = locations.get(id).ok_or("a sample refers to a location that it lacks")?;
@@ -59,7 +64,7 @@ pub fn extract(source: &pprof::Profile, executions: u32, budget: &mut Budget) ->
         budget.spend(size_of::<Stack>())?;
         let (value, samples) = stacks.entry(frames).or_default();
         *value += sample.values[column] as f64;
-        *samples = samples.saturating_add(counts.map_or(0, |counts| sample.values[counts] as u64));
+        *samples = samples.saturating_add(count(&sample.values));
     }
     let executions = executions.max(1);
     let stack = |(frames, (value, samples))| Stack { frames, value: value / per_unit / f64::from(executions), samples };
@@ -70,6 +75,38 @@ pub fn extract(source: &pprof::Profile, executions: u32, budget: &mut Budget) ->
         stacks: stacks.into_iter().map(stack).collect(),
         ..Profile::default()
     })
+}
+
+/// The samples behind all stacks.
+pub fn samples(profile: &Profile) -> u64 {
+    profile.stacks.iter().fold(0, |sum, stack| sum.saturating_add(stack.samples))
+}
+
+/// Which of a profile's values reports show. Of a heap that is what was allocated, which belongs to one execution.
+pub fn shown_column(source: &pprof::Profile) -> Result<usize, &'static str> {
+    let types = &source.sample_types;
+    let default = || types.iter().position(|it| it.kind == source.default_sample_type && it.kind != 0);
+    source
+        .column("alloc_space")
+        .or_else(default)
+        .or(types.len().checked_sub(1))
+        .ok_or("it does not say what its values are")
+}
+
+/// Tells from the values of a stack how many samples are behind them.
+fn sample_counter(source: &pprof::Profile, column: usize) -> impl Fn(&[i64]) -> u64 {
+    let counts = source.column("samples").or_else(|| source.column("sample"));
+    let kind = source.text(source.sample_types[column].kind).ok();
+    let objects = kind.and_then(|kind| source.column(&format!("{}objects", kind.strip_suffix("space")?)));
+    let period = source.period.max(1) as f64;
+    move |values| match (counts, objects.map(|at| values[at] as f64)) {
+        (Some(counts), _) => values[counts] as u64,
+        // A heap's sampler sees an object with a chance that grows with its size, and scales its counts up by that.
+        (None, Some(objects @ 1.0..)) => {
+            (objects * -(-values[column] as f64 / objects / period).exp_m1()).round() as u64
+        }
+        _ => 0,
+    }
 }
 
 /// What to call code with no symbol, given the name of its mapping.
@@ -159,8 +196,7 @@ impl<'a> Names<'a> {
     }
 
     fn text(&self, id: i64) -> Result<&'a str, &'static str> {
-        let text = usize::try_from(id).ok().and_then(|id| self.source.strings.get(id));
-        text.map(String::as_str).ok_or("it refers to a name that it lacks")
+        self.source.text(id)
     }
 }
 
@@ -196,15 +232,22 @@ mod tests {
             id,
             mapping_id,
             address: id,
-            lines: functions.iter().map(|id| Line { function_id: *id, line: 1 }).collect(),
+            lines: functions.iter().map(|id| Line { function_id: *id, line: 1, column: 0 }).collect(),
+            is_folded: false,
         };
-        let sample = |ids: &[u64], count| Sample { location_ids: ids.into(), values: vec![count, count * 1_000_000] };
+        let sample = |ids: &[u64], count| Sample {
+            location_ids: ids.into(),
+            values: vec![count, count * 1_000_000],
+            labels: Vec::new(),
+        };
         pprof::Profile {
             sample_types: vec![ValueType { kind: 1, unit: 2 }, ValueType { kind: 3, unit: 4 }],
             samples: vec![sample(&[4, 3, 2, 1], 6), sample(&[4, 2, 1], 2), sample(&[1], 4)],
             mappings: [(1, 7), (2, 8)].map(|(id, filename)| Mapping { id, filename, ..Mapping::default() }).into(),
             locations: vec![location(1, 0, &[2, 1]), location(2, 1, &[]), location(3, 1, &[]), location(4, 2, &[1])],
-            functions: [(1, 5), (2, 6)].map(|(id, name)| pprof::Function { id, name, filename: 9 }).into(),
+            functions: [(1, 5), (2, 6)]
+                .map(|(id, name)| pprof::Function { id, name, filename: 9, ..Default::default() })
+                .into(),
             strings: strings.map(str::to_owned).into(),
             ..pprof::Profile::default()
         }
@@ -217,9 +260,10 @@ mod tests {
     }
 
     fn read(file: &[u8]) -> Result<Profile, String> {
-        let mut bytes = Vec::new();
-        pprof::inflate(file, &mut bytes)?;
-        extract(&pprof::Profile::parse(&bytes)?, 4, &mut Budget::default())
+        let mut merger = pprof::Merger::default();
+        let source = pprof::Profile::read(file)?;
+        let direct = extract(&source, 4, &mut Budget::default());
+        merger.add(source).and_then(|()| extract(&merger.finish(), 4, &mut Budget::default())).and(direct)
     }
 
     #[test]

@@ -1,0 +1,73 @@
+//! How much a profile varies from one execution to the next, which tells a change in it from noise.
+
+use std::collections::HashMap;
+
+use crate::format::Map;
+
+/// The number of functions whose variation the record keeps.
+const HOTTEST: usize = 50;
+
+#[derive(Default)]
+pub struct Variation {
+    pub executions: u32,
+    total: Sums,
+    functions: HashMap<String, Sums>,
+}
+
+/// Of a value that each execution has. It is 0 in those that add nothing.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    values: f64,
+    squares: f64,
+}
+
+impl Variation {
+    /// Adds an execution, as what each function spent in its own code.
+    pub fn add(&mut self, own: HashMap<String, f64>) {
+        self.executions += 1;
+        self.total.add(own.values().sum());
+        for (label, value) in own {
+            self.functions.entry(label).or_default().add(value);
+        }
+    }
+
+    /// Of all executions.
+    pub fn total(&self) -> f64 {
+        self.total.values
+    }
+
+    /// The standard deviations of the total and of the hottest functions, divided by `per_unit`.
+    pub fn deviations(&self, per_unit: f64) -> (Option<f64>, Map<f64>) {
+        let deviation = |sums: &Sums| Some(sums.deviation(self.executions)? / per_unit);
+        let mut hottest = Vec::from_iter(&self.functions);
+        hottest.sort_by(|a, b| b.1.values.total_cmp(&a.1.values).then_with(|| a.0.cmp(b.0)));
+        let hottest = hottest.into_iter().take(HOTTEST);
+        (deviation(&self.total), hottest.filter_map(|(label, sums)| Some((label.clone(), deviation(sums)?))).collect())
+    }
+}
+
+impl Sums {
+    fn add(&mut self, value: f64) {
+        self.values += value;
+        self.squares += value * value;
+    }
+
+    fn deviation(self, count: u32) -> Option<f64> {
+        let n = f64::from(count);
+        (count > 1).then(|| ((self.squares - self.values * self.values / n).max(0.0) / (n - 1.0)).sqrt())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn executions_that_add_nothing_count_as_zero() {
+        let mut sums = Sums::default();
+        sums.add(6.0);
+        assert_eq!(sums.deviation(1), None);
+        // 6, 0, 0, 0 has the mean 1.5, and the variance (4.5² + 3 × 1.5²) / 3 = 9.
+        assert_eq!(sums.deviation(4), Some(3.0));
+    }
+}
