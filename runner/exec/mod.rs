@@ -22,7 +22,7 @@ use crate::format::{Map, Warning};
 use crate::host::Surroundings;
 use crate::host::cpus::StepAside;
 use crate::host::user::{self, User};
-use crate::plan::{Job, Plan, Probe, Work};
+use crate::plan::{Job, Plan, Probe, Service, Work};
 use crate::probes::Prober;
 use crate::problem::Problem;
 use crate::record::{Entry, Journal};
@@ -95,7 +95,7 @@ impl<'p> Executor<'p> {
             files_may_change |= job.services.iter().any(|service| !service.setup.is_empty());
             for service in &job.services {
                 step_aside(&service.cpus, &service.cpus_origin)?;
-                let surroundings = Surroundings::new(&service.cwd, &service.env, account(&service.user)?);
+                let surroundings = service_surroundings(service)?;
                 if index > 0 && !files_may_change {
                     process::subject_of(&service.command, surroundings)?;
                 }
@@ -106,13 +106,17 @@ impl<'p> Executor<'p> {
                 process::subject(&job, user.clone())?;
             }
             for probe in job.probes.iter().chain(&job.observers) {
+                let subject = || match job.services.iter().find(|it| Some(&it.name) == probe.target.as_ref()) {
+                    Some(service) => process::subject_of(&service.command, service_surroundings(service)?),
+                    None => process::subject(&job, user.clone()),
+                };
                 match executor.prober.get_or_insert_with(Prober::new) {
                     Err(why) if probe.required => return Err(cannot_attach(probe, why)),
                     Ok(prober) if probe.is_in_kernel() => match prober.lack(probe)? {
                         Some(why) if probe.required => return Err(cannot_attach(probe, &why)),
                         why => executor.lacking.extend(why.map(|why| (probe.name.clone(), why))),
                     },
-                    Ok(prober) if !files_may_change => prober.check(probe, &process::subject(&job, user.clone())?)?,
+                    Ok(prober) if !files_may_change => prober.check(probe, &subject()?)?,
                     _ => {}
                 }
             }
@@ -205,6 +209,10 @@ fn step_aside(cpus: &[usize], origin: &Origin) -> Result<StepAside, Problem> {
         let problem = origin.problem(format!("this host has no CPU {cpu} to run on"));
         problem.help("`taskset -cp $$` lists the CPUs that you can use")
     })
+}
+
+fn service_surroundings(service: &Service) -> Result<Surroundings, Problem> {
+    Ok(Surroundings::new(&service.cwd, &service.env, account(&service.user)?))
 }
 
 fn check_builtin(job: &Job) -> Result<(), Problem> {

@@ -33,13 +33,14 @@ pub fn subject(job: &Job, user: Option<User>) -> Result<Subject, Problem> {
             program: OWN_EXECUTABLE.into(),
             builtin: Some(builtin.clone()),
             surroundings: Surroundings::new(&job.cwd, &job.env, None),
+            service: None,
         },
         Work::Command(command) => subject_of(command, Surroundings::new(&job.cwd, &job.env, user))?,
     })
 }
 
 pub fn subject_of(command: &Command, surroundings: Surroundings) -> Result<Subject, Problem> {
-    Ok(Subject { program: find(command, &surroundings)?, builtin: None, surroundings })
+    Ok(Subject { program: find(command, &surroundings)?, builtin: None, surroundings, service: None })
 }
 
 /// Runs the commands of a hook. It is given up when one of `services` is readable.

@@ -67,7 +67,8 @@ impl<'e> Variant<'e> {
         let ports: Vec<Port> = executor.service_counters.keys().map(|_| Port::find()).collect::<Result<_, _>>()?;
         let numbers = Vec::from_iter(ports.iter().map(|port| port.number));
         let job = executor.plan.bind(case, variant, Site { tmp: scratch.path(), ports: &numbers })?;
-        let (user, services) = (account(&job.user)?, Services::new(&job.services, ports, result_folder)?);
+        let position = case.variants.iter().take_while(|other| other.name != variant.name).count();
+        let (user, services) = (account(&job.user)?, Services::new(&job.services, position, ports, result_folder)?);
         let users = user.iter().chain(services.iter().flat_map(|service| &service.surroundings.user));
         scratch.open_to(users).context("cannot give the scratch folder to the workload's user")?;
         Ok(Self {

@@ -39,7 +39,7 @@ impl<'e> Watchers<'e> {
         target: Option<&str>,
         subject: &Subject,
     ) -> Result<Self, Problem> {
-        let is_aimed = |_: &&Probe| target.is_none();
+        let is_aimed = |probe: &&Probe| probe.target.as_deref() == target;
         let mut timed = Vec::from_iter(job.probes.iter().filter(is_aimed));
         let mut apart = Vec::from_iter(job.observers.iter().filter(is_aimed));
         apart.retain(|probe| executor.probe_missing(probe).is_none());

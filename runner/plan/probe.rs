@@ -25,6 +25,8 @@ pub struct Probe {
     pub region: Option<Region>,
     /// The user's own programs, which run in place of an action.
     pub object: Option<Object>,
+    /// The service that it observes, if not the workload.
+    pub target: Option<String>,
     pub required: bool,
     pub origin: Origin,
 }
@@ -80,6 +82,7 @@ impl Probe {
                 .help(help));
         }
         planned.action = action;
+        planned.target = scope.target(&probe.target)?;
         planned.required = scope.optional(&probe.required)?.unwrap_or(false);
         for field in &probe.counters {
             if action != Action::Latency {
@@ -128,6 +131,7 @@ impl Probe {
             counters: Vec::new(),
             region: None,
             object: None,
+            target: None,
             required: false,
             origin,
         })

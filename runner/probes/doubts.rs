@@ -24,6 +24,7 @@ pub struct Doubts {
     pub limit: Option<&'static str>,
     /// A call may end in code that has no probe.
     pub has_blind_jump: bool,
+    pub is_of_service: bool,
     /// `None` until an execution has finished.
     was_hit: Option<bool>,
     /// The most calls in one execution whose return was not seen.
@@ -94,6 +95,8 @@ impl Doubts {
             let what = format!("dropped {} of the calls in {subject}, and its times leave them out", self.dropped);
             let advice = if self.has_counter_gaps {
                 "some had a gap in their counters; if that is most of them, count fewer hardware events"
+            } else if self.is_of_service {
+                "the service was still in them when the workload ended, or they did not end where the probe looks"
             } else if is_region {
                 "they left the region before its end, as by `return`, `continue` or an exception"
             } else if self.has_blind_jump {

@@ -101,14 +101,19 @@ impl Prober {
         if !probe.is_in_kernel() {
             return Ok(None);
         }
-        match KernelPlace::find(probe).and_then(|place| self.program_in_kernel(probe, &place)) {
+        match KernelPlace::find(probe).and_then(|place| self.program_in_kernel(probe, &place, None)) {
             Err(problem) if problem.fault == Fault::Input => Err(problem),
             found => Ok(found.err()),
         }
     }
 
-    fn program_in_kernel(&self, probe: &Probe, place: &KernelPlace) -> Result<Rc<Program>, Problem> {
-        self.program_with_tree(place.flavor(probe))
+    fn program_in_kernel(
+        &self,
+        probe: &Probe,
+        place: &KernelPlace,
+        service: Option<usize>,
+    ) -> Result<Rc<Program>, Problem> {
+        self.program_with_tree(Flavor { service, ..place.flavor(probe) })
     }
 
     fn program_with_tree(&self, flavor: Flavor) -> Result<Rc<Program>, Problem> {
@@ -140,7 +145,7 @@ impl Prober {
     fn floor(&self, program: &Program, place: &Place) -> Result<Option<f64>, Problem> {
         // The counters are read outside the time, and are not open now.
         let flavor = Flavor { counters: 0, ..program.flavor };
-        let key = (flavor, place.is_stepped);
+        let key = (Flavor { service: None, ..flavor }, place.is_stepped);
         if let Some((_, floor)) = self.floors.borrow().iter().find(|(known, _)| *known == key) {
             return Ok(*floor);
         }
@@ -162,8 +167,11 @@ impl Prober {
         counters: usize,
     ) -> Result<(Rc<Program>, Option<&'static str>), Problem> {
         let link = if matches!(place.returns, Returns::Rewritten) { LinkKind::Session } else { self.link };
-        let alone =
-            Flavor { counters, ..Flavor::new(if probe.on_return() { self.link } else { link }, false, probe.action) };
+        let alone = Flavor {
+            counters,
+            service: subject.service,
+            ..Flavor::new(if probe.on_return() { self.link } else { link }, false, probe.action)
+        };
         let mut limit = None;
         // A built-in has no children, so its link can leave every other process untouched.
         if subject.builtin.is_none() {
@@ -189,6 +197,13 @@ impl Prober {
         programs.push(Rc::clone(&program));
         Ok(program)
     }
+}
+
+/// The error for a file that a hook has rebuilt under a running service, which still has the old one.
+fn replaced(probe: &Probe) -> Problem {
+    Problem::run(format!("the file of the probe `{}` has changed since its service started", probe.name))
+        .at(probe.origin.location())
+        .help("build it in the service's `setup`, into `{{ tmp }}`")
 }
 
 fn refused(what: &str, error: &libbpf_rs::Error) -> Problem {

@@ -50,6 +50,8 @@ pub struct Subject {
     pub program: PathBuf,
     pub builtin: Option<Builtin>,
     pub surroundings: Surroundings,
+    /// For a service, a number that no other one which runs at the same time has.
+    pub service: Option<usize>,
 }
 
 impl Place {

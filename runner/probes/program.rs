@@ -3,7 +3,9 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd};
 
-use libbpf_rs::{Link, Map, MapCore, MapFlags, Object, ObjectBuilder, ProgramMut, Result, UprobeMultiOpts, UprobeOpts};
+use libbpf_rs::{
+    ErrorKind, Link, Map, MapCore, MapFlags, Object, ObjectBuilder, ProgramMut, Result, UprobeMultiOpts, UprobeOpts,
+};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::detach::Witness;
@@ -33,6 +35,8 @@ pub struct Flavor {
     pub action: Action,
     /// How many counters `latency` reads.
     pub counters: usize,
+    /// As in `Subject`. A service outlives executions, so it needs a tree of its own, and a tree is part of a program.
+    pub service: Option<usize>,
 }
 
 /// `struct counts` of the C source.
@@ -101,7 +105,13 @@ impl Program {
         if !self.flavor.follow_tree {
             return Ok(Some(pid));
         }
-        self.follow(pid).map(|()| None)
+        match self.flavor.service {
+            None => self.follow(pid)?,
+            // A call may have begun just as the last execution's link was closed.
+            Some(_) if self.flavor.action == Action::Latency => drop(self.forget_open_calls(slot)?),
+            Some(_) => {}
+        }
+        Ok(None)
     }
 
     /// Makes a process that is yet to exec the root of the tree.
@@ -143,17 +153,26 @@ impl Program {
         Ok(Counts { hits: sum(0), entries: sum(1), correction: sum(2) })
     }
 
-    /// For a process tree that has ended. The calls that it left open are dropped, and forgotten.
+    /// For when the links are closed. The calls that are still open are dropped, and forgotten.
     pub fn totals(&self, slot: u32) -> Result<Totals> {
         let cpus = self.map("latency_totals").lookup_percpu(&slot.to_ne_bytes(), MapFlags::ANY)?.unwrap_or_default();
         let mut totals = Totals::new(|field| cpus.iter().filter_map(move |cpu| word(cpu, field)));
-        let calls = self.map("latency_calls");
-        for caller in Vec::from_iter(calls.keys().filter(|caller| word(caller, 0) == Some(slot.into()))) {
-            let doubtful = calls.lookup(&caller, MapFlags::ANY)?.and_then(|call| word(&call, 0));
-            totals.dropped += 1 + doubtful.unwrap_or(0);
-            calls.delete(&caller)?;
-        }
+        totals.dropped += self.forget_open_calls(slot)?;
         Ok(totals)
+    }
+
+    /// Tells how many there were.
+    fn forget_open_calls(&self, slot: u32) -> Result<u64> {
+        let (calls, mut count) = (self.map("latency_calls"), 0);
+        for caller in Vec::from_iter(calls.keys().filter(|caller| word(caller, 0) == Some(slot.into()))) {
+            // A thread of a service may still be in the program, and end its call first.
+            let Some(call) = calls.lookup(&caller, MapFlags::ANY)? else { continue };
+            match calls.delete(&caller) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                deleted => count += deleted.map(|()| 1 + word(&call, 0).unwrap_or(0))?,
+            }
+        }
+        Ok(count)
     }
 
     pub fn main(&self) -> ProgramMut<'_> {
@@ -168,7 +187,13 @@ impl Program {
 impl Flavor {
     pub fn new(link: LinkKind, follow_tree: bool, action: Action) -> Self {
         // The two share a program.
-        Self { link, follow_tree, action: if action == Action::Empty { Action::Count } else { action }, counters: 0 }
+        Self {
+            link,
+            follow_tree,
+            action: if action == Action::Empty { Action::Count } else { action },
+            counters: 0,
+            service: None,
+        }
     }
 
     fn program(self) -> &'static str {

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use libbpf_rs::Link;
 use rustix::process::Pid;
 
-use super::Prober;
 use super::choice::Returns;
 use super::doubts::Doubts;
 use super::events::{Counting, Events};
@@ -16,6 +15,7 @@ use super::kernel_place::KernelPlace;
 use super::object::ObjectProbe;
 use super::place::{Place, Subject};
 use super::program::{LATENCY_SLOTS, Links, Program, SLOTS};
+use super::{Prober, replaced};
 use crate::collector::{Attached, Collector};
 use crate::format::{self, Sample, WALL_TIME, Warning};
 use crate::plan::Probe;
@@ -109,10 +109,17 @@ impl<'p> ProbeSet<'p> {
             .collect()
     }
 
+    /// A probe whose file has been rebuilt.
+    fn stale(&self) -> Option<&Probe> {
+        let position = self.ready.borrow().iter().position(|ready| ready.target.place().is_some_and(Place::is_stale));
+        self.probes.get(position?)
+    }
+
     fn prepare(&self) -> Result<(), Problem> {
         let (mut ready, mut doubts) = (Vec::new(), self.doubts.borrow_mut());
         for ((probe, target), doubts) in self.probes.iter().zip(self.targets()?).zip(doubts.iter_mut()) {
             let (program, mut floor) = (self.program(probe, &target, doubts)?, None);
+            doubts.is_of_service = self.subject.service.is_some();
             doubts.caveats = target.place().map(|place| place.caveats.clone()).unwrap_or_default();
             if let (Target::User(place), Action::Latency) = (&target, probe.action) {
                 doubts.has_blind_jump = matches!(place.returns, Returns::Exits { has_blind_jump: true, .. });
@@ -126,7 +133,7 @@ impl<'p> ProbeSet<'p> {
 
     fn program(&self, probe: &Probe, target: &Target, doubts: &mut Doubts) -> Result<Rc<Program>, Problem> {
         match target {
-            Target::Kernel(place) => self.prober.program_in_kernel(probe, place),
+            Target::Kernel(place) => self.prober.program_in_kernel(probe, place, self.subject.service),
             Target::User(place) => {
                 let (program, limit) =
                     self.prober.program_for(probe, place, &self.subject, self.events.read_by(probe))?;
@@ -168,9 +175,21 @@ impl Target {
 }
 
 impl Collector for ProbeSet<'_> {
-    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        if self.ready.borrow().iter().filter_map(|ready| ready.target.place()).any(Place::is_stale) {
+    fn follow(&self, service: Pid) -> Result<()> {
+        if self.stale().is_some() {
             self.prepare()?;
+        }
+        for Ready { program, .. } in self.ready.borrow().iter().filter(|ready| ready.program.flavor.follow_tree) {
+            program.follow(service).context("cannot follow the service's tasks")?;
+        }
+        self.objects.iter().try_for_each(|object| object.follow(service))
+    }
+
+    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
+        match self.stale() {
+            Some(probe) if self.subject.service.is_some() => return Err(replaced(probe).into()),
+            Some(_) => self.prepare()?,
+            None => {}
         }
         let mut readers: Vec<Rc<Program>> = Vec::new();
         for Ready { program, .. } in self.ready.borrow().iter().filter(|ready| ready.program.flavor.counters > 0) {
@@ -215,6 +234,10 @@ struct Probing<'a> {
 }
 
 impl Probing<'_> {
+    fn close_links(&mut self) {
+        self.set.prober.closer.borrow_mut().close(std::mem::take(&mut self.links));
+    }
+
     fn add(&mut self, probe: &Probe, Ready { target, program, .. }: &Ready, pid: Pid, slot: u32) -> Result<()> {
         let only = program.begin(pid, slot)?;
         match target {
@@ -227,6 +250,8 @@ impl Probing<'_> {
 
 impl Attached for Probing<'_> {
     fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
+        // A service goes on, and must not change the figures while they are read.
+        self.close_links();
         let earlier_hits: u64 = sample.hits.values().sum();
         self.objects.drain(..).try_for_each(|object| object.finish(sample))?;
         let (ready, mut doubts) = (self.set.ready.borrow(), self.set.doubts.borrow_mut());
@@ -258,6 +283,6 @@ impl Attached for Probing<'_> {
 
 impl Drop for Probing<'_> {
     fn drop(&mut self) {
-        self.set.prober.closer.borrow_mut().close(std::mem::take(&mut self.links));
+        self.close_links();
     }
 }

@@ -68,6 +68,76 @@ fn a_service_that_the_kernel_stops_counting_is_missing_and_not_zero() {
 }
 
 #[test]
+fn probes_cover_every_task_of_their_target_and_no_other() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_server();
+    let probes = "probes:
+  own: {uprobe: './server:handle'}
+  count: {target: api, uprobe: 'self:handle'}
+  library: {target: api, uprobe: 'libc.so.6:getppid'}
+  kernel: {target: api, tracepoint: 'syscalls:sys_enter_getppid'}
+  timed: {target: api, uprobe: 'self:handle', action: latency, counters: [page-faults]}
+  orphan: {target: api, uprobe: 'self:in_orphan', action: latency}
+  waits: {target: api, uprobe: 'libc.so.6:accept', action: latency}";
+    for restart in ["round", "never"] {
+        let record = run(&folder, &format!("restart: {restart}"), "/work/50/10", probes);
+        assert_within(&record, "own.calls", 7.0..=7.0);
+        for metric in ["count.calls", "library.calls", "kernel.calls"] {
+            assert_within(&record, metric, 200.0..=200.0);
+        }
+        for sample in record["samples"].as_array().unwrap() {
+            let figure = |name: &str| sample["metrics"][name].as_f64().unwrap();
+            assert_eq!(figure("timed.calls") + figure("timed.dropped"), 200.0);
+            assert!(figure("timed.page-faults") >= figure("timed.calls") && figure("timed.calls") > 100.0);
+        }
+        assert_within(&record, "orphan.calls", 1.0..=1.0);
+        assert_within(&record, "orphan.time", 0.01..=30.0);
+        // One call was open before the execution, and the next is still open after it.
+        assert_within(&record, "waits.calls", 0.0..=0.0);
+        assert!(record["cases"][0]["variants"][0]["observers"]["count"]["binary"]["path"].is_string());
+    }
+}
+
+#[test]
+fn a_probe_is_not_there_in_the_timed_execution_and_sees_no_other_service() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_server();
+    // The other variant's service runs the same file. Each execution asks both.
+    let scenario = format!(
+        "services: {{api: {{{SERVER}, restart: never, setup: [sh, -c, 'echo {{{{ port }}}} >> ports']}}}}
+variants: {{x: , y: }}
+workloads: {{w: {{shell: true, command: 'for port in $(cat ports); do ./server ask $port /work/5/0; done', parse: json}}}}
+probes: {{count: {{target: api, uprobe: 'self:handle'}}}}"
+    );
+    folder.run(&scenario, &["--rounds", "2"]).exits(0);
+    assert_within(&folder.record(), "count.calls", 20.0..=20.0);
+    assert_within(&folder.record(), "probed", 0.0..=0.0);
+
+    let together = format!("{scenario}\nrun: {{observe: together}}");
+    folder.write("ports", "").run(&together, &["--rounds", "2"]).exits(0);
+    assert_within(&folder.record(), "probed", 1.0..=1.0);
+}
+
+#[test]
+fn self_is_the_services_program_which_may_not_change_while_it_runs() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_server();
+    let run = |function: &str, workload: &str| {
+        let probes = format!("probes: {{p: {{target: api, uprobe: 'self:{function}'}}}}");
+        folder.run(&format!("services: {{api: {{{SERVER}}}}}\nworkloads: {{w: {workload}}}\n{probes}"), &[])
+    };
+    run("handel", "{command: ls}").exits(2).says("did you mean `handle`?");
+    let rebuilds = "{command: ls, prepare: [[cp, server, new], [mv, new, server]]}";
+    run("handle", rebuilds).exits(3).says("has changed since its service started");
+}
+
+#[test]
 fn the_profile_has_every_task_and_nothing_from_between_executions() {
     if !has_root() {
         return;

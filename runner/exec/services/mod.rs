@@ -38,8 +38,11 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(planned: &[plan::Service], ports: Vec<Port>, result_folder: &Path) -> Result<Self> {
-        let all = planned.iter().map(|service| Service::new(service, result_folder)).collect::<Result<_>>()?;
+    /// `position` is that of their variant in its case.
+    pub fn new(planned: &[plan::Service], position: usize, ports: Vec<Port>, result_folder: &Path) -> Result<Self> {
+        let numbered = planned.iter().zip(position * planned.len()..);
+        let all =
+            numbered.map(|(service, number)| Service::new(service, number, result_folder)).collect::<Result<_>>()?;
         Ok(Self { all, begun: 0, has_failed: false, _ports: ports })
     }
 

@@ -13,7 +13,7 @@ use super::log::{Copier, Log};
 use super::{port, ready};
 use crate::exec::process::{self, Process, last_lines};
 use crate::exec::spawn::{End, Lasting, Stopped};
-use crate::exec::{Interrupt, Interrupted, account};
+use crate::exec::{Interrupt, Interrupted, service_surroundings};
 use crate::format::Warning;
 use crate::host::Surroundings;
 use crate::plan::{self, ReadyTest};
@@ -24,6 +24,8 @@ pub struct Service {
     pub planned: plan::Service,
     pub surroundings: Surroundings,
     pub log: Arc<Log>,
+    /// No other service of the case has it.
+    number: usize,
     running: Option<Running>,
     had_to_kill: bool,
 }
@@ -39,19 +41,21 @@ struct Running {
 }
 
 impl Service {
-    pub fn new(planned: &plan::Service, result_folder: &Path) -> Result<Self> {
+    pub fn new(planned: &plan::Service, number: usize, result_folder: &Path) -> Result<Self> {
         let log = Log::new(result_folder).context("cannot create a file for a service's log")?;
         Ok(Self {
-            surroundings: Surroundings::new(&planned.cwd, &planned.env, account(&planned.user)?),
+            surroundings: service_surroundings(planned)?,
             planned: planned.clone(),
             log: Arc::new(log),
+            number,
             running: None,
             had_to_kill: false,
         })
     }
 
     pub fn subject(&self) -> Result<Subject, Problem> {
-        process::subject_of(&self.planned.command, self.surroundings.clone())
+        let subject = process::subject_of(&self.planned.command, self.surroundings.clone())?;
+        Ok(Subject { service: Some(self.number), ..subject })
     }
 
     pub fn pid(&self) -> Option<Pid> {

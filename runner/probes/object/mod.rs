@@ -24,11 +24,11 @@ use load::{Loaded, TASKS_MAP};
 use programs::Chosen;
 use values::Values;
 
-use super::Prober;
 use super::kernel::LinkKind;
 use super::kernel_place::KernelPlace;
 use super::place::{Place, Subject};
 use super::program::{self, Flavor, Links, Program};
+use super::{Prober, replaced};
 use crate::collector::{Attached, Collector};
 use crate::format::{self, Map, Sample, Warning};
 use crate::plan::{Object, Probe, ProbeKind};
@@ -86,17 +86,17 @@ pub fn lack(prober: &Prober, probe: &Probe, object: &Object) -> Option<Problem> 
     let in_kernel = places.iter().filter(|place| place.is_in_kernel());
     // A mistake may be one of an old build of the file.
     let mut lacks = in_kernel.filter_map(|place| KernelPlace::find(place).err()).filter(|it| it.fault == Fault::Run);
-    tree(prober).err().or_else(|| lacks.next())
+    tree(prober, None).err().or_else(|| lacks.next())
 }
 
-fn tree(prober: &Prober) -> Result<Rc<Program>, Problem> {
-    prober.program_with_tree(Flavor::new(prober.link, true, Action::Count))
+fn tree(prober: &Prober, service: Option<usize>) -> Result<Rc<Program>, Problem> {
+    prober.program_with_tree(Flavor { service, ..Flavor::new(prober.link, true, Action::Count) })
 }
 
 impl<'p> ObjectProbe<'p> {
     /// Fails for anything that is wrong with the object, down to what the verifier finds.
     pub fn new(prober: &'p Prober, probe: &Probe, object: &Object, subject: &Subject) -> Result<Self, Problem> {
-        let tree = tree(prober)?;
+        let tree = tree(prober, subject.service)?;
         let ready = RefCell::new(Ready::new(prober, probe, object, subject, &tree)?);
         let (probe, object, subject) = (probe.clone(), object.clone(), subject.clone());
         Ok(Self { prober, probe, object, subject, tree, ready, hits: RefCell::default(), full: RefCell::default() })
@@ -207,12 +207,20 @@ impl Target {
 }
 
 impl Collector for ObjectProbe<'_> {
-    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
+    fn follow(&self, pid: Pid) -> Result<()> {
         if self.ready.borrow().is_stale(&self.object) {
             self.ready.replace(Ready::new(self.prober, &self.probe, &self.object, &self.subject, &self.tree)?);
         }
+        Ok(self.tree.follow(pid)?)
+    }
+
+    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
+        if self.subject.service.is_none() {
+            self.follow(pid)?;
+        } else if self.ready.borrow().is_stale(&self.object) {
+            return Err(replaced(&self.probe).into());
+        }
         let ready = self.ready.borrow();
-        self.tree.follow(pid)?;
         let loaded = Loaded::new(&ready.file, &ready.attachments, self.tree.map("tree").as_fd())?;
         let mut running = Running { probe: self, links: Vec::new(), other_links: Vec::new(), loaded };
         for attachment in &ready.attachments {
@@ -257,7 +265,8 @@ impl Running<'_> {
 
 impl Attached for Running<'_> {
     fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
-        // A program with `scope: host` would go on writing.
+        // A program on a service, or with `scope: host`, would go on writing.
+        self.probe.prober.closer.borrow_mut().close(std::mem::take(&mut self.links));
         self.other_links.clear();
         let ObjectProbe { probe, object, ready, hits, full, .. } = self.probe;
         let ready = ready.borrow();

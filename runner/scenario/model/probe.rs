@@ -43,6 +43,8 @@ pub struct Probe {
     /// Events that `latency` counts during each call, by perf's names. Each adds the metric `<probe>.<event>`.
     #[serde(default)]
     pub counters: Vec<Text>,
+    /// A service to observe in place of the workload, while the workload drives it.
+    pub target: Option<Text>,
     /// Stop before anything runs if this host cannot attach it. A variant's probes always do.
     pub required: Option<Field<bool>>,
 }
