@@ -7,6 +7,8 @@ mod latency;
 mod namespace;
 mod object;
 #[cfg(target_arch = "x86_64")]
+mod places;
+#[cfg(target_arch = "x86_64")]
 mod residue;
 #[cfg(target_arch = "x86_64")]
 mod safety;

@@ -47,15 +47,18 @@ impl Function {
             }
         };
         let is_counted = probe.action == Action::Count && !probe.on_return();
+        let obstacle = inlined.obstacle.unwrap_or("unrolling, vectorizing or merging has hidden the calls");
+        let only = format!("`{}` exists only as {}", probe.place, copies(inlined.copies));
         let own = match own {
             Ok(own) => own,
-            Err(_) if is_counted && !inlined.roles.is_empty() => Self::only_inlined(code, probe, is_glob, inlined)?,
-            Err(_) => {
-                let help = if is_counted { NO_INLINING } else { "use `uprobe` with `count`, or time a `region`" };
-                let why = format!("`{}` exists only as {}", probe.place, copies(inlined.copies));
-                let lack = if is_counted { "which cannot be probed" } else { "with no return to see" };
-                return Err(Problem::input(format!("{why}, {lack}")).help(help));
+            Err(_) if !is_counted => {
+                let problem = Problem::input(format!("{only}, with no return to see"));
+                return Err(problem.help("use `uprobe` with `count`, or time a `region` of its lines"));
             }
+            Err(_) if inlined.roles.is_empty() => {
+                return Err(Problem::input(format!("{only}: {obstacle}")).help(NO_INLINING));
+            }
+            Err(_) => Self::only_inlined(code, probe, is_glob, inlined)?,
         };
         if !is_counted {
             let what = format!("does not see the calls that go to {} of `{name}`", copies(inlined.copies));
@@ -63,7 +66,7 @@ impl Function {
         }
         let mut own = Self { inlined: inlined.roles.clone(), ..own };
         if inlined.unseen > 0 {
-            let what = format!("does not see the calls that go to {} of `{name}`", copies(inlined.unseen));
+            let what = format!("does not see the calls that go to {} of `{name}`: {obstacle}", copies(inlined.unseen));
             own = own.doubting(what, NO_INLINING);
         }
         if let counted @ 1.. = inlined.copies - inlined.unseen {

@@ -92,9 +92,11 @@ impl View<'_> {
             };
             // Only a branch: the optimizer mixes other instructions of neighbouring lines into the region's.
             let beyond = self.flow.select(|it| it.flow_control() == FlowControl::ConditionalBranch && is_beyond(it));
-            (scope, Stretch { from: self.sites(&scopes, scope, self.lines.start), to: ends.clone(), beyond })
+            let [from, to] = [self.lines.start, self.lines.end].map(|line| self.sites(&scopes, scope, line));
+            // A statement with no instruction of its own has the address of what follows it.
+            (!from.is_empty()).then(|| (scope, Stretch { from: &from - &to, to: ends.clone(), beyond }))
         };
-        scopes.iter().map(stretch).filter(|(_, stretch)| !stretch.from.is_empty()).collect()
+        scopes.iter().filter_map(stretch).collect()
     }
 
     /// The scopes whose own source has these lines, less the closures that are written and called within them.
@@ -136,7 +138,12 @@ impl View<'_> {
                 sites.insert(head);
             }
         }
-        sites
+        // So may that of a loop that was unrolled.
+        let body_lines = line + 1..if line == self.lines.start { self.lines.end } else { u64::MAX };
+        let is_in_body = |node: &usize| line_of(&flow.instructions[*node]).is_some_and(|it| body_lines.contains(&it));
+        let start =
+            |site: &usize| std::iter::successors(Some(*site), |at| flow.partner_before(*at).filter(is_in_body)).last();
+        &sites | &sites.iter().filter_map(start).collect()
     }
 
     fn line(&self, position: Position) -> Option<u64> {

@@ -31,16 +31,15 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<(Choice, BT
         Bounds::Lines { file, from, to } => lines::find(code, region, file, *from..*to)?,
         Bounds::Addresses { from, to } => vec![between(code, region, *from, *to)?],
     };
+    if functions.iter().flat_map(|(_, stretches)| stretches).all(|stretch| stretch.from.is_empty()) {
+        return Err(region.from.problem("the optimizer left no code between the ends of the region").help("widen it"));
+    }
     let (mut roles, mut starts, mut can_end) = (Roles::new(), BTreeSet::new(), false);
     for (flow, stretches) in &functions {
         choice::check_go(code, flow.address(flow.entry), probe)?;
         starts.extend(code.elf.offset_of(flow.address(flow.entry)));
         let all_from = Nodes::from_iter(stretches.iter().flat_map(|stretch| &stretch.from).copied());
         for stretch in stretches {
-            if let Some(shared) = stretch.from.intersection(&stretch.to).next().filter(|_| stretches.len() == 1) {
-                let message = format!("the region starts and ends at one instruction, {:#x}", flow.address(*shared));
-                return Err(Problem::input(message).help("the optimizer left no code between its ends; widen it"));
-            }
             for (address, role) in stretch.roles(code, flow, &all_from) {
                 can_end |= role.has(Role::EXIT);
                 *roles.entry(address).or_default() |= role;

@@ -41,7 +41,7 @@ pub struct Row {
     pub is_statement: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Position {
     /// As [`Body::file`] numbers them.
     pub file: usize,

@@ -1,0 +1,104 @@
+//! Finds where the inlined copies of a function begin.
+
+mod copy;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use copy::Copies;
+
+use super::place::{FileVersion, version};
+use super::role::Roles;
+use crate::symbols::{Body, Code, Declaration, Sections, Source, Wanted};
+
+/// Past this many copies, none is probed.
+const MOST_COPIES: usize = 2000;
+
+#[derive(Default)]
+pub struct Inlined {
+    /// The functions that were inlined. One that several units have comes once for each.
+    pub functions: Vec<Declaration>,
+    pub copies: usize,
+    /// The copies that `roles` leaves out.
+    pub unseen: usize,
+    /// Why, where it is not that their code hides their calls.
+    pub obstacle: Option<&'static str>,
+    pub roles: Roles,
+}
+
+/// What is inlined, or why the debug information cannot be read.
+type Found = Rc<Result<Inlined, String>>;
+
+thread_local! {
+    /// Each case and variant asks again, and the answer takes all of a binary's debug information.
+    static KNOWN: RefCell<HashMap<(Option<FileVersion>, String), Found>> = RefCell::default();
+}
+
+impl Inlined {
+    /// `addresses` are the functions that `name` stands for and that have code of their own.
+    pub fn find(code: &Code, name: &str, is_glob: bool, addresses: &BTreeSet<u64>) -> Found {
+        let search = || {
+            let wanted = Wanted::new(name, is_glob, code.names_among(addresses).map(|(_, symbol)| symbol));
+            let Some(sections) = Sections::of(&code.elf)? else {
+                let copies = code.go_inlined_calls(|name| wanted.has(name));
+                let obstacle = Some("the program was built with `-w` or `-s`, and has no debug information");
+                return Ok(Self { copies, unseen: copies, obstacle, ..Self::default() });
+            };
+            let own = addresses.first().copied().filter(|_| !is_glob);
+            let found = Source::new(&sections).and_then(|source| Self::search(code, &source, &wanted, own));
+            found.map_err(|error| format!("it is corrupt: {error}"))
+        };
+        let key = (version(&code.elf.path), name.to_owned());
+        KNOWN.with_borrow_mut(|known| Rc::clone(known.entry(key).or_insert_with(|| Rc::new(search()))))
+    }
+
+    fn search(code: &Code, source: &Source<'_>, wanted: &Wanted<'_>, own: Option<u64>) -> gimli::Result<Self> {
+        let mut origins = source.inlined(wanted)?;
+        // Static functions of different files can share a name.
+        if let Some(own) = own.filter(|_| !origins.is_empty())
+            && let Some(own) = source.declaration_at(own)?.filter(|own| own.line != 0 && !code.elf.is_go())
+        {
+            origins.retain(|_, (declaration, _)| declaration.is_same(&own));
+        }
+        let (mut inlined, mut seen) = (Self::default(), BTreeSet::new());
+        for unit in BTreeSet::from_iter(origins.values().flat_map(|(_, units)| units)) {
+            // The linker keeps one of the units' copies of a template, and may point them all at it.
+            for body in source.bodies(*unit, code)?.iter().filter(|body| seen.insert(body.entry)) {
+                let mut copies: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+                for (number, scope) in body.scopes.iter().enumerate().skip(1) {
+                    let Some((origin, (function, _))) = scope.origin.and_then(|it| origins.get_key_value(&it)) else {
+                        continue;
+                    };
+                    // gcc splits a function in two, and may inline the rest of a call as if it were another.
+                    if Some(scope.call) != copy::position(body, function) {
+                        copies.entry(origin).or_default().push(number);
+                    }
+                }
+                for (origin, scopes) in copies {
+                    inlined.add(code, body, &origins[origin].0, &scopes);
+                }
+            }
+        }
+        if inlined.copies > MOST_COPIES {
+            (inlined.unseen, inlined.roles) = (inlined.copies, Roles::new());
+            inlined.obstacle = Some("that is too many to probe");
+        } else if !code.is_x86_64() {
+            inlined.obstacle = Some("the runner reads only x86-64 code");
+        }
+        Ok(Self { functions: origins.into_values().map(|(function, _)| function).collect(), ..inlined })
+    }
+
+    /// Adds the copies of one function in another.
+    fn add(&mut self, code: &Code, body: &Body, function: &Declaration, scopes: &[usize]) {
+        let copies = (self.copies <= MOST_COPIES).then(|| Copies::new(code, body, function, scopes)).flatten();
+        for scope in scopes.iter().filter(|scope| copies.as_ref().is_none_or(|copies| copies.is_call(**scope))) {
+            let calls = copies.as_ref().map(|copies| copies.calls(code, *scope)).unwrap_or_default();
+            self.copies += 1;
+            self.unseen += usize::from(calls.is_empty());
+            for (address, role) in calls.into_iter().flatten() {
+                self.roles.entry(address).or_default().add_call(role);
+            }
+        }
+    }
+}

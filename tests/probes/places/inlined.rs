@@ -1,0 +1,120 @@
+//! Functions that the compiler inlined, in programs whose calls are known.
+
+use serde_json::{Value, json};
+
+use super::{LINKS, built, described, go_builds, metric, observe, shell};
+use crate::support::{Folder, Outcome, has_root};
+
+/// Asserts the count of each function.
+#[track_caller]
+fn expect(folder: &Folder, expected: &Value, context: &str) -> Outcome {
+    let names = || expected.as_object().unwrap().keys().enumerate();
+    let probes = names().map(|(at, name)| (format!("p{at}"), json!({"uprobe": format!("./app:{name}")}))).collect();
+    let outcome = observe(folder, LINKS[0], &probes).exits(0);
+    let found: Value = names().map(|(at, name)| (name, metric(folder, &format!("p{at}.calls")) as u64)).collect();
+    assert_eq!(&found, expected, "{context}");
+    outcome
+}
+
+#[test]
+fn the_count_of_inlined_c_is_the_programs_own() {
+    if !has_root() {
+        return;
+    }
+    for command in ["cc -g -O0", "cc -g -O2", "cc -g -O3 -flto", "clang -g -O0", "clang -g -O2"] {
+        let folder = built(command, "inlined.c");
+        let mut own = shell(&folder, "./app").json();
+        if command == "clang -g -O2" {
+            own.as_object_mut().unwrap().shift_remove("unrolled");
+            observe(&folder, LINKS[0], &json!({"p": {"uprobe": "./app:unrolled"}}))
+                .exits(2)
+                .says("has hidden the calls");
+        }
+        own["?????ed"] = own["guarded"].clone();
+        expect(&folder, &own, command).says("includes 2 inlined copies of `both`");
+        assert_eq!(described(&folder, "p0")["addresses"]["inlined"].as_array().unwrap().len(), 2);
+    }
+}
+
+#[test]
+fn a_vectorized_copy_is_left_out_and_warned_of() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let source = "volatile int sink; int numbers[4096];
+        static int mix(int x) { return x * x + 3; }
+        __attribute__((noinline)) void all(void) { for (int i = 0; i < 4096; i++) numbers[i] = mix(numbers[i]); }
+        __attribute__((noinline)) void one(void) { sink = mix(sink); }
+        int main(void) { all(); one(); }";
+    folder.write("app.c", source);
+    for compiler in ["cc -O3", "clang -O2"] {
+        shell(&folder, &format!("{compiler} -g -o app app.c"));
+        expect(&folder, &json!({"mix": 1}), compiler)
+            .says("does not see the calls that go to an inlined copy of `mix`");
+    }
+}
+
+#[test]
+fn inlined_cpp_is_found_by_its_name_in_the_source() {
+    if !has_root() {
+        return;
+    }
+    let expected = json!({
+        "text::Reader::next": 10, "text::put<int>": 10, "text::put<long>": 20, "text::local": 10,
+        "text::print(int)": 10, "text::print(double)": 30,
+    });
+    for command in ["c++ -g -O2", "clang++ -g -O2"] {
+        let folder = built(command, "inlined.cc");
+        expect(&folder, &expected, command);
+        let overloaded = json!({"p": {"uprobe": "./app:text::print"}});
+        observe(&folder, LINKS[0], &overloaded).exits(2).says("2 inlined functions named `text::print`");
+    }
+}
+
+#[test]
+fn inlined_rust_and_go_are_counted_and_stripped_go_says_that_it_cannot_be() {
+    if !has_root() {
+        return;
+    }
+    expect(&built("rustc -g -O", "places.rs"), &json!({"places::note": 60}), "rustc");
+    for command in go_builds() {
+        expect(&built(&command, "places.go"), &json!({"main.note": 120}), &command);
+    }
+    let stripped = built("go build -ldflags=-w", "places.go");
+    observe(&stripped, LINKS[0], &json!({"p": {"uprobe": "./app:main.note"}}))
+        .exits(2)
+        .says("only as 2 inlined copies");
+}
+
+#[test]
+fn latency_says_what_it_cannot_see_and_an_address_means_only_the_code_there() {
+    if !has_root() {
+        return;
+    }
+    let folder = built("cc -g -O2", "inlined.c");
+    let timed = |name: &str| json!({"p": {"uprobe": format!("./app:{name}"), "action": "latency"}});
+    observe(&folder, LINKS[0], &timed("both")).exits(0).says("does not see the calls that go to 2 inlined copies");
+    assert_eq!(metric(&folder, "p.calls"), 10.0);
+    observe(&folder, LINKS[0], &timed("looping")).exits(2).says("exists only as 2 inlined copies");
+    let address = folder.runner(&["list", "./app", "both", "--json"]).json()[0]["address"].clone();
+    let outcome = expect(&folder, &json!({address.as_str().unwrap(): 10, "caller": 10}), "by address");
+    assert!(!outcome.stderr.contains("inlined"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_static_function_of_the_same_name_in_another_file_is_another() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let source = |attribute: &str, caller: &str| {
+        format!(
+            "extern volatile int sink; __attribute__(({attribute})) static inline void step(void) {{ sink++; }} {caller}"
+        )
+    };
+    folder.write("a.c", source("always_inline", "void other(void) { step(); }"));
+    folder.write("b.c", source("noipa", "volatile int sink; void other(void); int main(void) { step(); other(); }"));
+    shell(&folder, "cc -g -O2 -w -o app a.c b.c");
+    expect(&folder, &json!({"step": 1}), "two files");
+}
