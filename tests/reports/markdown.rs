@@ -6,12 +6,13 @@ use super::names::Rendered;
 use super::records::{self, Record};
 use super::text;
 
-/// 300 cases that are the same but for the last, each with a failed check and a warning.
+/// 300 cases, of which 99 get a little slower and the last much, each with a failed check and a warning.
 fn large(name: &str) -> Record {
     let mut record = Record::new(name, 8);
     let mut warnings = Vec::new();
     for case in 0..300 {
-        let (name, factor) = (format!("{case}/{name}"), if case == 299 { 2.0 } else { 1.0 });
+        let (name, factor) =
+            (format!("{case}/{name}"), if case == 299 { 2.0 } else { 1.0 + f64::from(case / 200) / 50.0 });
         let metrics = |time| ["wall-time", "user-time", "system-time"].map(|metric| (metric, time, 0.0));
         record.measure(&name, "old", &metrics(1.0)).measure(&name, "new", &metrics(factor));
         warnings.push(json!({"kind": "drift", "message": name}));
@@ -23,7 +24,7 @@ fn large(name: &str) -> Record {
 }
 
 #[test]
-fn a_large_record_fits_a_comment_and_keeps_what_got_worse() {
+fn a_large_record_fits_a_comment_and_keeps_the_worst() {
     for name in ["plain", &"<&@a #1 |`表".repeat(30), &"<".repeat(2000)] {
         for (options, most) in [(&[][..], 65_536), (&["max-length=4000"], 4000)] {
             let comment = text(&large(name), "markdown", options);
@@ -33,7 +34,7 @@ fn a_large_record_fits_a_comment_and_keeps_what_got_worse() {
             if most == 65_536 {
                 let open = comment.split("<details>").next().unwrap();
                 assert!(open.contains("299/") && open.contains("🔴 **+100.00%**"), "{open}");
-                assert!(open.contains("more rows, of which 0 changed for the worse"), "{open}");
+                assert!(open.contains("changed for the worse and 0 for the better"), "{open}");
                 assert!(open.contains("above the maximum of 500.0 ms"), "{open}");
                 assert!(open.lines().count() < 80, "{open}");
             }

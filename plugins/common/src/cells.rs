@@ -37,7 +37,7 @@ pub fn median(
         Density::Roomy => format!(" ± {spread}"),
         Density::Tight => format!(" ±{spread}"),
     });
-    Cell { text, suffix, tone: Tone::Plain }.noted(caveats(summary), notes)
+    Cell { text, suffix, ..Cell::default() }.noted(caveats(summary), notes)
 }
 
 /// The median whose scale the others share.
@@ -101,7 +101,8 @@ pub fn change(comparison: &Comparison, unit: &str, notes: &mut Notes) -> Cell {
         // A change from zero has no ratio.
         (None, Some(delta)) => Cell::new(signed(delta, unit), tone(comparison)),
     };
-    cell.noted(&comparison.notes, notes)
+    let size = comparison.change.map_or(f64::INFINITY, |change| (1.0 + change).max(0.0).ln().abs());
+    Cell { size, ..cell }.noted(&comparison.notes, notes)
 }
 
 pub fn tone(comparison: &Comparison) -> Tone {

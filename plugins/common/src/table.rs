@@ -57,6 +57,9 @@ pub struct Cell {
     /// The spread and the marks of footnotes.
     pub suffix: String,
     pub tone: Tone,
+    /// How large the change is that it shows, to rank it by: the logarithm of its ratio, without the sign.
+    #[serde(skip)]
+    pub size: f64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -143,7 +146,7 @@ impl Row {
 
 impl Cell {
     pub fn new(text: impl Into<String>, tone: Tone) -> Self {
-        Self { text: text.into(), suffix: String::new(), tone }
+        Self { text: text.into(), tone, ..Self::default() }
     }
 
     /// A dash, with the reason as a footnote.

@@ -1,5 +1,7 @@
 //! Keeps a comment within its length. A cost is an upper bound of the bytes that the template writes.
 
+use std::cmp::Reverse;
+
 use plugin_common::names::count;
 use plugin_common::table::{Note, Row, Table, Tone};
 
@@ -64,7 +66,7 @@ impl Budget {
         tables.into_iter().enumerate().filter_map(fit).collect()
     }
 
-    /// Keeps the geomean, then what got worse, then what changed, in the table's own order.
+    /// Keeps the geomean, then what got worse, then what else changed, each from the largest. The order stays.
     fn table(&mut self, mut table: Table, most_rows: usize, spared: usize) -> Option<Table> {
         let titles = table.columns.iter_mut().map(|column| &mut column.title).chain([&mut table.title]);
         let labels = table.rows.iter_mut().map(|row| &mut row.label);
@@ -133,9 +135,13 @@ impl Budget {
     }
 }
 
-fn rank(entry: &[Row]) -> usize {
-    let tone = [Tone::Worse, Tone::Better, Tone::Strong].iter().position(|it| entry.iter().any(|row| has(row, *it)));
-    if entry[0].label == "geomean" { 0 } else { 1 + tone.unwrap_or(3) }
+fn rank(entry: &[Row]) -> (usize, Reverse<u64>) {
+    let cells = || entry.iter().flat_map(|row| &row.cells);
+    // The bits of numbers with no sign sort as the numbers do.
+    let largest = |tone| cells().filter(|cell| cell.tone == tone).map(|cell| cell.size.to_bits()).max();
+    let mut tones = [Tone::Worse, Tone::Better, Tone::Strong].into_iter().zip(1..);
+    let change = tones.find_map(|(tone, place)| Some((place, Reverse(largest(tone)?))));
+    change.unwrap_or((if entry[0].label == "geomean" { 0 } else { usize::MAX }, Reverse(0)))
 }
 
 fn has(row: &Row, tone: Tone) -> bool {

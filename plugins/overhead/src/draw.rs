@@ -69,6 +69,7 @@ fn difference(comparison: Option<&Comparison>, unit: &str, density: Density, not
             text: line(&format!("{}{estimate}{suffix}", if delta > 0.0 { "+" } else { "" })),
             suffix: ends.map_or(String::new(), |(low, high)| format!(" [{}{comma}{}]", end(low), end(high))),
             tone: Tone::Strong,
+            ..Cell::default()
         }
     } else {
         let reach = interval.map(|(low, high)| low.abs().max(high.abs())).map(|reach| {
