@@ -144,6 +144,18 @@ workloads: {{w: {{command: ls}}}}"
 }
 
 #[test]
+fn a_crash_while_stopping_fails_the_run_unless_the_shutdown_is_skipped() {
+    let folder = Folder::new();
+    folder.write("server", "trap 'kill -ABRT $$' TERM; echo up; sleep 600 & wait");
+    let run = |signal: &str| {
+        let service = format!("command: sh server, ready: {{log: up}}, stop: {{signal: {signal}}}");
+        folder.run(&format!("services: {{api: {{{service}}}}}\nworkloads: {{w: {{command: ls}}}}"), &["--rounds", "1"])
+    };
+    run("TERM").exits(3).says("killed by SIGABRT while it was being stopped");
+    run("KILL").exits(0);
+}
+
+#[test]
 fn a_stop_waits_for_every_process_and_then_kills() {
     let folder = Folder::new();
     // The outer shell ends at once, and the inner one has yet to save its work.

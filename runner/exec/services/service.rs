@@ -123,6 +123,11 @@ impl Service {
         match stopped {
             Stopped::InOrder => {}
             Stopped::Killed => self.had_to_kill = true,
+            Stopped::Crashed(end) => {
+                let mut problem = self.died(&process, &end);
+                problem.message += " while it was being stopped";
+                return Err(problem.help("if only its shutdown is at fault, skip that: `stop: {signal: KILL}`").into());
+            }
             Stopped::Died(end) => return Err(self.died(&process, &end).into()),
         }
         Ok(())

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 
-use super::protocol::{self, Launch, Release, Reply};
+use super::protocol::{self, Ended, Launch, Release, Reply};
 use super::{End, Helper};
 use crate::exec::interrupt::Interrupt;
 use crate::host::tasks;
@@ -27,7 +27,9 @@ pub enum Stopped {
     InOrder,
     /// Some of its processes outlasted the timeout.
     Killed,
-    /// It ended for another reason than being asked to.
+    /// Another signal ended it while it was stopping.
+    Crashed(End),
+    /// It had ended before it was asked to.
     Died(End),
 }
 
@@ -66,8 +68,11 @@ impl Lasting {
             interrupt.check()?;
         }
         Ok(match protocol::receive(&self.helper.socket).context(LOST)?.0 {
-            Reply::Stopped { had_to_kill: false } => Stopped::InOrder,
-            Reply::Stopped { had_to_kill: true } => Stopped::Killed,
+            Reply::Stopped { crash: Some(status), .. } => {
+                Stopped::Crashed(End::Ended(Ended { status, ..Ended::default() }))
+            }
+            Reply::Stopped { had_to_kill: false, .. } => Stopped::InOrder,
+            Reply::Stopped { had_to_kill: true, .. } => Stopped::Killed,
             reply => Stopped::Died(End::of(reply).context(LOST)?),
         })
     }

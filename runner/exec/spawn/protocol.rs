@@ -73,6 +73,8 @@ pub enum Reply {
     /// It was asked to stop, and no descendant is left.
     Stopped {
         had_to_kill: bool,
+        /// The status of its first process, if another signal than the one that was sent ended that.
+        crash: Option<i32>,
     },
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal};
 
-use super::protocol::{Ended, Reply};
+use super::protocol::Reply;
 use super::reap::{self, Waited};
 use crate::plan::Stop;
 
@@ -44,5 +44,5 @@ pub fn stop(pid: Pid, Stop { signal, timeout }: Stop, socket: &UnixStream) -> io
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     };
-    Ok(crash.map_or(Reply::Stopped { had_to_kill }, |status| Reply::Ended(Ended { status, ..Ended::default() })))
+    Ok(Reply::Stopped { had_to_kill, crash })
 }
