@@ -50,6 +50,7 @@ const SHIPPED: &[Shipped] = &[
         prints: "gosym/reuse=true",
     },
     Shipped { name: "kallsyms", flags: "--rounds 2", needs_root: true, prints: "parse-sec/op" },
+    Shipped { name: "redis", flags: "--set requests=500 --rounds 2", needs_root: false, prints: "redis.task-clock" },
     Shipped {
         name: "uprobe",
         flags: "--set calls=2 --set fast_calls=2 --rounds 2",
