@@ -9,7 +9,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use wasmtime::{Engine, Module};
 
@@ -17,7 +16,7 @@ use crate::host::user;
 
 /// Each build of a plugin under development adds an entry, so the oldest make way.
 const MOST_ENTRIES: usize = 64;
-const CHECKSUM_SIZE: usize = 32;
+const CHECKSUM_SIZE: usize = 4;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 const STICKY: u32 = 0o1000;
 
@@ -67,8 +66,13 @@ impl Entry {
         entries.iter().rev().skip(MOST_ENTRIES).try_for_each(|(_, path)| fs::remove_file(path))
     }
 
+    /// It only has to notice damage: whoever could forge the code could forge any checksum. SHA-256 of these
+    /// megabytes took a tenth of a small report's time, even on a CPU that has instructions for it.
     fn checksum(&self, code: &[u8]) -> [u8; CHECKSUM_SIZE] {
-        Sha256::new().chain_update(&self.name).chain_update(code).finalize().into()
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(self.name.as_bytes());
+        hasher.update(code);
+        hasher.finalize().to_le_bytes()
     }
 }
 

@@ -6,7 +6,7 @@ use std::{fmt, thread};
 
 use anyhow::{Context, Result};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
-use wasmtime::{Config, Engine, InstancePre, Linker, Module, ResourceLimiter, Store, Trap};
+use wasmtime::{Config, Engine, InstancePre, Linker, Module, OptLevel, ResourceLimiter, Store, Trap};
 use wasmtime_wasi::p1::{self, WasiP1Ctx};
 use wasmtime_wasi::p2::pipe::MemoryInputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
@@ -52,7 +52,11 @@ impl Program {
             [0, b'a', b's', b'm', ..] => {}
             _ => return Err(unfit("is not a WASM file").into()),
         }
-        let engine = Engine::new(Config::new().epoch_interruption(true).wasm_backtrace_max_frames(None))?;
+        let mut config = Config::new();
+        // A plugin's own compiler has optimized it. Doing so again makes the first report take a third longer, and
+        // barely shortens the later ones.
+        config.cranelift_opt_level(OptLevel::None).epoch_interruption(true).wasm_backtrace_max_frames(None);
+        let engine = Engine::new(&config)?;
         let entry = Entry::find(&engine, digest);
         let module = match entry.as_ref().and_then(|entry| entry.load(&engine)) {
             Some(module) => module,
