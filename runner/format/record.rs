@@ -243,6 +243,7 @@ pub struct Variant {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Service {
     /// The command, with its templates left as written.
     pub command: String,
