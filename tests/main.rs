@@ -5,6 +5,7 @@ mod benchstat;
 mod builtins;
 mod compare;
 mod counters;
+mod diagnostics;
 mod docs;
 mod doctor;
 mod endings;

@@ -3,6 +3,7 @@
 //! `./dev bench [NAME]` runs it. It needs a quiet machine, and exits 1 if a target is missed.
 
 mod harness;
+mod merge;
 mod probes;
 mod profile;
 mod report;
@@ -21,6 +22,7 @@ const GROUPS: &[Group] = &[
     ("uprobe", harness::first_report),
     ("probes", probes::cost_and_start),
     ("profile", profile::time_and_memory),
+    ("merge", merge::hundred_profiles),
     ("verdicts", verdicts::false_alarms_and_power),
     ("compare", verdicts::large_files),
     ("report", report::warm_and_cold),

@@ -6,7 +6,7 @@
 use crate::analysis::vet_checks;
 use crate::exec::{Executor, Gates};
 use crate::format::{self, Baseline, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
-use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, cost, counter_metrics};
+use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, TRACE_BYTES, cost, counter_metrics};
 use crate::problem::Problem;
 
 /// More rounds than any number of comparisons needs.
@@ -71,6 +71,7 @@ fn rehearse(plan: &Plan<'_>, executor: Option<&Executor<'_>>, baseline: Option<&
 fn own_metrics(plan: &Plan<'_>, executor: Option<&Executor<'_>>, job: &Job, checked: &[&str]) -> Map<format::Metric> {
     let mut names: Vec<&str> = PROCESS_METRICS.map(|(name, _)| name).into();
     names.extend(job.ops.map(|_| SEC_PER_OP));
+    names.extend(plan.metrics.is_measured(TRACE_BYTES).then_some(TRACE_BYTES));
     match &job.parse {
         Some(Parse::Regex(patterns)) => names.extend(patterns.keys().map(String::as_str)),
         Some(Parse::Json) => names.extend(checked),

@@ -3,21 +3,23 @@
 use std::fs::File;
 use std::path::{Component, Path};
 
+use indexmap::{IndexMap, IndexSet};
 use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::Errno;
 
+use super::sum::{Part, Sum};
 use crate::format::{Artifact, Profile, Record, Warning};
 use crate::profile::pprof;
 use crate::profile::stacks::{self, Budget};
-use crate::scenario::DiagnosticType;
+use crate::scenario::{DiagnosticType, FromText};
 
 /// The stacks of each pprof artifact. One that cannot be read becomes a warning of the record.
 pub fn profiles(record: &mut Record, folder: &Path) -> Vec<Profile> {
-    let (mut profiles, mut budget) = (Vec::new(), Budget::default());
-    for artifact in record.artifacts.iter().filter(|artifact| artifact.kind == DiagnosticType::Cpu.name()) {
-        match profile(artifact, folder, &mut budget) {
+    let (mut profiles, mut budget, mut warnings) = (Vec::new(), Budget::default(), Vec::new());
+    for artifacts in groups(record) {
+        match profile(&artifacts, folder, &mut budget) {
             Ok(profile) => profiles.push(profile),
-            Err(why) => record.warnings.push(Warning {
+            Err((artifact, why)) => warnings.push(Warning {
                 kind: "unreadable-profile".to_owned(),
                 message: format!("the profile {:?} is left out: {why}", artifact.path),
                 advice: Some("copy the whole result folder, or run again with a lower `frequency`".to_owned()),
@@ -27,25 +29,59 @@ pub fn profiles(record: &mut Record, folder: &Path) -> Vec<Profile> {
             }),
         }
     }
+    record.warnings.append(&mut warnings);
     super::align(&mut profiles, record);
     profiles
 }
 
-fn profile(artifact: &Artifact, folder: &Path, budget: &mut Budget) -> Result<Profile, String> {
-    let Artifact { case, variant, name, kind, path, executions, sampling } = artifact.clone();
-    let file = open_inside(folder, Path::new(&path))?;
+/// The files of each profile: one, or the parts that a killed run left. The baseline's come first.
+fn groups(record: &Record) -> Vec<Vec<&Artifact>> {
+    let is_profile = |it: &&Artifact| DiagnosticType::from_text(&it.kind).is_ok_and(DiagnosticType::merges);
+    let mut groups = IndexMap::<_, Vec<&Artifact>>::new();
+    for artifact in record.artifacts.iter().filter(is_profile) {
+        groups.entry((&artifact.case, &artifact.variant, &artifact.name)).or_default().push(artifact);
+    }
+    let variants = record.cases.iter().flat_map(|case| case.variants.iter().map(|it| (&case.name, &it.name)));
+    let order: IndexSet<_> = variants.collect();
+    groups.sort_by_cached_key(|(case, variant, _), _| order.get_index_of(&(*case, *variant)).unwrap_or(usize::MAX));
+    groups.into_values().collect()
+}
+
+/// The error is a reason, with the file that it concerns.
+fn profile<'a>(
+    artifacts: &[&'a Artifact],
+    folder: &Path,
+    budget: &mut Budget,
+) -> Result<Profile, (&'a Artifact, String)> {
+    let of_first = |why| (artifacts[0], why);
+    let Artifact { case, variant, name, kind, executions, sampling, .. } = artifacts[0].clone();
+    let (source, executions, sampling) = if artifacts.len() == 1 && sampling.is_some() {
+        (read(artifacts[0], folder, budget).map_err(of_first)?, executions.unwrap_or(1), sampling)
+    } else {
+        let mut sum = Sum::default();
+        for artifact in artifacts {
+            let part = read(artifact, folder, budget).map(|profile| Part { profile, processes: artifact.processes });
+            part.and_then(|part| sum.add(part, budget)).map_err(|why| (*artifact, why))?;
+        }
+        let summed = sum.finish(1.0).map_err(of_first)?;
+        (summed.profile, summed.executions.max(executions.unwrap_or(1)), summed.sampling)
+    };
+    let stacks = stacks::extract(&source, executions, budget).map_err(of_first)?;
+    let samples = stacks::samples(&stacks);
+    if let Some(sampling) = sampling.as_ref().filter(|sampling| ![0, samples].contains(&sampling.samples)) {
+        return Err(of_first(format!("it has {samples} samples, and the record says {}", sampling.samples)));
+    }
+    Ok(Profile { case, variant, name, kind, sampling, ..stacks })
+}
+
+fn read(artifact: &Artifact, folder: &Path, budget: &mut Budget) -> Result<pprof::Profile, String> {
+    let file = open_inside(folder, Path::new(&artifact.path))?;
     // A record can list one large file many times, so reading is charged too.
     budget.spend(1)?;
     let mut bytes = Vec::new();
     let inflated = pprof::inflate(file, &mut bytes);
     budget.spend(bytes.len())?;
-    let source = inflated.and_then(|()| pprof::Profile::parse(&bytes))?;
-    let stacks = stacks::extract(&source, executions.unwrap_or(1), budget)?;
-    let samples = stacks.stacks.iter().fold(0_u64, |sum, stack| sum.saturating_add(stack.samples));
-    if let Some(sampling) = sampling.as_ref().filter(|sampling| ![0, samples].contains(&sampling.samples)) {
-        return Err(format!("it has {samples} samples, and the record says {}", sampling.samples));
-    }
-    Ok(Profile { case, variant, name, kind, sampling, ..stacks })
+    inflated.and_then(|()| pprof::Profile::parse(&bytes))
 }
 
 /// Goes down one name at a time and follows no link, so that nothing can lead out of the folder.

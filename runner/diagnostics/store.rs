@@ -1,4 +1,4 @@
-//! Writes the files under `artifacts/`. A file gets its name only once it is whole.
+//! Writes the files under `artifacts/`. A file is a draft while it is written, and gets its name once it is whole.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions};
@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
 
 use super::names;
 use crate::host::user::hand_over;
@@ -22,6 +23,9 @@ pub struct Store {
     taken: HashSet<String>,
 }
 
+/// An uncommitted file. Dropping it deletes it.
+pub struct Draft(NamedTempFile);
+
 impl Store {
     pub fn new(result_folder: &Path) -> Self {
         Self { root: result_folder.to_owned(), folders: HashMap::new(), taken: HashSet::new() }
@@ -30,25 +34,43 @@ impl Store {
     /// Writes `artifacts/<case>/<variant>/<name>-<ending>`, and returns that path.
     pub fn put(
         &mut self,
-        [case, variant, name]: [&str; 3],
+        names: [&str; 3],
         ending: &str,
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> Result<String> {
+        let written = Draft::new(&self.root).and_then(|draft| write(draft.file()).map(|()| draft));
+        let draft = written.with_context(|| format!("cannot write {ending} in {}", self.root.display()))?;
+        self.commit(draft, names, ending, None)
+    }
+
+    /// Gives a whole file its name, and returns that path. A numbered `part` gets one that no final file has.
+    pub fn commit(
+        &mut self,
+        draft: Draft,
+        [case, variant, name]: [&str; 3],
+        ending: &str,
+        part: Option<usize>,
+    ) -> Result<String> {
         let of_case = self.folder(FOLDER, case);
         let of_variant = self.folder(&of_case, variant);
-        let path = self.claim(&of_variant, name, &format!("-{ending}"));
+        let ending = part.map_or_else(|| format!("-{ending}"), |number| format!("-{ending}.{number}.part"));
+        let path = self.claim(&of_variant, name, &ending);
         let whole = self.root.join(&path);
-        let written = || {
+        let committed = || {
             [FOLDER, &of_case, &of_variant].iter().try_for_each(|folder| make(&self.root.join(folder)))?;
-            let readable = Permissions::from_mode(0o666);
-            let draft = tempfile::Builder::new().permissions(readable).tempfile_in(self.root.join(&of_variant))?;
-            write(draft.as_file())?;
-            draft.as_file().sync_data()?;
-            hand_over(draft.path());
-            io::Result::Ok(draft.persist_noclobber(&whole)?)
+            // Waiting for the disk in every round would disturb the next, and gzip's checksum guards a part.
+            if part.is_none() {
+                draft.file().sync_data()?;
+            }
+            io::Result::Ok(draft.0.persist_noclobber(&whole)?)
         };
-        written().with_context(|| format!("cannot write {}", whole.display()))?;
+        committed().with_context(|| format!("cannot write {}", whole.display()))?;
         Ok(path)
+    }
+
+    /// Deletes a part that has been merged.
+    pub fn remove(&self, path: &str) {
+        let _ = fs::remove_file(self.root.join(path));
     }
 
     fn folder(&mut self, parent: &str, name: &str) -> String {
@@ -67,6 +89,19 @@ impl Store {
             path = format!("{stem}~{number}{ending}");
         }
         path
+    }
+}
+
+impl Draft {
+    pub fn new(result_folder: &Path) -> io::Result<Self> {
+        let readable = Permissions::from_mode(0o666);
+        let file = tempfile::Builder::new().prefix(".uncommitted-").permissions(readable).tempfile_in(result_folder)?;
+        hand_over(file.path());
+        Ok(Self(file))
+    }
+
+    pub fn file(&self) -> &File {
+        self.0.as_file()
     }
 }
 
@@ -110,6 +145,6 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let half = |mut file: &File| file.write_all(b"half").and(Err(io::ErrorKind::StorageFull.into()));
         assert!(Store::new(folder.path()).put(["c", "v", "hot"], "cpu.prof", half).is_err());
-        assert_eq!(folder.path().join("artifacts/c/v").read_dir().unwrap().count(), 0);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
 }

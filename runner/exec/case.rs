@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::parse::Parsed;
 use super::rounds::Rounds;
@@ -35,9 +35,12 @@ pub fn run<'r>(
     store: &mut Store,
     run: &mut Run<'r>,
 ) -> Result<()> {
-    let plan = executor.plan;
-    let mut variants: Vec<_> =
-        case.variants.iter().map(|it| Variant::new(executor, case, it, run.journal.folder())).collect::<Result<_>>()?;
+    let (plan, folder) = (executor.plan, run.journal.folder().to_owned());
+    let mut variants: Vec<_> = case
+        .variants
+        .iter()
+        .map(|it| Variant::new(executor, case, it, &folder, run.interrupt))
+        .collect::<Result<_>>()?;
     let described = variants.iter().map(|variant| variant.described.clone()).collect();
     let listed = format::Case {
         name: case.name.clone(),
@@ -73,8 +76,7 @@ impl CaseRun<'_, '_> {
         let mut result = set_up.and_then(|()| self.measure(variants));
         for variant in variants.iter_mut() {
             for collection in std::mem::take(&mut variant.diagnostics) {
-                let saved = collection.save(&self.case.name, &variant.described.name, self.store, self.run.journal);
-                result = result.and(saved);
+                result = result.and(collection.save(self.store, self.run.journal));
             }
         }
 
@@ -127,6 +129,8 @@ impl CaseRun<'_, '_> {
                 let mut sample = Sample { case: self.case.name.clone(), variant: name, round, ..Sample::default() };
                 let parsed = variant.measure(&mut sample, self.rounds.warmup, &mut self.spawners)?;
                 self.keep(variant, sample, parsed)?;
+                let committed = variant.diagnostics.iter().try_for_each(|it| it.commit(self.store, self.run.journal));
+                committed.with_context(|| variant.label.clone())?;
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use std::process::ExitStatus;
 use super::spawn::{End, Ended, Finished, Launch, Spawner, Stdout, Step};
 use crate::host::Surroundings;
 use crate::host::user::{self, User};
-use crate::plan::{Command, Job, Service, Work};
+use crate::plan::{Command, Job, Service, Source, Work};
 use crate::probes::Subject;
 use crate::problem::Problem;
 use crate::scenario::Origin;
@@ -61,8 +61,9 @@ pub fn run_hook(
 }
 
 impl Process {
-    pub fn workload(job: &Job, subject: &Subject, cpus: &[usize]) -> Result<Self, Problem> {
-        let command = match &job.work {
+    /// It is told to write the files of those `sources` that are its own.
+    pub fn workload(job: &Job, subject: &Subject, sources: &[&Source], cpus: &[usize]) -> Result<Self, Problem> {
+        let mut command = match &job.work {
             Work::Command(command) => command.clone(),
             Work::Builtin(builtin) => {
                 let settings = serde_json::to_string(builtin).map_err(|error| Problem::run(error.to_string()))?;
@@ -72,8 +73,14 @@ impl Process {
                 }
             }
         };
-        let mut process =
-            Self::new("the workload".to_owned(), &command, &subject.program, &subject.surroundings, cpus)?;
+        let mut surroundings = subject.surroundings.clone();
+        for source in sources {
+            if let Source::Workload { args, env, .. } = source {
+                command.append(args, job.shell);
+                surroundings.env.extend(env.iter().map(|(name, value)| (name.into(), value.into())));
+            }
+        }
+        let mut process = Self::new("the workload".to_owned(), &command, &subject.program, &surroundings, cpus)?;
         if let Some(stdin) = &job.stdin {
             process.launch.stdin = c_string(stdin)?;
         }

@@ -1,6 +1,6 @@
 //! One variant of one case, from its `setup` to its `cleanup`.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -11,12 +11,13 @@ use super::process::{self, Process};
 use super::services::{Port, Services};
 use super::spawn::{Spawner, Stdout};
 use super::watchers::{Pass, Watchers};
-use super::{Executor, account};
+use super::{Executor, Interrupt, account};
 use crate::collector::Collector;
-use crate::diagnostics::Collection;
+use crate::diagnostics::{Collection, Desk};
 use crate::format::{self, Map, SEC_PER_OP, Sample, Warning};
 use crate::host::{Scratch, Surroundings};
 use crate::plan::{Case, CaseVariant, Command, Job, PROCESS_METRICS, Parse, Site, Work};
+use crate::probes::Subject;
 use crate::problem::Problem;
 use crate::scenario::{Observe, Restart};
 use crate::symbols::Elf;
@@ -46,6 +47,7 @@ pub struct Variant<'e> {
 }
 
 struct Bound<'e> {
+    subject: Subject,
     process: Process,
     watchers: Watchers<'e>,
 }
@@ -61,7 +63,8 @@ impl<'e> Variant<'e> {
         executor: &'e Executor<'e>,
         case: &Case<'_>,
         variant: &CaseVariant<'_>,
-        result_folder: &Path,
+        result_folder: &'e Path,
+        interrupt: &'e Interrupt,
     ) -> Result<Self> {
         let scratch = Scratch::new()?;
         let ports: Vec<Port> = executor.service_counters.keys().map(|_| Port::find()).collect::<Result<_, _>>()?;
@@ -71,11 +74,12 @@ impl<'e> Variant<'e> {
         let (user, services) = (account(&job.user)?, Services::new(&job.services, position, ports, result_folder)?);
         let users = user.iter().chain(services.iter().flat_map(|service| &service.surroundings.user));
         scratch.open_to(users).context("cannot give the scratch folder to the workload's user")?;
+        let desk = Desk { folder: result_folder, cancel: interrupt.as_fd(), user: user.as_ref().map(|user| user.uid) };
         Ok(Self {
             executor,
             described: executor.plan.describe_variant(case, variant, &job),
             label: format!("case `{}`, variant `{}`", case.name, variant.name),
-            diagnostics: executor.diagnostics.collections(),
+            diagnostics: executor.diagnostics.collections([&case.name, &variant.name], &job, desk),
             hook_surroundings: Surroundings::new(&job.cwd, &job.env, user),
             job,
             services,
@@ -120,6 +124,7 @@ impl<'e> Variant<'e> {
 
     /// Measures one sample, after `warmup` executions if a service is fresh. What its output holds besides comes with it.
     pub fn measure(&mut self, sample: &mut Sample, warmup: u32, spawners: &mut Spawners<'_, '_>) -> Result<Parsed> {
+        sample.missing.extend(self.diagnostics.iter().filter_map(Collection::given_up));
         let parsed = self.with_services(spawners, |this, spawners| {
             for _ in 0..if this.services.has(Restart::Round) { warmup } else { 0 } {
                 this.execute(Pass::Warmup, &mut Sample::default(), spawners)?;
@@ -129,8 +134,11 @@ impl<'e> Variant<'e> {
                 this.execute(Pass::Observed, sample, spawners).context("in the execution with the probes")?;
             }
             if this.executor.plan.schedule.observe == Observe::Apart {
-                for position in 0..this.diagnostics.len() {
-                    this.execute(Pass::Diagnosed(position), sample, spawners)?;
+                for position in Vec::from_iter((0..this.diagnostics.len()).filter(|at| this.diagnostics[*at].is_due()))
+                {
+                    let name = this.diagnostics[position].name();
+                    let which = || format!("in the execution for the diagnostic `{name}`");
+                    this.execute(Pass::Diagnosed(position), sample, spawners).with_context(which)?;
                 }
             }
             Ok(parsed)
@@ -220,19 +228,27 @@ impl<'e> Variant<'e> {
         let watchers = Watchers::new(self.executor, &self.job, None, &subject)?;
         watchers.describe(&mut self.described);
         self.described.binary = Some(binary(&subject.program));
-        Ok(Bound { process: Process::workload(&self.job, &subject, &self.executor.plan.schedule.cpus)?, watchers })
+        let process = Process::workload(&self.job, &subject, &[], &self.executor.plan.schedule.cpus)?;
+        Ok(Bound { subject, process, watchers })
     }
 
-    /// The collectors of an execution, each with the service that it is aimed at if it is not at the workload.
-    fn collectors<'a>(&'a self, own: &'a Watchers<'_>, pass: Pass) -> Vec<(&'a dyn Collector, Option<Pid>)> {
-        let pid = |name: &str| self.services.get(name)?.pid();
+    /// In the order in which they attach. They finish in the reverse.
+    fn diagnostics_of(&self, pass: Pass) -> Vec<&Collection<'e>> {
         let diagnostics = match pass {
             Pass::Timed if self.executor.plan.schedule.observe == Observe::Together => &self.diagnostics[..],
             Pass::Diagnosed(position) => &self.diagnostics[position..=position],
             _ => &[],
         };
+        let mut due = Vec::from_iter(diagnostics.iter().filter(|it| it.is_due()));
+        due.sort_by_key(|it| !it.is_snapshot());
+        due
+    }
+
+    /// The collectors of an execution, each with the service that it is aimed at if it is not at the workload.
+    fn collectors<'a>(&'a self, own: &'a Watchers<'_>, pass: Pass) -> Vec<(&'a dyn Collector, Option<Pid>)> {
+        let pid = |name: &str| self.services.get(name)?.pid();
         let mut collectors = Vec::from_iter(own.of(pass).into_iter().map(|collector| (collector, None)));
-        collectors.extend(diagnostics.iter().map(|it| (it.collector(), it.target().and_then(pid))));
+        collectors.extend(self.diagnostics_of(pass).into_iter().map(|it| (it.collector(), it.target().and_then(pid))));
         for (name, watchers) in &self.service_watchers {
             collectors.extend(watchers.of(pass).into_iter().map(|collector| (collector, pid(name))));
         }
@@ -254,16 +270,21 @@ impl<'e> Variant<'e> {
             Work::Command(_) => self.job.parse.as_ref(),
         };
 
-        bound.process.launch.suspend = !collectors.is_empty();
+        let sources = Vec::from_iter(self.diagnostics_of(pass).into_iter().filter_map(Collection::source));
+        let process = match sources.is_empty() {
+            true => &mut bound.process,
+            false => &mut Process::workload(&self.job, &bound.subject, &sources, &self.executor.plan.schedule.cpus)?,
+        };
+        process.launch.suspend = !collectors.is_empty();
         let mut attached = Vec::new();
         let stdout = if format.is_some() { Stdout::Keep } else { Stdout::Discard };
-        let (launch, services) = (&bound.process.launch, self.services.ends());
+        let (launch, services) = (&process.launch, self.services.ends());
         let finished = spawner.run(launch, stdout, self.job.timeout, &services, &mut |workload| {
             collectors.iter().try_for_each(|(collector, service)| {
                 collector.attach(service.unwrap_or(workload)).map(|at_work| attached.push(at_work))
             })
         })?;
-        let ended = bound.process.judge(&finished)?;
+        let ended = process.judge(&finished)?;
 
         if is_timed {
             let [wall, user, system] =

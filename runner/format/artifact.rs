@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Sampling, is_default};
 
 /// A file that a diagnostic produced.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -24,7 +24,10 @@ pub struct Artifact {
     /// The executions that are merged in it. The file holds their sum.
     #[serde(default, skip_serializing_if = "is_default")]
     pub executions: Option<u32>,
-    /// For a profile that the runner sampled, how it did.
+    /// For a heap profile, the processes whose memory in use is summed in it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub processes: Option<u32>,
+    /// For a profile, how it was sampled and how its executions varied.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sampling: Option<Sampling>,
 }

@@ -38,6 +38,17 @@ impl Command {
         }
     }
 
+    /// Adds words at its end. In a script, they follow the last word.
+    pub fn append(&mut self, words: &[String], is_script: bool) {
+        match self.words.last_mut().filter(|_| is_script) {
+            Some(script) => {
+                *script =
+                    words.iter().fold(script.trim_end().to_owned(), |line, word| format!("{line} {}", quote(word)))
+            }
+            None => self.words.extend_from_slice(words),
+        }
+    }
+
     pub fn program(&self) -> &str {
         &self.words[0]
     }

@@ -1,8 +1,12 @@
 //! Diagnostics as the scenario asks for them.
 
+use std::time::Duration;
+
 use super::counter::Event;
 use super::metrics::Metrics;
 use super::scope::Scope;
+use super::source;
+use crate::format::Metric;
 use crate::problem::Problem;
 use crate::scenario::{self, DiagnosticType, Name, Named, Origin, Text};
 use crate::units;
@@ -11,11 +15,21 @@ use crate::units;
 const DEFAULT_FREQUENCY: u64 = 999;
 /// A sample, with its stack, must fit in 64 KiB.
 pub const LARGEST_STACK_SIZE: u32 = 62 << 10;
+/// The metric that a trace adds.
+pub const TRACE_BYTES: &str = "trace-bytes";
+const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
+/// At its end perf reads all that it has written.
+const PERF_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
     pub name: String,
     pub kind: DiagnosticType,
+    pub maker: Maker,
+    /// Those of `perf record`.
+    pub flags: Vec<String>,
+    /// For a server's or perf's answers.
+    pub timeout: Duration,
     /// With none, the best that the host has.
     pub event: Option<Event>,
     pub frequency: u64,
@@ -27,8 +41,25 @@ pub struct Diagnostic {
     pub origin: Origin,
 }
 
+/// What makes a diagnostic's file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maker {
+    Sampler,
+    Perf,
+    Server,
+    Workload,
+}
+
 impl Diagnostic {
-    pub fn all(all: &Named<scenario::Diagnostic>, metrics: &Metrics, scope: &Scope<'_>) -> Result<Vec<Self>, Problem> {
+    /// Adds their metrics to `metrics`.
+    pub fn all(
+        all: &Named<scenario::Diagnostic>,
+        metrics: &mut Metrics,
+        scope: &Scope<'_>,
+    ) -> Result<Vec<Self>, Problem> {
+        if all.values().any(|diagnostic| matches!(scope.get(&diagnostic.kind), Ok(DiagnosticType::Trace))) {
+            metrics.add_measured(TRACE_BYTES, Metric { unit: "B".to_owned(), ..Metric::default() });
+        }
         let one = |(name, diagnostic): (&Name, &scenario::Diagnostic)| {
             // A sample lists a missing diagnostic among its missing metrics.
             if metrics.is_measured(&name.text) {
@@ -36,9 +67,15 @@ impl Diagnostic {
                 return Err(problem.help("give the diagnostic another name"));
             }
             let event = |field: &Text| Event::new(&scope.get(field)?, &field.origin);
+            let kind = scope.get(&diagnostic.kind)?;
+            let maker = maker(kind, diagnostic, &name.origin)?;
+            let timeout = if maker == Maker::Perf { PERF_TIMEOUT } else { SERVER_TIMEOUT };
             Ok(Self {
                 name: name.text.clone(),
-                kind: scope.get(&diagnostic.kind)?,
+                kind,
+                maker,
+                flags: perf_flags(diagnostic, &name.origin, scope)?,
+                timeout: scope.optional(&diagnostic.timeout)?.unwrap_or(timeout),
                 event: diagnostic.event.as_ref().map(event).transpose()?,
                 frequency: scope.optional(&diagnostic.frequency)?.map_or(DEFAULT_FREQUENCY, |count| count.0),
                 stack_size: diagnostic.stack_size.as_ref().map(|field| stack_size(field, scope)).transpose()?,
@@ -56,6 +93,9 @@ impl DiagnosticType {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
+            Self::Heap => "heap",
+            Self::Trace => "trace",
+            Self::Perf => "perf",
         }
     }
 
@@ -63,7 +103,66 @@ impl DiagnosticType {
     pub fn file(self) -> &'static str {
         match self {
             Self::Cpu => "cpu.prof",
+            Self::Heap => "mem.prof",
+            Self::Trace => "runtime.trace",
+            Self::Perf => "perf.data",
         }
+    }
+
+    /// Whether it is a pprof profile, which is collected in every round and summed.
+    pub fn merges(self) -> bool {
+        matches!(self, Self::Cpu | Self::Heap)
+    }
+}
+
+/// Refuses keys that the maker would ignore.
+fn maker(kind: DiagnosticType, keys: &scenario::Diagnostic, origin: &Origin) -> Result<Maker, Problem> {
+    let wrong = |message: &str, help: &str| Err(origin.problem(message).help(help));
+    let maker = match (kind, keys.http.is_some(), keys.args.is_some() || !keys.env.is_empty()) {
+        (_, true, true) => return wrong("the diagnostic has two sources", "keep `http`, or keep `args` and `env`"),
+        (DiagnosticType::Perf, true, _) => {
+            return wrong("a file of perf does not come over HTTP", "name a service with `target`");
+        }
+        (_, true, _) => Maker::Server,
+        (_, _, true) if keys.target.is_some() => {
+            let message = "a service cannot write a diagnostic, since its file would not be of one execution";
+            return wrong(message, "fetch it with `http`, or remove `target` to have the workload write it");
+        }
+        (_, _, true) => Maker::Workload,
+        (DiagnosticType::Cpu, ..) => Maker::Sampler,
+        (DiagnosticType::Perf, ..) => Maker::Perf,
+        (DiagnosticType::Heap | DiagnosticType::Trace, ..) => {
+            let help = "fetch it with `http`, or have the workload write `{{ file }}` with `args` or `env`";
+            return wrong(&format!("a diagnostic of the type `{}` needs a source", kind.name()), help);
+        }
+    };
+    let (own, is_own) = ("the type `cpu` with no source", maker == Maker::Sampler);
+    let uses = [
+        ("event", keys.event.is_some() && !is_own, own),
+        ("frequency", keys.frequency.is_some() && !is_own, own),
+        ("stack-size", keys.stack_size.is_some() && !is_own, own),
+        ("flags", keys.flags.is_some() && maker != Maker::Perf, "the type `perf` with no source"),
+        (
+            "timeout",
+            keys.timeout.is_some() && !matches!(maker, Maker::Server | Maker::Perf),
+            "`http` and `perf record`",
+        ),
+    ];
+    match uses.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
+        Some((key, _, place)) => wrong(&format!("`{key}` is only for {place}"), &format!("remove `{key}`")),
+        None => Ok(maker),
+    }
+}
+
+fn perf_flags(keys: &scenario::Diagnostic, origin: &Origin, scope: &Scope<'_>) -> Result<Vec<String>, Problem> {
+    const OURS: [&str; 6] = ["-o", "--output", "-p", "--pid", "--control", "--"];
+    let flags = source::words(&keys.flags, scope)?;
+    let is_ours = |flag: &&String| OURS.contains(&flag.split('=').next().unwrap_or(flag));
+    match flags.iter().find(is_ours) {
+        Some(flag) => Err(origin
+            .problem(format!("the runner sets `{flag}` of `perf record` itself"))
+            .help("remove it from `flags`")),
+        None => Ok(flags),
     }
 }
 

@@ -13,6 +13,7 @@ use super::probe::Probe;
 use super::schedule::either;
 use super::scope::{Scope, Site};
 use super::service::Service;
+use super::source::Source;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
 use crate::scenario::{Named, Origin, OutputFormat, Short, Text, Workload};
@@ -35,6 +36,10 @@ pub struct Job {
     /// The top-level probes.
     pub observers: Vec<Probe>,
     pub services: Vec<Service>,
+    /// For each diagnostic that has one, by name.
+    pub sources: Map<Source>,
+    /// Whether its commands are scripts.
+    pub shell: bool,
 }
 
 #[derive(Debug)]
@@ -112,6 +117,8 @@ impl Plan<'_> {
                 Work::Command(_) => scope.optional(&workload.ops)?.map(|ops| ops.0),
             },
             parse: parse(workload, scope)?,
+            sources: self.sources(&work, site.tmp, || self.templates.scope(&variant.params, Some(site)))?,
+            shell,
             work,
             probes,
             observers,

@@ -50,6 +50,10 @@ impl Metrics {
         Ok(Self { measured, declared })
     }
 
+    pub fn add_measured(&mut self, name: &str, metric: Metric) {
+        self.measured.insert(name.to_owned(), metric);
+    }
+
     /// Whether the runner measures a metric of this name, so that no parsed one may take it.
     pub fn is_measured(&self, name: &str) -> bool {
         self.measured.contains_key(name)

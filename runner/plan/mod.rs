@@ -15,6 +15,7 @@ mod region;
 mod schedule;
 mod scope;
 mod service;
+mod source;
 mod twins;
 mod unused;
 
@@ -25,7 +26,7 @@ pub use cases::{Case, CaseVariant, verbatim};
 pub use checks::PlannedCheck;
 pub use command::{Command, quote};
 pub use counter::{Code, CounterGroup, Derived, Event, EventKind, Mode, Term, generic};
-pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE};
+pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE, Maker, TRACE_BYTES};
 pub use job::{Job, Parse, Work};
 pub use metrics::{Metrics, PROCESS_METRICS, cost, counter_metrics};
 pub use object::{MapMetric, Object, ObjectProgram, PERCENTILES};
@@ -36,6 +37,7 @@ pub use schedule::Schedule;
 use scope::{Params, Templates};
 pub use scope::{Scope, Site};
 pub use service::{Ready, ReadyTest, Service, Stop, service_metric};
+pub use source::Source;
 
 use crate::format::{self, Map, Order, Warning};
 use crate::problem::Problem;
@@ -77,7 +79,8 @@ impl<'s> Plan<'s> {
         let scope = templates.scope(&params, None);
         let counters = counter::groups(&scenario.counters, &scope)?;
         let service_counters = service::counters(scenario, &scope)?;
-        let metrics = Metrics::new(&scenario.metrics, &counters, &service_counters, &scope)?;
+        let mut metrics = Metrics::new(&scenario.metrics, &counters, &service_counters, &scope)?;
+        let diagnostics = Diagnostic::all(&scenario.diagnostics, &mut metrics, &scope)?;
         let of_probes = probe::possible_metrics(scenario, &cases);
         let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, &scope)?;
         let in_reach: Vec<bool> = checks.iter().map(|check| check.reaches(&cases)).collect();
@@ -92,7 +95,7 @@ impl<'s> Plan<'s> {
             name: scope.optional(&scenario.name)?.unwrap_or_else(|| document.stem.clone()),
             description: scope.optional(&scenario.description)?,
             schedule: Schedule::new(&scenario.run, overrides, &scope)?,
-            diagnostics: Diagnostic::all(&scenario.diagnostics, &metrics, &scope)?,
+            diagnostics,
             is_narrowed: sets_an_axis || !overrides.cases.is_empty() || !overrides.variants.is_empty(),
             cases,
             counters,

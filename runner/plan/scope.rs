@@ -42,6 +42,8 @@ pub struct Scope<'a> {
     site: Option<Site<'a>>,
     /// For the fields of a service.
     port: Option<u16>,
+    /// For the fields of a diagnostic that the workload writes.
+    file: Option<Value>,
     /// Each param that has been asked for. `None` while it is being filled in.
     resolved: RefCell<BTreeMap<String, Option<Value>>>,
 }
@@ -76,7 +78,7 @@ impl Templates {
 
     /// `tmp` and `services` exist only for a case and variant.
     pub fn scope<'a>(&'a self, params: &'a Params, site: Option<Site<'a>>) -> Scope<'a> {
-        Scope { templates: self, params, site, port: None, resolved: RefCell::default() }
+        Scope { templates: self, params, site, port: None, file: None, resolved: RefCell::default() }
     }
 }
 
@@ -84,6 +86,15 @@ impl Scope<'_> {
     /// The same names, and `port`.
     pub fn of_service(self, port: u16) -> Self {
         Self { port: Some(port), ..self }
+    }
+
+    /// The same names, and `file`.
+    pub fn with_file(self, file: &Path) -> Result<Self, Problem> {
+        if let Some(param) = self.params.get("file") {
+            let problem = param.origin.problem("for a diagnostic's `args` and `env`, the runner defines `file` itself");
+            return Err(problem.help("give the param another name"));
+        }
+        Ok(Self { file: Some(file.to_string_lossy().as_ref().into()), ..self })
     }
 
     /// The service that an observer's `target` names.
@@ -170,6 +181,7 @@ impl Scope<'_> {
             "scenario_dir" => Some(self.templates.scenario_dir.clone()),
             "env" => Some(self.templates.env.clone()),
             "tmp" => self.site.map(|site| site.tmp.to_string_lossy().as_ref().into()),
+            "file" => self.file.clone(),
             "port" => self.port.map(Value::from),
             "services" if !self.templates.services.is_empty() => {
                 let ports = self.site?.ports.iter().map(|port| Value::from_pairs([("port", Value::from(*port))]));

@@ -1,7 +1,6 @@
 //! Profiles the executions of one variant, one after another.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
@@ -13,14 +12,11 @@ use super::events::Sampler;
 use super::merged::Merged;
 use super::processes::Place;
 use super::reader::{Reader, Tally};
-use super::{pprof, warnings};
+use super::{Variation, pprof, warnings};
 use crate::collector::{Attached, Collector};
 use crate::format::{Sample, Sampling, Warning};
 use crate::plan::EventKind;
 use crate::problem::Problem;
-
-/// The number of functions whose variation the record keeps.
-const HOTTEST: usize = 50;
 
 pub struct Recorder<'s> {
     sampler: &'s Sampler,
@@ -42,19 +38,10 @@ pub struct Recorded {
 #[derive(Default)]
 struct Progress {
     merged: Merged,
-    executions: u32,
     counts: Sampling,
     /// The sum of all events, sampled or not.
     counted: f64,
-    total: Sums,
-    functions: HashMap<String, Sums>,
-}
-
-/// Of a value that each execution has. It is 0 in those that add nothing.
-#[derive(Clone, Copy, Default)]
-struct Sums {
-    values: f64,
-    squares: f64,
+    variation: Variation,
 }
 
 impl<'s> Recorder<'s> {
@@ -65,25 +52,22 @@ impl<'s> Recorder<'s> {
     /// `None` if no execution finished. Warnings call the profile `title`.
     pub fn finish(self, title: &str) -> Option<Recorded> {
         let (sampler, progress) = (self.sampler, self.progress.into_inner());
-        let (executions, event) = (Some(progress.executions).filter(|count| *count > 0)?, &sampler.event);
+        let (executions, event) = (Some(progress.variation.executions).filter(|count| *count > 0)?, &sampler.event);
         let (what, per_unit) =
             if sampler.measures_time() { (("cpu", "nanoseconds"), 1e9) } else { ((&*event.name, "count"), 1.0) };
-        let deviation = |sums: Sums| Some(sums.deviation(executions)? / per_unit);
-        let mut hottest = Vec::from_iter(progress.functions);
-        hottest.sort_by(|a, b| b.1.values.total_cmp(&a.1.values).then_with(|| a.0.cmp(&b.0)));
-        let hottest = hottest.into_iter().take(HOTTEST);
+        let (total, (deviation, deviations)) = (progress.variation.total(), progress.variation.deviations(per_unit));
         // A clock that is sampled in one mode still counts both.
         let is_comparable = sampler.has_both_modes() || event.kind != EventKind::Clock;
-        let unsampled = is_comparable.then(|| (progress.counted - progress.total.values).max(0.0));
+        let unsampled = is_comparable.then(|| (progress.counted - total).max(0.0));
         let sampling = Sampling {
             event: event.name.clone(),
             frequency: sampler.frequency,
             unsampled: unsampled.map(|sum| sum / per_unit / f64::from(executions)),
-            deviation: deviation(progress.total),
-            deviations: hottest.filter_map(|(label, sums)| Some((label, deviation(sums)?))).collect(),
+            deviation,
+            deviations,
             ..progress.counts
         };
-        let coverage = unsampled.map(|_| progress.total.values / progress.counted);
+        let coverage = unsampled.map(|_| total / progress.counted);
         let warnings = warnings::all(title, sampler, &sampling, coverage, &progress.merged.unnamed);
         let comment =
             format!("Executions: {executions}, summed. Sampled by {} at about {} Hz", event.name, sampler.frequency);
@@ -92,7 +76,6 @@ impl<'s> Recorder<'s> {
 
     fn add(&self, tally: Tally) {
         let progress = &mut *self.progress.borrow_mut();
-        progress.executions += 1;
         progress.counts.lost += tally.lost;
         progress.counts.throttled += tally.throttled;
         for (stack, weight) in &tally.stacks {
@@ -107,16 +90,13 @@ impl<'s> Recorder<'s> {
         let mut binaries = self.binaries.lock().unwrap_or_else(PoisonError::into_inner);
         let own = progress.merged.add(tally, scale, &mut binaries);
         binaries.close_files();
-        progress.total.add(own.values().sum());
-        for (label, value) in own {
-            progress.functions.entry(label).or_default().add(value);
-        }
+        progress.variation.add(own);
     }
 }
 
 impl Collector for Recorder<'_> {
     fn follow(&self, service: Pid) -> Result<()> {
-        let events = self.sampler.follow(service, self.progress.borrow().executions);
+        let events = self.sampler.follow(service, self.progress.borrow().variation.executions);
         self.followed.replace(Some(events.map_err(|why| refused("service", why))?));
         Ok(())
     }
@@ -126,9 +106,10 @@ impl Collector for Recorder<'_> {
         let service = followed.is_some().then_some(pid);
         let rings = match followed {
             Some(events) => self.sampler.map(events).map_err(|why| refused("service", why))?,
-            None => {
-                self.sampler.open(pid, self.progress.borrow().executions).map_err(|why| refused("workload", why))?
-            }
+            None => self
+                .sampler
+                .open(pid, self.progress.borrow().variation.executions)
+                .map_err(|why| refused("workload", why))?,
         };
         let reader = Reader::start(rings, service, Arc::clone(&self.binaries)).context("cannot start the profiler")?;
         Ok(Box::new(Recording { recorder: self, reader, is_of_service: service.is_some() }))
@@ -151,31 +132,5 @@ impl Attached for Recording<'_> {
         self.recorder.followed.replace(Some(events).filter(|_| self.is_of_service));
         self.recorder.add(tally);
         Ok(())
-    }
-}
-
-impl Sums {
-    fn add(&mut self, value: f64) {
-        self.values += value;
-        self.squares += value * value;
-    }
-
-    fn deviation(self, count: u32) -> Option<f64> {
-        let n = f64::from(count);
-        (count > 1).then(|| ((self.squares - self.values * self.values / n).max(0.0) / (n - 1.0)).sqrt())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn executions_that_add_nothing_count_as_zero() {
-        let mut sums = Sums::default();
-        sums.add(6.0);
-        assert_eq!(sums.deviation(1), None);
-        // 6, 0, 0, 0 has the mean 1.5, and the variance (4.5² + 3 × 1.5²) / 3 = 9.
-        assert_eq!(sums.deviation(4), Some(3.0));
     }
 }

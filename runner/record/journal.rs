@@ -21,6 +21,8 @@ pub enum Entry {
     Metric(String, Metric),
     Sample(Sample),
     Artifact(Artifact),
+    /// The sum of a diagnostic's artifacts so far, which takes their place.
+    Merged(Artifact),
     Warning(Warning),
 }
 
@@ -110,6 +112,13 @@ impl Replay {
             Entry::Metric(name, metric) => drop(record.metrics.insert(name, metric)),
             Entry::Sample(sample) => record.samples.push(sample),
             Entry::Artifact(artifact) => record.artifacts.push(artifact),
+            Entry::Merged(sum) => {
+                record.artifacts.retain(|part| {
+                    [&part.case, &part.variant, &part.name, &part.kind]
+                        != [&sum.case, &sum.variant, &sum.name, &sum.kind]
+                });
+                record.artifacts.push(sum);
+            }
             Entry::Warning(warning) => record.warnings.push(warning),
         }
     }

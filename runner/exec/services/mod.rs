@@ -123,8 +123,7 @@ impl Services {
                 name: planned.name.clone(),
                 kind: "log".to_owned(),
                 path,
-                executions: None,
-                sampling: None,
+                ..Artifact::default()
             }))?;
         }
         Ok(())

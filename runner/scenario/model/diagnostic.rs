@@ -1,17 +1,32 @@
 //! The keys of a diagnostic.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::{Command, Named};
 use crate::scenario::field::{Count, Field, Text, keywords};
 
-/// Something that shows where a workload's time goes, and is kept as a file.
+/// Something that shows where a workload's time or memory goes, and is kept as a file.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Diagnostic {
-    /// `cpu` samples the stacks of the workload's threads and children.
+    /// A `cpu` or `heap` profile, an execution `trace`, or a file of `perf`. With no source, the runner itself samples
+    /// for `cpu`, and runs `perf record` for `perf`.
     #[serde(rename = "type")]
     pub kind: Field<DiagnosticType>,
+    /// A source: the address of a server with Go's `/debug/pprof/`.
+    pub http: Option<Text>,
+    /// A source: words to add to the command, so that the workload writes `{{ file }}`.
+    pub args: Option<Command>,
+    /// A source: variables that have the workload write `{{ file }}`.
+    #[serde(default)]
+    pub env: Named<Text>,
+    /// The flags of `perf record`.
+    pub flags: Option<Command>,
+    /// How long a server may take to answer, by default 30s, or perf to start or finish, by default 10m.
+    pub timeout: Option<Field<Duration>>,
     /// What to sample by, named as a counter is. By default `cycles`, else `cpu-clock`.
     pub event: Option<Text>,
     /// The samples in each second on a CPU. By default, 999.
@@ -20,13 +35,18 @@ pub struct Diagnostic {
     pub stack_size: Option<Text>,
     /// A service to observe in place of the workload, while the workload drives it.
     pub target: Option<Text>,
-    /// Stop before anything runs if this host cannot collect it.
+    /// Stop the run if it cannot be collected: before anything runs, if that can be known.
     pub required: Option<Field<bool>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiagnosticType {
     Cpu,
+    Heap,
+    Trace,
+    Perf,
 }
 
-keywords!(DiagnosticType, "a type of diagnostic", {"cpu" => Self::Cpu});
+keywords!(DiagnosticType, "a type of diagnostic", {
+    "cpu" => Self::Cpu, "heap" => Self::Heap, "trace" => Self::Trace, "perf" => Self::Perf,
+});

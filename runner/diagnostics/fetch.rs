@@ -1,0 +1,257 @@
+//! Takes profiles and traces from a server's `/debug/pprof/`, for just as long as an execution lasts.
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::sum::{self, Part};
+use super::worker::Worker;
+use crate::http::{Error, Patience, Request, Url};
+use crate::profile::pprof::{Merger, Profile, SIZE_LIMIT};
+
+/// Longer than any execution. Go also stops when the connection closes.
+const LONG: Duration = Duration::from_secs(24 * 60 * 60);
+/// The shortest CPU profile that Go can be asked for.
+const SLICE: Duration = Duration::from_secs(1);
+/// A profile of this length that comes back sooner was stopped early.
+const TRIAL: Duration = Duration::from_secs(2);
+/// How long a request has to itself before a second one tests whether it is at work.
+const HEAD_START: Duration = Duration::from_millis(50);
+const TRACE_LIMIT: u64 = 4 << 30;
+
+/// What is known of one variant's server from earlier executions.
+#[derive(Default)]
+pub struct Server {
+    /// Whether a half-close ends a CPU profile. `None` until one has been taken.
+    stops_early: Cell<Option<bool>>,
+    last_heap: RefCell<Option<Profile>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Client<'a> {
+    pub url: &'a Url,
+    /// How long the server may take beyond the time that it was asked to record.
+    pub timeout: Duration,
+    pub cancel: BorrowedFd<'a>,
+}
+
+/// A CPU profile that has begun.
+pub enum Cpu {
+    Long(Request),
+    Slices(Worker<Result<Sliced, Error>>, Arc<AtomicBool>),
+}
+
+/// A CPU profile, and the share of its time in which the server was recording.
+type Sliced = (Profile, f64);
+
+/// A trace that has begun.
+pub struct Trace(Arc<Request>, Worker<Result<(), Error>>);
+
+impl Server {
+    pub fn start_cpu(&self, client: Client<'_>) -> Result<Cpu, Error> {
+        if self.stops_early.get().map_or_else(|| client.try_stopping(), Ok)? {
+            match client.begin("profile", LONG, TRIAL) {
+                Ok((request, false)) => {
+                    self.stops_early.set(Some(true));
+                    return Ok(Cpu::Long(request));
+                }
+                // Older Go refuses a profile that is longer than the server's write timeout.
+                Ok(_) | Err(Error::Failed(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let first = client.begin("profile", SLICE, SLICE / 2)?.0;
+        self.stops_early.set(self.stops_early.get().or(Some(false)));
+        let (url, timeout, is_over) = (client.url.clone(), client.timeout, Arc::new(AtomicBool::new(false)));
+        let told = Arc::clone(&is_over);
+        Ok(Cpu::Slices(
+            Worker::start(move |cancel| Client { url: &url, timeout, cancel }.slices(first, &told))?,
+            is_over,
+        ))
+    }
+
+    /// What an execution added to the heap since the snapshot `before`.
+    pub fn finish_heap(&self, client: Client<'_>, before: Profile) -> Result<Part, Error> {
+        let after = client.heap()?;
+        let profile = sum::growth(before.clone(), after.clone()).map_err(unusable)?.ok_or_else(|| {
+            Error::Failed("its totals shrank in an execution: the server restarted, or is several processes".to_owned())
+        })?;
+        let is_same =
+            self.last_heap.replace(Some(after)).is_some_and(|last| matches!(sum::growth(last, before), Ok(Some(_))));
+        Ok(Part { profile, processes: Some((!is_same).into()) })
+    }
+}
+
+impl Cpu {
+    /// With the share that slices cover, if it came in slices.
+    pub fn finish(self, client: Client<'_>) -> Result<(Profile, Option<f64>), Error> {
+        match self {
+            Self::Long(request) => {
+                request.half_close();
+                Ok((client.profile(&request, Duration::ZERO)?, None))
+            }
+            Self::Slices(worker, is_over) => {
+                is_over.store(true, Ordering::SeqCst);
+                // It keeps its own deadlines.
+                let (profile, share) = worker.finish(Patience { deadline: None, cancel: client.cancel }).1?;
+                Ok((profile, Some(share)))
+            }
+        }
+    }
+}
+
+impl Trace {
+    pub fn start(client: Client<'_>, mut file: File) -> Result<Self, Error> {
+        let request = Arc::new(client.begin("trace", LONG, TRIAL)?.0);
+        let shared = Arc::clone(&request);
+        let read =
+            move |cancel: BorrowedFd<'_>| body(&shared, Patience { deadline: None, cancel }, &mut file, TRACE_LIMIT);
+        Ok(Self(request, Worker::start(read)?))
+    }
+
+    /// Ends the trace in `file`. Tells whether it had to be cut off, since the server went on.
+    pub fn finish(self, client: Client<'_>, file: &File) -> Result<bool, Error> {
+        self.0.half_close();
+        let mut start = [0; 16];
+        let (waited, read) = self.1.finish(client.patience(Duration::ZERO));
+        let length = file.read_at(&mut start, 0)?;
+        let is_cut_off = match (waited, read) {
+            (_, Ok(())) => false,
+            (Err(Error::TimedOut), Err(Error::Cancelled)) if file.metadata()?.len() > start.len() as u64 => true,
+            (Err(why), Err(Error::Cancelled)) | (_, Err(why)) => return Err(why),
+        };
+        // A server's handler for all unknown paths answers 200 too.
+        let is_go = start.starts_with(b"go 1.") && start[..length].windows(6).any(|word| word == b" trace");
+        if is_go { Ok(is_cut_off) } else { Err(unusable("it is not a Go execution trace".to_owned())) }
+    }
+}
+
+impl Client<'_> {
+    /// A snapshot holds only what a garbage collection has seen, so one is asked for.
+    pub fn heap(self) -> Result<Profile, Error> {
+        self.profile(&self.send("heap", "gc=1")?, Duration::ZERO)
+    }
+
+    /// Whether a half-close brings a whole profile before its time. A proxy may pass it on as an abort, or not at all.
+    fn try_stopping(self) -> Result<bool, Error> {
+        let (sent, request) = (Instant::now(), self.record("profile", TRIAL)?);
+        request.half_close();
+        match self.profile(&request, TRIAL) {
+            Ok(_) => Ok(sent.elapsed() < TRIAL),
+            Err(Error::Failed(_) | Error::Dropped) => Patience::new(HEAD_START, self.cancel).sleep().map(|()| false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Has the server record for `length`, and returns once it does, with whether it has begun to answer.
+    ///
+    /// Go sends nothing for now, but records only one of a kind at a time. So of two requests it refuses one, and
+    /// that proves that it is at work on the other. A server that refuses neither within `wait` is taken to be.
+    fn begin(self, endpoint: &str, length: Duration, wait: Duration) -> Result<(Request, bool), Error> {
+        let mut requests = Vec::new();
+        for wait in [HEAD_START, wait] {
+            requests.push(self.record(endpoint, length)?);
+            match Request::first_answered(&Vec::from_iter(&requests), Patience::new(wait, self.cancel)) {
+                Err(Error::TimedOut) => {}
+                Err(error) => return Err(error),
+                Ok((answered, 200)) => return Ok((requests.swap_remove(answered), true)),
+                Ok((answered, 409 | 429 | 500 | 503)) if requests.len() == 2 => {
+                    return Ok((requests.swap_remove(1 - answered), false));
+                }
+                Ok((answered, _)) => {
+                    let read =
+                        body(&requests[answered], self.patience(Duration::ZERO), &mut std::io::sink(), SIZE_LIMIT);
+                    return Err(read.err().unwrap_or(Error::Dropped));
+                }
+            }
+        }
+        Ok((requests.swap_remove(0), false))
+    }
+
+    /// Takes one slice after another, up to the one in which the execution ends.
+    fn slices(self, mut request: Request, is_over: &AtomicBool) -> Result<Sliced, Error> {
+        let (mut merger, mut count, began) = (Merger::default(), 1, Instant::now());
+        let mut sent = began;
+        loop {
+            merger.add(self.profile(&request, SLICE)?).map_err(unusable)?;
+            // A server that answers at once must not be asked without pause.
+            if !is_over.load(Ordering::SeqCst) && sent.elapsed() < SLICE / 4 {
+                Patience { deadline: Some(sent + SLICE), cancel: self.cancel }.sleep()?;
+            }
+            if is_over.load(Ordering::SeqCst) {
+                return Ok((merger.finish(), (SLICE * count).div_duration_f64(sent - began + SLICE).min(1.0)));
+            }
+            (sent, request, count) = (Instant::now(), self.record("profile", SLICE)?, count + 1);
+        }
+    }
+
+    fn profile(self, request: &Request, length: Duration) -> Result<Profile, Error> {
+        let (mut bytes, mut merger) = (Vec::new(), Merger::default());
+        body(request, self.patience(length), &mut bytes, SIZE_LIMIT)?;
+        Profile::read(bytes.as_slice()).and_then(|profile| merger.add(profile)).map_err(unusable)?;
+        Ok(merger.finish())
+    }
+
+    fn record(self, endpoint: &str, length: Duration) -> Result<Request, Error> {
+        self.send(endpoint, &format!("seconds={}", length.as_secs()))
+    }
+
+    fn send(self, endpoint: &str, query: &str) -> Result<Request, Error> {
+        Request::send(&self.url.with_path(path(&self.url.path, endpoint, query)), self.patience(Duration::ZERO))
+    }
+
+    fn patience(&self, length: Duration) -> Patience<'_> {
+        Patience::new(length.saturating_add(self.timeout), self.cancel.as_fd())
+    }
+}
+
+/// `given` may be a prefix of `/debug/pprof/`, or name the folder `pprof` itself. Its query is passed on.
+fn path(given: &str, endpoint: &str, query: &str) -> String {
+    let (path, own) = given.split_once('?').map_or((given, String::new()), |(path, own)| (path, format!("&{own}")));
+    let path = format!("{}/", path.trim_end_matches('/'));
+    match path.rsplit_once("/pprof/") {
+        Some((parent, _)) => format!("{parent}/pprof/{endpoint}?{query}{own}"),
+        None => format!("{path}debug/pprof/{endpoint}?{query}{own}"),
+    }
+}
+
+/// Copies the body of a success. Any other answer is an error that quotes it.
+fn body(request: &Request, patience: Patience<'_>, to: &mut dyn Write, limit: u64) -> Result<(), Error> {
+    let response = request.response(patience)?;
+    let status = response.status;
+    if status == 200 {
+        return response.copy_to(to, limit);
+    }
+    let mut text = [0; 160];
+    let _ = response.copy_to(&mut text.as_mut_slice(), limit);
+    let text = String::from_utf8_lossy(&text);
+    Err(Error::Failed(match text.split(char::is_control).next().unwrap_or_default().trim() {
+        _ if (300..400).contains(&status) => format!("the server answered {status}, and no redirect is followed"),
+        "" => format!("the server answered {status}"),
+        line => format!("the server answered {status}: {line}"),
+    }))
+}
+
+fn unusable(why: String) -> Error {
+    Error::Failed(format!("what the server sent cannot be used, since {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn endpoints_are_found_from_any_way_to_write_the_address() {
+        for (given, path) in [
+            ("/", "/debug/pprof/heap?gc=1"),
+            ("/admin", "/admin/debug/pprof/heap?gc=1"),
+            ("/debug/pprof", "/debug/pprof/heap?gc=1"),
+            ("/ops/pprof/profile?token=1", "/ops/pprof/heap?gc=1&token=1"),
+        ] {
+            assert_eq!(super::path(given, "heap", "gc=1"), path);
+        }
+    }
+}

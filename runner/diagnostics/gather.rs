@@ -1,0 +1,147 @@
+//! Collects a diagnostic whose files another program makes: a server, the workload, or perf.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use anyhow::Result;
+use rustix::process::Pid;
+
+use super::fetch::{self, Client, Server};
+use super::outbox::Outbox;
+use super::parts::{Harvest, Parts};
+use super::perf::Perf;
+use super::store::Draft;
+use super::sum::Part;
+use crate::collector::{Attached, Collector};
+use crate::format::Sample;
+use crate::host::tasks;
+use crate::http::{Error, Url};
+use crate::plan::{Diagnostic, Source};
+use crate::profile::pprof::{Merger, Profile};
+use crate::scenario::DiagnosticType;
+
+pub struct Gatherer<'d> {
+    diagnostic: &'d Diagnostic,
+    /// With none, the runner runs perf.
+    pub source: Option<Source>,
+    desk: Desk<'d>,
+    server: Server,
+    pub parts: RefCell<Parts<'d>>,
+}
+
+/// What collecting needs of the run.
+#[derive(Clone, Copy)]
+pub struct Desk<'a> {
+    /// The result folder.
+    pub folder: &'a Path,
+    /// Readable once the run is to end.
+    pub cancel: BorrowedFd<'a>,
+    /// The workload's user, if it is not the runner's.
+    pub user: Option<u32>,
+}
+
+/// What has begun for one execution.
+enum Begun<'a> {
+    Cpu(Client<'a>, fetch::Cpu),
+    /// With the snapshot from before it.
+    Heap(Client<'a>, Box<Profile>),
+    Trace(Client<'a>, fetch::Trace, Draft),
+    Written(Outbox),
+    Perf(Perf),
+}
+
+/// A failure to begin does not stop the execution, which may be the timed one.
+struct Gathering<'a, 'd>(&'a Gatherer<'d>, Result<Begun<'a>, Error>);
+
+impl<'d> Gatherer<'d> {
+    pub fn new(diagnostic: &'d Diagnostic, source: Option<Source>, desk: Desk<'d>) -> Self {
+        let parts = RefCell::new(Parts::new(diagnostic, desk.folder));
+        Self { diagnostic, source, desk, server: Server::default(), parts }
+    }
+
+    fn begin(&self, pid: Pid) -> Result<Begun<'_>, Error> {
+        let Diagnostic { flags, timeout, target, .. } = self.diagnostic;
+        match &self.source {
+            Some(Source::Http(url)) => self.begin_fetching(url),
+            Some(Source::Workload { file, .. }) => {
+                Outbox::at(file, self.desk.user).map(Begun::Written).map_err(Error::Failed)
+            }
+            None => {
+                let pids = if target.is_some() { tasks::of_service(pid) } else { vec![pid] };
+                Perf::start(flags, &pids, *timeout, self.desk.cancel).map(Begun::Perf)
+            }
+        }
+    }
+
+    fn begin_fetching<'a>(&'a self, url: &'a Url) -> Result<Begun<'a>, Error> {
+        let client = Client { url, timeout: self.diagnostic.timeout, cancel: self.desk.cancel };
+        Ok(match self.diagnostic.kind {
+            DiagnosticType::Cpu => Begun::Cpu(client, self.server.start_cpu(client)?),
+            DiagnosticType::Heap => Begun::Heap(client, client.heap()?.into()),
+            DiagnosticType::Trace | DiagnosticType::Perf => {
+                let draft = Draft::new(self.desk.folder)?;
+                Begun::Trace(client, fetch::Trace::start(client, draft.file().try_clone()?)?, draft)
+            }
+        })
+    }
+
+    fn harvest(&self, begun: Begun<'_>) -> Result<Harvest, Error> {
+        Ok(match begun {
+            Begun::Cpu(client, cpu) => {
+                let (profile, coverage) = cpu.finish(client)?;
+                Harvest::Profile { part: Part { profile, processes: None }.into(), coverage }
+            }
+            Begun::Heap(client, before) => {
+                Harvest::Profile { part: self.server.finish_heap(client, *before)?.into(), coverage: None }
+            }
+            Begun::Trace(client, trace, draft) => {
+                Harvest::Files { is_cut_off: trace.finish(client, draft.file())?, drafts: vec![draft] }
+            }
+            Begun::Written(outbox) => self
+                .take(outbox.files())
+                .map_err(|why| Error::Failed(format!("the workload's file cannot be used, since {why}")))?,
+            Begun::Perf(perf) => {
+                self.take(perf.finish(self.desk.cancel)?.into_iter().map(Ok)).map_err(Error::Failed)?
+            }
+        })
+    }
+
+    /// Takes what one execution's processes wrote. The error is a reason.
+    fn take(&self, files: impl Iterator<Item = Result<File, String>>) -> Result<Harvest, String> {
+        let (kind, mut files) = (self.diagnostic.kind, files.peekable());
+        files.peek().ok_or("it is empty, or was not written")?;
+        if !kind.merges() {
+            let copy = |mut file| {
+                let draft = Draft::new(self.desk.folder)?;
+                io::copy(&mut file, &mut draft.file()).map(|_| draft)
+            };
+            let drafts = files.map(|file| copy(file?).map_err(|error| format!("it cannot be copied: {error}")));
+            return Ok(Harvest::Files { drafts: drafts.collect::<Result<_, _>>()?, is_cut_off: false });
+        }
+        let (mut merger, mut count) = (Merger::default(), 0);
+        for file in files {
+            merger.add(Profile::read(file?)?)?;
+            count += 1;
+        }
+        let part = Part { profile: merger.finish(), processes: (kind == DiagnosticType::Heap).then_some(count) };
+        Ok(Harvest::Profile { part: part.into(), coverage: None })
+    }
+}
+
+impl Collector for Gatherer<'_> {
+    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
+        Ok(Box::new(Gathering(self, self.begin(pid))))
+    }
+}
+
+impl Attached for Gathering<'_, '_> {
+    fn finish(self: Box<Self>, sample: &mut Sample) -> Result<()> {
+        let Gathering(gatherer, begun) = *self;
+        let harvest = begun.and_then(|begun| gatherer.harvest(begun));
+        gatherer.parts.borrow_mut().add(harvest, sample);
+        Ok(())
+    }
+}

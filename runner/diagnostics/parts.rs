@@ -1,0 +1,217 @@
+//! What the executions of one variant gave for one diagnostic, on its way into the store.
+//!
+//! Each execution's profile is committed as a part, and listed in the journal, so that a report can use it even after
+//! SIGKILL. At the end their sum takes their place. A file that cannot merge gets its final name at once.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::store::{Draft, Store};
+use super::sum::{Part, Sum, Summed};
+use crate::format::{Artifact, Map, Sample, Warning};
+use crate::http::Error;
+use crate::plan::{Diagnostic, Maker, TRACE_BYTES};
+use crate::problem::Problem;
+use crate::profile::stacks::Budget;
+use crate::record::{Entry, Journal};
+use crate::scenario::DiagnosticType;
+
+/// After this many failures in a row no more executions are spent on a diagnostic, nor waits for a stalled server.
+const MOST_FAILURES: u32 = 3;
+
+/// What one execution gave.
+pub enum Harvest {
+    /// One that came in slices has the share of the time that they cover.
+    Profile {
+        part: Box<Part>,
+        coverage: Option<f64>,
+    },
+    Files {
+        drafts: Vec<Draft>,
+        is_cut_off: bool,
+    },
+}
+
+pub struct Parts<'d> {
+    diagnostic: &'d Diagnostic,
+    folder: &'d Path,
+    sum: Sum,
+    /// Whole, and still to be committed. Each has the `processes` of its part.
+    drafts: Vec<(Draft, Option<u32>)>,
+    committed: Vec<String>,
+    executions: u32,
+    /// How often each reason came up.
+    failures: Map<u32>,
+    /// The latest reason, and how many executions in a row have failed.
+    failing: Option<(String, u32)>,
+    coverages: Vec<f64>,
+    is_cut_off: bool,
+}
+
+impl<'d> Parts<'d> {
+    pub fn new(diagnostic: &'d Diagnostic, folder: &'d Path) -> Self {
+        Self {
+            diagnostic,
+            folder,
+            sum: Sum::default(),
+            drafts: Vec::new(),
+            committed: Vec::new(),
+            executions: 0,
+            failures: Map::new(),
+            failing: None,
+            coverages: Vec::new(),
+            is_cut_off: false,
+        }
+    }
+
+    /// What cannot merge is collected once.
+    pub fn is_due(&self) -> bool {
+        self.given_up().is_none() && (self.diagnostic.kind.merges() || self.executions == 0)
+    }
+
+    pub fn given_up(&self) -> Option<&str> {
+        self.failing.as_ref().filter(|(_, count)| *count >= MOST_FAILURES).map(|(why, _)| why.as_str())
+    }
+
+    pub fn add(&mut self, harvest: Result<Harvest, Error>, sample: &mut Sample) {
+        let Diagnostic { name, kind, .. } = self.diagnostic;
+        let size = harvest.and_then(|harvest| self.keep(harvest));
+        if *kind == DiagnosticType::Trace {
+            let cut_off = || Error::Failed("the server did not end the trace, so it runs past the execution".into());
+            add_trace_bytes(
+                size.clone().and_then(|size| if self.is_cut_off { Err(cut_off()) } else { Ok(size) }),
+                sample,
+            );
+        }
+        sample.missing.extend(size.as_ref().err().map(|why| (name.clone(), why.to_string())));
+        match size {
+            Err(Error::Cancelled) => return,
+            Err(why) => {
+                *self.failures.entry(why.to_string()).or_default() += 1;
+                self.failing = Some((why.to_string(), self.failing.as_ref().map_or(1, |(_, count)| count + 1)));
+            }
+            Ok(_) => self.failing = None,
+        }
+        self.executions += 1;
+    }
+
+    /// Tells the bytes of files that cannot merge.
+    fn keep(&mut self, harvest: Harvest) -> Result<u64, Error> {
+        match harvest {
+            Harvest::Profile { part, coverage } => {
+                let (draft, processes) = (Draft::new(self.folder)?, part.processes);
+                part.profile.write(draft.file())?;
+                self.sum
+                    .add(*part, &mut Budget::default())
+                    .map_err(|why| Error::Failed(format!("the profile cannot be merged, since {why}")))?;
+                self.drafts.push((draft, processes));
+                self.coverages.extend(coverage);
+                Ok(0)
+            }
+            Harvest::Files { drafts, is_cut_off } => {
+                let size = drafts.iter().map(|draft| Ok(draft.file().metadata()?.len())).sum::<Result<_, Error>>()?;
+                self.drafts.extend(drafts.into_iter().map(|draft| (draft, None)));
+                self.is_cut_off = is_cut_off;
+                Ok(size)
+            }
+        }
+    }
+
+    /// Commits the drafts as `artifact`s. It fails if they can never be one file, or a required diagnostic is missing.
+    pub fn commit(&mut self, artifact: &Artifact, store: &mut Store, journal: &mut Journal) -> Result<()> {
+        let Diagnostic { name, kind, required, origin, .. } = self.diagnostic;
+        let drafts = std::mem::take(&mut self.drafts);
+        let count = drafts.len();
+        for (draft, processes) in drafts {
+            let part = kind.merges().then_some(self.committed.len() + 1);
+            let path = store.commit(draft, [&artifact.case, &artifact.variant, name], kind.file(), part)?;
+            self.committed.push(path.clone());
+            journal.add(Entry::Artifact(Artifact { path, executions: Some(1), processes, ..artifact.clone() }))?;
+        }
+        let problem = match &self.failing {
+            _ if count > 1 && !kind.merges() => {
+                let message = format!(
+                    "the diagnostic `{name}` gave {count} files, and those of a {} cannot be merged",
+                    kind.name()
+                );
+                Problem::run(message)
+                    .help(format!("have it write only one; all are kept: {}", self.committed.join(", ")))
+            }
+            Some((why, _)) if *required => Problem::run(format!("the diagnostic `{name}` is required, but {why}")),
+            _ => return Ok(()),
+        };
+        Err(problem.at(origin.location()).into())
+    }
+
+    /// Replaces the parts with their sum. If that fails they stay, and reports merge them.
+    pub fn merge(self, artifact: Artifact, store: &mut Store, journal: &mut Journal) -> Result<()> {
+        let Diagnostic { name, kind, .. } = self.diagnostic;
+        if !kind.merges() || self.committed.is_empty() {
+            return Ok(());
+        }
+        let coverage = self.coverage();
+        let Summed { profile, executions, processes, sampling } = self.sum.finish(coverage).map_err(Problem::run)?;
+        let path = store.put([&artifact.case, &artifact.variant, name], kind.file(), |file| profile.write(file))?;
+        journal.add(Entry::Merged(Artifact { path, executions: Some(executions), processes, sampling, ..artifact }))?;
+        self.committed.iter().for_each(|part| store.remove(part));
+        Ok(())
+    }
+
+    /// They call the diagnostic `title`.
+    pub fn warnings(&self, title: &str) -> Vec<Warning> {
+        let warning = |kind: &str, message: String, advice: &str| Warning {
+            kind: kind.to_owned(),
+            message,
+            advice: Some(advice.to_owned()),
+            ..Warning::default()
+        };
+        let missing = self.failures.iter().map(|(why, count)| {
+            let when = match self.executions {
+                _ if self.committed.is_empty() => String::new(),
+                all => format!(" in {count} of {all} executions"),
+            };
+            warning("missing-diagnostic", format!("{title} is missing{when}: {why}"), self.advice())
+        });
+        let sliced = (!self.coverages.is_empty()).then(|| {
+            let message = format!(
+                "{title} was taken in slices of a second, since the server cannot be stopped early; they cover about \
+                 {:.0}% of the time, and the last runs past the execution",
+                self.coverage() * 100.0
+            );
+            warning("sliced-profile", message, "fetch it from a port with no proxy and no write timeout")
+        });
+        let cut_off = self.is_cut_off.then(|| {
+            let message = format!("{title} is cut off, since the server did not end it when the execution had ended");
+            warning("cut-off-trace", message, "fetch it from a port with no proxy")
+        });
+        missing.chain(sliced).chain(cut_off).collect()
+    }
+
+    fn coverage(&self) -> f64 {
+        let whole = f64::from(self.sum.executions()) - self.coverages.len() as f64;
+        (whole + self.coverages.iter().sum::<f64>()) / f64::from(self.sum.executions().max(1))
+    }
+
+    fn advice(&self) -> &'static str {
+        match self.diagnostic.maker {
+            Maker::Server => {
+                "`http` must name a server with net/http/pprof that nothing else profiles; see `timeout` too"
+            }
+            Maker::Workload => "the workload must have written all of `{{ file }}` when it exits",
+            Maker::Perf | Maker::Sampler => "try `perf record` with these `flags`",
+        }
+    }
+}
+
+/// Several traces add up, and one that is missing leaves no sum.
+fn add_trace_bytes(size: Result<u64, Error>, sample: &mut Sample) {
+    match size {
+        Ok(_) if sample.missing.contains_key(TRACE_BYTES) => {}
+        Ok(size) => *sample.metrics.entry(TRACE_BYTES.to_owned()).or_default() += size as f64,
+        Err(why) => {
+            sample.metrics.shift_remove(TRACE_BYTES);
+            sample.missing.insert(TRACE_BYTES.to_owned(), why.to_string());
+        }
+    }
+}
