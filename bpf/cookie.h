@@ -13,7 +13,7 @@ enum {
 	OWN = 1 << 21,
 	/* The amount leads from the stack pointer to the return address. */
 	REGION = 1 << 22,
-	/* A pass that gets here has left its region early. */
+	/* A pass that gets here has left its region early. A call that does, unless by a jump, was left before. */
 	ABANDON = 1 << 23,
 	/* Four bits, as in the opcode of a conditional jump. */
 	CONDITION_SHIFT = 24,

@@ -207,8 +207,13 @@ INLINE void abandon(struct site *site)
 {
 	struct call *call = map_lookup_elem(&latency_calls, &site->caller);
 
-	if (!call || call->position > site->position)
+	if (!call)
 		return;
+	if (call->position > site->position || (call->position == site->position && call->is_looping)) {
+		call->is_looping &= call->position != site->position;
+		ADD(site->totals->inner_hits, 1);
+		return;
+	}
 	ADD(site->totals->dropped, 1 + call->doubtful);
 	map_delete_elem(&latency_calls, &site->caller);
 }

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schemas/scenario.json
 #
-# Times two ranges of lines inside one function, and counts their page faults, with no change to the source. It needs
-# a C compiler and root. `to` is the first line that is not part of a region.
+# Times two ranges of lines inside one function, and counts the first's page faults, with no change to the source.
+# It needs a C compiler and root. `to` is the first line that is not part of a region.
 version: 1
 description: Which phase of a request gains from reusing its buffer?
 files: [subjects/phases.c]
@@ -26,5 +26,4 @@ probes:
   sort:
     region: {binary: "{{ tmp }}/phases", from: "phases.c:27", to: "phases.c:28"}
     action: latency
-    counters: [page-faults]
     required: true

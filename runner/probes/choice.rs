@@ -97,7 +97,10 @@ impl Choice {
             return Err(Problem::input(format!("`{place}` ends by jumping to a library or through a pointer"))
                 .help("time a caller or what it jumps to, or build with `-fno-optimize-sibling-calls`"));
         }
-        for (address, role) in exits.roles {
+        // They lengthen a call, so only a program that needs them gets them.
+        let handovers =
+            Some(exits.handovers).filter(|it| !it.is_empty() && Hazards::of(code, subject).can_skip_returns());
+        for (address, role) in exits.roles.into_iter().chain(handovers.into_iter().flatten()) {
             *roles.entry(address).or_default() |= role;
         }
         for (_, role) in roles.iter_mut().filter(|(address, _)| code.go_source(**address).is_some()) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use iced_x86::FlowControl;
+use iced_x86::{FlowControl, Instruction};
 
 use super::role::{Role, Roles};
 use super::x86;
@@ -16,6 +16,9 @@ pub struct Exits {
     pub roles: Roles,
     /// Where each function that the calls can end in starts.
     pub functions: BTreeSet<u64>,
+    /// What tells a call that goes on in another function from a new call of that one, at the same place on the stack.
+    /// That can happen only after the first has been left with no return.
+    pub handovers: Roles,
     /// Some jump leads to code that is not known, so a call may end unseen.
     pub has_blind_jump: bool,
 }
@@ -49,7 +52,10 @@ impl Exits {
                             exits.add(instruction.ip(), role);
                         }
                     }
-                    (_, Some(target)) => pending.push_back(target),
+                    (_, Some(target)) => {
+                        exits.hand_over(code, instruction, target);
+                        pending.push_back(target);
+                    }
                     (FlowControl::IndirectBranch, None) => exits.has_blind_jump = true,
                     (_, None) => {}
                 }
@@ -61,6 +67,17 @@ impl Exits {
     /// Whether every call that returns would do so unseen.
     pub fn is_blind(&self) -> bool {
         self.has_blind_jump && !self.roles.values().any(|role| role.has(Role::EXIT))
+    }
+
+    fn hand_over(&mut self, code: &Code, jump: &Instruction, target: u64) {
+        let is_function = code.extent(target).is_some_and(|extent| extent.start == target)
+            && !code.is_cold(target)
+            && code.may_be_called(target)
+            && x86::can_be_probed(code, target);
+        if let Some(role) = Role::looping(jump, target).filter(|_| is_function) {
+            *self.handovers.entry(jump.ip()).or_default() |= role;
+            *self.handovers.entry(target).or_default() |= Role::ABANDON;
+        }
     }
 
     fn add(&mut self, address: u64, role: Role) {

@@ -78,7 +78,7 @@ impl Flow {
 
     /// The first instruction that always runs with this one, and that the kernel can probe.
     pub fn probeable(&self, code: &Code, mut node: usize) -> usize {
-        while (self.instructions[node].has_lock_prefix() || x86::is_mistaken_for_jump(code, self.address(node)))
+        while !x86::can_be_probed(code, self.address(node))
             && let [next] = self.next[node][..]
             && self.partner_before(next) == Some(node)
         {

@@ -80,6 +80,10 @@ impl Hazards {
         hazards
     }
 
+    pub fn can_skip_returns(&self) -> bool {
+        self.unwinding.is_some() || self.has_long_jumps
+    }
+
     /// Why the function at `entry` must keep its return address.
     pub fn against(&self, code: &Code, entry: u64) -> Option<String> {
         if code.elf.is_go() {

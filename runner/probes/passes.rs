@@ -17,8 +17,9 @@ pub struct Passes {
 }
 
 impl Passes {
-    /// A pass begins at the first of `sites`. Those do not count as walls.
-    pub fn find(code: &Code, flow: &Flow, sites: &Nodes, walls: &Nodes) -> Self {
+    /// A pass begins at the first of `sites`. Those do not count as walls. `merged` is the code that belongs to no
+    /// line, as when the compiler has one instruction serve both a pass and what comes before it.
+    pub fn find(code: &Code, flow: &Flow, sites: &Nodes, walls: &Nodes, merged: &Nodes) -> Self {
         let walls = walls - sites;
         let past_walls = walls.iter().flat_map(|wall| &flow.next[*wall]).copied();
         let outside = flow.after(past_walls.chain([flow.entry]), sites);
@@ -35,17 +36,33 @@ impl Passes {
         let is_within_pass = |node: &usize| {
             sites.contains(node) || inside.contains(node) && !outside.contains(node) && !walls.contains(node)
         };
+        let is_shared = |node: &usize| {
+            merged.contains(node) && inside.contains(node) && !walls.contains(node) && flow.next[*node].len() == 1
+        };
         let mut roles = Roles::new();
         let mut add = |node: usize, role| *roles.entry(flow.address(node)).or_default() |= role;
         for entry in entries {
-            let (repeats, arrivals): (Vec<usize>, _) = flow.previous[entry].iter().copied().partition(is_within_pass);
-            if !repeats.is_empty() && can_stand_in(flow, &arrivals, entry) {
+            let (mut repeats, mut arrivals, mut leading) = (Vec::new(), Vec::new(), vec![entry]);
+            let mut is_direct = true;
+            while let Some(node) = leading.pop() {
+                for &before in &flow.previous[node] {
+                    if is_within_pass(&before) {
+                        repeats.push((before, node));
+                    } else if is_shared(&before) {
+                        leading.push(before);
+                        is_direct = false;
+                    } else {
+                        arrivals.push(before);
+                    }
+                }
+            }
+            if !repeats.is_empty() && is_direct && can_stand_in(flow, &arrivals, entry) {
                 arrivals.into_iter().for_each(|arrival| add(arrival, Role::ENTRY));
                 continue;
             }
             add(flow.probeable(code, entry), Role::ENTRY);
-            for repeat in repeats {
-                if let Some(role) = Role::looping(&flow.instructions[repeat], flow.address(entry)) {
+            for (repeat, to) in repeats {
+                if let Some(role) = Role::looping(&flow.instructions[repeat], flow.address(to)) {
                     add(repeat, role);
                 }
             }

@@ -180,6 +180,10 @@ pub fn is_emulated(code: &Code, address: u64) -> bool {
     })
 }
 
+pub fn can_be_probed(code: &Code, address: u64) -> bool {
+    instruction_at(code, address).is_some_and(|it| !it.has_lock_prefix()) && !is_mistaken_for_jump(code, address)
+}
+
 pub fn is_nop(code: &Code, address: u64) -> bool {
     instruction_at(code, address).is_some_and(|it| it.mnemonic() == Mnemonic::Nop)
 }

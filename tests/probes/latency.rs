@@ -129,6 +129,13 @@ fn exceptions_and_panics_pass_through_and_are_dropped() {
 }
 
 #[test]
+fn a_call_that_threw_is_not_ended_by_a_later_one_of_the_function_that_it_jumps_to() {
+    if has_root() {
+        expect(&built("latency/overrides.cc", &["-O2"]), LINKS[0], &[("Derived::run", 10, 20)]);
+    }
+}
+
+#[test]
 fn a_bystander_that_throws_is_neither_timed_nor_harmed() {
     if !has_root() {
         return;

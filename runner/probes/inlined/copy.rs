@@ -12,6 +12,8 @@ use crate::symbols::{Body, Code, Declaration, Position};
 pub struct Copies<'b> {
     body: &'b Body,
     flow: Flow,
+    /// The code that belongs to no line.
+    merged: Nodes,
     scopes: &'b [usize],
     /// Each mark's scope and address.
     marks: Vec<(usize, u64)>,
@@ -20,7 +22,9 @@ pub struct Copies<'b> {
 impl<'b> Copies<'b> {
     /// `None` if the code around them cannot be read.
     pub fn new(code: &Code, body: &'b Body, function: &Declaration, scopes: &'b [usize]) -> Option<Self> {
-        Some(Self { body, flow: Flow::of(code, body.entry).ok()?, scopes, marks: marks(body, function, scopes) })
+        let flow = Flow::of(code, body.entry).ok()?;
+        let merged = flow.select(|it| body.position(it.ip()).line == 0);
+        Some(Self { body, flow, merged, scopes, marks: marks(body, function, scopes) })
     }
 
     /// LLVM gives the code that it merged from several copies a scope with no line. That is a call of its own only where
@@ -34,10 +38,10 @@ impl<'b> Copies<'b> {
 
     /// What counts each of the calls that a copy makes. None if the code does not show them.
     pub fn calls(&self, code: &Code, scope: usize) -> Vec<Roles> {
-        let Self { body, flow, .. } = self;
+        let Self { flow, merged, .. } = self;
         let own = flow.select(|it| self.holds(scope, it));
         // Code that the compiler made of several pieces has no line, and may be this copy's.
-        let walls = &flow.select(|it| is_turn(it) && body.position(it.ip()).line != 0) - &own;
+        let walls = &(&flow.select(is_turn) - merged) - &own;
         if self.is_vectorized(&own) {
             return Vec::new();
         }
@@ -46,7 +50,7 @@ impl<'b> Copies<'b> {
         if calls.is_empty() {
             calls.extend(self.blocks(&own, &walls));
         }
-        calls.iter().map(|sites| Passes::find(code, flow, sites, &walls).roles).collect()
+        calls.iter().map(|sites| Passes::find(code, flow, sites, &walls, merged).roles).collect()
     }
 
     fn holds(&self, scope: usize, instruction: &Instruction) -> bool {
@@ -90,9 +94,13 @@ impl<'b> Copies<'b> {
             nodes.iter().any(|other| other != first && later.contains(other))
         };
         let comes_twice = |nodes: &Vec<usize>| nodes.len() > 1 && nodes.iter().any(|first| follows(nodes, first));
+        // Those of one macro come side by side.
+        let is_interrupted = |nodes: &[usize]| {
+            telling.iter().filter(|node| (nodes[0]..=nodes[nodes.len() - 1]).contains(node)).count() > nodes.len()
+        };
         let is_unrolled = match is_pure {
             true => alike.iter().any(|((_, kind), nodes)| *kind != Some(Mnemonic::Mov) && comes_twice(nodes)),
-            false => alike.values().all(comes_twice),
+            false => alike.values().all(|nodes| comes_twice(nodes) && (alike.len() == 1 || is_interrupted(nodes))),
         };
         if telling.is_empty() || is_unrolled && !body.marks_statements {
             return None;

@@ -85,6 +85,7 @@ impl View<'_> {
     fn stretches(&self) -> Vec<(usize, Stretch)> {
         let scopes = self.scopes();
         let ends = Nodes::from_iter(scopes.iter().flat_map(|scope| self.sites(&scopes, *scope, self.lines.end)));
+        let merged = self.flow.select(|it| self.body.position(it.ip()).line == 0);
         let stretch = |&scope: &usize| {
             let is_beyond = |it: &Instruction| match self.body.position_in(scope, it.ip()) {
                 Some(at) => self.line(at).is_some_and(|line| !self.lines.contains(&line)),
@@ -94,7 +95,8 @@ impl View<'_> {
             let beyond = self.flow.select(|it| it.flow_control() == FlowControl::ConditionalBranch && is_beyond(it));
             let [from, to] = [self.lines.start, self.lines.end].map(|line| self.sites(&scopes, scope, line));
             // A statement with no instruction of its own has the address of what follows it.
-            (!from.is_empty()).then(|| (scope, Stretch { from: &from - &to, to: ends.clone(), beyond }))
+            (!from.is_empty())
+                .then(|| (scope, Stretch { from: &from - &to, to: ends.clone(), beyond, merged: merged.clone() }))
         };
         scopes.iter().filter_map(stretch).collect()
     }

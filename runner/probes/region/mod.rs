@@ -20,6 +20,8 @@ struct Stretch {
     to: Nodes,
     /// What runs only after the region has been left, such as the test of a loop around it.
     beyond: Nodes,
+    /// What belongs to no line.
+    merged: Nodes,
 }
 
 /// The probes, and the addresses at which the region ends, which `count` does not probe.
@@ -71,7 +73,7 @@ impl Stretch {
         let can_end = flow.before(self.to.iter().copied(), &(&walls - &self.to));
         let come_first = flow.after([flow.entry], &(&self.from | &self.to));
         let sites = &self.from & &(&can_end | &come_first);
-        let Passes { mut roles, inside } = Passes::find(code, flow, &sites, &walls);
+        let Passes { mut roles, inside } = Passes::find(code, flow, &sites, &walls, &self.merged);
 
         let mut add = |node: usize, role| *roles.entry(flow.address(node)).or_default() |= role;
         for &end in (&self.to & &inside).difference(&sites) {
@@ -121,7 +123,7 @@ fn between(code: &Code, region: &Region, from: u64, to: u64) -> Result<(Flow, Ve
     let Some((from, to)) = flow.at(from).zip(flow.at(to)) else {
         return Err(region.to.problem("the ends of the region are in different functions").help(ONE_FUNCTION));
     };
-    Ok((flow, vec![Stretch { from: [from].into(), to: [to].into(), beyond: Nodes::new() }]))
+    Ok((flow, vec![Stretch { from: [from].into(), to: [to].into(), beyond: Nodes::new(), merged: Nodes::new() }]))
 }
 
 const ONE_FUNCTION: &str = "put both in one function, if need be around its calls of the others";
