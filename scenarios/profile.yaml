@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schemas/scenario.json
 #
 # Which functions a change made faster or slower. It needs a C compiler, and root to see into the kernel.
-# Open flamegraph.svg, in the result folder, with a browser.
+# Open report.html or flamegraph.svg, in the result folder, with a browser.
 version: 1
 description: Where does a word counter's time go, before and after its hash table grows?
 files: [subjects/words.c]
@@ -22,4 +22,5 @@ diagnostics:
 
 reports:
   - {plugin: table}
+  - {plugin: html, output: report.html}
   - {plugin: flamegraph, output: flamegraph.svg}

@@ -215,6 +215,10 @@ fn variant_facts(variant: &Variant, matrix: &Map<String>) -> Vec<Fact> {
     facts.extend(params.map(|(name, value)| fact(&format!("param {name}"), value)));
     facts.extend(variant.ops.map(|ops| fact("ops", &ops.to_string())));
     facts.extend(variant.binary.iter().map(|binary| fact("program", &file(binary))));
+    for (name, service) in &variant.services {
+        facts.push(fact(&format!("service {name}"), &format!("{} (restart: {})", service.command, service.restart)));
+        facts.extend(service.binary.iter().map(|binary| fact(&format!("program of {name}"), &file(binary))));
+    }
     for (probes, when) in [(&variant.probes, ", while it was timed"), (&variant.observers, "")] {
         for (name, probe) in probes {
             let programs = probe.programs.iter().map(|(name, it)| format!("{name} at {} {}", it.kind, it.place));

@@ -44,7 +44,6 @@ struct Data {
     histograms: Vec<histograms::Chart>,
     profiles: Vec<Profile>,
     missing: Vec<String>,
-    #[serde(flatten)]
     about: about::About,
     left_out: LeftOut,
     row: usize,
