@@ -23,16 +23,20 @@ impl KernelPlace {
     /// A [`Fault::Run`] means that this host has no places of that kind, and a [`Fault::Input`] that this one is wrong.
     pub fn find(probe: &Probe) -> Result<Self, Problem> {
         if probe.kind != ProbeKind::Tracepoint {
-            if !Path::new("/sys/bus/event_source/devices/kprobe").exists() {
-                return Err(Problem::run("this kernel has no kprobes")
-                    .help("use a `tracepoint`, or a kernel with CONFIG_KPROBE_EVENTS"));
-            }
-            return Ok(Self::Function);
+            return Self::function();
         }
         let (system, name) = probe.parts();
         let id = Tracefs::open(Path::new("/"))?.id(system, name);
         let id = id.map_err(|problem| Problem { fault: Fault::Input, ..problem }.at(probe.origin.location()))?;
         Ok(Self::Tracepoint { id })
+    }
+
+    pub fn function() -> Result<Self, Problem> {
+        if !Path::new("/sys/bus/event_source/devices/kprobe").exists() {
+            return Err(Problem::run("this kernel has no kprobes")
+                .help("use a `tracepoint`, or a kernel with CONFIG_KPROBE_EVENTS"));
+        }
+        Ok(Self::Function)
     }
 
     pub fn flavor(&self, probe: &Probe) -> Flavor {

@@ -246,6 +246,7 @@ fn a_wrong_object_is_an_error_before_anything_runs() {
         ("on_entry: {tracepoint: 'sched:sched_switch'}", "cannot go on a `tracepoint`"),
         ("on_ask: {tracepoint: 'sched:sched_swich'}", "did you mean `sched:sched_switch`?"),
         ("on_fork: {tracepoint: 'sched:sched_switch'}", "only where its section says"),
+        ("misspelt: {}", "names `sched_swich`, which this kernel does not have"),
         ("on_packet: {}", "a kind that a probe cannot attach"),
         ("on_weigh: {scope: host}", "remove `scope: host`"),
         ("careless: {uprobe: './weighs:weigh'}", "verifier refused the program `careless`"),

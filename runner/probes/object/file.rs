@@ -93,6 +93,11 @@ impl Failure {
         Some(before.rsplit_once('\'')?.1)
     }
 
+    /// The tracepoint or function that a section names, if the kernel's BTF lacks it.
+    pub fn unknown_place(&self) -> Option<&str> {
+        Some(self.log.split_once("failed to find kernel BTF type ID of '")?.1.split_once('\'')?.0)
+    }
+
     /// The last lines of the verifier's log, or else of libbpf's.
     pub fn end(&self) -> String {
         let log = self.log.split_once("-- BEGIN PROG LOAD LOG --\n").map_or(&*self.log, |(_, log)| log);

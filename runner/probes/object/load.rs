@@ -3,7 +3,8 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use libbpf_rs::{
-    AsRawLibbpf, MapHandle, MapType, Object, OpenObject, ProgramAttachType, ProgramType, Result, libbpf_sys as sys,
+    AsRawLibbpf, ErrorKind, MapHandle, MapType, Object, OpenObject, ProgramAttachType, ProgramType, Result,
+    libbpf_sys as sys,
 };
 
 use super::file::{Failure, File, logged};
@@ -109,12 +110,18 @@ impl Loaded {
 }
 
 fn refusal(file: &File, failure: &Failure) -> Problem {
-    match failure.refused_program() {
-        Some(program) => {
-            Problem::input(format!("the kernel's verifier refused the program `{program}` of {}", file.name))
-                .help("this is the end of its log, and the last line is the reason")
-        }
-        None => Problem::input(format!("cannot load {}: {}", file.name, failure.error)),
-    }
-    .output(&failure.end())
+    let (name, error) = (&file.name, &failure.error);
+    let problem = if let Some(program) = failure.refused_program() {
+        Problem::input(format!("the kernel's verifier refused the program `{program}` of {name}"))
+            .help("this is the end of its log, and the last line is the reason")
+    } else if let Some(place) = failure.unknown_place() {
+        Problem::input(format!("a section of {name} names `{place}`, which this kernel does not have"))
+            .help("for `tp_btf`, write a tracepoint's name without its system; a function may have been inlined")
+    } else if error.kind() == ErrorKind::PermissionDenied {
+        Problem::run(format!("this kernel does not permit a program or a map of {name}"))
+            .help("some hosts forbid a whole kind, such as `fentry`; try a tracepoint")
+    } else {
+        Problem::input(format!("cannot load {name}: {error}"))
+    };
+    problem.output(&failure.end())
 }

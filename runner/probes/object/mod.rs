@@ -80,6 +80,9 @@ enum Target {
 pub fn lack(prober: &Prober, probe: &Probe, object: &Object) -> Option<Problem> {
     let open = File::read(&object.path, &probe.place).and_then(|file| file.open());
     let places: Vec<Probe> = match open.and_then(|open| programs::choose(&open, probe, &object.programs)) {
+        Ok(chosen) if chosen.iter().any(Chosen::needs_kprobes) && KernelPlace::function().is_err() => {
+            return KernelPlace::function().err();
+        }
         Ok(chosen) => chosen.into_iter().filter_map(|it| it.place).collect(),
         Err(_) => object.programs.iter().filter_map(|it| it.place.clone()).collect(),
     };
@@ -184,6 +187,9 @@ impl Ready {
 
 impl Target {
     fn find(prober: &Prober, chosen: &Chosen, subject: &Subject, open: &OpenObject) -> Result<Self, Problem> {
+        if chosen.needs_kprobes() {
+            KernelPlace::function()?;
+        }
         let Some(probe) = &chosen.place else { return Ok(Self::Section) };
         if probe.is_in_kernel() {
             return KernelPlace::find(probe).map(Self::Kernel);
@@ -229,6 +235,10 @@ impl Collector for ObjectProbe<'_> {
                 let probe = &self.probe.name;
                 Problem::run(format!("cannot attach `{name}` of the probe `{probe}` to `{place}`: {error:#}"))
                     .at(attachment.chosen.origin.location())
+                    .help(match attachment.target {
+                        Target::Section => "check that this kernel has the place that the section names",
+                        _ => "check that the program reads only what that place gives it, and that the place can be probed",
+                    })
             })?;
         }
         Ok(Box::new(running))

@@ -109,6 +109,11 @@ impl Chosen {
         Ok(Self { name, section, place, scope, origin })
     }
 
+    /// Whether its section stands for kprobes that libbpf attaches.
+    pub fn needs_kprobes(&self) -> bool {
+        self.place.is_none() && self.section.starts_with('k')
+    }
+
     /// The kind of its place, and the place.
     pub fn whereabouts(&self) -> (&str, &str) {
         let by_section = || self.section.split_once('/').unwrap_or_default();
