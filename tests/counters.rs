@@ -187,6 +187,41 @@ fn a_program_that_the_kernel_will_not_count_gives_no_false_zero() {
 }
 
 #[test]
+fn counters_that_lose_a_child_are_missing_however_little_it_does() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = Folder::new();
+    folder.compile("faults.c", "faults", &[]).compile("faults.c", "secret", &[]);
+    std::fs::set_permissions(folder.path("secret"), std::fs::Permissions::from_mode(0o111)).unwrap();
+    // The rings fill before the end of `many`.
+    let scenario = "workloads: {w: {shell: true}}
+variants:
+  open: {command: ./faults 10000; ./faults 0}
+  many: {command: 'for i in $(seq 1000); do /bin/true; done'}
+  hidden: {command: ./faults 10000; ./secret 0}
+counters: [task-clock]";
+    let outcome = folder.unprivileged(&folder.run_command(scenario, &["--rounds", "1"])).exits(0);
+    outcome.says("variant `hidden` are missing: the kernel stops counting at `secret`");
+    let counted = ["open", "many", "hidden"].map(|variant| values(&folder.record(), variant, "task-clock").len());
+    assert_eq!(counted, [1, 1, 0]);
+}
+
+#[test]
+fn a_check_on_a_counter_that_is_narrowed_says_why_it_cannot_hold() {
+    if paranoid() != 2 && !skip("it needs kernel.perf_event_paranoid=2") {
+        return;
+    }
+    let folder = Folder::new();
+    let run = |metric: &str| {
+        let rest = format!("counters: ['{metric}']\nchecks: [{{metric: '{metric}', max: 1}}]");
+        let scenario = format!("workloads: {{w: {{command: 'true'}}}}\n{rest}");
+        folder.unprivileged(&folder.run_command(&scenario, &["--rounds", "1"]))
+    };
+    run("faults").exits(2).says("may count only user mode").says("count and check `faults:u`; or run under sudo");
+    run("faults:u").exits(1);
+}
+
+#[test]
 fn an_event_that_narrowing_repeats_is_counted_once() {
     if paranoid() != 2 && !skip("it needs kernel.perf_event_paranoid=2") {
         return;

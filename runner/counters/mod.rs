@@ -4,6 +4,7 @@ mod catalog;
 mod counting;
 mod group;
 mod inventory;
+mod lookout;
 mod open;
 mod pmu;
 mod service;
@@ -15,11 +16,11 @@ use anyhow::Result;
 use perf_event::Counter;
 use rustix::process::Pid;
 
-use catalog::Catalog;
 use counting::Counting;
 use group::Member;
 pub use inventory::{Listed, Section, inventory};
-pub use open::{builder, check, how_to_allow, is_unscaled};
+pub use lookout::Lookout;
+pub use open::{builder, check, how_to_allow, is_unscaled, online_cpus};
 pub use service::ServiceCounters;
 pub use tracefs::Tracefs;
 
@@ -93,7 +94,7 @@ impl Counters {
     }
 
     fn admit(&mut self, event: &Event) -> Result<Member, Problem> {
-        let encoded = Catalog::host().encode(event)?;
+        let encoded = open::encode(event)?;
         let (mode, counter) = open::try_out(event, &encoded)?;
         self.held.extend((event.kind != EventKind::Hardware).then_some(counter));
         let mut name = event.name.clone();
@@ -130,6 +131,18 @@ impl Counters {
     pub fn names(&self) -> impl Iterator<Item = String> {
         let counted = self.groups.iter().flatten().map(|member| member.event.name.as_str());
         counted.chain(self.derived.iter().map(|figure| figure.name.as_str())).map(|name| self.named(name))
+    }
+
+    /// Fails for a check on a metric that this user gets in user mode alone. A limit that was set for both modes would
+    /// let too much pass.
+    pub fn vet_check(&self, metric: &str) -> Result<(), Problem> {
+        let narrowed = Event::user_mode_of(metric);
+        let has = |wanted: &str| self.names().any(|name| name == wanted);
+        if self.narrowed.is_empty() || has(metric) || !has(&narrowed) {
+            return Ok(());
+        }
+        let message = format!("the check on `{metric}` cannot fail: this user may count only user mode");
+        Err(Problem::input(message).help(format!("count and check `{narrowed}`; or {}", how_to_allow(1))))
     }
 
     pub fn metric(&self, name: &str) -> Option<Metric> {

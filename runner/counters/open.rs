@@ -9,6 +9,7 @@ use super::catalog::{Catalog, Encoded, Encoding, no_hardware_counters, one_kind_
 use crate::host;
 use crate::plan::{Code, Event, EventKind, Mode, generic};
 use crate::problem::Problem;
+use crate::scenario::{Cpus, FromText};
 
 /// Finds the mode in which this user can count an event, or says why there is none. The counter never starts. While
 /// it is held, others of the same event are quick to open and to close.
@@ -39,6 +40,12 @@ pub fn builder(event: &Event, mode: Mode, cpu: usize) -> io::Result<Builder<'sta
     let part = parts.into_iter().find(|part| part.cores.as_ref().is_none_or(|cores| cores.cpus.contains(&cpu)));
     let part = part.ok_or_else(|| io::Error::other(format!("CPU {cpu} is another kind of core")))?;
     Ok(settings(&Encoding { cpu: Some(cpu), ..part }, mode))
+}
+
+/// All of them, since a workload may move itself off the CPUs that it was given.
+pub fn online_cpus() -> Vec<usize> {
+    let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    Cpus::from_text(list.trim()).map_or_else(|_| host::cpus::current(), |cpus| cpus.0)
 }
 
 /// Whether the kernel's number is a plain count, or a clock's nanoseconds.

@@ -87,6 +87,13 @@ impl<'p> Executor<'p> {
             lacking: Map::new(),
             cpus,
         };
+        for planned in &plan.checks {
+            let Some(metric) = planned.check.metric.as_ref().filter(|name| plan.metrics.is_measured(name)) else {
+                continue;
+            };
+            let vetted = executor.all_counters().try_for_each(|counters| counters.vet_check(metric));
+            vetted.map_err(|problem| problem.at(planned.origin.location()))?;
+        }
         let mut files_may_change = false;
         for (index, job) in plan.previews().enumerate() {
             let job = job?;
@@ -112,12 +119,13 @@ impl<'p> Executor<'p> {
                 };
                 match executor.prober.get_or_insert_with(Prober::new) {
                     Err(why) if probe.required => return Err(cannot_attach(probe, why)),
-                    Ok(prober) if probe.is_in_kernel() => match prober.lack(probe)? {
+                    Err(_) => {}
+                    Ok(prober) => match prober.lack(probe)? {
                         Some(why) if probe.required => return Err(cannot_attach(probe, &why)),
-                        why => executor.lacking.extend(why.map(|why| (probe.name.clone(), why))),
+                        Some(why) => drop(executor.lacking.insert(probe.name.clone(), why)),
+                        None if files_may_change => {}
+                        None => prober.check(probe, &subject()?)?,
                     },
-                    Ok(prober) if !files_may_change => prober.check(probe, &subject()?)?,
-                    _ => {}
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use super::Executor;
 use crate::collector::Collector;
-use crate::counters::ServiceCounters;
+use crate::counters::{Lookout, ServiceCounters};
 use crate::format::{self, Warning};
 use crate::plan::{Job, Probe};
 use crate::probes::{ProbeSet, Subject};
@@ -27,7 +27,7 @@ pub struct Watchers<'e> {
 }
 
 enum Counted<'e> {
-    Workload(&'e dyn Collector),
+    Workload(Lookout<'e>),
     Service(ServiceCounters<'e>),
 }
 
@@ -53,7 +53,7 @@ impl<'e> Watchers<'e> {
         let counters = target.map_or(&executor.counters, |name| &executor.service_counters[name]);
         let counters = counters.is_active().then(|| match target {
             Some(_) => Counted::Service(ServiceCounters::new(counters)),
-            None => Counted::Workload(counters),
+            None => Counted::Workload(Lookout::new(counters)),
         });
         Ok(Self { counters, timed_probes: set(&timed)?, observers: set(&apart)? })
     }
@@ -61,7 +61,7 @@ impl<'e> Watchers<'e> {
     /// The counters come last, so that a service's leave out the work of attaching the others.
     pub fn of(&self, pass: Pass) -> Vec<&dyn Collector> {
         let counters = self.counters.iter().map(|counters| match counters {
-            Counted::Workload(counters) => *counters,
+            Counted::Workload(counters) => counters as &dyn Collector,
             Counted::Service(counters) => counters,
         });
         match pass {
@@ -78,6 +78,7 @@ impl<'e> Watchers<'e> {
 
     /// `label` says whose executions they watched.
     pub fn warnings(&self, label: &str) -> Vec<Warning> {
-        self.timed_probes.iter().chain(&self.observers).flat_map(|set| set.warnings(label)).collect()
+        let lost = if let Some(Counted::Workload(counters)) = &self.counters { counters.warning(label) } else { None };
+        self.timed_probes.iter().chain(&self.observers).flat_map(|set| set.warnings(label)).chain(lost).collect()
     }
 }

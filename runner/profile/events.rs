@@ -6,11 +6,11 @@ use perf_event::{Clock, Counter, ReadFormat, SampleFlag};
 use rustix::process::Pid;
 
 use super::machine;
+use crate::counters;
 use crate::format::Warning;
 use crate::plan::{Code, Diagnostic, Event, EventKind, LARGEST_STACK_SIZE, Mode, generic};
 use crate::problem::Problem;
-use crate::scenario::{Cpus, FromText, Origin};
-use crate::{counters, host};
+use crate::scenario::Origin;
 
 /// One CPU's event, and the memory that the kernel writes its records to.
 pub type Ring = perf_event::Sampler;
@@ -66,7 +66,10 @@ impl Sampler {
             stack_size: diagnostic.stack_size.unwrap_or(LARGEST_STACK_SIZE),
             is_narrowed,
             // An event may name one kind of core.
-            cpus: online_cpus().into_iter().filter(|cpu| counters::builder(event, mode, *cpu).is_ok()).collect(),
+            cpus: counters::online_cpus()
+                .into_iter()
+                .filter(|cpu| counters::builder(event, mode, *cpu).is_ok())
+                .collect(),
         };
         let (_, ring_size) = sampler.rings(None, sampler.frequency)?;
         if diagnostic.stack_size.is_none() {
@@ -203,10 +206,4 @@ fn highest_frequency() -> u64 {
 
 fn setting(name: &str) -> Option<u64> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
-}
-
-/// All of them, since a workload may move itself off the CPUs that it was given.
-fn online_cpus() -> Vec<usize> {
-    let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
-    Cpus::from_text(list.trim()).map_or_else(|_| host::cpus::current(), |cpus| cpus.0)
 }

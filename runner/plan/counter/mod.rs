@@ -112,7 +112,12 @@ impl Event {
 
     /// Its name where only user mode may be counted.
     pub fn user_mode_name(&self) -> String {
-        self.name.clone() + if self.name.ends_with('/') { "u" } else { ":u" }
+        Self::user_mode_of(&self.name)
+    }
+
+    /// The same for any metric of counters.
+    pub fn user_mode_of(name: &str) -> String {
+        name.to_owned() + if name.ends_with('/') { "u" } else { ":u" }
     }
 }
 
