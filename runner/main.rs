@@ -12,6 +12,7 @@ mod format;
 mod gobench;
 mod host;
 mod http;
+mod pack;
 mod parallel;
 mod plan;
 mod probes;

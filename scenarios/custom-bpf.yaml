@@ -3,6 +3,7 @@
 # Your own BPF programs as a probe, and their maps as metrics. It needs clang and root.
 version: 1
 description: What does it do to sed's writes to turn its buffers off?
+files: [subjects/writes.bpf.c]
 
 params: {lines: 20000}
 

@@ -34,7 +34,9 @@ fn mappings_merge_null_deletes_and_all_else_replaces() {
     folder.run("extends: lib/base.yaml\nparams: {b: own}\nworkloads: {w: {env: {GONE: null}}}", &[]).exits(0);
     assert_eq!(calls(&folder), "<base><own><kept>");
     assert_eq!(folder.record()["scenario"]["name"], "s");
-    folder.run("extends: lib/base.yaml\nworkloads: {w: {command: [sh, log], env: ~}}\nchecks: null", &[]).exits(0);
+    folder
+        .run("extends: lib/base.yaml\nworkloads: {w: {command: sh log, shell: True, env: ~}}\nchecks: null", &[])
+        .exits(0);
     assert_eq!(calls(&folder), "<>");
 }
 

@@ -76,15 +76,15 @@ pub fn run(mut args: Args) -> Result<Exit> {
         let path = flag.split_once('=').map(|(path, _)| path.rsplit_once('.'));
         path.is_some_and(|path| path.is_none_or(|(variant, _)| document.scenario.variants.contains_key(variant)))
     };
-    args.flags.set.retain(|flag| !is_held(flag));
+    args.flags.selection.set.retain(|flag| !is_held(flag));
     measure(&document, &args.flags)
 }
 
 impl Args {
     fn scenario(&self, cwd: &str) -> Result<Value, Problem> {
         // Without params, braces belong to the command, as in `docker ps --format '{{.ID}}'`.
-        let text = |text: &String| if self.flags.set.is_empty() { verbatim(text) } else { text.clone() };
-        let settings = || self.flags.set.iter().filter_map(|flag| flag.split_once('='));
+        let text = |text: &String| if self.flags.selection.set.is_empty() { verbatim(text) } else { text.clone() };
+        let settings = || self.flags.selection.set.iter().filter_map(|flag| flag.split_once('='));
         let params: Map<&str> =
             settings().filter(|(key, _)| !key.contains('.')).map(|(key, value)| (key.to_owned(), value)).collect();
         let mut variants = Map::new();
@@ -113,7 +113,7 @@ impl Args {
             }},
             "variants": variants,
             "run": {
-                "rounds": self.flags.rounds,
+                "rounds": self.flags.selection.rounds,
                 "warmup": plain(&self.warmup),
                 "precision": self.precision,
                 "max-time": self.max_time,

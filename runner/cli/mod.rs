@@ -8,6 +8,8 @@ mod example;
 mod help;
 mod list;
 mod manual;
+mod pack;
+mod plan;
 mod plugin;
 mod progress;
 mod rehearsal;
@@ -24,6 +26,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::exec::spawn;
 use crate::host::open_files;
+use crate::pack::folder;
 use crate::problem::{Fault, Problem};
 use crate::workloads;
 
@@ -43,6 +46,10 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Check scenarios, and run nothing
     Validate(scenario::ValidateArgs),
+    /// Show all that a run would do, and what this host lacks; run nothing
+    Plan(plan::Args),
+    /// Put a scenario and the files that it needs into one file to send
+    Pack(pack::Args),
     /// Render a saved record
     Report(report::Args),
     /// Compare records, Go benchmark text or hyperfine's JSON
@@ -85,12 +92,13 @@ fn parse() -> Cli {
     Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
-/// The runner starts itself as the spawning helper and as each built-in workload. This comes before clap, since
-/// every page that the helper touches counts towards each workload's peak memory.
+/// The runner starts itself as the spawning helper, each built-in workload and an unpacked pack's keeper. This comes
+/// before clap, since every page that the helper touches counts towards each workload's peak memory.
 fn as_child() -> Option<Result<Exit>> {
     let mut args = std::env::args_os().skip(1);
     let result = match args.next()?.to_str()? {
         spawn::ARGUMENT => spawn::serve().context("the helper process failed"),
+        folder::ARGUMENT => folder::keep(),
         workloads::ARGUMENT => {
             let builtin = serde_json::from_slice(args.next()?.as_encoded_bytes()).ok()?;
             let metrics = workloads::run(&builtin).map_err(anyhow::Error::from);
@@ -107,6 +115,8 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::run(*args),
         Command::Validate(args) => Ok(scenario::validate(&args)),
+        Command::Plan(args) => plan::run(&args),
+        Command::Pack(args) => pack::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(args),
         Command::Symbolize(args) => symbolize::run(&args),

@@ -12,12 +12,12 @@ use crate::compare::Earlier;
 use crate::exec::{self, Executor, Gates, Interrupt, Interrupted, Run};
 use crate::format::{Record, RunInfo, Sample, Status, VERSION};
 use crate::plan::{Case, Overrides, Plan, quote};
-use crate::scenario::{self, Document, LARGEST, MOST_ROUNDS};
-use crate::{diagnostics, doctor, record};
+use crate::scenario::{Document, LARGEST, MOST_ROUNDS};
+use crate::{diagnostics, doctor, pack, record};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The scenario
+    /// The scenario or the pack
     file: PathBuf,
     #[command(flatten)]
     flags: Flags,
@@ -32,6 +32,21 @@ pub struct Flags {
     /// The result folder [default: results/NAME-TIME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Compare each variant with its namesake in this earlier result
+    #[arg(long, value_name = "DIR")]
+    baseline: Option<PathBuf>,
+    /// Fail when a check is inconclusive
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    render: RenderArgs,
+}
+
+/// The flags that decide what runs, which `plan` takes too.
+#[derive(clap::Args)]
+pub struct Selection {
     /// Replace a param's default or narrow a matrix axis; VARIANT.K=V sets one variant's param
     #[arg(long, value_name = "K=V")]
     pub set: Vec<String>,
@@ -44,20 +59,12 @@ pub struct Flags {
     /// Run only the variants that match; may be repeated
     #[arg(long = "variant", value_name = "GLOB")]
     variants: Vec<String>,
-    /// Compare each variant with its namesake in this earlier result
-    #[arg(long, value_name = "DIR")]
-    baseline: Option<PathBuf>,
-    /// Fail when a check is inconclusive
-    #[arg(long)]
-    strict: bool,
-    #[command(flatten)]
-    render: RenderArgs,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let document = scenario::load(&args.file)?;
+    let document = pack::open(&args.file)?;
     if args.needs_root {
-        let needs_root = exec::needs_root(&super::scenario::plan(&document, &args.flags.overrides())?);
+        let needs_root = exec::needs_root(&super::scenario::plan(&document, &args.flags.selection.overrides())?);
         console::print(if needs_root { "yes\n" } else { "no\n" })?;
         return Ok(Exit::Done);
     }
@@ -66,9 +73,12 @@ pub fn run(args: &Args) -> Result<Exit> {
 
 /// All that can be found wrong without running anything is found before the result folder is made.
 pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
-    let plan = super::scenario::plan(document, &flags.overrides())?;
-    let earlier =
-        flags.baseline.as_deref().map(|path| Earlier::load(path, |sample| flags.selects(&plan, sample))).transpose()?;
+    let plan = super::scenario::plan(document, &flags.selection.overrides())?;
+    let earlier = flags
+        .baseline
+        .as_deref()
+        .map(|path| Earlier::load(path, |sample| flags.selection.selects(&plan, sample)))
+        .transpose()?;
     let baseline = earlier.as_ref().map(|earlier| earlier.baseline.clone());
     let mut reports = if flags.render.is_empty() {
         super::scenario::reports(&plan, flags.render.limits())?
@@ -122,7 +132,7 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
     Ok(if status == Status::Interrupted { Exit::Interrupted } else { exit })
 }
 
-impl Flags {
+impl Selection {
     /// Whether an earlier run's sample is of something that this run was not told to leave out.
     fn selects(&self, plan: &Plan<'_>, sample: &Sample) -> bool {
         let is_within =
@@ -132,7 +142,7 @@ impl Flags {
         !plan.is_narrowed || plan.cases.iter().any(|case| is_within(&case.name) && has_variant(case))
     }
 
-    fn overrides(&self) -> Overrides {
+    pub fn overrides(&self) -> Overrides {
         Overrides {
             set: self.set.clone(),
             rounds: self.rounds,

@@ -10,12 +10,12 @@ use crate::format::Map;
 use crate::plan::{Overrides, Plan, Scope};
 use crate::problem::Problem;
 use crate::report::{Limits, Report, Spec};
-use crate::scenario::{self, Document, Named, OptionValue, Placed};
-use crate::units;
+use crate::scenario::{self, Document, Named, OptionValue, Placed, Text};
+use crate::{pack, units};
 
 #[derive(clap::Args)]
 pub struct ValidateArgs {
-    /// The scenarios to check
+    /// The scenarios or packs to check
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Set a param, as for `run`
@@ -31,53 +31,72 @@ pub fn validate(args: &ValidateArgs) -> Exit {
 }
 
 fn validate_one(file: &Path, overrides: &Overrides) -> Result<Exit> {
-    let document = scenario::load(file)?;
-    let plan = plan(&document, overrides)?;
-    reports(&plan, Limits::default())?;
-    // A scenario with one variant can be a gate too, when it is run with `--baseline`.
-    if plan.cases.iter().all(|case| case.variants.len() == 1) {
-        rehearsal::vet_with_any_baseline(&plan)?;
-    } else {
-        rehearsal::vet(&plan, None, None)?;
-    }
+    let document = pack::open(file)?;
+    let plan = check(&document, overrides)?;
     plan.warnings.iter().for_each(console::warn);
     let cases = if plan.cases.len() == 1 { "1 case".to_owned() } else { format!("{} cases", plan.cases.len()) };
     console::print(&format!("{}: ok, {cases}\n", file.display()))?;
     Ok(Exit::Done)
 }
 
+/// Finds every mistake that needs no host.
+pub fn check<'s>(document: &'s Document, overrides: &Overrides) -> Result<Plan<'s>> {
+    let plan = plan(document, overrides)?;
+    reports(&plan, Limits::default())?;
+    vet_gates(&plan)?;
+    Ok(plan)
+}
+
+pub fn vet_gates(plan: &Plan<'_>) -> Result<(), Problem> {
+    // A scenario with one variant can be a gate too, when it is run with `--baseline`.
+    if plan.cases.iter().all(|case| case.variants.len() == 1) {
+        rehearsal::vet_with_any_baseline(plan)
+    } else {
+        rehearsal::vet(plan, None, None)
+    }
+}
+
 pub fn plan<'s>(document: &'s Document, overrides: &Overrides) -> Result<Plan<'s>, Problem> {
+    Plan::new(document, overrides, &environment())
+}
+
+/// What `{{ env.NAME }}` sees.
+pub fn environment() -> Map<String> {
     let text = |text: std::ffi::OsString| text.into_string().ok();
-    let env = std::env::vars_os().filter_map(|(name, value)| Some((text(name)?, text(value)?))).collect();
-    Plan::new(document, overrides, &env)
+    std::env::vars_os().filter_map(|(name, value)| Some((text(name)?, text(value)?))).collect()
 }
 
 /// Loads the scenario's own reports.
 pub fn reports(plan: &Plan<'_>, limits: Limits) -> Result<Vec<Report>> {
-    let Some(listed) = &plan.document.scenario.reports else {
-        return Ok(vec![Report::load(&Spec::default(), limits)?]);
-    };
+    report_specs(plan)?.iter().map(|spec| Report::load(spec, limits)).collect()
+}
+
+pub fn report_specs(plan: &Plan<'_>) -> Result<Vec<Spec>, Problem> {
+    let Some(listed) = &plan.document.scenario.reports else { return Ok(vec![Spec::default()]) };
     let scope = plan.scope();
+    let file = |field: &Text| {
+        let path = scope.get(field)?;
+        scenario::confine(plan.document.pack.as_deref(), Path::new(&path), &field.origin).map(|()| path)
+    };
     let mut outputs = Vec::new();
-    let mut load = |Placed { value: report, origin }: &Placed<scenario::Report>| {
+    let spec = |Placed { value: report, origin }: &Placed<scenario::Report>| {
         let output = scope.optional(&report.output)?.map(PathBuf::from);
         if let Some(file) = output.as_ref().filter(|file| outputs.contains(*file)) {
             let problem = origin.problem(format!("two reports write {}", file.display()));
-            return Err(problem.help("give each its own `output`").into());
+            return Err(problem.help("give each its own `output`"));
         }
         outputs.extend(output.clone());
-        let spec = Spec {
-            plugin: scope.optional(&report.plugin)?,
+        Ok(Spec {
+            plugin: report.plugin.as_ref().map(file).transpose()?,
             sha256: scope.optional(&report.sha256)?,
             options: options(&report.options, &scope)?,
-            template: scope.optional(&report.template)?.map(PathBuf::from),
+            template: report.template.as_ref().map(file).transpose()?.map(PathBuf::from),
             output,
             base: origin.folder().to_owned(),
             location: report.plugin.as_ref().map_or(origin, |plugin| &plugin.origin).location(),
-        };
-        Report::load(&spec, limits)
+        })
     };
-    listed.iter().map(&mut load).collect()
+    listed.iter().map(spec).collect()
 }
 
 fn options(options: &Named<OptionValue>, scope: &Scope<'_>) -> Result<Map<Value>, Problem> {

@@ -8,6 +8,7 @@ mod process;
 mod rounds;
 mod services;
 pub mod spawn;
+mod survey;
 mod variant;
 mod watchers;
 
@@ -15,6 +16,7 @@ use anyhow::Result;
 
 pub use interrupt::{Interrupt, Interrupted};
 pub use rounds::Gates;
+pub use survey::{Effect, Survey};
 
 use crate::counters::{self, Counters};
 use crate::diagnostics::{Diagnostics, Store};

@@ -6,9 +6,11 @@ mod checks;
 mod command;
 mod counter;
 mod diagnostic;
+mod files;
 mod job;
 mod metrics;
 mod object;
+mod outside;
 mod overrides;
 mod probe;
 mod region;
@@ -27,16 +29,18 @@ pub use checks::PlannedCheck;
 pub use command::{Command, quote};
 pub use counter::{Code, CounterGroup, Derived, Event, EventKind, Mode, Term, generic};
 pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE, Maker, TRACE_BYTES};
-pub use job::{Job, Parse, Work};
+pub use files::{Paths, Route};
+pub use job::{Hooks, Job, Parse, Work};
 pub use metrics::{Metrics, PROCESS_METRICS, cost, counter_metrics};
 pub use object::{MapMetric, Object, ObjectProgram, PERCENTILES};
+pub use outside::Outside;
 pub use overrides::Overrides;
 pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
 pub use region::{Bounds, Region};
 pub use schedule::Schedule;
 use scope::{Params, Templates};
 pub use scope::{Scope, Site};
-pub use service::{Ready, ReadyTest, Service, Stop, service_metric};
+pub use service::{Ready, ReadyTest, STAND_IN_PORT, Service, Stop, service_metric};
 pub use source::Source;
 
 use crate::format::{self, Map, Order, Warning};
@@ -44,7 +48,7 @@ use crate::problem::Problem;
 use crate::scenario::Document;
 
 /// Stands for `{{ tmp }}` in a preview.
-const NO_SCRATCH: &str = "/nonexistent/tmp";
+pub const NO_SCRATCH: &str = "/nonexistent/tmp";
 
 /// A scenario that is known to be right, as far as that can be known without running it.
 pub struct Plan<'s> {
@@ -128,7 +132,7 @@ impl<'s> Plan<'s> {
 
     /// A variant's job before it has a scratch folder: right in all but its ports and the paths through `tmp`.
     pub fn preview(&self, case: &Case<'_>, variant: &CaseVariant<'_>) -> Result<Job, Problem> {
-        let ports = Vec::from_iter((service::STAND_IN_PORT..=u16::MAX).take(self.service_counters.len()));
+        let ports = Vec::from_iter((STAND_IN_PORT..=u16::MAX).take(self.service_counters.len()));
         self.bind(case, variant, Site { tmp: Path::new(NO_SCRATCH), ports: &ports })
     }
 

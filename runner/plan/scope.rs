@@ -1,8 +1,9 @@
 //! Fills in `{{ }}` from the params.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 use minijinja::syntax::SyntaxConfig;
@@ -233,6 +234,12 @@ impl Scope<'_> {
         let known = self.params.keys().map(String::as_str).chain(given);
         Some(Problem::input(format!("`{name}` is not defined here")).suggest(name, known))
     }
+}
+
+/// The names that a template reads, each with the attributes that follow it: `env.HOME`.
+pub fn variables(text: &str) -> HashSet<String> {
+    static PLAIN: LazyLock<Environment<'static>> = LazyLock::new(|| environment(false));
+    PLAIN.template_from_str(text).map(|template| template.undeclared_variables(true)).unwrap_or_default()
 }
 
 fn environment(marked: bool) -> Environment<'static> {

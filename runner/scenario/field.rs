@@ -267,6 +267,19 @@ macro_rules! keywords {
 }
 pub(super) use keywords;
 
-keywords!(bool, "true or false", {"true" => true, "false" => false});
+impl FromText for bool {
+    fn from_text(text: &str) -> Result<Self, Problem> {
+        match text {
+            "true" | "True" | "TRUE" => Ok(true),
+            "false" | "False" | "FALSE" => Ok(false),
+            _ => Err(Problem::input(format!("`{text}` is not true or false")).suggest(text, ["true", "false"])),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"enum": [true, false]})
+    }
+}
+
 keywords!(Order, "an order", {"interleaved" => Order::Interleaved, "sequential" => Order::Sequential});
 keywords!(Better, "a direction", {"lower" => Better::Lower, "higher" => Better::Higher});

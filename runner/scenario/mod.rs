@@ -16,7 +16,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-pub use extends::Part;
+use extends::Part;
 pub use field::{Count, Cpus, Field, FromText, Name, Placed, Share, Short, Text};
 pub use model::*;
 pub use named::{FileKind, NamedFile};
@@ -42,6 +42,8 @@ pub struct Document {
     pub parts: Vec<Part>,
     /// Its plugins, templates and BPF objects.
     pub named: Vec<NamedFile>,
+    /// Each value that holds a template, with its key.
+    pub templates: Vec<(String, Text)>,
     /// The folder that its pack was unpacked into.
     pub pack: Option<PathBuf>,
 }
@@ -54,7 +56,7 @@ pub fn load(path: &Path) -> Result<Document> {
 pub fn load_from(path: &Path, shown: &Path, pack: Option<&Path>) -> Result<Document> {
     let (mut root, parts) = extends::load(path, shown, pack)?;
     let scenario = Scenario::deserialize(&root).map_err(de::Error::into_problem)?;
-    let named = named::gather(&mut root);
+    let (templates, named) = (named::templates(&root, ""), named::gather(&mut root));
     let own = &parts.last().context("no file was read")?.source;
     let text = if parts.len() == 1 { Some(own.text.clone()) } else { write::yaml(&root, SIZE_LIMIT as usize) };
     let text = text.ok_or_else(|| {
@@ -63,15 +65,17 @@ pub fn load_from(path: &Path, shown: &Path, pack: Option<&Path>) -> Result<Docum
             .help("use params in place of repeated aliases")
     })?;
     let (folder, stem) = (own.folder.clone(), path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
-    Ok(Document { scenario, text, folder, stem, parts, named, pack: pack.map(Path::to_owned) })
+    Ok(Document { scenario, text, folder, stem, parts, named, templates, pack: pack.map(Path::to_owned) })
 }
 
 /// A scenario that the runner wrote. The user has not seen its text, so errors show none of it.
 pub fn generated(text: String, folder: PathBuf, stem: &str) -> Result<Document, Problem> {
     let source =
         Source { file: "the scenario".into(), text: text.clone(), folder: folder.clone(), ..Source::default() };
-    let scenario = Scenario::deserialize(&top_level(&Rc::new(source))?).map_err(de::Error::into_problem)?;
-    Ok(Document { scenario, text, folder, stem: stem.to_owned(), parts: Vec::new(), named: Vec::new(), pack: None })
+    let root = top_level(&Rc::new(source))?;
+    let scenario = Scenario::deserialize(&root).map_err(de::Error::into_problem)?;
+    let (parts, named, templates) = (Vec::new(), Vec::new(), named::templates(&root, ""));
+    Ok(Document { scenario, text, folder, stem: stem.to_owned(), parts, named, templates, pack: None })
 }
 
 /// Refuses a path that leads out of a pack, since whoever wrote the pack may not read this host's files.

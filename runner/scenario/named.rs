@@ -1,4 +1,4 @@
-//! The keys that name a file from the folder of their own file: plugins, templates and BPF objects.
+//! Finds values across a whole tree: templates, and the paths that start from the folder of their own file.
 
 use std::path::Path;
 
@@ -25,6 +25,11 @@ impl FileKind {
     /// A plugin with a bare name is a built-in.
     pub fn is_a_path(self, text: &str) -> bool {
         self != Self::Plugin || text.contains(['/', '.'])
+    }
+
+    /// A report sees only the top-level params.
+    pub fn sees_variants(self) -> bool {
+        self == Self::Object
     }
 
     pub fn name(self) -> &'static str {
@@ -60,6 +65,20 @@ pub fn gather(root: &mut Node) -> Vec<NamedFile> {
     named
 }
 
+/// Each value that holds a template, with the nearest key above it.
+pub fn templates(node: &Node, key: &str) -> Vec<(String, Text)> {
+    match &node.value {
+        Value::Scalar(text) if is_template(text) => vec![(key.to_owned(), Text::at(text.clone(), node.origin.clone()))],
+        Value::Null(_) | Value::Scalar(_) => Vec::new(),
+        Value::List(items) => items.iter().flat_map(|item| templates(item, key)).collect(),
+        Value::Map(entries) => entries.iter().flat_map(|(key, value)| templates(value, key.text())).collect(),
+    }
+}
+
+fn is_template(text: &str) -> bool {
+    text.contains("{{") || text.contains("{%")
+}
+
 fn visit(node: &mut Node, keys: &[&str], trail: &[&str], found: &mut dyn FnMut(&mut Node, &[&str])) {
     let Some((wanted, rest)) = keys.split_first() else { return found(node, trail) };
     let mut enter = |key: &str, value: &mut Node| {
@@ -75,11 +94,10 @@ fn visit(node: &mut Node, keys: &[&str], trail: &[&str], found: &mut dyn FnMut(&
 }
 
 fn rerouted(text: &str, kind: FileKind, route: &Path) -> String {
-    let is_template = text.contains("{{") || text.contains("{%");
-    if route.as_os_str().is_empty() || !is_template && !kind.is_a_path(text) {
+    if route.as_os_str().is_empty() || !is_template(text) && !kind.is_a_path(text) {
         return text.to_owned();
     }
-    if !is_template {
+    if !is_template(text) {
         return route.join(text).to_string_lossy().into_owned();
     }
     // Only its value will tell whether it is a relative path.

@@ -39,7 +39,7 @@ pub type Counter = Short<Text, LongCounter>;
 pub struct Scenario {
     /// The version of this format: 1.
     #[serde(rename = "version")]
-    _version: Field<Count<1, 1>>,
+    pub _version: Field<Count<1, 1>>,
     /// The name of the experiment and of its result folder. By default, the file's stem.
     pub name: Option<Text>,
     /// The question that the experiment asks.
@@ -47,7 +47,7 @@ pub struct Scenario {
     /// Files to build on, from this file's folder. Mappings merge by key, null deletes a key, and all else replaces.
     // Loading takes the key out. It is here for the schema, and for the advice on a mistyped key.
     #[serde(rename = "extends")]
-    _extends: Option<OneOrMore<Name>>,
+    pub _extends: Option<OneOrMore<Name>>,
     /// Globs of the files that `runner pack` adds for the commands, from the scenario's folder.
     pub files: Option<OneOrMore<Text>>,
     /// Values for `{{ }}`. `--set NAME=VALUE` replaces one.

@@ -1,0 +1,87 @@
+//! `runner pack`.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{Exit, console};
+use crate::format::{Warning, figure};
+use crate::pack::{self, Contents};
+use crate::plan::{Hooks, Outside, Overrides, Paths, Plan, Work};
+use crate::problem::Problem;
+use crate::scenario;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The scenario
+    file: PathBuf,
+    /// The pack to write, such as compress.tar
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn run(Args { file, output }: &Args) -> Result<Exit> {
+    if pack::is_pack(file) {
+        let problem = Problem::input(format!("{} is an archive, and not a scenario", file.display()));
+        return Err(problem.help("to change a pack, extract it with `tar -xf`, and pack the scenario in it").into());
+    }
+    let document = scenario::load(file)?;
+    // The receiver may have what the sender lacks.
+    let needs_input = Paths::new(&document).need_settings() || Outside::of(&document, &[]).reads_the_environment();
+    let (plan, mut warnings) = match super::scenario::check(&document, &Overrides::default()) {
+        Ok(plan) => (Some(plan), Vec::new()),
+        Err(why) if needs_input => (None, vec![unchecked(&why)]),
+        Err(error) => return Err(error),
+    };
+    let contents = Contents::of(&document, output)?;
+    let manifest = pack::create(&contents, output)?;
+    warnings.extend(plan.iter().flat_map(|plan| plan.warnings.iter().cloned().chain(left_behind(plan, &contents))));
+    warnings.iter().chain(&contents.warnings).for_each(console::warn);
+
+    let mut text = String::new();
+    manifest.files.iter().try_for_each(|file| writeln!(text, "{}", file.path))?;
+    console::print(&text)?;
+    let count = if manifest.files.len() == 1 { "1 file".to_owned() } else { format!("{} files", manifest.files.len()) };
+    console::note(&format!(
+        "packed {count}, {}, in {}",
+        figure::quantity(manifest.size() as f64, "B"),
+        output.display()
+    ));
+    Ok(Exit::Done)
+}
+
+fn unchecked(why: &anyhow::Error) -> Warning {
+    Warning {
+        message: format!("the scenario is packed unchecked, since as it stands {why:#}"),
+        advice: Some("check the pack with `runner validate`, given the `--set` flags and variables of a run".into()),
+        ..Warning::default()
+    }
+}
+
+/// The files that commands name, which exist here and will not on the other side.
+fn left_behind(plan: &Plan<'_>, contents: &Contents) -> Option<Warning> {
+    const MOST_LISTED: usize = 10;
+    let mut named = indexmap::IndexSet::new();
+    for job in plan.previews().flatten() {
+        named.extend(job.stdin.clone());
+        let Hooks { setup, prepare, conclude, cleanup } = &job.hooks;
+        let own = if let Work::Command(command) = &job.work { Some(command) } else { None };
+        let own = [setup, prepare, conclude, cleanup].into_iter().flatten().chain(own).map(|it| (it, &job.cwd));
+        let of_services = job.services.iter().flat_map(|service| {
+            service.setup.iter().chain([&service.command]).chain(&service.cleanup).map(|it| (it, &service.cwd))
+        });
+        for (command, cwd) in own.chain(of_services) {
+            let words = command.words.iter().flat_map(|word| word.split_whitespace().chain([word.as_str()]));
+            named.extend(words.map(|word| cwd.join(word)));
+        }
+    }
+    let lost = named.iter().filter(|path| path.is_file() && !contents.holds(path));
+    let lost = lost.filter_map(|path| path.strip_prefix(&plan.document.folder).ok());
+    let names: Vec<String> = lost.take(MOST_LISTED).map(|path: &Path| format!("`{}`", path.display())).collect();
+    (!names.is_empty()).then(|| Warning {
+        message: format!("the commands name files that are not in the pack: {}", names.join(", ")),
+        advice: Some("list them under `files`, unless a hook makes them".to_owned()),
+        ..Warning::default()
+    })
+}

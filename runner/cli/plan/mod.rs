@@ -1,0 +1,239 @@
+//! `runner plan`: all that a run would do, for someone who has yet to trust the scenario. It runs none of it.
+
+mod rows;
+mod shown;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use unicode_width::UnicodeWidthStr;
+
+use self::rows::Rows;
+use self::shown::{Shown, escaped};
+use super::run::Selection;
+use super::{Exit, console};
+use crate::exec::{Effect, Gates, Survey};
+use crate::format::{Check, figure};
+use crate::pack::{self, Opened};
+use crate::plan::{Case, Outside, Plan};
+use crate::record::{RECORD_FILE, SCENARIO_FILE};
+use crate::report::{Limits, Report, Spec};
+use crate::scenario::{Observe, Scenario};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The scenario or the pack
+    file: PathBuf,
+    #[command(flatten)]
+    selection: Selection,
+    /// Print what `{{ env.NAME }}` gives, which may be a secret
+    #[arg(long)]
+    show_env: bool,
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let opened = pack::open(&args.file)?;
+    let plan = super::scenario::plan(&opened, &args.selection.overrides())?;
+    let reports = super::scenario::report_specs(&plan)?;
+    for spec in &reports {
+        // A plugin is run to check its options.
+        Report::load(&Spec { options: Default::default(), ..spec.clone() }, Limits::default())?;
+    }
+    super::scenario::vet_gates(&plan)?;
+    let outside = Outside::of(&opened, &args.selection.set);
+    let shown = Shown::new(&plan, &args.file, Some(&outside).filter(|_| !args.show_env))?;
+    let page = Page { plan: &plan, shown: &shown, survey: &Survey::of(&plan)? };
+
+    console::print(&page.head(&opened, &outside))?;
+    let least = Gates::new(&plan, false)?.least_rounds();
+    let (mut total, mut is_exact) = (0, true);
+    for case in &plan.cases {
+        let pace = plan.pace(case)?;
+        let exact = pace.rounds.filter(|_| plan.schedule.precision.is_none());
+        let (text, executions) = page.case(case, exact.ok_or(pace.rounds.unwrap_or(0).max(least)), pace.warmup)?;
+        console::print(&text)?;
+        (total, is_exact) = (total + executions, is_exact && exact.is_some());
+    }
+    let tail = [page.computed(&outside), page.everywhere(), page.written(&reports), page.lacks()].concat();
+    let (cases, executions) = (counted(plan.cases.len() as u64, "case"), counted(total, "execution"));
+    console::print(&format!("{tail}\nIn all: {cases}, {}{executions}\n", if is_exact { "" } else { "at least " }))?;
+    plan.warnings.iter().for_each(console::warn);
+    Ok(Exit::Done)
+}
+
+struct Page<'a> {
+    plan: &'a Plan<'a>,
+    shown: &'a Shown,
+    survey: &'a Survey,
+}
+
+impl Page<'_> {
+    fn head(&self, opened: &Opened, outside: &Outside) -> String {
+        // A new key fails to compile here, until it is known to be shown or to run nothing.
+        let Scenario {
+            _version: _,
+            name: _,
+            description: _,
+            _extends: _,
+            files: _,
+            params: _,
+            matrix: _,
+            workloads: _,
+            variants: _,
+            services: _,
+            run: _,
+            counters: _,
+            probes: _,
+            diagnostics: _,
+            metrics: _,
+            checks: _,
+            reports: _,
+        } = &opened.scenario;
+        let bases = opened.parts.iter().rev().skip(1).rev().map(|part| self.shown.path(&part.route));
+        let packed = opened.manifest.iter().flat_map(|manifest| &manifest.files).map(|file| {
+            let kind = if file.executable { ", executable" } else { "" };
+            format!("{} ({}{kind})", escaped(&file.path), figure::quantity(file.size as f64, "B"))
+        });
+        let any = outside.reads_any_variable.then(|| "any variable".to_owned());
+        let rows = [
+            ("asks", self.plan.description.iter().map(|text| self.shown.text(text.trim())).collect()),
+            ("extends", bases.collect()),
+            ("pack holds", packed.collect()),
+            ("reads env", outside.variables.iter().map(|name| escaped(name)).chain(any).collect()),
+        ];
+        format!("Scenario {}\n{}", self.shown.text(&self.plan.name), table(rows, 2))
+    }
+
+    /// `rounds` is exact, or else the least. The count of executions comes with the text.
+    fn case(&self, case: &Case<'_>, rounds: Result<u32, u32>, warmup: u32) -> Result<(String, u64)> {
+        let (Ok(count) | Err(count)) = rounds;
+        let at_least = if rounds.is_ok() { "" } else { "at least " };
+        let mut variants = Vec::new();
+        for variant in &case.variants {
+            let job = self.plan.preview(case, variant)?;
+            let executions = self.survey.executions(self.plan, &job, count, warmup);
+            variants.push((&variant.name, rows::of_job(&job, self.shown), executions));
+        }
+        let is_shared =
+            |(label, lines): &(String, Vec<String>)| variants.iter().all(|it| it.1.get(label) == Some(lines));
+        let shared: Rows = variants[0].1.clone().into_iter().filter(is_shared).collect();
+        let (name, rounds) = (self.shown.text(&case.name), counted(count.into(), "round"));
+        let mut text = format!("\nCase {name}: {at_least}{rounds}, {}\n", counted(warmup.into(), "warm-up"));
+        text += &table(shared.clone(), 2);
+        for (name, rows, executions) in &variants {
+            text += &format!("  variant {}: {at_least}{}\n", escaped(name), counted(*executions, "execution"));
+            text += &table(rows.clone().into_iter().filter(|(label, _)| !shared.contains_key(label)), 4);
+        }
+        Ok((text, variants.iter().map(|(_, _, executions)| executions).sum()))
+    }
+
+    fn computed(&self, outside: &Outside) -> String {
+        let rows = outside.computed.iter().map(|(key, value)| (escaped(key), vec![self.shown.text(&value.text)]));
+        section("Computed from the environment, a port or a temporary path, so a run may get other values", rows)
+    }
+
+    fn everywhere(&self) -> String {
+        let (plan, shown) = (self.plan, self.shown);
+        let jobs_have_observers = !plan.document.scenario.probes.is_empty() || !plan.diagnostics.is_empty();
+        let observe = jobs_have_observers.then(|| match plan.schedule.observe {
+            Observe::Apart => "probes and diagnostics get executions of their own".to_owned(),
+            Observe::Together => "probes and diagnostics are part of the timed execution".to_owned(),
+        });
+        let is_open = |case| plan.pace(case).is_ok_and(|pace| pace.rounds.is_none());
+        let more = match plan.schedule.precision {
+            Some(share) => {
+                Some(format!("until the change is known to {}, or for {:?}", percent(share), plan.schedule.max_time))
+            }
+            None => plan.cases.iter().any(is_open).then(|| format!("for {:?}", plan.schedule.max_time)),
+        };
+        let of_services = plan.service_counters.iter().map(|(name, groups)| (format!("{name}.counters"), groups));
+        let counters = [("counters".to_owned(), &plan.counters)].into_iter().chain(of_services);
+        let others = [
+            ("diagnostic", plan.diagnostics.iter().map(|it| rows::diagnostic(it, shown)).collect()),
+            ("observe", Vec::from_iter(observe)),
+            ("cpus", rows::cpus(&plan.schedule.cpus)),
+            ("rounds", more.into_iter().map(|until| format!("go on {until}")).collect()),
+            ("check", plan.checks.iter().map(|planned| self.check(&planned.check)).collect()),
+        ];
+        let counters = counters.map(|(label, groups)| (label, rows::counters(groups, shown)));
+        section("In every case", counters.chain(others.map(|(label, lines)| (label.to_owned(), lines))))
+    }
+
+    fn check(&self, check: &Check) -> String {
+        let unit = self.plan.metrics.describe(check.metric.as_deref().unwrap_or(crate::format::WALL_TIME)).unit;
+        let parts = [
+            Some(check.metric.clone().unwrap_or_else(|| "the main metric".to_owned())),
+            check.max_regression.map(|share| format!("max-regression {}", percent(share))),
+            check.max.map(|limit| format!("max {}", figure::quantity(limit, &unit))),
+            check.min.map(|limit| format!("min {}", figure::quantity(limit, &unit))),
+            check.case.as_ref().map(|glob| format!("case {glob}")),
+            check.variant.as_ref().map(|glob| format!("variant {glob}")),
+        ];
+        self.shown.text(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+
+    fn written(&self, reports: &[Spec]) -> String {
+        let (plan, shown) = (self.plan, self.shown);
+        let artifact = |name: &str, file: &str| format!("artifacts/CASE/VARIANT/{}-{file}", escaped(name));
+        let logs = plan.service_counters.keys().map(|name| artifact(name, "service.log"));
+        let artifacts = plan.diagnostics.iter().map(|it| artifact(&it.name, it.kind.file())).chain(logs);
+        let report = |Spec { plugin, sha256: _, options: _, template, output, base, location: _ }: &Spec| {
+            let plugin = plugin.as_deref().or(template.is_none().then_some("table"));
+            let makers = [
+                plugin.map(|plugin| format!("the plugin {}", shown.word(plugin))),
+                template.as_ref().map(|path| format!("the template {}", shown.path(&base.join(path)))),
+            ];
+            let to = output.as_ref().map_or_else(|| "standard output".to_owned(), |file| shown.path(file));
+            format!("{to}, by {}", makers.into_iter().flatten().collect::<Vec<_>>().join(" and "))
+        };
+        let rows = [
+            ("record", [RECORD_FILE.to_owned(), SCENARIO_FILE.to_owned()].into_iter().chain(artifacts).collect()),
+            ("report", reports.iter().map(report).collect()),
+        ];
+        section("Written to a new folder in results/, or to `--out`", rows)
+    }
+
+    fn lacks(&self) -> String {
+        let rows = self.survey.lacks.iter().map(|(message, (effect, help))| {
+            let label = match effect {
+                Effect::Fatal => "stops the run",
+                Effect::UnlessMade => "unless a hook makes it",
+                Effect::Missing => "goes without",
+            };
+            let help = help.iter().map(|help| format!("→ {}", self.shown.text(help)));
+            (label, [self.shown.text(message)].into_iter().chain(help).collect())
+        });
+        let text = section("This host lacks", rows);
+        if text.is_empty() { "\nThis host lacks nothing that can be checked before a run\n".to_owned() } else { text }
+    }
+}
+
+/// Nothing if it has no lines.
+fn section<L: AsRef<str>>(title: &str, rows: impl IntoIterator<Item = (L, Vec<String>)>) -> String {
+    let table = table(rows, 2);
+    if table.is_empty() { table } else { format!("\n{title}\n{table}") }
+}
+
+fn table<L: AsRef<str>>(rows: impl IntoIterator<Item = (L, Vec<String>)>, indent: usize) -> String {
+    /// Where the lines start, unless a label is longer.
+    const COLUMN: usize = 13;
+    let rows: Vec<(L, Vec<String>)> = rows.into_iter().filter(|(_, lines)| !lines.is_empty()).collect();
+    let column = rows.iter().map(|(label, _)| indent + label.as_ref().width()).fold(COLUMN, usize::max) + 2;
+    let mut text = String::new();
+    for (label, lines) in &rows {
+        let mut lead = " ".repeat(indent) + label.as_ref();
+        for line in lines {
+            text += &format!("{lead}{}{line}\n", " ".repeat(column - lead.width()));
+            lead.clear();
+        }
+    }
+    text
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn percent(share: f64) -> String {
+    format!("{}%", (share * 1e8).round() / 1e6)
+}

@@ -1,0 +1,167 @@
+//! Works out which files a pack holds, and where.
+//!
+//! A file goes where the text of its path leads, whatever links that path passes here. The top of the pack is the
+//! highest folder that a `..` reaches, so it holds no more of this machine's folder names than it must.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Result;
+
+use super::globs;
+use crate::format::Warning;
+use crate::plan::{Paths, Route};
+use crate::problem::Problem;
+use crate::scenario::{Document, FileKind, NamedFile, Origin};
+
+#[derive(Default)]
+pub struct Contents {
+    /// Each file by its path in the pack.
+    pub(super) files: BTreeMap<String, PathBuf>,
+    pub(super) scenario: String,
+    /// The device and inode of each.
+    identities: HashSet<(u64, u64)>,
+    /// The values whose files are left out, as they are written.
+    left_out: HashSet<String>,
+    /// What the scenario names and the pack lacks.
+    pub warnings: Vec<Warning>,
+}
+
+struct Found {
+    /// From the scenario's folder, with `..` only at its start.
+    route: PathBuf,
+    path: PathBuf,
+    origin: Origin,
+}
+
+impl Contents {
+    /// `output` is left out if a glob matches it.
+    pub fn of(document: &Document, output: &Path) -> Result<Self> {
+        let mut contents = Self::default();
+        let mut found = Vec::new();
+        for part in &document.parts {
+            if part.route.is_absolute() {
+                return Err(cannot_travel(&part.route, &part.origin).into());
+            }
+            found.push(Found { route: shortened(&part.route), path: part.path.clone(), origin: part.origin.clone() });
+        }
+        let own = found.len() - 1;
+        let (paths, output) = (Paths::new(document), identity(output));
+        for named in &document.named {
+            for route in paths.of(named) {
+                found.extend(contents.locate(document, named, route)?);
+            }
+        }
+        for glob in document.scenario.files.iter().flat_map(|files| files.items()) {
+            let origin = &glob.origin;
+            let pattern = match paths.top_level(glob)? {
+                Route::Absolute(path) => return Err(cannot_travel(&path, origin).into()),
+                Route::Beside(path) | Route::FromScenario(path) => path,
+            };
+            let wrong = |why: &str| origin.problem(format!("cannot pack `{}`: {why}", pattern.display()));
+            let mut routes = globs::matches(&document.folder, &pattern).map_err(|why| wrong(&why))?;
+            routes.retain(|route| output.is_none() || output != identity(&document.folder.join(route)));
+            if routes.is_empty() || glob.text.is_empty() {
+                let help = "`files` starts from the scenario's folder, and `*` passes over names that start with a dot";
+                return Err(wrong("it matches no file").help(help).into());
+            }
+            let at = |route: PathBuf| Found {
+                route: shortened(&route),
+                path: document.folder.join(route),
+                origin: origin.clone(),
+            };
+            found.extend(routes.into_iter().map(at));
+        }
+        contents.arrange(&document.folder, &found, own)?;
+        Ok(contents)
+    }
+
+    pub fn holds(&self, path: &Path) -> bool {
+        identity(path).is_some_and(|identity| self.identities.contains(&identity))
+    }
+
+    pub(super) fn lacks(&self, named: &NamedFile) -> bool {
+        self.left_out.contains(&named.path.text)
+    }
+
+    fn locate(
+        &mut self,
+        document: &Document,
+        named: &NamedFile,
+        route: Result<Route, Problem>,
+    ) -> Result<Option<Found>, Problem> {
+        let (origin, is_object) = (&named.path.origin, named.kind == FileKind::Object);
+        let (route, path) = match route {
+            Ok(Route::Beside(path)) => (origin.route().join(&path), origin.folder().join(path)),
+            Ok(Route::FromScenario(path)) => (path.clone(), document.folder.join(path)),
+            Ok(Route::Absolute(path)) if !is_object => return Err(cannot_travel(&path, origin)),
+            Ok(Route::Absolute(_)) => return Ok(self.leave_out(named, "its path is absolute")),
+            Err(_) => return Ok(self.leave_out(named, "its path depends on `--set` or the environment")),
+        };
+        let may_be_built = document.scenario.workloads.values().any(|it| it.setup.is_some() || it.prepare.is_some());
+        if is_object && may_be_built && !path.exists() {
+            return Ok(self.leave_out(named, "it does not exist, so a hook must build it"));
+        }
+        Ok(Some(Found { route: shortened(&route), path, origin: origin.clone() }))
+    }
+
+    fn leave_out(&mut self, named: &NamedFile, why: &str) -> Option<Found> {
+        let message = format!("the {} `{}` is not packed: {why}", named.kind.name(), named.path.text);
+        if self.left_out.insert(named.path.text.clone()) {
+            let advice = Some("list under `files` whatever it needs".to_owned());
+            self.warnings.push(Warning { kind: "not-packed".to_owned(), message, advice, ..Warning::default() });
+        }
+        None
+    }
+
+    fn arrange(&mut self, folder: &Path, found: &[Found], own: usize) -> Result<(), Problem> {
+        let climb = |file: &Found| file.route.components().take_while(|part| *part == Component::ParentDir).count();
+        let height = found.iter().map(climb).max().unwrap_or(0);
+        let names: Vec<&OsStr> = folder.iter().skip(1).collect();
+        let inside: PathBuf = names[names.len().saturating_sub(height)..].iter().collect();
+        for (index, file) in found.iter().enumerate() {
+            let wrong = |why: &str| file.origin.problem(format!("cannot pack {}: {why}", file.route.display()));
+            let metadata = file.path.metadata().map_err(|error| wrong(&error.to_string()))?;
+            if !metadata.is_file() {
+                return Err(wrong("it is not a regular file"));
+            }
+            let name = shortened(&inside.join(&file.route)).into_os_string().into_string();
+            let name = name.map_err(|_| wrong("its path is not UTF-8").help("rename it"))?;
+            if index == own {
+                self.scenario.clone_from(&name);
+            }
+            self.identities.extend(identity(&file.path));
+            if let Some(other) = self.files.insert(name, file.path.clone())
+                && identity(&other) != identity(&file.path)
+            {
+                let problem = wrong(&format!("{} would have the same place in the pack", other.display()));
+                return Err(problem.help("write its path without `..` after a symbolic link"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Takes out each `.`, and each `..` with the name before it.
+fn shortened(route: &Path) -> PathBuf {
+    let mut short = PathBuf::new();
+    for part in route.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if short.file_name().is_some() => drop(short.pop()),
+            _ => short.push(part),
+        }
+    }
+    short
+}
+
+fn cannot_travel(path: &Path, origin: &Origin) -> Problem {
+    let problem = origin.problem(format!("cannot pack {}: another machine has no such path", path.display()));
+    problem.help("write a relative path, to the file or to a symbolic link to it")
+}

@@ -1,0 +1,114 @@
+//! The first entry of a pack, which lists the others.
+
+use std::collections::HashSet;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub const VERSION: u64 = 1;
+pub const MANIFEST_ENTRY: &str = "manifest.json";
+/// What the name of every other entry starts with.
+pub const FILES_PREFIX: &str = "files/";
+
+pub const MOST_BYTES: u64 = 1 << 30;
+/// Files and their folders together.
+pub const MOST_PATHS: usize = 50_000;
+pub const LONGEST_PATH: usize = 1024;
+pub const LARGEST_MANIFEST: u64 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub version: u64,
+    /// The path of the scenario, which is one of the files.
+    pub scenario: String,
+    pub files: Vec<Listed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    pub path: String,
+    pub size: u64,
+    pub executable: bool,
+    pub sha256: String,
+}
+
+impl Manifest {
+    /// Says why no pack may hold these files.
+    pub fn vet(&self) -> Result<(), String> {
+        let (mut files, mut folders) = (HashSet::new(), HashSet::new());
+        for Listed { path, .. } in &self.files {
+            vet_path(path)?;
+            if !files.insert(Path::new(path)) {
+                return Err(format!("it lists {path:?} twice"));
+            }
+            folders.extend(Path::new(path).ancestors().skip(1));
+            if files.len() + folders.len() > MOST_PATHS {
+                return Err(format!("it has more than {MOST_PATHS} files and folders"));
+            }
+        }
+        if let Some(both) = files.intersection(&folders).min() {
+            return Err(format!("{both:?} is both a file and a folder"));
+        }
+        if !self.files.iter().any(|file| file.path == self.scenario) {
+            return Err(format!("the scenario {:?} is not among its files", self.scenario));
+        }
+        vet_size(self.size())
+    }
+
+    pub fn size(&self) -> u64 {
+        self.files.iter().fold(0, |sum, file| sum.saturating_add(file.size))
+    }
+}
+
+impl Listed {
+    pub fn mode(&self) -> u32 {
+        if self.executable { 0o755 } else { 0o644 }
+    }
+}
+
+pub fn vet_size(bytes: u64) -> Result<(), String> {
+    if bytes > MOST_BYTES {
+        return Err(format!("its files are larger than the limit of {} GiB", MOST_BYTES >> 30));
+    }
+    Ok(())
+}
+
+pub fn vet_path(path: &str) -> Result<(), String> {
+    const LONGEST_NAME: usize = 255;
+    if path.len() > LONGEST_PATH || path.split('/').any(|name| name.len() > LONGEST_NAME) {
+        Err(format!("the path that starts {:?} is too long", &path[..path.floor_char_boundary(60)]))
+    } else if path.starts_with('/') || path.split('/').any(|name| name == "..") {
+        Err(format!("{path:?} points outside the pack"))
+    } else if path.split('/').any(|name| matches!(name, "" | ".")) || path.contains(char::is_control) {
+        Err(format!("{path:?} is not a plain path"))
+    } else {
+        Ok(())
+    }
+}
+
+/// A reader that keeps the size and the digest of what has passed.
+pub struct Digesting<R> {
+    reader: R,
+    size: u64,
+    hasher: Sha256,
+}
+
+impl<R: Read> Digesting<R> {
+    pub fn new(reader: R) -> Self {
+        Self { reader, size: 0, hasher: Sha256::new() }
+    }
+
+    pub fn finish(self) -> (u64, String) {
+        (self.size, format!("{:x}", self.hasher.finalize()))
+    }
+}
+
+impl<R: Read> Read for Digesting<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(buffer)?;
+        self.size += count as u64;
+        self.hasher.write_all(&buffer[..count]).map(|()| count)
+    }
+}

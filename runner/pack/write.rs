@@ -1,0 +1,103 @@
+//! Writes a pack. The same files give the same bytes: it holds no time, owner or order of this machine's.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::contents::Contents;
+use super::manifest::{self, Digesting, FILES_PREFIX, Listed, MANIFEST_ENTRY, Manifest, VERSION};
+use crate::host::user::hand_over;
+use crate::plan::{Paths, Route};
+use crate::problem::Problem;
+
+/// Writes the whole pack or nothing, and replaces no file but another pack.
+pub fn create(contents: &Contents, output: &Path) -> Result<Manifest> {
+    let is_free = |file: std::fs::Metadata| file.is_file() && (file.len() == 0 || super::read::has_manifest(output));
+    if !output.symlink_metadata().map_or(true, is_free) {
+        let problem = Problem::input(format!("{} exists, and is not a pack", output.display()));
+        return Err(problem.help("give `-o` the name of a new file").into());
+    }
+    let manifest = list(contents)?;
+    let cannot_write = |error: io::Error| format!("cannot write {}: {error}", output.display());
+    let folder = output.parent().unwrap_or(output);
+    let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    let file = file.map_err(|error| Problem::input(cannot_write(error.kind().into())))?;
+    archive(contents, &manifest, file.as_file()).map_err(|error| Problem::run(cannot_write(error)))?;
+    try_out(contents, file.path(), output)?;
+    file.persist(output).map_err(|failed| Problem::run(cannot_write(failed.error)))?;
+    hand_over(output);
+    Ok(manifest)
+}
+
+fn list(contents: &Contents) -> Result<Manifest> {
+    let refused = |why: String| {
+        Problem::input(format!("cannot make the pack: {why}")).help("narrow `files`, and let `setup` fetch the rest")
+    };
+    let sizes = contents.files.values().filter_map(|path| Some(path.metadata().ok()?.len()));
+    manifest::vet_size(sizes.fold(0, u64::saturating_add)).map_err(refused)?;
+    let mut files = Vec::new();
+    for (name, path) in &contents.files {
+        let listed = describe(name, path);
+        files.push(listed.map_err(|error| Problem::input(format!("cannot read {}: {error}", path.display())))?);
+    }
+    let manifest = Manifest { version: VERSION, scenario: contents.scenario.clone(), files };
+    manifest.vet().map_err(refused)?;
+    Ok(manifest)
+}
+
+fn describe(name: &str, path: &Path) -> io::Result<Listed> {
+    let file = File::open(path)?;
+    let executable = file.metadata()?.permissions().mode() & 0o100 != 0;
+    let mut content = Digesting::new(file.take(manifest::MOST_BYTES + 1));
+    io::copy(&mut content, &mut io::sink())?;
+    let (size, sha256) = content.finish();
+    Ok(Listed { path: name.to_owned(), size, executable, sha256 })
+}
+
+fn archive(contents: &Contents, manifest: &Manifest, output: &File) -> io::Result<()> {
+    let header = |size: u64, mode: u32| {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(tar::EntryType::Regular);
+        header.set_size(size);
+        header.set_mode(mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(0);
+        header
+    };
+    let mut builder = tar::Builder::new(BufWriter::new(output));
+    let json = serde_json::to_string_pretty(manifest)? + "\n";
+    builder.append_data(&mut header(json.len() as u64, 0o644), MANIFEST_ENTRY, json.as_bytes())?;
+    for (listed, path) in manifest.files.iter().zip(contents.files.values()) {
+        let mut content = Digesting::new(File::open(path)?.take(listed.size + 1));
+        let name = format!("{FILES_PREFIX}{}", listed.path);
+        builder.append_data(&mut header(listed.size, listed.mode()), name, &mut content)?;
+        if content.finish() != (listed.size, listed.sha256.clone()) {
+            return Err(io::Error::other(format!("{} changed while it was being packed", path.display())));
+        }
+    }
+    builder.into_inner()?.flush()
+}
+
+/// Opens the pack as its receiver will. A path can work here and not there, as `empty/../a.j2` does.
+fn try_out(contents: &Contents, pack: &Path, shown: &Path) -> Result<()> {
+    let opened = super::unpack(pack, shown).context("the pack would not work")?;
+    let paths = Paths::new(&opened);
+    for named in &opened.named {
+        for route in paths.of(named).into_iter().flatten() {
+            let path = match route {
+                Route::Beside(path) => named.path.origin.folder().join(path),
+                Route::FromScenario(path) => opened.folder.join(path),
+                Route::Absolute(_) => continue,
+            };
+            if !path.is_file() && !contents.lacks(named) {
+                let message = format!("the pack would not work: `{}` leads to no file in it", named.path.text);
+                return Err(named.path.origin.problem(message).help("write the shortest path to the file").into());
+            }
+        }
+    }
+    Ok(())
+}
