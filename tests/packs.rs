@@ -166,6 +166,8 @@ fn damage_anywhere_is_refused() {
         validate(&whole[..length]).exits(2).says("is damaged: it is cut short");
     }
     validate(&[&whole[..], b"more"].concat()).exits(2).says("something follows its end");
+    Outcome::of(Command::new("gzip").arg(folder.path("p.tar"))).exits(0);
+    folder.runner(&["validate", "p.tar.gz"]).exits(2).says("run `gunzip` on it first");
     assert!(is_tidy(&there));
 }
 
@@ -258,11 +260,12 @@ fn under_sudo_the_invoking_user_can_use_the_files() {
     let folder = Folder::new();
     let scenario = "version: 1
 files: [tools]
-workloads: {w: {command: tools/go, parse: json}}
+workloads: {w: {command: tools/go, parse: json}, other: {command: cat tools/go, user: daemon}}
 run: {rounds: 1}";
     folder.write("tools/go", "#!/bin/sh\nset -e; touch made tools/made tools/go; echo \"{\\\"uid\\\": $(id -u)}\"");
     fs::set_permissions(folder.path("tools/go"), Permissions::from_mode(0o700)).unwrap();
     let there = receiver(&pack(folder.write("s.yaml", scenario), "s.yaml"));
+    fs::set_permissions(there.path(""), Permissions::from_mode(0o755)).unwrap();
     let mut sudo = command(there.give_away(), &["run", "p.tar", "--out", "out"]);
     Outcome::of(sudo.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", NOBODY.to_string())).exits(0);
     assert_eq!(there.record()["samples"][0]["metrics"]["uid"], f64::from(NOBODY));

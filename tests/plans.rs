@@ -115,7 +115,7 @@ workloads:
     let outcome =
         show(&[]).prints("reads env OTHER\nTOKEN\n").prints("curl -H 'key:{{ env.TOKEN }}' '{{ env.OTHER }}'");
     assert!(!format!("{outcome:?}").contains("hun"), "{}", outcome.stdout);
-    show(&["--show-env"]).prints(r"'key:hun'\''ter$2' hunter3");
+    show(&["--show-env"]).prints(r"$'key:hun\'ter$2' hunter3");
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub use manifest::Manifest;
 pub use read::is_pack;
 pub use write::create;
 
+use crate::problem::Problem;
 use crate::scenario::{self, Document};
 
 /// A scenario from its own file or from a pack, whose files last as long as this does.
@@ -29,6 +30,10 @@ pub struct Opened {
 
 /// Loads a scenario, or verifies and unpacks a pack.
 pub fn open(path: &Path) -> Result<Opened> {
+    if let Some(program) = read::decompressor(path) {
+        let problem = Problem::input(format!("{} is compressed", path.display()));
+        return Err(problem.help(format!("run `{program}` on it first")).into());
+    }
     if !is_pack(path) {
         return Ok(Opened { document: scenario::load(path)?, manifest: None, _folder: None });
     }

@@ -31,6 +31,14 @@ pub fn has_manifest(path: &Path) -> bool {
     first_block(path).starts_with(format!("{MANIFEST_ENTRY}\0").as_bytes())
 }
 
+/// The program that undoes a file's compression, which a pack may get on its way.
+pub fn decompressor(path: &Path) -> Option<&'static str> {
+    let known: [(&[u8], _); 4] =
+        [(b"\x1f\x8b", "gunzip"), (b"\x28\xb5\x2f\xfd", "unzstd"), (b"\xfd7zXZ", "unxz"), (b"PK\x03\x04", "unzip")];
+    let start = first_block(path);
+    known.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, program)| program)
+}
+
 /// Empty for what cannot be read, and is then reported as a scenario would be.
 fn first_block(path: &Path) -> Vec<u8> {
     let mut block = Vec::new();

@@ -22,7 +22,8 @@ pub fn create(contents: &Contents, output: &Path) -> Result<Manifest> {
     }
     let manifest = list(contents)?;
     let cannot_write = |error: io::Error| format!("cannot write {}: {error}", output.display());
-    let folder = output.parent().unwrap_or(output);
+    let folder = Path::new(".").join(output.parent().unwrap_or(output));
+    folder.metadata().map_err(|error| Problem::input(cannot_write(error)))?;
     let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
     let file = file.map_err(|error| Problem::input(cannot_write(error.kind().into())))?;
     archive(contents, &manifest, file.as_file()).map_err(|error| Problem::run(cannot_write(error)))?;

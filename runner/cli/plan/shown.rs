@@ -53,7 +53,7 @@ impl Shown {
     /// One word, as bash would take it.
     pub fn word(&self, word: &str) -> String {
         let word = self.named(word);
-        if word.contains(is_hidden) {
+        if word.contains(is_hidden) || word.contains('\'') {
             return format!("$'{}'", escaped(&word.replace('\\', r"\\").replace('\'', r"\'")));
         }
         quote(&word).into_owned()
