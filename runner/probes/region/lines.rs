@@ -57,20 +57,21 @@ pub fn find(code: &Code, region: &Region, name: &str, lines: Range<u64>) -> Resu
         }
     }
 
-    let mut found = Vec::new();
-    for (body, file) in bodies.into_iter().filter(|(body, file)| body.lines(*file).any(|line| line == lines.start)) {
+    let (mut found, mut owners) = (Vec::new(), Vec::new());
+    for (body, file) in bodies.into_iter().filter(|(body, file)| body.lines(*file).any(|line| lines.contains(&line))) {
         let view = View { body, flow: flow_of(code, body.entry)?, file, lines: lines.clone() };
         let mut stretches = Vec::new();
-        for (scope, stretch) in view.stretches() {
+        for (scope, has_first_line, stretch) in view.stretches() {
             let function = body.scopes[scope].origin.map(|origin| source.declaration(origin)).transpose();
-            stretches.push((function.map_err(corrupt)?.map(|function| (function.line, function.column)), stretch));
+            let function = function.map_err(corrupt)?.map_or((0, 0), |function| (function.line, function.column));
+            owners.extend((has_first_line && !stretch.to.is_empty()).then_some(function));
+            // With line tables only, nothing says whose code this is.
+            stretches.extend((function.0 != 0 || !stretch.to.is_empty()).then_some((function, stretch)));
         }
         found.push((view.flow, stretches));
     }
-    // A closure that is written on the first line has that line too.
-    let all = found.iter().flat_map(|(_, stretches)| stretches);
-    let owner = all.filter(|(_, stretch)| !stretch.to.is_empty()).map(|(function, _)| *function).min();
-    let owner = owner.ok_or_else(|| {
+    // A closure that is written on these lines has them too.
+    let owner = owners.into_iter().min().ok_or_else(|| {
         let message = format!("no function of {binary} has code for both lines {} and {}", lines.start, lines.end);
         region.to.problem(message).help(ONE_FUNCTION)
     })?;
@@ -81,8 +82,8 @@ pub fn find(code: &Code, region: &Region, name: &str, lines: Range<u64>) -> Resu
 }
 
 impl View<'_> {
-    /// Each copy of the lines, with its scope.
-    fn stretches(&self) -> Vec<(usize, Stretch)> {
+    /// Each copy of the lines, with its scope and whether it has the first of them.
+    fn stretches(&self) -> Vec<(usize, bool, Stretch)> {
         let scopes = self.scopes();
         let ends = Nodes::from_iter(scopes.iter().flat_map(|scope| self.sites(&scopes, *scope, self.lines.end)));
         let merged = self.flow.select(|it| self.body.position(it.ip()).line == 0);
@@ -94,9 +95,14 @@ impl View<'_> {
             // Only a branch: the optimizer mixes other instructions of neighbouring lines into the region's.
             let beyond = self.flow.select(|it| it.flow_control() == FlowControl::ConditionalBranch && is_beyond(it));
             let [from, to] = [self.lines.start, self.lines.end].map(|line| self.sites(&scopes, scope, line));
+            let is_within = |it: &Instruction| {
+                let line = self.body.position_in(scope, it.ip()).and_then(|at| self.line(at));
+                line.is_some_and(|line| self.lines.contains(&line))
+            };
+            let has_code = !from.is_empty() || self.flow.instructions.iter().any(is_within);
             // A statement with no instruction of its own has the address of what follows it.
-            (!from.is_empty())
-                .then(|| (scope, Stretch { from: &from - &to, to: ends.clone(), beyond, merged: merged.clone() }))
+            let stretch = Stretch { from: &from - &to, to: ends.clone(), beyond, merged: merged.clone() };
+            has_code.then_some((scope, !from.is_empty(), stretch))
         };
         scopes.iter().filter_map(stretch).collect()
     }

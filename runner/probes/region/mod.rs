@@ -5,6 +5,7 @@ mod lines;
 use std::collections::BTreeSet;
 
 use super::choice::{self, Choice, Returns};
+use super::doubts::Caveat;
 use super::flow::{Flow, Nodes};
 use super::passes::{Passes, can_stand_in};
 use super::role::{Role, Roles};
@@ -24,8 +25,14 @@ struct Stretch {
     merged: Nodes,
 }
 
-/// The probes, and the addresses at which the region ends, which `count` does not probe.
-pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<(Choice, BTreeSet<u64>), Problem> {
+pub struct Chosen {
+    pub choice: Choice,
+    /// The addresses at which the region ends, which `count` does not probe.
+    pub ends: BTreeSet<u64>,
+    pub caveat: Option<Caveat>,
+}
+
+pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Problem> {
     if !code.is_x86_64() {
         return Err(Problem::input("a `region` works only on x86-64").help("use `uprobe` with the action `count`"));
     }
@@ -33,7 +40,14 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<(Choice, BT
         Bounds::Lines { file, from, to } => lines::find(code, region, file, *from..*to)?,
         Bounds::Addresses { from, to } => vec![between(code, region, *from, *to)?],
     };
-    if functions.iter().flat_map(|(_, stretches)| stretches).all(|stretch| stretch.from.is_empty()) {
+    let copies = || functions.iter().flat_map(|(_, stretches)| stretches);
+    let (all, unseen) = (copies().count(), copies().filter(|stretch| stretch.from.is_empty()).count());
+    let caveat = (unseen > 0).then(|| Caveat {
+        kind: "probe-misses-inlined",
+        what: format!("does not see {unseen} of the {all} copies of its region, which have no code for its first line"),
+        advice: "start it at a line that calls a function or starts a loop",
+    });
+    if unseen == all {
         return Err(region.from.problem("the optimizer left no code between the ends of the region").help("widen it"));
     }
     let (mut roles, mut starts, mut can_end) = (Roles::new(), BTreeSet::new(), false);
@@ -56,12 +70,13 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<(Choice, BT
     let ends = roles.iter().filter(|(_, role)| role.has(Role::EXIT)).map(|(address, _)| *address).collect();
     if probe.action != Action::Latency {
         roles.retain(|_, role| role.has(Role::ENTRY) || role.has(Role::LOOP));
-        return Ok((Choice { roles, returns: Returns::Unseen }, ends));
+        return Ok(Chosen { choice: Choice { roles, returns: Returns::Unseen }, ends, caveat });
     }
     for (address, role) in &mut roles {
         *role = in_frame(code, *address, *role)?;
     }
-    Ok((Choice { roles, returns: Returns::Exits { functions: starts, has_blind_jump: false } }, ends))
+    let returns = Returns::Exits { functions: starts, has_blind_jump: false };
+    Ok(Chosen { choice: Choice { roles, returns }, ends, caveat })
 }
 
 impl Stretch {

@@ -136,6 +136,30 @@ fn the_recorded_addresses_are_the_lines_and_serve_without_debug_information() {
 }
 
 #[test]
+fn a_copy_with_no_code_for_the_first_line_is_warned_of_and_a_loop_must_hold_both_ends() {
+    if !has_root() {
+        return;
+    }
+    let source = "volatile int sink;
+        static inline __attribute__((always_inline)) void step(int is_loud) {
+            if (is_loud) sink = 1;
+            sink += 2;
+            sink *= 3;
+        }
+        int main(void) {
+            step(1), step(0);
+            while (sink < 100)
+                sink += 7;
+            sink = 0;
+        }";
+    let folder = Folder::new();
+    shell(folder.write("app.c", source), "clang -g -O2 -o app app.c");
+    let probes = |from, to| json!({"p": {"region": {"binary": "./app", "from": from, "to": to}}});
+    observe(&folder, LINKS[0], &probes("app.c:3", "app.c:5")).exits(0).says("does not see 1 of the 2 copies");
+    observe(&folder, LINKS[0], &probes("app.c:10", "app.c:11")).exits(2).says("must end in that body");
+}
+
+#[test]
 fn lines_that_make_no_region_are_an_error() {
     if !has_root() {
         return;
