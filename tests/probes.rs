@@ -5,7 +5,7 @@ mod kernel;
 mod latency;
 #[cfg(target_arch = "x86_64")]
 mod namespace;
-mod object;
+pub mod object;
 #[cfg(target_arch = "x86_64")]
 mod places;
 #[cfg(target_arch = "x86_64")]

@@ -73,9 +73,11 @@ fn probes_cover_every_task_of_their_target_and_no_other() {
         return;
     }
     let folder = with_server();
+    crate::probes::object::compile(&folder, "tally.o", &[]);
     let probes = "probes:
   own: {uprobe: './server:handle'}
   count: {target: api, uprobe: 'self:handle'}
+  mine: {target: api, object: tally.o, programs: {on_entry: {uprobe: 'self:handle'}}, maps: {entries: counter}}
   library: {target: api, uprobe: 'libc.so.6:getppid'}
   kernel: {target: api, tracepoint: 'syscalls:sys_enter_getppid'}
   timed: {target: api, uprobe: 'self:handle', action: latency, counters: [page-faults]}
@@ -84,7 +86,7 @@ fn probes_cover_every_task_of_their_target_and_no_other() {
     for restart in ["round", "never"] {
         let record = run(&folder, &format!("restart: {restart}"), "/work/50/10", probes);
         assert_within(&record, "own.calls", 7.0..=7.0);
-        for metric in ["count.calls", "library.calls", "kernel.calls"] {
+        for metric in ["count.calls", "mine.entries", "library.calls", "kernel.calls"] {
             assert_within(&record, metric, 200.0..=200.0);
         }
         for sample in record["samples"].as_array().unwrap() {
