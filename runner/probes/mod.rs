@@ -123,6 +123,10 @@ impl Prober {
 
     /// Fails if the place of a probe on a program is wrong, or cannot be probed safely.
     pub fn check(&self, probe: &Probe, subject: &Subject) -> Result<(), Problem> {
+        // The loader is asked in that folder, which may be one that is made later, as `{{ tmp }}` is.
+        if !subject.surroundings.cwd.is_dir() {
+            return Ok(());
+        }
         match &probe.object {
             Some(object) => ObjectProbe::new(self, probe, object, subject).map(drop),
             None if probe.is_in_kernel() => Ok(()),
