@@ -75,6 +75,18 @@ impl Problem {
     }
 }
 
+/// Advice for running out of something, which any step can do, and which its own advice does not foresee.
+pub fn shortage(error: &anyhow::Error) -> Option<&'static str> {
+    const SPACE: &str = "free some space on that disk, or use another with `--out DIR` or TMPDIR";
+    let message = format!("{error:#}");
+    let advice = [(libc::EMFILE, "raise the limit with `ulimit -n`"), (libc::ENOSPC, SPACE), (libc::EDQUOT, SPACE)];
+    // The kernel also says ENOSPC when it is out of counters or map entries.
+    let applies =
+        |errno| errno == libc::EMFILE || message.contains("cannot write") || message.contains("cannot create");
+    let named = |errno| message.contains(&std::io::Error::from_raw_os_error(errno).to_string());
+    advice.into_iter().find(|(errno, _)| named(*errno) && applies(*errno)).map(|(_, advice)| advice)
+}
+
 /// The known name that is within a few slips of `typed`. Case and `_` for `-` are no slips.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |name: &str| name.to_lowercase().replace('_', "-");

@@ -3,11 +3,10 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, NOBODY, Outcome, column, has_root, skip, values};
+use crate::support::{Folder, Outcome, column, skip, values};
 
 const LOGGING: &str = "workloads:
   w:

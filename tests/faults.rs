@@ -269,9 +269,9 @@ reports: []";
     let is_whole = |limit: u32| {
         let script = format!("rm -rf out set-up cleaned; ulimit -n {limit}; exec \"$0\" run s.yaml --out out");
         let outcome = Outcome::of(&mut folder.shell(&script));
-        assert!(matches!(outcome.code, Some(0 | 2 | 3)), "{limit}: {outcome:?}");
+        assert!(matches!(outcome.code, Some(0 | 3)), "{limit}: {outcome:?}");
         assert!(!folder.path("set-up").exists() || folder.path("cleaned").exists(), "{limit}: {outcome:?}");
-        let record = folder.path("out/scenario.yaml").exists().then(|| reported(&folder, "out")).unwrap_or_default();
+        let record = if folder.path("out/scenario.yaml").exists() { reported(&folder, "out") } else { Value::Null };
         let measured = |metric| record["samples"].as_array().map_or(vec![], |_| values(&record, "default", metric));
         assert!(measured("main.calls").iter().all(|calls| *calls == 1.0), "{limit}: {record}");
         assert!(measured("page-faults").iter().all(|faults| *faults > 0.0), "{limit}: {record}");

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use unicode_width::UnicodeWidthStr;
 
 use crate::format::{Warning, words};
-use crate::problem::{Location, Problem};
+use crate::problem::{Location, Problem, shortage};
 
 const ERROR: Style = AnsiColor::Red.on_default().bold();
 const WARNING: Style = AnsiColor::Yellow.on_default().bold();
@@ -59,18 +59,6 @@ pub fn error(error: &anyhow::Error) {
         let _ = writeln!(text, "{HELP}help:{HELP:#} {}", message(help));
     }
     to_stderr(&text);
-}
-
-/// Advice for running out of something, which any step can do, and which its own advice does not foresee.
-fn shortage(error: &anyhow::Error) -> Option<&'static str> {
-    const SPACE: &str = "free some space on that disk, or use another with `--out DIR` or TMPDIR";
-    let message = format!("{error:#}");
-    let advice = [(libc::EMFILE, "raise the limit with `ulimit -n`"), (libc::ENOSPC, SPACE), (libc::EDQUOT, SPACE)];
-    // The kernel also says ENOSPC when it is out of counters or map entries.
-    let applies =
-        |errno| errno == libc::EMFILE || message.contains("cannot write") || message.contains("cannot create");
-    let named = |errno| message.contains(&std::io::Error::from_raw_os_error(errno).to_string());
-    advice.into_iter().find(|(errno, _)| named(*errno) && applies(*errno)).map(|(_, advice)| advice)
 }
 
 fn snippet(Location { file, line, column, text }: &Location) -> String {

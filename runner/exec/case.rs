@@ -11,6 +11,7 @@ use super::variant::{Spawners, Variant};
 use super::{Executor, Progress, Run, Stage};
 use crate::diagnostics::Store;
 use crate::format::{self, Metric, Order, Sample, Warning};
+use crate::host::open_files;
 use crate::plan::{Case, CaseVariant};
 use crate::record::Entry;
 use crate::scenario::Restart;
@@ -68,6 +69,7 @@ impl CaseRun<'_, '_> {
     /// Runs variants whose rounds are interleaved. Each one whose `setup` has begun gets its `cleanup`.
     fn block(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
         self.show(Stage::Setup);
+        let for_cleanup = open_files::reserve().context("cannot open enough files")?;
         let mut begun = 0;
         let set_up = variants.iter_mut().try_for_each(|variant| {
             begun += 1;
@@ -81,6 +83,7 @@ impl CaseRun<'_, '_> {
         }
 
         self.show(Stage::Cleanup);
+        drop(for_cleanup);
         // A signal that came just now must end the run, and not the first `cleanup`.
         result = result.and(self.run.interrupt.check().map_err(Into::into));
         let mut warnings = Vec::new();

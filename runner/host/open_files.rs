@@ -1,5 +1,6 @@
 //! The limit on open files. Counters and samplers take a file for each CPU, so a large host outgrows the usual 1,024.
 
+use std::fs::File;
 use std::sync::OnceLock;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
@@ -16,4 +17,9 @@ pub fn raise() {
 /// Gives a child the limit that the runner started with, since a program's behaviour can depend on it.
 pub fn restore(child: Pid) -> std::io::Result<()> {
     GIVEN.get().map_or(Ok(()), |given| Ok(prlimit(Some(child), Resource::Nofile, *given).map(drop)?))
+}
+
+/// Holds as many files as it takes to start a hook, so that one can run after all others have been used up.
+pub fn reserve() -> std::io::Result<Vec<File>> {
+    (0..8).map(|_| File::open("/dev/null")).collect()
 }
