@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -205,6 +205,12 @@ impl Url {
         }
         let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
         Ok(Self { authority: authority.to_owned(), host: host.to_owned(), port, path })
+    }
+
+    /// Its port, if it names this host.
+    pub fn local_port(&self) -> Option<u16> {
+        let is_local = self.host.parse().map_or(self.host == "localhost", |it: IpAddr| it.is_loopback());
+        is_local.then_some(self.port)
     }
 
     /// Another path on the same server.

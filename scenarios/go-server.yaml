@@ -5,7 +5,7 @@ version: 1
 description: Does rendering into one buffer speed up the server, and why?
 files: [subjects/go-server/**/*]
 
-params: {requests: 2000}
+params: {requests: 1500}
 
 services:
   api:

@@ -5,8 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::sum::{self, Part};
@@ -43,10 +42,11 @@ pub struct Client<'a> {
 /// A CPU profile that has begun.
 pub enum Cpu {
     Long(Request),
-    Slices(Worker<Result<Sliced, Error>>, Arc<AtomicBool>),
+    /// With the end of the execution, once that has come.
+    Slices(Worker<Result<Sliced, Error>>, Arc<OnceLock<Instant>>),
 }
 
-/// A CPU profile, and the share of its time in which the server was recording.
+/// A CPU profile, and the share of the execution in which the server was recording.
 type Sliced = (Profile, f64);
 
 /// A trace that has begun.
@@ -65,14 +65,17 @@ impl Server {
                 Err(error) => return Err(error),
             }
         }
-        let first = client.begin("profile", SLICE, SLICE / 2)?.0;
+        let first = (Instant::now(), client.begin("profile", SLICE, SLICE / 2)?.0);
         self.stops_early.set(self.stops_early.get().or(Some(false)));
-        let (url, timeout, is_over) = (client.url.clone(), client.timeout, Arc::new(AtomicBool::new(false)));
-        let told = Arc::clone(&is_over);
-        Ok(Cpu::Slices(
-            Worker::start(move |cancel| Client { url: &url, timeout, cancel }.slices(first, &told))?,
-            is_over,
-        ))
+        let (url, timeout, end) = (client.url.clone(), client.timeout, Arc::new(OnceLock::new()));
+        let told = Arc::clone(&end);
+        let worker = Worker::start(move |cancel| Client { url: &url, timeout, cancel }.slices(first, &told))?;
+        Ok(Cpu::Slices(worker, end))
+    }
+
+    /// Without this, only a total that has shrunk shows a new process.
+    pub fn note_restart(&self) {
+        self.last_heap.take();
     }
 
     /// What an execution added to the heap since the snapshot `before`.
@@ -95,8 +98,8 @@ impl Cpu {
                 request.half_close();
                 Ok((client.profile(&request, Duration::ZERO)?, None))
             }
-            Self::Slices(worker, is_over) => {
-                is_over.store(true, Ordering::SeqCst);
+            Self::Slices(worker, end) => {
+                end.get_or_init(Instant::now);
                 // It keeps its own deadlines.
                 let (profile, share) = worker.finish(Patience { deadline: None, cancel: client.cancel }).1?;
                 Ok((profile, Some(share)))
@@ -174,19 +177,22 @@ impl Client<'_> {
     }
 
     /// Takes one slice after another, up to the one in which the execution ends.
-    fn slices(self, mut request: Request, is_over: &AtomicBool) -> Result<Sliced, Error> {
-        let (mut merger, mut count, began) = (Merger::default(), 1, Instant::now());
-        let mut sent = began;
+    fn slices(self, (mut sent, mut request): (Instant, Request), end: &OnceLock<Instant>) -> Result<Sliced, Error> {
+        let (mut merger, mut gaps, began) = (Merger::default(), Duration::ZERO, Instant::now());
         loop {
             merger.add(self.profile(&request, SLICE)?).map_err(unusable)?;
             // A server that answers at once must not be asked without pause.
-            if !is_over.load(Ordering::SeqCst) && sent.elapsed() < SLICE / 4 {
+            if end.get().is_none() && sent.elapsed() < SLICE / 4 {
                 Patience { deadline: Some(sent + SLICE), cancel: self.cancel }.sleep()?;
             }
-            if is_over.load(Ordering::SeqCst) {
-                return Ok((merger.finish(), (SLICE * count).div_duration_f64(sent - began + SLICE).min(1.0)));
+            let (stopped, end) = ((sent + SLICE).max(began), end.get().copied());
+            gaps += end.unwrap_or_else(Instant::now).saturating_duration_since(stopped);
+            if let Some(end) = end {
+                let missed = gaps.div_duration_f64(end.saturating_duration_since(began));
+                // `max` passes over the 0 / 0 of an execution that ended before this thread began.
+                return Ok((merger.finish(), 1.0 - missed.max(0.0)));
             }
-            (sent, request, count) = (Instant::now(), self.record("profile", SLICE)?, count + 1);
+            (sent, request) = (Instant::now(), self.record("profile", SLICE)?);
         }
     }
 

@@ -132,6 +132,11 @@ impl<'d> Gatherer<'d> {
 }
 
 impl Collector for Gatherer<'_> {
+    fn follow(&self, _service: Pid) -> Result<()> {
+        self.server.note_restart();
+        Ok(())
+    }
+
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
         Ok(Box::new(Gathering(self, self.begin(pid))))
     }

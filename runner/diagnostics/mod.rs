@@ -35,6 +35,7 @@ pub struct Diagnostics<'p>(Vec<(&'p Diagnostic, Result<Option<Sampler>, Problem>
 /// One diagnostic of one case and variant, while its rounds run.
 pub struct Collection<'d> {
     diagnostic: &'d Diagnostic,
+    target: Option<String>,
     /// What all its artifacts have in common.
     artifact: Artifact,
     means: Means<'d>,
@@ -62,13 +63,18 @@ impl<'p> Diagnostics<'p> {
     pub fn collections<'d>(&'d self, [case, variant]: [&str; 2], job: &Job, desk: Desk<'d>) -> Vec<Collection<'d>> {
         let start = |(diagnostic, sampler): &'d (&'p Diagnostic, Result<Option<Sampler>, Problem>)| {
             let Diagnostic { name, kind, .. } = diagnostic;
+            let source = job.sources.get(name);
+            let port = if let Some(Source::Http(url)) = source { url.local_port() } else { None };
+            let addressed = job.services.iter().find(|service| Some(service.port) == port).map(|it| &it.name);
+            let target = diagnostic.target.as_ref().or(addressed).cloned();
             let means = match sampler.as_ref().ok()? {
                 Some(sampler) => Means::Sampled(Recorder::new(sampler).into()),
-                None => Means::Gathered(Gatherer::new(diagnostic, job.sources.get(name).cloned(), desk).into()),
+                None => Means::Gathered(Gatherer::new(diagnostic, source.cloned(), desk).into()),
             };
             let [case, variant, name, kind] = [case, variant, name, kind.name()].map(str::to_owned);
             Some(Collection {
                 diagnostic,
+                target,
                 artifact: Artifact { case, variant, name, kind, ..Artifact::default() },
                 means,
             })
@@ -115,9 +121,9 @@ impl<'d> Collection<'d> {
         &self.diagnostic.name
     }
 
-    /// The service that it observes, if not the workload.
+    /// The service that it observes, if not the workload: the one that it names, or whose port it fetches from.
     pub fn target(&self) -> Option<&str> {
-        self.diagnostic.target.as_deref()
+        self.target.as_deref()
     }
 
     pub fn source(&self) -> Option<&Source> {

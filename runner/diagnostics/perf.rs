@@ -49,8 +49,9 @@ impl Perf {
         let ((control, theirs), log) = (UnixStream::pair()?, File::create(folder.path().join(LOG))?);
         let pids = Vec::from_iter(pids.iter().map(|pid| pid.as_raw_pid().to_string())).join(",");
         let mut command = Command::new("perf");
-        command.arg("record").args(flags).args(["--control=fd:0,0", "--pid", &pids, "--output"]);
-        command.arg(folder.path().join(DATA)).stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log);
+        // Ours come first, since perf takes a stray word, and all after it, for a command.
+        command.args(["record", "--control=fd:0,0", "--pid", &pids, "--output"]).arg(folder.path().join(DATA));
+        command.args(flags).stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log);
         // SAFETY: the closure makes one system call, and allocates nothing.
         unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
         // In a group of its own, Ctrl-C reaches only the runner.

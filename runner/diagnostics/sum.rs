@@ -88,7 +88,7 @@ impl Sum {
                     0
                 },
                 samples: stacks::samples(&shown),
-                unsampled: (coverage < 1.0).then(|| mean / coverage - mean),
+                unsampled: (coverage > 0.0 && coverage < 1.0).then(|| mean / coverage - mean),
                 deviation,
                 deviations,
                 ..Sampling::default()

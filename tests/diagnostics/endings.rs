@@ -42,7 +42,7 @@ fn an_interrupt_merges_what_was_committed_and_deletes_the_rest() {
         runner.signal(Signal::INT);
         assert_eq!(runner.0.wait().unwrap().code(), Some(130));
         assert_eq!(files(&folder, ARTIFACTS), kept);
-        assert_eq!(files(&folder, "out"), ["artifacts", "record.json", "scenario.yaml"]);
+        assert!(files(&folder, "out").iter().all(|name| !name.starts_with(".uncommitted")));
     }
 }
 

@@ -47,18 +47,28 @@ fn the_heap_of_one_process_is_not_counted_twice() {
     assert_eq!(total(&folder, "mem-mem.prof", "alloc_space", "main.drop"), 3.0 * 10.0 * MIB);
     // Three executions were timed, and three profiled.
     assert_eq!(total(&folder, "mem-mem.prof", "inuse_space", "main.keep"), 6.0 * 2.0 * MIB);
+    assert_eq!(folder.record()["artifacts"][0]["processes"], 1);
+
+    // With this address the runner does not know the server for its service, and has only the totals to go by.
+    let restarted = scenario.replace("restart: never", "").replace("http: 'http://127.0.0.1", "http: 'http://127.1");
+    folder.run(&restarted, &[]).exits(0);
+    assert_eq!(total(&folder, "mem-mem.prof", "inuse_space", "main.keep"), 3.0 * 2.0 * 2.0 * MIB);
+    assert_eq!(folder.record()["artifacts"][0]["processes"], 3);
 }
 
 #[test]
-fn behind_a_proxy_the_cpu_profile_comes_in_slices() {
+fn where_it_cannot_be_stopped_the_cpu_profile_comes_in_slices() {
     let folder = with_fixture("go");
-    let command = "./profiled get $API/work?ms=100; sleep 1.5; ./profiled get $API/work?ms=600";
-    let scenario = served("", command, "hot: {type: cpu, http: '$API/proxy'}")
-        .replace("warmup: 0", "warmup: 0, observe: together");
-    folder.run(&scenario, &["--rounds", "1"]).exits(0).says("slices of a second");
-    // Old Go records nothing for a fifth of a second after each slice.
-    let found = total(&folder, "hot-cpu.prof", "cpu", "main.spin");
-    assert!((0.35..0.8).contains(&found), "{found}");
+    // Only older Go refuses a profile that is longer than its write timeout.
+    for (service, path, says) in [("", "/proxy", "slices of a second"), ("env: {WRITE_TIMEOUT: 30s}", "", "saved")] {
+        let command = "./profiled get $API/work?ms=400; sleep 1; ./profiled get $API/work?ms=400";
+        let scenario = served(service, command, &format!("hot: {{type: cpu, http: '$API{path}'}}"));
+        let together = scenario.replace("warmup: 0", "warmup: 0, observe: together");
+        folder.run(&together, &["--rounds", "1"]).exits(0).says(says);
+        // No one slice can hold both requests, and old Go records nothing for a fifth of a second after each.
+        let found = total(&folder, "hot-cpu.prof", "cpu", "main.spin");
+        assert!((0.45..0.9).contains(&found), "{found}");
+    }
 }
 
 #[test]

@@ -115,6 +115,15 @@ fn two_traces_are_an_error_that_loses_neither() {
 }
 
 #[test]
+fn a_check_can_limit_the_size_of_a_trace() {
+    let folder = Folder::new();
+    let gated = |check| format!("{}\nchecks: [{{metric: trace-bytes, {check}}}]", script("trace", "echo four >$F"));
+    folder.run(&gated("max: 5"), &[]).exits(0);
+    folder.run(&gated("max: 4"), &[]).exits(1);
+    folder.run(&gated("max-regression: 5%"), &[]).exits(2);
+}
+
+#[test]
 fn under_sudo_only_that_users_own_files_are_taken() {
     if !has_root() {
         return;

@@ -8,7 +8,7 @@ import (
 	_ "net/http/pprof"
 )
 
-const rows = 400
+const rows = 200
 
 func main() {
 	address := flag.String("listen", "127.0.0.1:8080", "the address to listen on")
