@@ -43,7 +43,8 @@ impl Function {
             Ok(_) => return own,
             Err(why) => {
                 let what = format!("cannot look for inlined copies in the debug information: {why}");
-                return Ok(own?.doubting(what, "its calls leave out any that were inlined"));
+                let own = own.map_err(|unknown| unknown.output(&what))?;
+                return Ok(own.doubting(what, "its calls leave out any that were inlined"));
             }
         };
         let is_counted = probe.action == Action::Count && !probe.on_return();

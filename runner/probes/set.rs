@@ -35,7 +35,7 @@ pub struct ProbeSet<'p> {
 }
 
 enum Target {
-    User(Place),
+    User(Box<Place>),
     Kernel(KernelPlace),
 }
 
@@ -147,7 +147,8 @@ impl<'p> ProbeSet<'p> {
     fn targets(&self) -> Result<Vec<Target>, Problem> {
         let find = |probe: &Probe| match probe.is_in_kernel() {
             true => KernelPlace::find(probe).map(Target::Kernel),
-            false => Place::find(probe, &self.subject, self.prober.may_rewrite_for(probe)).map(Target::User),
+            false => Place::find(probe, &self.subject, self.prober.may_rewrite_for(probe))
+                .map(|place| Target::User(place.into())),
         };
         let mut targets: Vec<Target> = self.probes.iter().map(find).collect::<Result<_, _>>()?;
         let misleads =
@@ -161,7 +162,7 @@ impl<'p> ProbeSet<'p> {
             if probe.on_return() {
                 return Err(hides_returns(probe));
             }
-            targets[at] = Target::User(Place::find(probe, &self.subject, false)?);
+            targets[at] = Target::User(Place::find(probe, &self.subject, false)?.into());
         }
         let hider = self.objects.iter().flat_map(ObjectProbe::places).find(|(_, place)| misleads(place, &targets));
         hider.map_or(Ok(targets), |(probe, _)| Err(hides_returns(&probe)))
