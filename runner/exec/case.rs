@@ -16,6 +16,9 @@ use crate::plan::{Case, CaseVariant};
 use crate::record::Entry;
 use crate::scenario::Restart;
 
+/// The open files that it takes to start a hook. `cleanup` must find them even if a run fails for want of more.
+const HOOK_FILES: usize = 8;
+
 struct CaseRun<'a, 'r> {
     executor: &'a Executor<'a>,
     index: usize,
@@ -69,7 +72,7 @@ impl CaseRun<'_, '_> {
     /// Runs variants whose rounds are interleaved. Each one whose `setup` has begun gets its `cleanup`.
     fn block(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
         self.show(Stage::Setup);
-        let for_cleanup = open_files::reserve().context("cannot open enough files")?;
+        let for_cleanup = open_files::reserve(HOOK_FILES).context("cannot open enough files")?;
         let mut begun = 0;
         let set_up = variants.iter_mut().try_for_each(|variant| {
             begun += 1;

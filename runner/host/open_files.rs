@@ -19,7 +19,7 @@ pub fn restore(child: Pid) -> std::io::Result<()> {
     GIVEN.get().map_or(Ok(()), |given| Ok(prlimit(Some(child), Resource::Nofile, *given).map(drop)?))
 }
 
-/// Holds as many files as it takes to start a hook, so that one can run after all others have been used up.
-pub fn reserve() -> std::io::Result<Vec<File>> {
-    (0..8).map(|_| File::open("/dev/null")).collect()
+/// Holds files open, which shows that there is room for them and keeps that room.
+pub fn reserve(count: usize) -> std::io::Result<Vec<File>> {
+    (0..count).map(|_| File::open("/dev/null")).collect()
 }

@@ -211,6 +211,11 @@ fn replaced(probe: &Probe) -> Problem {
 }
 
 fn refused(what: &str, error: &libbpf_rs::Error) -> Problem {
+    /// More files than loading takes. When they run out, libbpf takes the kernel for one that lacks every feature.
+    const ENOUGH: usize = 64;
+    if let Err(shortage) = host::open_files::reserve(ENOUGH) {
+        return Problem::run(format!("{what} failed: {shortage}"));
+    }
     match error.kind() {
         ErrorKind::PermissionDenied if !host::user::is_root() => {
             Problem::run(format!("{what} needs root")).help(format!("run `{}`", host::user::sudo_command()))
