@@ -27,8 +27,11 @@ const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 pub struct Reader {
     /// Closing it tells the thread that the execution has ended.
     running: Option<PipeWriter>,
-    thread: Option<JoinHandle<io::Result<(Tally, Vec<Counter>)>>>,
+    thread: Option<JoinHandle<io::Result<Finished>>>,
 }
+
+/// The events come back stopped, and without their rings.
+type Finished = (Tally, Vec<Counter>);
 
 /// What one execution gave.
 #[derive(Default)]
@@ -73,8 +76,8 @@ impl Reader {
         Ok(Self { running: Some(running), thread: Some(thread::Builder::new().name("profiler".into()).spawn(work)?) })
     }
 
-    /// For when the execution has ended. The events come back stopped, and without their rings.
-    pub fn finish(&mut self) -> io::Result<(Tally, Vec<Counter>)> {
+    /// For when the execution has ended.
+    pub fn finish(&mut self) -> io::Result<Finished> {
         self.running = None;
         let ended = self.thread.take().and_then(|thread| thread.join().ok());
         ended.unwrap_or_else(|| Err(io::Error::other("the thread that reads them ended early")))

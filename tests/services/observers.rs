@@ -156,7 +156,8 @@ fn the_profile_has_every_task_and_nothing_from_between_executions() {
                 profile["stacks"].as_array().unwrap().iter().filter(has).map(|it| it["value"].as_f64().unwrap()).sum()
             };
             for worker in ["in_main", "in_thread", "in_orphan", "in_child"] {
-                assert!((0.025..0.07).contains(&under(worker)), "{worker} took {} s", under(worker));
+                // Each spends 40 ms in each of a sample's executions, so two of those would be 80.
+                assert!((0.025..0.075).contains(&under(worker)), "{worker} took {} s", under(worker));
             }
             assert!(under("answer") >= under("in_main") + under("in_child") - 1e-9, "the stacks are cut");
             assert_eq!((under("at_start"), under("ask")), (0.0, 0.0));

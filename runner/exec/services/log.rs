@@ -213,11 +213,11 @@ mod tests {
 
     #[test]
     fn a_pattern_matches_across_reads_and_not_across_lines() {
+        let pattern = Some(Regex::new(r"^ready\s80$").unwrap());
         for (reads, matches) in
             [(["x\nrea", "dy 80"], true), (["ready", "\n80\n"], false), (["ready 8", "0\r\n"], true)]
         {
-            let pattern = Some(Regex::new(r"^ready\s80$").unwrap());
-            let mut search = Search { pattern, line: Vec::new(), has_matched: Arc::default() };
+            let mut search = Search { pattern: pattern.clone(), line: Vec::new(), has_matched: Arc::default() };
             reads.iter().for_each(|read| search.add(read.as_bytes()));
             assert_eq!(search.has_matched.load(Ordering::SeqCst), matches, "{reads:?}");
         }
