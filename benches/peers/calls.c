@@ -1,4 +1,4 @@
-/* Calls `work` as often as its argument says, and prints the nanoseconds that a call took. */
+/* Calls `work` as often as its argument says, and prints the nanoseconds that a call took on the CPU. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -14,7 +14,7 @@ static double now(void)
 {
 	struct timespec time;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
 	return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
