@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::math;
+use super::{ROWS_WORTH_A_THREAD, math};
 use crate::format::{
     BASELINE_SUFFIX, CaseLayout, Histogram, Method, Metric, Order, Record, SEC_PER_OP, Sample, Status, WALL_TIME,
 };
+use crate::parallel;
 
 pub struct Grid<'a> {
     pub record: &'a Record,
@@ -66,8 +67,10 @@ impl<'a> Grid<'a> {
                 cases.entry(&sample.case).or_default().entry(&sample.variant).or_default();
             }
         }
-        let mut rows: Vec<Row> =
-            cases.iter().map(|(name, variants)| Row::new(record, name, variants, &earlier)).collect();
+        let row = |(name, variants): &(&'a str, Variants<'a>)| Row::new(record, name, variants, &earlier);
+        let cases = Vec::from_iter(cases);
+        let parts = parallel::stretches(&cases, ROWS_WORTH_A_THREAD, |cases| Vec::from_iter(cases.iter().map(row)));
+        let mut rows: Vec<Row> = parts.into_iter().flatten().collect();
         mark_harnesses(record, &mut rows);
         Self { record, rows }
     }
@@ -196,9 +199,17 @@ impl<'a> Row<'a> {
     }
 }
 
+impl Series<'_> {
+    /// An empty one with room for so many values.
+    fn of(count: usize) -> Self {
+        Self { values: Vec::with_capacity(count), rounds: Vec::with_capacity(count), ..Self::default() }
+    }
+}
+
 impl<'a> Column<'a> {
     fn new(name: String, samples: &[&'a Sample], metrics: &mut IndexSet<&'a str>) -> Self {
-        let mut all: IndexMap<&str, Series> = IndexMap::new();
+        let first = samples.first().into_iter().flat_map(|first| first.metrics.keys());
+        let mut all: IndexMap<&str, Series> = first.map(|metric| (&**metric, Series::of(samples.len()))).collect();
         for sample in samples {
             for (place, (metric, value)) in sample.metrics.iter().enumerate() {
                 // Samples nearly always list their metrics in one order, which spares the hashing.

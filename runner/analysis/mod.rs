@@ -28,7 +28,9 @@ pub use math::median;
 pub use paired::half_width;
 pub use summary::median_half_width;
 pub use unpaired::half_width as unpaired_half_width;
-pub use vet::vet_checks;
+pub use vet::{vet_checks, vetter};
+
+use std::mem::ManuallyDrop;
 
 use crate::format::{Analysis, Record, Status};
 use crate::parallel;
@@ -40,9 +42,11 @@ const ROWS_WORTH_A_THREAD: usize = 100;
 
 /// Everything that reports and checks know of a record beyond its samples.
 pub fn analyze(record: &Record) -> Analysis {
-    let grid = Grid::new(record);
-    let mut analysis = Analysis::default();
-    for mut part in parallel::stretches(&grid.rows, ROWS_WORTH_A_THREAD, |rows| analyze_rows(&grid, rows)) {
+    // A process analyzes one record, and freeing each series would take half as long as analyzing it.
+    let grid = ManuallyDrop::new(Grid::new(record));
+    let mut parts = parallel::stretches(&grid.rows, ROWS_WORTH_A_THREAD, |rows| analyze_rows(&grid, rows)).into_iter();
+    let mut analysis = parts.next().unwrap_or_default();
+    for mut part in parts {
         analysis.cases.append(&mut part.cases);
         analysis.summaries.append(&mut part.summaries);
         analysis.comparisons.append(&mut part.comparisons);
@@ -52,7 +56,7 @@ pub fn analyze(record: &Record) -> Analysis {
     analysis.geomeans = geomean::geomeans(&analysis);
     analysis.checks = checks::evaluate(&grid, &analysis.comparisons);
     if record.status == Status::Complete {
-        analysis.checks_error = vet_checks(record).err().map(|problem| problem.message);
+        analysis.checks_error = vet::vet(&grid, &record.scenario.checks).err().map(|problem| problem.message);
     }
     analysis.warnings = warnings::collect(&grid, &analysis);
     analysis

@@ -11,21 +11,27 @@ use crate::problem::Problem;
 
 /// Refuses the checks of a complete record if one of them could not have failed.
 pub fn vet_checks(record: &Record) -> Result<(), Problem> {
-    if record.scenario.checks.is_empty() {
-        return Ok(());
-    }
+    vetter(record)(&record.scenario.checks)
+}
+
+/// Vets any checks against the samples of one record, which are sorted only once.
+pub fn vetter(record: &Record) -> impl Fn(&[Check]) -> Result<(), Problem> {
     let grid = Grid::new(record);
+    move |checks| vet(&grid, checks)
+}
+
+pub fn vet(grid: &Grid, checks: &[Check]) -> Result<(), Problem> {
     let mut tested = IndexMap::new();
-    for check in &record.scenario.checks {
-        let gates = gates::of(&grid, check);
+    for check in checks {
+        let gates = gates::of(grid, check);
         for gate in &gates {
-            vet_gate(&grid, gate)?;
+            vet_gate(grid, gate)?;
         }
         let mut effective = false;
         for gate in gates {
             if gate.kind != CheckKind::MaxRegression {
                 effective = true;
-            } else if let Some(sizes) = Sizes::of(&grid, &gate) {
+            } else if let Some(sizes) = Sizes::of(grid, &gate) {
                 effective = true;
                 if sizes.method != Method::Exact {
                     tested.insert(gate.key(), sizes);
@@ -33,12 +39,12 @@ pub fn vet_checks(record: &Record) -> Result<(), Problem> {
             }
         }
         if !effective {
-            return Err(why_idle(&grid, check));
+            return Err(why_idle(grid, check));
         }
     }
     let too_small = |sizes: &Sizes| !gates::can_fail(tested.len(), sizes.method, sizes.baseline_n, sizes.n);
     match tested.iter().find(|(_, sizes)| too_small(sizes)) {
-        Some(((case, metric, _), sizes)) => Err(too_few(record, case, metric, sizes, tested.len())),
+        Some(((case, metric, _), sizes)) => Err(too_few(grid.record, case, metric, sizes, tested.len())),
         None => Ok(()),
     }
 }

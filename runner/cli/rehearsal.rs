@@ -3,7 +3,7 @@
 //! The analysis knows the rules, and judges records. So it is shown one with the shape that the run will have, and
 //! values that mean nothing. What only the workload's output can tell is left for the real record.
 
-use crate::analysis::vet_checks;
+use crate::analysis::vetter;
 use crate::exec::{Executor, Gates};
 use crate::format::{self, Baseline, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
 use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, TRACE_BYTES, cost, counter_metrics};
@@ -18,17 +18,17 @@ pub fn vet(plan: &Plan<'_>, executor: Option<&Executor<'_>>, baseline: Option<&B
     if plan.checks.is_empty() {
         return Ok(());
     }
-    let mut record = rehearse(plan, executor, baseline)?;
+    let record = rehearse(plan, executor, baseline)?;
     let has_benchmarks = record.cases.iter().any(|case| case.parent.is_some());
     let is_decidable = |check: &Check| !has_benchmarks || check.case.is_none() && baseline.is_none();
     let decidable = || plan.checks.iter().filter(|planned| is_decidable(&planned.check));
+    let vet = vetter(&record);
     for planned in decidable() {
-        record.scenario.checks = vec![planned.check.clone()];
-        vet_checks(&record).map_err(|problem| problem.at(planned.origin.location()))?;
+        vet(std::slice::from_ref(&planned.check)).map_err(|problem| problem.at(planned.origin.location()))?;
     }
     // Holm's correction counts them all together.
-    record.scenario.checks = decidable().map(|planned| planned.check.clone()).collect();
-    vet_checks(&record).map_err(|problem| problem.at(plan.checks[0].origin.location()))
+    vet(&Vec::from_iter(decidable().map(|planned| planned.check.clone())))
+        .map_err(|problem| problem.at(plan.checks[0].origin.location()))
 }
 
 /// As if `--baseline` named an earlier run of the same plan.

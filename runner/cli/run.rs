@@ -1,5 +1,6 @@
 //! `runner run`: from a scenario to its reports.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -74,11 +75,8 @@ pub fn run(args: &Args) -> Result<Exit> {
 /// All that can be found wrong without running anything is found before the result folder is made.
 pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
     let plan = super::scenario::plan(document, &flags.selection.overrides())?;
-    let earlier = flags
-        .baseline
-        .as_deref()
-        .map(|path| Earlier::load(path, |sample| flags.selection.selects(&plan, sample)))
-        .transpose()?;
+    let earlier =
+        flags.baseline.as_deref().map(|path| Earlier::load(path, flags.selection.selector(&plan))).transpose()?;
     let baseline = earlier.as_ref().map(|earlier| earlier.baseline.clone());
     let mut reports = if flags.render.is_empty() {
         super::scenario::reports(&plan, flags.render.limits())?
@@ -134,12 +132,15 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
 
 impl Selection {
     /// Whether an earlier run's sample is of something that this run was not told to leave out.
-    fn selects(&self, plan: &Plan<'_>, sample: &Sample) -> bool {
-        let is_within =
-            |name: &str| sample.case.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-        let has_variant =
-            |case: &Case<'_>| self.variants.is_empty() || case.variants.iter().any(|it| it.name == sample.variant);
-        !plan.is_narrowed || plan.cases.iter().any(|case| is_within(&case.name) && has_variant(case))
+    fn selector(&self, plan: &Plan<'_>) -> impl Fn(&Sample) -> bool {
+        let cases: HashMap<&str, &Case<'_>> = plan.cases.iter().map(|case| (&*case.name, case)).collect();
+        move |sample| {
+            // A Go benchmark's name starts with that of its case.
+            let ends = sample.case.match_indices('/').map(|(at, _)| at).chain([sample.case.len()]);
+            let has_variant =
+                |case: &&Case<'_>| self.variants.is_empty() || case.variants.iter().any(|it| it.name == sample.variant);
+            !plan.is_narrowed || ends.filter_map(|end| cases.get(&sample.case[..end])).any(has_variant)
+        }
     }
 
     pub fn overrides(&self) -> Overrides {

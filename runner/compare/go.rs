@@ -6,14 +6,28 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Options, Source, go_names, warning};
-use crate::format::{Case, Map, Order, Record, Sample, Variant, Warning};
+use crate::format::{Case, Map, Metric, Order, Record, Sample, Variant, Warning};
 use crate::gobench::{Benchmark, Malformed, PACKAGE, Parsed};
+use crate::parallel;
 use crate::problem::Problem;
 
 /// The variant of a file that `--by` does not split.
 const WHOLE_FILE: &str = "default";
 /// The most malformed lines of one file that are named.
 const MOST_NAMED: usize = 5;
+
+/// What one file holds, with its results in groups.
+pub struct File {
+    groups: Vec<Group>,
+    metrics: Map<Metric>,
+    malformed: Vec<Malformed>,
+}
+
+impl From<Parsed> for File {
+    fn from(Parsed { results, metrics, malformed }: Parsed) -> Self {
+        Self { groups: group(results), metrics, malformed }
+    }
+}
 
 /// The results of one benchmark under one configuration.
 pub struct Group {
@@ -32,29 +46,31 @@ pub struct Side {
 }
 
 /// Fills in the sources that `files` gives the places of, and returns the warnings that concern several.
-pub fn fill(sources: &mut [Source], files: Vec<(usize, Parsed)>, options: &Options) -> Result<Vec<Warning>, Problem> {
+pub fn fill(sources: &mut [Source], files: Vec<(usize, File)>, options: &Options) -> Result<Vec<Warning>, Problem> {
     let mut sides = Vec::new();
-    for (index, parsed) in files {
+    for (index, file) in files {
         let source = &mut sources[index];
         source.record.run.order = Order::Sequential;
-        source.record.metrics = parsed.metrics;
-        source.record.warnings = malformed(&source.spec.path, &parsed.malformed);
-        let groups = group(parsed.results);
-        source.input.config = common_config(&groups);
-        sides.extend(split(index, source, groups, options.by.as_deref())?);
+        source.record.metrics = file.metrics;
+        source.record.warnings = malformed(&source.spec.path, &file.malformed);
+        source.input.config = common_config(&file.groups);
+        sides.extend(split(index, source, file.groups, options.by.as_deref())?);
     }
     let ignored: Vec<&str> = options.ignore.iter().chain(&options.by).map(String::as_str).collect();
     let mut warnings = Vec::from_iter(differing_config(&sides, &ignored));
     warnings.extend(go_names::match_processor_counts(&mut sides));
     warnings.extend(go_names::keep_apart(&mut sides, &ignored));
 
-    let mut cases: IndexMap<usize, IndexMap<String, Case>> = IndexMap::new();
+    let mut records = Vec::from_iter(sources.iter_mut().map(|source| (&mut source.record, Vec::new())));
     for side in sides {
-        add_side(&mut sources[side.source].record, cases.entry(side.source).or_default(), side);
+        records[side.source].1.push(side);
     }
-    for (index, cases) in cases {
-        sources[index].record.cases = cases.into_values().collect();
-    }
+    records.retain(|(_, sides)| !sides.is_empty());
+    parallel::each(records.into_iter(), |(record, sides)| {
+        let mut cases = IndexMap::new();
+        sides.into_iter().for_each(|side| add_side(record, &mut cases, side));
+        record.cases = cases.into_values().collect();
+    });
     Ok(warnings)
 }
 

@@ -44,20 +44,20 @@ pub fn keys(name: &str) -> impl Iterator<Item = String> {
 
 /// Drops the `-N` suffixes where they alone keep the sides from having a benchmark in common.
 pub fn match_processor_counts(sides: &mut [Side]) -> Option<Warning> {
-    let names = |side: &'_ Side, cut: usize| -> HashSet<String> {
-        side.groups.iter().map(|group| group.name[..group.name.len() - cut].to_owned()).collect()
-    };
-    let strangers = |sets: &[HashSet<String>]| sets.iter().skip(1).filter(|set| set.is_disjoint(&sets[0])).count();
+    fn names(side: &Side, cut: usize) -> HashSet<&str> {
+        side.groups.iter().map(|group| &group.name[..group.name.len() - cut]).collect()
+    }
+    let strangers = |sets: &[HashSet<&str>]| sets.iter().skip(1).filter(|set| set.is_disjoint(&sets[0])).count();
     let whole: Vec<_> = sides.iter().map(|side| names(side, 0)).collect();
     if strangers(&whole) == 0 {
         return None;
     }
-    let stems: HashSet<String> = (sides.iter().map(|side| (side, shared_suffix(side).len())))
+    let stems: HashSet<&str> = (sides.iter().map(|side| (side, shared_suffix(side).len())))
         .filter(|(_, cut)| *cut > 0)
         .flat_map(|(side, cut)| names(side, cut))
         .collect();
     // Names that are others' stems ran on one processor, even if they end as `size-10` does.
-    let suffix = |(side, whole): (&Side, &HashSet<String>)| {
+    let suffix = |(side, whole): (&Side, &HashSet<&str>)| {
         if whole.is_disjoint(&stems) { shared_suffix(side) } else { String::new() }
     };
     let suffixes: Vec<String> = sides.iter().zip(&whole).map(suffix).collect();

@@ -6,6 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{Options, Source, distinct, hyperfine};
 use crate::format::{Case, Map, Metric, Order, Profile, Record, RunInfo, VERSION, Variant, Warning};
+use crate::parallel;
 use crate::problem::Problem;
 
 /// The rows so far, each with its columns by name.
@@ -34,7 +35,8 @@ impl Layout {
 pub fn merge(mut sources: Vec<Source>, options: &Options) -> Result<(Record, Vec<Profile>), Problem> {
     // `--by` asks for the variants as columns.
     let split = options.by.is_some();
-    let variants: Vec<IndexSet<String>> = sources.iter().map(|source| variant_names(&source.record)).collect();
+    let names = |sources: &[Source]| Vec::from_iter(sources.iter().map(|source| variant_names(&source.record)));
+    let variants = parallel::stretches(&sources, 1, names).concat();
     let one_run = is_one_run(&sources);
     let layout = layout(&sources, &variants, split, one_run);
     let is_lopsided =
@@ -52,6 +54,8 @@ pub fn merge(mut sources: Vec<Source>, options: &Options) -> Result<(Record, Vec
     }
     let columns = columns(&sources, &variants, layout, split || one_run);
     name_hyperfine_cases(&mut sources);
+    let inputs = sources.iter_mut().zip(&columns);
+    parallel::each(inputs, |(source, columns)| rename_samples(&mut source.record, layout, columns));
 
     let mut merged = Record { version: VERSION, ..Record::default() };
     merged.scenario.name = "compare".to_owned();
@@ -224,9 +228,20 @@ pub fn units_differ(name: &str, one: &Metric, other: &Metric) -> bool {
     one.unit != other.unit && is_stated(one) && is_stated(other)
 }
 
+/// Gives each sample the names of its row and its column.
+fn rename_samples(record: &mut Record, layout: Layout, columns: &Map<String>) {
+    list_every_cell(record, columns);
+    for stretch in record.samples.chunk_by_mut(|a, b| a.case == b.case && a.variant == b.variant) {
+        let (case, column) = (layout.row(&stretch[0].case, &stretch[0].variant), &columns[&stretch[0].variant]);
+        for sample in stretch {
+            sample.case.clone_from(&case);
+            sample.variant.clone_from(column);
+        }
+    }
+}
+
 fn add_samples(merged: &mut Record, cases: &mut Cases, mut record: Record, layout: Layout, columns: &Map<String>) {
     let row = |case: &str, variant: &str| layout.row(case, variant);
-    list_every_cell(&mut record, columns);
     for mut case in record.cases {
         for variant in std::mem::take(&mut case.variants) {
             let Some(column) = columns.get(&variant.name) else { continue };
@@ -235,13 +250,6 @@ fn add_samples(merged: &mut Record, cases: &mut Cases, mut record: Record, layou
                 (Case { name: name.clone(), parent, ..case.clone() }, Map::new())
             });
             variants.entry(column.clone()).or_insert(Variant { name: column.clone(), ..variant });
-        }
-    }
-    for stretch in record.samples.chunk_by_mut(|a, b| a.case == b.case && a.variant == b.variant) {
-        let (case, column) = (row(&stretch[0].case, &stretch[0].variant), &columns[&stretch[0].variant]);
-        for sample in stretch {
-            sample.case.clone_from(&case);
-            sample.variant.clone_from(column);
         }
     }
     // Taking the first input's samples as they are spares a copy of them all.

@@ -10,9 +10,8 @@ use serde::de::IgnoredAny;
 use super::spec::Spec;
 use super::{Options, Source, go, hyperfine, warning};
 use crate::format::{Input, Record, Status, Warning};
-use crate::gobench::{self, Parsed};
 use crate::problem::Problem;
-use crate::{diagnostics, parallel, record, text};
+use crate::{diagnostics, gobench, parallel, record, text};
 
 const SIZE_LIMIT: u64 = 1 << 30;
 const FORMATS: &str = "an input is a result folder or its record.json, the output of `go test -bench`, or the file \
@@ -21,7 +20,7 @@ const FORMATS: &str = "an input is a result folder or its record.json, the outpu
 enum Content {
     Record(Record),
     Hyperfine(Record),
-    Go(Parsed),
+    Go(go::File),
 }
 
 /// The inputs in their order, and the warnings that concern several of them.
@@ -35,8 +34,8 @@ pub fn sources(specs: Vec<Spec>, options: &Options) -> Result<(Vec<Source>, Vec<
     for (spec, content) in specs.into_iter().zip(contents) {
         let mut input = Input { label: spec.label.clone(), path: spec.path.clone(), ..Input::default() };
         let (format, mut record) = match content? {
-            Content::Go(parsed) => {
-                go_files.push((sources.len(), parsed));
+            Content::Go(file) => {
+                go_files.push((sources.len(), file));
                 ("gobench", Record::default())
             }
             _ if options.by.is_some() => {
@@ -108,7 +107,7 @@ fn test_events_output(text: &str) -> Option<String> {
 fn go_text(text: &str, name: &str) -> Result<Content> {
     let parsed = gobench::parse(text);
     if !parsed.results.is_empty() {
-        return Ok(Content::Go(parsed));
+        return Ok(Content::Go(parsed.into()));
     }
     let help = match parsed.malformed.first() {
         Some(first) => format!("{name}:{}: {}", first.line, first.reason),

@@ -20,6 +20,8 @@ pub struct Gates {
     method: Method,
     /// For each case, the comparisons in one of its rows, and the number of its rows.
     cases: Map<(usize, usize)>,
+    /// The comparisons in all rows of all cases.
+    gated: usize,
 }
 
 impl Gates {
@@ -33,18 +35,19 @@ impl Gates {
             cases.insert(case.name.clone(), (compared * metrics, if is_go { BENCHMARKS_ASSUMED } else { 1 }));
         }
         let is_paired = plan.schedule.order == Order::Interleaved && !has_baseline;
-        Ok(Self { method: if is_paired { Method::Paired } else { Method::Unpaired }, cases })
+        let gated = cases.values().map(|(comparisons, rows)| comparisons * rows).sum();
+        Ok(Self { method: if is_paired { Method::Paired } else { Method::Unpaired }, cases, gated })
     }
 
     /// The least rounds of a case for which the scenario names no number.
     pub fn least_rounds(&self) -> u32 {
-        let gated = self.cases.values().map(|(comparisons, rows)| comparisons * rows).sum();
-        rounds_needed(gated, self.method).max(LEAST_ROUNDS)
+        rounds_needed(self.gated, self.method).max(LEAST_ROUNDS)
     }
 
     fn learn(&mut self, case: &str, first_round: &[Sample]) {
-        if let Some((_, rows)) = self.cases.get_mut(case) {
-            *rows = first_round.iter().map(|sample| &sample.case).collect::<HashSet<_>>().len();
+        if let Some((comparisons, rows)) = self.cases.get_mut(case) {
+            let found = first_round.iter().map(|sample| &sample.case).collect::<HashSet<_>>().len();
+            self.gated = self.gated + *comparisons * found - *comparisons * std::mem::replace(rows, found);
         }
     }
 }

@@ -113,10 +113,11 @@ impl Replay {
             Entry::Sample(sample) => record.samples.push(sample),
             Entry::Artifact(artifact) => record.artifacts.push(artifact),
             Entry::Merged(sum) => {
-                record.artifacts.retain(|part| {
-                    [&part.case, &part.variant, &part.name, &part.kind]
-                        != [&sum.case, &sum.variant, &sum.name, &sum.kind]
-                });
+                // Cases run one after the other, so those of this one are the last.
+                let start = record.artifacts.iter().rposition(|other| other.case != sum.case).map_or(0, |at| at + 1);
+                let is_part =
+                    |it: &mut Artifact| [&it.variant, &it.name, &it.kind] == [&sum.variant, &sum.name, &sum.kind];
+                record.artifacts.extract_if(start.., is_part).for_each(drop);
                 record.artifacts.push(sum);
             }
             Entry::Warning(warning) => record.warnings.push(warning),

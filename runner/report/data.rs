@@ -1,6 +1,7 @@
 //! Reads JSON as a template's variables, within a budget of memory.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,7 +9,6 @@ use minijinja::value::{Enumerator, Object, ObjectExt, Value};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use super::size;
-use crate::format::Map;
 
 pub fn parse(json: &str, memory: u64) -> Result<Value, serde_json::Error> {
     let left = Cell::new(memory);
@@ -16,8 +16,37 @@ pub fn parse(json: &str, memory: u64) -> Result<Value, serde_json::Error> {
 }
 
 /// A JSON object. Its kebab-case keys can also be written as identifiers: `delta_low` finds `delta-low`.
-#[derive(Debug)]
-struct Fields(Map<Value>);
+#[derive(Debug, Default)]
+struct Fields {
+    /// The keys are text.
+    entries: Vec<(Value, Value)>,
+    /// Empty while there are few. Most objects are small, and a table for each would triple their cost.
+    places: HashMap<String, usize>,
+}
+
+impl Fields {
+    const FEW: usize = 16;
+
+    fn place(&self, key: &str) -> Option<usize> {
+        if self.places.is_empty() {
+            self.entries.iter().position(|(known, _)| known.as_str() == Some(key))
+        } else {
+            self.places.get(key).copied()
+        }
+    }
+
+    fn insert(&mut self, key: Value, value: Value) {
+        match key.as_str().and_then(|key| self.place(key)) {
+            Some(place) => self.entries[place].1 = value,
+            None => self.entries.push((key, value)),
+        }
+        if self.entries.len() > Self::FEW {
+            for place in self.places.len()..self.entries.len() {
+                self.places.insert(self.entries[place].0.to_string(), place);
+            }
+        }
+    }
+}
 
 impl Object for Fields {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
@@ -25,15 +54,16 @@ impl Object for Fields {
     }
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
-        self.0.get(key).or_else(|| self.0.get(&key.replace('_', "-"))).cloned()
+        let place = self.place(key).or_else(|| self.place(&key.replace('_', "-")))?;
+        Some(self.entries[place].1.clone())
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        self.mapped_rev_enumerator(|fields| Box::new(fields.0.keys().map(Value::from)))
+        self.mapped_rev_enumerator(|fields| Box::new(fields.entries.iter().map(|(key, _)| key.clone())))
     }
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
-        Some(self.0.len())
+        Some(self.entries.len())
     }
 }
 
@@ -118,12 +148,28 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut fields = Map::new();
-        while let Some(key) = access.next_key::<String>()? {
-            self.charge()?;
-            let key = if key.contains(char::is_control) { defuse(&key) } else { key };
-            fields.insert(key, access.next_value_seed(self)?);
+        let mut fields = Fields::default();
+        while let Some((key, value)) = access.next_entry_seed(self, self)? {
+            fields.insert(key, value);
         }
-        Ok(Value::from_object(Fields(fields)))
+        Ok(Value::from_object(fields))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_and_large_objects_keep_the_order_of_their_keys_and_the_last_of_twins() {
+        for count in [1, Fields::FEW, Fields::FEW + 1, 100] {
+            let entries: String = (0..count).map(|at| format!(r#""k-{at}": {at}, "#)).collect();
+            let object = parse(&format!(r#"{{{entries}"k-0": "last"}}"#), 1 << 20).unwrap();
+            let keys = Vec::from_iter(object.try_iter().unwrap().map(|key| key.to_string()));
+            assert_eq!(keys, Vec::from_iter((0..count).map(|at| format!("k-{at}"))));
+            assert_eq!(object.get_attr("k_0").unwrap(), Value::from("last"));
+            assert!((1..count).all(|at| object.get_attr(&format!("k-{at}")).unwrap() == Value::from(at)));
+            assert!(object.get_attr("k").unwrap().is_undefined());
+        }
     }
 }

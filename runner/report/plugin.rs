@@ -66,7 +66,8 @@ impl Plugin {
             return Ok(());
         }
         let record = Record { version: VERSION, ..Record::default() };
-        let request = Subject::new(&record, &Analysis::default(), &[])?.request(options, Terminal::default(), false)?;
+        let subject = Subject { record: &record, analysis: &Analysis::default(), profiles: &[] };
+        let request = subject.request(options, Terminal::default(), false)?;
         let ended = self.program.run(&self.name, request, limits)?;
         if ended.code != 0 {
             return Err(Problem::input(format!("plugin `{}` refuses its options", self.name))

@@ -1,54 +1,34 @@
-//! Writes the request. Its large parts are serialized once, however many reports read them.
-
-use std::cell::OnceCell;
+//! Writes the request.
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::format::{Analysis, Baseline, Map, Profile, Record, Terminal, VERSION};
 
 /// What every report of one record is about.
 pub struct Subject<'a> {
-    record: &'a Record,
-    whole: OnceCell<Box<RawValue>>,
-    outline: Box<RawValue>,
-    analysis: Box<RawValue>,
-    profiles: Box<RawValue>,
+    pub record: &'a Record,
+    pub analysis: &'a Analysis,
+    pub profiles: &'a [Profile],
 }
 
-/// [`crate::format::Request`], over JSON that is already written.
+/// [`crate::format::Request`], over borrowed parts.
 #[derive(Serialize)]
 struct Request<'a> {
     version: u32,
     options: &'a Map<Value>,
     terminal: Terminal,
-    record: &'a RawValue,
-    analysis: &'a RawValue,
-    profiles: &'a RawValue,
+    record: &'a Record,
+    analysis: &'a Analysis,
+    profiles: &'a [Profile],
 }
 
-impl<'a> Subject<'a> {
-    pub fn new(record: &'a Record, analysis: &Analysis, profiles: &[Profile]) -> Result<Self> {
-        let outline = to_raw_value(&without_samples(record))?;
-        Ok(Self {
-            record,
-            whole: OnceCell::new(),
-            outline,
-            analysis: to_raw_value(analysis)?,
-            profiles: to_raw_value(profiles)?,
-        })
-    }
-
+impl Subject<'_> {
     pub(super) fn request(&self, options: &Map<Value>, terminal: Terminal, samples: bool) -> Result<String> {
-        if samples && self.whole.get().is_none() {
-            let _ = self.whole.set(to_raw_value(self.record)?);
-        }
-        let record = self.whole.get().filter(|_| samples).unwrap_or(&self.outline);
-        let Self { analysis, profiles, .. } = self;
-        let request = Request { version: VERSION, options, terminal, record, analysis, profiles };
-        Ok(serde_json::to_string(&request)?)
+        let Self { record, analysis, profiles } = *self;
+        let record = if samples { record } else { &without_samples(record) };
+        Ok(serde_json::to_string(&Request { version: VERSION, options, terminal, record, analysis, profiles })?)
     }
 }
 
@@ -83,7 +63,7 @@ mod tests {
     #[test]
     fn the_request_is_the_documented_type() {
         let typed = crate::format::Request { version: VERSION, ..Default::default() };
-        let subject = Subject::new(&typed.record, &typed.analysis, &typed.profiles).unwrap();
+        let subject = Subject { record: &typed.record, analysis: &typed.analysis, profiles: &typed.profiles };
         let written = subject.request(&typed.options, typed.terminal, true).unwrap();
         assert_eq!(written, serde_json::to_string(&typed).unwrap());
     }

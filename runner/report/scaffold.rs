@@ -102,7 +102,7 @@ fn files(name: &str, language: Language) -> Result<Map<String>> {
 /// What a plugin reads for the sample record.
 fn request() -> Result<String> {
     let record = record::parse(RECORD, Path::new("sample"))?;
-    let subject = Subject::new(&record, &analysis::analyze(&record), &[])?;
+    let subject = Subject { record: &record, analysis: &analysis::analyze(&record), profiles: &[] };
     let json = subject.request(&Map::new(), Terminal::default(), true)?;
     super::pretty::indent(&json, usize::MAX).context("cannot write the sample request")
 }
