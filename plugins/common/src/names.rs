@@ -56,5 +56,7 @@ pub fn quoted(name: &str) -> String {
 
 /// The columns that text takes in a terminal.
 pub fn width(text: &str) -> usize {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) { text.len() } else { text.width() }
+    // Figures are made of these, and need no table.
+    let count = |count, c| matches!(c, ' '..='~' | 'µ' | '±' | '…').then_some(count + 1);
+    text.chars().try_fold(0, count).unwrap_or_else(|| text.width())
 }

@@ -1,10 +1,8 @@
 //! Finds the figures of an analysis by case, metric and variant.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use runner_sdk::{Case, CaseLayout, Comparison, Map, Request, Summary};
-
-type Key<'a> = (&'a str, &'a str, &'a str);
+use runner_sdk::{Case, CaseLayout, Comparison, PooledHistogram, Request, Summary};
 
 pub struct View<'a> {
     pub request: &'a Request,
@@ -13,8 +11,9 @@ pub struct View<'a> {
     /// Whether the name of a case, a variant or a metric has one.
     pub has_backticks: bool,
     listed: HashMap<&'a str, &'a Case>,
-    summaries: HashMap<Key<'a>, &'a Summary>,
-    comparisons: HashMap<Key<'a>, &'a Comparison>,
+    summaries: Index<'a, Summary>,
+    comparisons: Index<'a, Comparison>,
+    histograms: Index<'a, PooledHistogram>,
 }
 
 impl<'a> View<'a> {
@@ -29,8 +28,9 @@ impl<'a> View<'a> {
                 .flat_map(|case| case.variants.iter().chain(&case.metrics).chain([&case.case]))
                 .any(|name| name.contains('`')),
             listed: request.record.cases.iter().map(|case| (&*case.name, case)).collect(),
-            summaries: analysis.summaries.iter().map(|s| ((&*s.case, &*s.metric, &*s.variant), s)).collect(),
+            summaries: Index::new(&analysis.summaries, |it| (&it.case, &it.metric, &it.variant)),
             comparisons: index(&analysis.comparisons),
+            histograms: Index::new(&analysis.histograms, |it| (&it.case, &it.name, &it.variant)),
         }
     }
 
@@ -40,11 +40,15 @@ impl<'a> View<'a> {
     }
 
     pub fn summary(&self, case: &str, metric: &str, variant: &str) -> Option<&'a Summary> {
-        self.summaries.get(&(case, metric, variant)).copied()
+        self.summaries.get(case, metric, variant)
     }
 
     pub fn comparison(&self, case: &str, metric: &str, variant: &str) -> Option<&'a Comparison> {
-        self.comparisons.get(&(case, metric, variant)).copied()
+        self.comparisons.get(case, metric, variant)
+    }
+
+    pub fn histogram(&self, case: &str, name: &str, variant: &str) -> Option<&'a PooledHistogram> {
+        self.histograms.get(case, name, variant)
     }
 
     /// A Go metric is named for its unit, which need not then follow every figure.
@@ -61,8 +65,37 @@ impl<'a> View<'a> {
     }
 }
 
-pub fn index(comparisons: &[Comparison]) -> HashMap<Key<'_>, &Comparison> {
-    comparisons.iter().map(|c| ((&*c.case, &*c.metric, &*c.variant), c)).collect()
+/// Summaries, comparisons or histograms. The analysis lists those of a case together.
+pub struct Index<'a, T> {
+    key: fn(&T) -> Key<'_>,
+    /// Those of each case that has few, which are quicker to go through than to hash.
+    few: HashMap<&'a str, &'a [T]>,
+    others: HashMap<Key<'a>, &'a T>,
+}
+
+/// A case, a metric and a variant.
+type Key<'a> = (&'a str, &'a str, &'a str);
+
+pub fn index(comparisons: &[Comparison]) -> Index<'_, Comparison> {
+    Index::new(comparisons, |it| (&it.case, &it.metric, &it.variant))
+}
+
+impl<'a, T> Index<'a, T> {
+    fn new(all: &'a [T], key: fn(&T) -> Key<'_>) -> Self {
+        const FEW: usize = 16;
+        let (mut few, mut others) = (HashMap::new(), HashMap::new());
+        for stretch in all.chunk_by(|a, b| key(a).0 == key(b).0) {
+            let hashed = if stretch.len() > FEW { Some(stretch) } else { few.insert(key(&stretch[0]).0, stretch) };
+            others.extend(hashed.into_iter().flatten().map(|it| (key(it), it)));
+        }
+        Self { key, few, others }
+    }
+
+    pub fn get(&self, case: &str, metric: &str, variant: &str) -> Option<&'a T> {
+        let is_it = |it: &&T| matches!((self.key)(it), (_, its, of) if its == metric && of == variant);
+        let listed = self.few.get(case).and_then(|few| few.iter().find(is_it));
+        listed.or_else(|| self.others.get(&(case, metric, variant)).copied())
+    }
 }
 
 /// The metrics of some cases, each once, with the main ones first.
@@ -73,11 +106,6 @@ pub fn metrics<'a>(cases: &[&'a CaseLayout]) -> Vec<&'a str> {
 
 /// Each name once, in the order in which they first appear.
 pub fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut seen = Map::new();
-    for name in names {
-        if !seen.contains_key(name) {
-            seen.insert(name.to_owned(), name);
-        }
-    }
-    seen.into_values().collect()
+    let mut seen = HashSet::new();
+    names.filter(|name| seen.insert(*name)).collect()
 }

@@ -1,9 +1,11 @@
 //! `csv`: tidy rows for a spreadsheet. Figures are unscaled, and one that does not exist is an empty field.
 
 use plugin_common::options::Options;
+use plugin_common::request::WithoutSteps;
 use plugin_common::view::View;
-use runner_sdk::serde_json::{Value, json};
-use runner_sdk::{BASELINE_SUFFIX, CheckKind, Request, Response, Result, Status};
+use runner_sdk::serde_json::json;
+use runner_sdk::serde_json::value::{RawValue, to_raw_value};
+use runner_sdk::{BASELINE_SUFFIX, CheckKind, Response, Result, Status};
 use serde::Serialize;
 
 runner_sdk::plugin!(report, dry_run);
@@ -11,15 +13,21 @@ runner_sdk::plugin!(report, dry_run);
 #[derive(Serialize)]
 struct Data {
     columns: &'static [&'static str],
-    rows: Vec<Value>,
+    rows: Vec<Box<RawValue>>,
     /// Whether to start with a byte-order mark, without which Excel does not take a file for UTF-8.
     bom: bool,
 }
 
-type Sheet = (&'static [&'static str], Vec<Value>);
+type Sheet = (&'static [&'static str], Vec<Box<RawValue>>);
 
-fn report(request: Request) -> Result<Response<Data>> {
-    let view = View::new(&request, true);
+/// A row is written at once, since as a tree it takes ten times the memory.
+macro_rules! row {
+    ($($field:expr),* $(,)?) => { to_raw_value(&json!([$($field),*])).expect("any value can be written") };
+}
+
+fn report(request: WithoutSteps) -> Result<Response<Data>> {
+    let request = request.keep();
+    let view = View::new(request, true);
     let options = Options::new(&request.options, &["rows", "bom"])?;
     let (columns, rows) = match options.text("rows")?.as_deref() {
         None | Some("summaries") => summaries(&view),
@@ -42,7 +50,7 @@ fn summaries(view: &View) -> Sheet {
     ];
     let rows = view.request.analysis.summaries.iter().map(|s| {
         let c = view.comparison(&s.case, &s.metric, &s.variant);
-        json!([
+        row![
             s.case,
             s.variant,
             s.metric,
@@ -66,7 +74,7 @@ fn summaries(view: &View) -> Sheet {
             s.running,
             s.missing,
             view.request.record.status,
-        ])
+        ]
     });
     (COLUMNS, rows.collect())
 }
@@ -83,7 +91,7 @@ fn samples(view: &View) -> Sheet {
         let variant = [&sample.variant, suffix].concat();
         rows.extend(measured.chain(missing).map(|(metric, value, reason)| {
             let (unit, running) = (unit(view, metric), sample.running.get(metric));
-            json!([sample.case, variant, sample.round, metric, unit, value, running, reason, record.status])
+            row![sample.case, variant, sample.round, metric, unit, value, running, reason, record.status]
         }));
     }
     (COLUMNS, rows)
@@ -98,7 +106,7 @@ fn checks(view: &View) -> Sheet {
     let rows = analysis.checks.iter().map(|c| {
         let unit = if c.kind == CheckKind::MaxRegression { "fraction" } else { unit(view, &c.metric) };
         let (outcome, reason) = (are_applied.then_some(c.status), analysis.checks_error.as_ref().unwrap_or(&c.reason));
-        json!([c.case, c.variant, c.metric, c.kind, unit, c.limit, c.value, c.adjusted_p, outcome, reason, status])
+        row![c.case, c.variant, c.metric, c.kind, unit, c.limit, c.value, c.adjusted_p, outcome, reason, status]
     });
     (COLUMNS, rows.collect())
 }
@@ -110,7 +118,7 @@ fn histograms(view: &View) -> Sheet {
     let rows = view.request.analysis.histograms.iter().flat_map(|h| {
         let (unit, floor) = (&h.histogram.unit, h.histogram.floor);
         let buckets = h.histogram.buckets.iter();
-        buckets.map(move |b| json!([h.case, h.variant, h.name, unit, h.n, b.low, b.high, b.count, floor, status]))
+        buckets.map(move |b| row![h.case, h.variant, h.name, unit, h.n, b.low, b.high, b.count, floor, status])
     });
     (COLUMNS, rows.collect())
 }

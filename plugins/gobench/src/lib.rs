@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use plugin_common::names::line;
 use plugin_common::options::{Options, require};
 use plugin_common::page;
+use plugin_common::request::WithoutSteps;
 use plugin_common::view::{View, distinct};
-use runner_sdk::{Map, Record, Request, Response, Result, Sample};
+use runner_sdk::{Map, Record, Response, Result, Sample};
 use serde::Serialize;
 
 use self::spelling::Spellings;
@@ -31,9 +32,10 @@ struct Block {
     lines: Vec<String>,
 }
 
-fn report(request: Request) -> Result<Response<Data>> {
+fn report(request: WithoutSteps) -> Result<Response<Data>> {
+    let request = request.keep();
     let options = Options::new(&request.options, &["variant", "harness"])?;
-    let view = View::new(&request, options.flag("harness")?);
+    let view = View::new(request, options.flag("harness")?);
     let record = &request.record;
     let mut series: HashMap<(&str, &str), Vec<&Sample>> = HashMap::new();
     for sample in &record.samples {

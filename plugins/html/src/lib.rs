@@ -11,6 +11,7 @@ use plugin_common::names::{Names, count, line};
 use plugin_common::options::{Options, require};
 use plugin_common::page::Page;
 use plugin_common::probes::Probes;
+use plugin_common::request::WithoutSteps;
 use plugin_common::table::Table;
 use plugin_common::verdict::verdict;
 use plugin_common::view::{self, View};
@@ -76,9 +77,10 @@ struct Source<'a> {
     chosen: Vec<String>,
 }
 
-fn report(request: Request) -> Result<Response<Data>> {
+fn report(request: WithoutSteps) -> Result<Response<Data>> {
+    let request = request.keep();
     let options = Options::new(&request.options, &["metrics", "harness", "functions", "title"])?;
-    let view = View::new(&request, options.flag("harness")?);
+    let view = View::new(request, options.flag("harness")?);
     let (chosen, all) = (options.list("metrics")?, view::metrics(&view.cases));
     chosen.iter().try_for_each(|metric| require("metric", metric, &all))?;
     let source = Source { view: &view, names: Names::new(&view), chosen };
@@ -88,7 +90,7 @@ fn report(request: Request) -> Result<Response<Data>> {
     let data = Data {
         page: Page { title: options.text("title")?.map_or(page.title, |title| line(&title)), ..page },
         verdict: verdict(&view, chosen.first().map(String::as_str)),
-        gate: gate(&request),
+        gate: gate(request),
         legend: names.legend(),
         changes: changes::sheets(&source, &mut left_out.changes),
         samples: samples::cases(&source, &mut left_out.samples),

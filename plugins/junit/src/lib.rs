@@ -8,9 +8,10 @@ use std::collections::HashMap;
 use plugin_common::names::{line, quoted};
 use plugin_common::options::Options;
 use plugin_common::page::{self, Page};
+use plugin_common::request::WithoutSteps;
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
-use runner_sdk::{CheckKind, CheckResult, CheckStatus, Request, Response, Result, Status, WALL_TIME, figure};
+use runner_sdk::{CheckKind, CheckResult, CheckStatus, Response, Result, Status, WALL_TIME, figure};
 use serde::Serialize;
 
 runner_sdk::plugin!(report, without_samples, dry_run);
@@ -45,9 +46,10 @@ struct Problem {
     message: String,
 }
 
-fn report(request: Request) -> Result<Response<Data>> {
+fn report(request: WithoutSteps) -> Result<Response<Data>> {
+    let request = request.keep();
     let options = Options::new(&request.options, &["title", "harness"])?;
-    let view = View::new(&request, options.flag("harness")?);
+    let view = View::new(request, options.flag("harness")?);
     let (record, page) = (&request.record, Page::new(&view));
     let mut tests = Vec::from_iter(page.notice.map(|notice| match record.status {
         Status::Complete => whole("the checks can be applied", problem("error", "unusable-check", &notice)),

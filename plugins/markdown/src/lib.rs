@@ -8,10 +8,11 @@ use plugin_common::layout::{Layout, Room, lay_out};
 use plugin_common::names::{count, line};
 use plugin_common::options::Options;
 use plugin_common::page::{self, Check, Page};
+use plugin_common::request::WithoutSteps;
 use plugin_common::table::{Table, Tone};
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
-use runner_sdk::{CheckStatus, Request, Response, Result};
+use runner_sdk::{CheckStatus, Response, Result};
 use serde::Serialize;
 
 use self::budget::Budget;
@@ -53,14 +54,15 @@ struct Fold {
     lines: Vec<String>,
 }
 
-fn report(request: Request) -> Result<Response<Data>> {
+fn report(request: WithoutSteps) -> Result<Response<Data>> {
+    let request = request.keep();
     let options = Options::new(&request.options, OPTIONS)?;
     let metrics = options.list("metrics")?;
     let mut budget = match options.count("max-length")?.unwrap_or(MAX_LENGTH) {
         length @ LEAST_LENGTH.. => Budget::new(length),
         _ => return Err(format!("the option `max-length` takes a number of characters from {LEAST_LENGTH}").into()),
     };
-    let view = View::new(&request, options.flag("harness")?);
+    let view = View::new(request, options.flag("harness")?);
     let Layout { legend, tables, missing } = lay_out(&view, &metrics, Room::Page)?;
     let Details { probes, histograms, functions, fact } = Details::new(&view, &options, Room::Page.columns())?;
     let mut page = Page::new(&view);

@@ -80,7 +80,7 @@ fn cases<'a>(view: &View<'a>) -> Vec<Case<'a>> {
                 total: total.filter(|total| total.is_finite()),
                 summary,
                 to_baseline: view.comparison(case, metric, variant),
-                to_previous: steps.get(&(case, metric, variant)).copied(),
+                to_previous: steps.get(case, metric, variant),
             }
         });
         Case { case, metric, unit: view.unit(metric), rows: rows.collect() }

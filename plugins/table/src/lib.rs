@@ -5,9 +5,10 @@ use plugin_common::drawn::{Drawn, draw};
 use plugin_common::layout::{Layout, Room, lay_out};
 use plugin_common::options::Options;
 use plugin_common::page::Page;
+use plugin_common::request::WithoutSteps;
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
-use runner_sdk::{Request, Response, Result};
+use runner_sdk::{Response, Result};
 use serde::Serialize;
 
 runner_sdk::plugin!(report, without_samples, dry_run);
@@ -28,10 +29,11 @@ struct Data {
     width: usize,
 }
 
-fn report(request: Request) -> Result<Response<Data>> {
+fn report(request: WithoutSteps) -> Result<Response<Data>> {
+    let request = request.keep();
     let options = Options::new(&request.options, OPTIONS)?;
-    let (metrics, width) = (options.list("metrics")?, options.width(&request)?);
-    let view = View::new(&request, options.flag("harness")?);
+    let (metrics, width) = (options.list("metrics")?, options.width(request)?);
+    let view = View::new(request, options.flag("harness")?);
     let Layout { legend, tables, missing } = lay_out(&view, &metrics, Room::Terminal(width))?;
     let Details { probes, histograms, functions, fact } = Details::new(&view, &options, width)?;
     let [tables, probes, histograms, functions] =

@@ -1,5 +1,7 @@
 //! Builds a table of some subjects and variants, with the variants across it or down it.
 
+use std::ops::Range;
+
 use runner_sdk::{BASELINE_SUFFIX, Comparison, Geomean, Summary, figure};
 
 use crate::cells::{self, Density};
@@ -20,8 +22,23 @@ pub struct Grid<'a> {
 /// One metric of one case.
 pub struct Subject<'a> {
     pub label: String,
-    pub case: &'a str,
     pub metric: &'a str,
+    /// For each of the grid's variants.
+    figures: Vec<Figures<'a>>,
+}
+
+type Figures<'a> = (Option<&'a Summary>, Option<&'a Comparison>);
+
+impl<'a> Subject<'a> {
+    pub fn new(view: &View<'a>, label: &str, case: &str, metric: &'a str, variants: &[String]) -> Self {
+        let figures = |variant: &String| (view.summary(case, metric, variant), view.comparison(case, metric, variant));
+        Self { label: line(label), metric, figures: variants.iter().map(figures).collect() }
+    }
+
+    /// The median whose scale the others share.
+    fn least(&self) -> Option<f64> {
+        cells::least(self.figures.iter().filter_map(|(summary, _)| summary.as_ref()?.median))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,14 +62,14 @@ struct Style {
 }
 
 impl Grid<'_> {
-    /// A row for each subject, and a block of columns for each of `variants`.
-    pub fn across(&self, variants: &[String], detail: Detail, density: Density) -> Table {
+    /// A row for each subject, and a block of columns for each variant in `part`.
+    pub fn across(&self, part: Range<usize>, detail: Detail, density: Density) -> Table {
         let style = Style { detail, density, n: self.common_n() };
         let mut notes = Notes::default();
-        let mut rows = Vec::new();
+        let (variants, mut rows) = (&self.variants[part.clone()], Vec::new());
         for subject in &self.subjects {
-            let least = self.least(subject);
-            let cells = variants.iter().flat_map(|variant| self.block(subject, variant, least, &style, &mut notes));
+            let (least, figures) = (subject.least(), &subject.figures[part.clone()]);
+            let cells = figures.iter().flat_map(|figures| self.block(subject, *figures, least, &style, &mut notes));
             rows.push(Row { label: subject.label.clone(), cells: cells.collect() });
         }
         if self.has_geomeans() {
@@ -74,11 +91,11 @@ impl Grid<'_> {
             |variant| if headed { format!("  {}", self.names.heading(variant)) } else { self.names.label(variant) };
         for subject in &self.subjects {
             rows.extend(headed.then(|| Row::heading(subject.label.clone())));
-            let least = self.least(subject);
-            for variant in self.variants {
+            let least = subject.least();
+            for (variant, figures) in self.variants.iter().zip(&subject.figures) {
                 rows.push(Row {
                     label: label(variant),
-                    cells: self.block(subject, variant, least, &style, &mut notes).into(),
+                    cells: self.block(subject, *figures, least, &style, &mut notes).into(),
                 });
             }
         }
@@ -94,12 +111,17 @@ impl Grid<'_> {
         Table::new(self.title(&style), self.headings("median".into(), &style).into(), rows, notes)
     }
 
-    fn block(&self, subject: &Subject, variant: &str, least: Option<f64>, style: &Style, notes: &mut Notes) -> Block {
-        let unit = self.view.unit(subject.metric);
-        let summary = self.summary(subject, variant);
+    fn block(
+        &self,
+        subject: &Subject,
+        figures: Figures,
+        least: Option<f64>,
+        style: &Style,
+        notes: &mut Notes,
+    ) -> Block {
+        let (unit, (summary, comparison)) = (self.view.unit(subject.metric), figures);
         let [mut range, mut change, mut interval, mut p, mut n] = <[Cell; 5]>::default();
         let median = cells::median(summary, unit, least, style.density, notes);
-        let comparison = self.view.comparison(subject.case, subject.metric, variant);
         if let Some(comparison) = comparison {
             change = cells::change(comparison, unit, notes).noted(self.unusual_baseline(comparison), notes);
         }
@@ -162,23 +184,11 @@ impl Grid<'_> {
     }
 
     fn common_n(&self) -> Option<usize> {
-        let sizes = |subject: &Subject, variant: &str| {
-            let comparison = self.view.comparison(subject.case, subject.metric, variant);
-            [self.summary(subject, variant).map(|summary| summary.n).filter(|n| *n > 0), comparison.map(|c| c.n)]
+        let sizes = |(summary, comparison): &Figures| {
+            [summary.map(|summary| summary.n).filter(|n| *n > 0), comparison.map(|comparison| comparison.n)]
         };
-        let mut all = (self.subjects.iter())
-            .flat_map(|subject| self.variants.iter().flat_map(move |variant| sizes(subject, variant)))
-            .flatten();
+        let mut all = self.subjects.iter().flat_map(|subject| &subject.figures).flat_map(sizes).flatten();
         all.next().filter(|first| all.all(|n| n == *first))
-    }
-
-    /// The median whose scale the others of its subject share.
-    fn least(&self, subject: &Subject) -> Option<f64> {
-        cells::least(self.variants.iter().filter_map(|variant| self.summary(subject, variant)?.median))
-    }
-
-    fn summary(&self, subject: &Subject, variant: &str) -> Option<&Summary> {
-        self.view.summary(subject.case, subject.metric, variant)
     }
 
     fn geomeans(&self) -> impl Iterator<Item = &Geomean> {

@@ -6,6 +6,7 @@
 mod grid;
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use runner_sdk::{BASELINE_SUFFIX, CaseLayout, Map, Result};
 use serde::Serialize;
@@ -60,7 +61,7 @@ pub fn lay_out(view: &View, chosen: &[String], room: Room) -> Result<Layout> {
         let grid = |title, subjects| Grid { view, names: &names, title, subjects, variants, geomean: None };
         let start = layout.tables.len();
         if let (&[case], Some((main, others)), false) = (&cases[..], metrics.split_first(), is_go) {
-            let subject = |metric| Subject { label: line(metric), case: &case.case, metric };
+            let subject = |metric| Subject::new(view, metric, &case.case, metric, variants);
             let is_in_head = view.cases.len() == 1 && case.case == view.request.record.scenario.name;
             let title = |what: &str| if is_in_head { line(what) } else { line(&format!("{}: {what}", case.case)) };
             layout.tables.push(stacked(&grid(title(main), vec![subject(main)]), room));
@@ -76,11 +77,11 @@ pub fn lay_out(view: &View, chosen: &[String], room: Room) -> Result<Layout> {
         layout.legend = names.legend();
         for (at, metric) in metrics.into_iter().enumerate() {
             let having = cases.iter().filter(|case| case.metrics.iter().any(|has| has == metric));
-            let subjects = having.map(|case| Subject { label: line(&case.case), case: &case.case, metric }).collect();
+            let subjects = having.map(|case| Subject::new(view, &case.case, &case.case, metric, variants)).collect();
             let geomean = (has_geomeans && !cases[0].harness).then_some(metric);
             let grid = Grid { geomean, ..grid(line(metric), subjects) };
             let main = at == 0 || cases.iter().any(|case| case.main_metric == metric);
-            let one_brief = || (!main && !is_go).then(|| brief(&grid, grid.variants, room)).flatten();
+            let one_brief = || (!main && !is_go).then(|| brief(&grid, 0..variants.len(), room)).flatten();
             let table = side_by_side(&grid, room).or_else(one_brief).unwrap_or_else(|| stacked(&grid, room));
             layout.tables.push(Table { main, ..table });
         }
@@ -99,7 +100,7 @@ impl Room {
 
 /// Every figure, with the variants as columns, if they fit.
 fn side_by_side(grid: &Grid, room: Room) -> Option<Table> {
-    let across = |density| grid.across(grid.variants, Detail::Full, density);
+    let across = |density| grid.across(0..grid.variants.len(), Detail::Full, density);
     match room {
         Room::Page => (grid.variants.len() <= 2).then(|| across(Roomy)),
         Room::Terminal(columns) if grid.variants.len() <= 2 => {
@@ -118,22 +119,24 @@ fn stacked(grid: &Grid, room: Room) -> Table {
 }
 
 /// Medians and changes only, with some variants as columns, if they fit.
-fn brief(grid: &Grid, variants: &[String], room: Room) -> Option<Table> {
-    [Roomy, Tight].into_iter().find_map(|density| grid.across(variants, Detail::Brief, density).within(room.columns()))
+fn brief(grid: &Grid, part: Range<usize>, room: Room) -> Option<Table> {
+    [Roomy, Tight]
+        .into_iter()
+        .find_map(|density| grid.across(part.clone(), Detail::Brief, density).within(room.columns()))
 }
 
 /// Brief tables with as many variants in each as fit.
 fn in_parts(grid: &Grid, room: Room) -> Vec<Table> {
     let mut tables = Vec::new();
-    let mut left = grid.variants;
-    while !left.is_empty() {
+    let (mut start, all) = (0, grid.variants.len());
+    while start < all {
         // A variant stays beside its namesake from the baseline run.
-        let counts = (1..=left.len()).filter(|n| *n == left.len() || !left[n - 1].ends_with(BASELINE_SUFFIX));
-        let widest = counts.map_while(|n| Some((n, brief(grid, &left[..n], room)?))).last();
-        let (taken, table) =
-            widest.unwrap_or_else(|| (1, grid.across(&left[..1], Detail::Brief, Tight).narrowed(room.columns())));
+        let ends = (start + 1..=all).filter(|end| *end == all || !grid.variants[end - 1].ends_with(BASELINE_SUFFIX));
+        let widest = ends.map_while(|end| Some((end, brief(grid, start..end, room)?))).last();
+        let alone = || (start + 1, grid.across(start..start + 1, Detail::Brief, Tight).narrowed(room.columns()));
+        let (end, table) = widest.unwrap_or_else(alone);
         tables.push(table);
-        left = &left[taken..];
+        start = end;
     }
     tables
 }
@@ -168,6 +171,9 @@ fn in_rows<'a>(view: &View<'a>, chosen: &[String]) -> HashSet<(&'a str, &'a str)
 
 /// One line for each reason, with the metrics that it kept from being measured for any variant of a case.
 pub fn missing(view: &View, chosen: &[String]) -> Vec<String> {
+    if view.request.analysis.summaries.iter().all(|summary| summary.missing.is_none()) {
+        return Vec::new();
+    }
     let (all, in_rows) = (view::metrics(&view.cases), in_rows(view, chosen));
     let mut lines = Map::<Vec<String>>::new();
     for metric in all.iter().filter(|metric| chosen.is_empty() || chosen.iter().any(|name| name == *metric)) {
