@@ -92,7 +92,10 @@ fn regression(comparison: &Comparison, metric: &Metric, limit: f64, adjusted_p: 
         (None, Some(delta)) => {
             format!("{} {} than `{baseline}`, which is at zero", quantity(delta.abs(), &metric.unit), side(delta))
         }
-        (None, None) => return inconclusive(format!("it cannot be compared with `{baseline}`")),
+        (None, None) => {
+            let why = comparison.notes.last().map_or(String::new(), |note| format!(": {note}"));
+            return inconclusive(format!("it cannot be compared with `{baseline}`{why}"));
+        }
     };
     let (status, reason) = match worst {
         _ if significant && past && value.is_none() => (CheckStatus::Fail, format!("{found}: that is past any limit")),

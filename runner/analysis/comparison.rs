@@ -1,5 +1,7 @@
 //! One variant against another in one metric: picks the method, and makes its figures tell one story.
 
+mod ticks;
+
 use std::cmp::Ordering;
 
 use super::gates::rounds_needed;
@@ -42,11 +44,19 @@ pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant:
         Method::Unpaired => unpaired::difference(&old.sorted, &new.sorted),
         Method::Exact => exact(summary::center(&old.sorted, true)?, summary::center(&new.sorted, true)?),
     };
-    let Difference { delta, change, p, significant } = difference;
+    let medians = [summary::center(&old.sorted, false)?, summary::center(&new.sorted, false)?];
+    let allowed = ticks::allow_for(grid.record, metric, medians, difference);
+    let Difference { delta, change, p, significant } = allowed.clone().unwrap_or_default();
 
     let all_equal = [&old.sorted, &new.sorted].iter().all(|side| [side[0], side[side.len() - 1]] == [old.sorted[0]; 2]);
     if n == 0 {
         notes.push("the two variants have no round in common".to_owned());
+    } else if let Err(why) = allowed {
+        notes.push(why);
+    } else if method == Method::Paired && significant && is_belied(medians, delta, change) {
+        notes.push(
+            "the medians tell another story; this compares round with round, and so is the better guide".to_owned(),
+        );
     } else if p.is_some() && all_equal {
         notes.push("every sample has the same value".to_owned());
     } else if !significant && smallest_p(method, baseline_n, n) > ALPHA {
@@ -81,6 +91,19 @@ pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant:
         verdict,
         notes,
     })
+}
+
+/// Whether the medians move another way than a change, or outside its interval by under half or over twice as much.
+fn is_belied([old, new]: [f64; 2], delta: Estimate, change: Estimate) -> bool {
+    let (found, seen) = match math::share(new - old, old) {
+        Some(share) if change.value.is_some() => (change, share),
+        _ => (delta, new - old),
+    };
+    let is_inside = found.low.zip(found.high).is_some_and(|(low, high)| (low..=high).contains(&seen));
+    found
+        .value
+        .map(|value| seen / value)
+        .is_some_and(|ratio| ratio <= 0.0 || !is_inside && !(0.5..=2.0).contains(&ratio))
 }
 
 /// The best p-value that samples of these sizes can give.

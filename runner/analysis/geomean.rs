@@ -55,7 +55,9 @@ fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
         if [base.medians.len(), cells.medians.len()] != [cells.comparisons.len(); 2] {
             notes.push("the two sides have different cases; the change is over those that they share".to_owned());
         }
-        if change.is_none() && value.is_some() {
+        if cells.comparisons.iter().any(|comparison| comparison.delta.is_none()) {
+            notes.push("not every case can be compared".to_owned());
+        } else if change.is_none() && value.is_some() {
             notes.push("a change from zero or below has no ratio to average".to_owned());
         }
     }

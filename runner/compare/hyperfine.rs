@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{distinct, warning};
-use crate::format::{Better, Case, Map, Metric, Order, Record, Sample, Variant, WALL_TIME};
+use crate::format::{Better, Case, Map, Metric, Order, Record, SYSTEM_TIME, Sample, USER_TIME, Variant, WALL_TIME};
 use crate::problem::Problem;
 
 /// hyperfine has no name for what its commands have in common.
@@ -15,8 +15,8 @@ const NEWEST_VERSION: u32 = 2;
 /// Version 2's name and unit, then ours.
 const KNOWN: [(&str, &str, &str, &str); 4] = [
     ("time_wall_clock", "second", WALL_TIME, "s"),
-    ("time_user", "second", "user-time", "s"),
-    ("time_system", "second", "system-time", "s"),
+    ("time_user", "second", USER_TIME, "s"),
+    ("time_system", "second", SYSTEM_TIME, "s"),
     ("memory_peak_resident", "byte", "max-rss", "B"),
 ];
 

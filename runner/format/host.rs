@@ -28,6 +28,8 @@ pub struct Host {
     pub turbo: Option<bool>,
     /// Whether logical CPUs share cores.
     pub smt: Option<bool>,
+    /// The period of the kernel's timer, by which it splits CPU time into `user-time` and `system-time`.
+    pub tick: Option<f64>,
     /// The load average over the minute before the run.
     pub load: Option<f64>,
     /// The hypervisor, or `none` on bare metal.

@@ -6,6 +6,10 @@ use super::{Artifact, Histogram, Host, Map, Probe, is_default};
 
 /// The metric that every process has.
 pub const WALL_TIME: &str = "wall-time";
+/// A process's CPU time in user mode.
+pub const USER_TIME: &str = "user-time";
+/// A process's CPU time in the kernel.
+pub const SYSTEM_TIME: &str = "system-time";
 /// The time of one operation. It is the main metric of a case that has it.
 pub const SEC_PER_OP: &str = "sec/op";
 

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_getres};
 
 use crate::format::Host;
 
@@ -20,6 +23,8 @@ pub fn facts() -> Host {
         name: text(system.nodename()),
         kernel: text(system.release()),
         arch: text(system.machine()),
+        // The coarse clocks advance once a tick.
+        tick: Duration::try_from(clock_getres(ClockId::MonotonicCoarse)).ok().map(|tick| tick.as_secs_f64()),
         root: Some(super::user::is_root()),
         ..Files(Path::new("/")).facts()
     }

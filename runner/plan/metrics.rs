@@ -4,14 +4,14 @@ use super::builtin::PARSE_SEC_PER_OP;
 use super::counter::{CounterGroup, Derived};
 use super::scope::Scope;
 use super::service::service_metric;
-use crate::format::{Better, Map, Metric, SEC_PER_OP, WALL_TIME};
+use crate::format::{Better, Map, Metric, SEC_PER_OP, SYSTEM_TIME, USER_TIME, WALL_TIME};
 use crate::problem::Problem;
 use crate::scenario::{self, Named};
 use crate::units;
 
 /// The metrics that every process gives, with their units.
 pub const PROCESS_METRICS: [(&str, &str); 4] =
-    [(WALL_TIME, "s"), ("user-time", "s"), ("system-time", "s"), ("max-rss", "B")];
+    [(WALL_TIME, "s"), (USER_TIME, "s"), (SYSTEM_TIME, "s"), ("max-rss", "B")];
 
 pub struct Metrics {
     /// What the runner measures itself.

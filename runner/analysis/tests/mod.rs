@@ -1,5 +1,6 @@
 //! Builds records for the tests of the analysis.
 
+mod caveats;
 mod checks;
 mod enumeration;
 mod properties;

@@ -1,0 +1,39 @@
+//! How far `user-time` and `system-time` can be compared.
+//!
+//! The kernel knows their sum, and splits it by where its timer's ticks fell. A process that meets no tick is all user
+//! time, and one that meets one is all of one kind. That bias depends on the process's length, so no number of rounds
+//! averages it out.
+
+use super::{Difference, Estimate};
+use crate::format::figure::digits;
+use crate::format::{Record, SYSTEM_TIME, USER_TIME};
+
+/// That of a kernel with the lowest usual rate, for a host that has not told its own.
+const LONGEST_TICK: f64 = 0.01;
+/// From this many ticks on, the split is noisy but fair.
+const ENOUGH: f64 = 5.0;
+/// Each side can be off by a tick.
+const LEAST_GAP: f64 = 2.0;
+
+/// What is left of a difference between these medians once the ticks are allowed for, or why nothing is.
+pub fn allow_for(record: &Record, metric: &str, [old, new]: [f64; 2], found: Difference) -> Result<Difference, String> {
+    if ![USER_TIME, SYSTEM_TIME].contains(&metric) {
+        return Ok(found);
+    }
+    let tick = longest_tick(record);
+    if old.min(new) < ENOUGH * tick && (new - old).abs() <= LEAST_GAP * tick {
+        let tick = digits(tick * 1e3, 1);
+        return Err(format!(
+            "too short to compare, since the kernel tells user from system time by ticks of {tick} ms; the counter task-clock has their sum"
+        ));
+    }
+    // Less than a tick is no base for a ratio.
+    Ok(if old < tick { Difference { change: Estimate::default(), ..found } } else { found })
+}
+
+fn longest_tick(record: &Record) -> f64 {
+    let of_inputs = record.inputs.iter().map(|input| input.host.as_ref().and_then(|host| host.tick));
+    let own = record.inputs.is_empty().then_some(record.host.tick);
+    let ticks = of_inputs.chain(own).chain(record.baseline.iter().map(|baseline| baseline.host.tick));
+    ticks.map(|tick| tick.filter(|tick| *tick > 0.0).unwrap_or(LONGEST_TICK)).fold(0.0, f64::max)
+}
