@@ -8,7 +8,7 @@ use super::parse::Parsed;
 use super::rounds::Rounds;
 use super::spawn::Spawner;
 use super::variant::{Spawners, Variant};
-use super::{Executor, Progress, Run, Stage};
+use super::{Executor, Progress, Run, Stage, repeats};
 use crate::diagnostics::Store;
 use crate::format::{self, Metric, Order, Sample, Warning};
 use crate::host::open_files;
@@ -113,6 +113,7 @@ impl CaseRun<'_, '_> {
         }
         // The old helper takes with it whatever the hooks left running.
         self.spawners.hooks = Spawner::new(self.run.interrupt);
+        let warnings = repeats::joined(&self.case.name, self.case.variants.len(), warnings);
         result.and(warnings.into_iter().try_for_each(|warning| self.run.journal.add(Entry::Warning(warning))))
     }
 

@@ -5,6 +5,7 @@ mod interrupt;
 mod parse;
 mod precision;
 mod process;
+mod repeats;
 mod rounds;
 mod services;
 pub mod spawn;

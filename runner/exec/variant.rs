@@ -11,7 +11,7 @@ use super::process::{self, Process};
 use super::services::{Port, Services};
 use super::spawn::{Spawner, Stdout};
 use super::watchers::{Pass, Watchers};
-use super::{Executor, Interrupt, account};
+use super::{Executor, Interrupt, account, repeats};
 use crate::collector::Collector;
 use crate::diagnostics::{Collection, Desk};
 use crate::format::{self, Map, SEC_PER_OP, Sample, Warning};
@@ -78,7 +78,7 @@ impl<'e> Variant<'e> {
         Ok(Self {
             executor,
             described: executor.plan.describe_variant(case, variant, &job),
-            label: format!("case `{}`, variant `{}`", case.name, variant.name),
+            label: repeats::label(&case.name, &variant.name),
             diagnostics: executor.diagnostics.collections([&case.name, &variant.name], &job, desk),
             hook_surroundings: Surroundings::new(&job.cwd, &job.env, user),
             job,

@@ -1,5 +1,7 @@
 //! What a probe's executions give cause to doubt.
 
+use indexmap::IndexSet;
+
 use super::events::Events;
 use super::latency::Totals;
 use crate::format::Warning;
@@ -35,8 +37,8 @@ pub struct Doubts {
     shortest: Option<(f64, f64)>,
     /// The largest share of an execution's time that probes within its calls took.
     inner_share: f64,
-    /// The largest share of the workload's time that the hits of other probes took.
-    neighbour_share: f64,
+    /// The probe whose hits took most, if those of all others took much of the workload's time.
+    busy_neighbour: Option<String>,
 }
 
 impl Doubts {
@@ -56,9 +58,11 @@ impl Doubts {
         self.inner_share = self.inner_share.max(totals.inner_hits as f64 * floor / time);
     }
 
-    /// The other probes of a `latency` probe's execution took about `cost`, in a workload that takes `wall_time`.
-    pub fn note_neighbours(&mut self, cost: f64, wall_time: f64) {
-        self.neighbour_share = self.neighbour_share.max(cost / wall_time);
+    /// The other probes of an execution in which this one timed calls, each with about the time that its hits took.
+    pub fn note_neighbours(&mut self, costs: &[(&str, f64)], wall_time: f64) {
+        if costs.iter().map(|(_, cost)| cost).sum::<f64>() > MOST_OWN_SHARE * wall_time {
+            self.busy_neighbour = costs.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, _)| (*name).to_owned());
+        }
     }
 
     /// `subject` says whose executions they were.
@@ -121,10 +125,23 @@ impl Doubts {
             let what = format!("is hit so often within each call in {subject} that much of the time is its own");
             warn("probe-slows-calls", what, Some("time a caller that neither recurses nor starts with a loop"));
         }
-        if self.neighbour_share > MOST_OWN_SHARE {
-            let what = format!("shares {subject} with probes that are hit so often that they may lengthen its calls");
-            warn("probe-slowed-by-others", what, Some("time it in a run without them"));
-        }
         warnings
     }
+}
+
+/// One warning for all the probes of an execution that others may have slowed.
+pub fn of_neighbours(probes: &[Probe], doubts: &[Doubts], subject: &str) -> Option<Warning> {
+    let slowed = probes.iter().zip(doubts).filter_map(|(probe, it)| Some((&probe.name, it.busy_neighbour.as_ref()?)));
+    let (timed, busy): (IndexSet<_>, IndexSet<_>) = slowed.unzip();
+    let list = |names: &IndexSet<&String>| Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ");
+    (!timed.is_empty()).then(|| Warning {
+        kind: "probe-slowed-by-others".to_owned(),
+        message: format!(
+            "in {subject}, the many hits of {} may lengthen the calls timed by {}",
+            list(&busy),
+            list(&timed)
+        ),
+        advice: Some("if those hits fall within those calls, time each in a run of its own".to_owned()),
+        ..Warning::default()
+    })
 }

@@ -8,7 +8,7 @@ use libbpf_rs::Link;
 use rustix::process::Pid;
 
 use super::choice::Returns;
-use super::doubts::Doubts;
+use super::doubts::{self, Doubts};
 use super::events::{Counting, Events};
 use super::kernel::LinkKind;
 use super::kernel_place::KernelPlace;
@@ -105,6 +105,7 @@ impl<'p> ProbeSet<'p> {
             .iter()
             .zip(doubts.iter())
             .flat_map(|(probe, doubts)| doubts.warnings(probe, &self.events, subject))
+            .chain(doubts::of_neighbours(&self.probes, &doubts, subject))
             .chain(self.objects.iter().flat_map(|object| object.warnings(subject)))
             .collect()
     }
@@ -253,7 +254,7 @@ impl Attached for Probing<'_> {
     fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
         // A service goes on, and must not change the figures while they are read.
         self.close_links();
-        let earlier_hits: u64 = sample.hits.values().sum();
+        let earlier = sample.hits.len();
         self.objects.drain(..).try_for_each(|object| object.finish(sample))?;
         let (ready, mut doubts) = (self.set.ready.borrow(), self.set.doubts.borrow_mut());
         let wall_time = sample.metrics.get(WALL_TIME).copied();
@@ -272,11 +273,16 @@ impl Attached for Probing<'_> {
             };
             sample.hits.insert(probe.name.clone(), hits);
         }
-        let all_hits = sample.hits.values().sum::<u64>() - earlier_hits;
-        for ((probe, ready), doubts) in self.set.probes.iter().zip(ready.iter()).zip(doubts.iter_mut()) {
-            if let Some((floor, wall_time)) = ready.floor.zip(wall_time) {
-                doubts.note_neighbours((all_hits - sample.hits[&probe.name]) as f64 * floor, wall_time);
-            }
+        let probes = || self.set.probes.iter().zip(ready.iter());
+        let floor_of = |name: &str| probes().find(|(probe, _)| probe.name == name)?.1.floor;
+        for ((probe, ready), doubts) in probes().zip(doubts.iter_mut()) {
+            let Some((floor, wall_time)) = ready.floor.zip(wall_time).filter(|_| sample.hits[&probe.name] > 0) else {
+                continue;
+            };
+            // What a hit costs is known only of a probe that times calls. The others' are taken to cost the same.
+            let others = sample.hits.iter().skip(earlier).filter(|(name, _)| **name != probe.name);
+            let costs = others.map(|(name, hits)| (name.as_str(), *hits as f64 * floor_of(name).unwrap_or(floor)));
+            doubts.note_neighbours(&Vec::from_iter(costs), wall_time);
         }
         Ok(())
     }

@@ -201,11 +201,25 @@ fn a_busy_probe_within_a_timed_call_is_warned_of() {
     }
     let folder = Folder::new();
     let source = "volatile int calls; __attribute__((noinline)) void inner(void) { calls++; }
+        void idle(void) { calls--; }
         int main(void) { while (calls < 200000) inner(); }";
     folder.write("app.c", source).compile(folder.path("app.c").to_str().unwrap(), "app", &["-O0"]);
     let scenario = "workloads: {w: {command: ./app}}
-probes: {outer: {uprobe: './app:main', action: latency}, inner: {uprobe: './app:inner'}}";
-    folder.run(scenario, &["--rounds", "3"]).exits(0).says("may lengthen its calls");
+variants: {a: {}, b: {env: {B: 1}}}
+probes:
+  outer: {uprobe: './app:main', action: latency}
+  inner: {uprobe: './app:inner'}
+  idle: {uprobe: './app:idle', action: latency}";
+    let outcome = folder.run(scenario, &["--rounds", "2"]).exits(0);
+    let warnings =
+        Vec::from_iter(outcome.stderr.lines().filter(|line| line.contains("`idle`") || line.contains("`inner`")));
+    assert_eq!(
+        warnings,
+        [
+            "warning: the probe `idle` on `./app:idle` was never hit in case `w`",
+            "warning: in case `w`, the many hits of `inner` may lengthen the calls timed by `outer`",
+        ]
+    );
 }
 
 #[test]
