@@ -113,7 +113,9 @@ fn a_stack_that_lacks_callers_says_so() {
         .assert_share("^;_start;.*;main(;descend){41};caller;", 1.0);
 
     let without_tables = with_fixture(&["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]);
-    profile(&without_tables, "command: ./split plain 100", QUICK).assert_share(r"^;\[truncated\];.*spin;", 1.0);
+    let lost = profile(&without_tables, "command: ./split plain 100", QUICK);
+    lost.assert_share(r"^;\[truncated\];.*spin;", 1.0);
+    assert!(lost.warnings.contains("unwind tables") && !cut.warnings.contains("unwind tables"), "{}", lost.warnings);
 }
 
 #[test]
@@ -126,6 +128,21 @@ fn go_is_unwound_through_a_function_with_no_frame_and_past_the_copy_of_the_stack
     let callers = "^;runtime.goexit;runtime.main;main.main(;main.descend){4};main.caller";
     stacks.assert_share(&format!("{callers};main.heavy;main.spin;"), 0.75);
     stacks.assert_share(&format!("{callers};main.light;main.spin;"), 0.25);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn go_is_unwound_through_assembly_that_uses_the_frame_pointer_for_data() {
+    let folder = Folder::new();
+    folder.write("go.mod", "module app\n");
+    folder.write(
+        "app.go",
+        "package main\nfunc spin()\n//go:noinline\nfunc caller() { spin() }\nfunc main() { caller() }\n",
+    );
+    folder.write("app.s", "TEXT ·spin(SB), 0, $64-0\nMOVQ $500000000, BP\nagain: DECQ BP\nJNZ again\nRET\n");
+    Outcome::of(&mut folder.shell("go build -o app")).exits(0);
+    profile(&folder, "command: ./app", QUICK)
+        .assert_share("^;runtime.goexit;runtime.main;main.main;main.caller;main.spin;", 1.0);
 }
 
 #[test]

@@ -115,7 +115,9 @@ impl Merged {
     fn resolve(&mut self, place: Place, binaries: &mut Binaries) -> Result<Vec<Frame>, String> {
         let symbolizer = &mut self.symbolizer;
         match place {
-            Place::Truncated => Ok(vec![Frame { function: TRUNCATED.to_owned(), file: None, line: None }]),
+            Place::Truncated | Place::TooDeep => {
+                Ok(vec![Frame { function: TRUNCATED.to_owned(), file: None, line: None }])
+            }
             Place::Unknown => Err("the kernel told of no code at their addresses".to_owned()),
             Place::Kernel(address) => symbolizer.kernel(address).map_err(|why| format!("in the kernel, {why}")),
             Place::Jit(pid, address) => symbolizer.jit(pid, address).map_err(|why| format!("in generated code, {why}")),
@@ -136,7 +138,7 @@ impl Merged {
     fn mapping(&mut self, place: Place, binaries: &mut Binaries) -> (Option<Mapping>, u64) {
         let mut mapping = Mapping { memory_limit: u64::MAX, has_functions: true, ..Mapping::default() };
         let (home, name, address) = match place {
-            Place::Truncated | Place::Unknown => return (None, 0),
+            Place::Truncated | Place::TooDeep | Place::Unknown => return (None, 0),
             Place::Kernel(address) => (Home::Kernel, KERNEL.to_owned(), address),
             Place::Jit(..) => (Home::Jit, JIT.to_owned(), 0),
             Place::Binary(id, offset) => {

@@ -16,6 +16,8 @@ pub enum Place {
     Unknown,
     /// Stands for the callers that could not be found.
     Truncated,
+    /// The same, where they are beyond the copy of the stack.
+    TooDeep,
 }
 
 #[derive(Default)]

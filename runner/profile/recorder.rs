@@ -39,6 +39,8 @@ pub struct Recorded {
 struct Progress {
     merged: Merged,
     counts: Sampling,
+    /// The truncated samples whose callers are beyond the copy of the stack.
+    too_deep: u64,
     /// The sum of all events, sampled or not.
     counted: f64,
     variation: Variation,
@@ -68,7 +70,7 @@ impl<'s> Recorder<'s> {
             ..progress.counts
         };
         let coverage = unsampled.map(|_| total / progress.counted);
-        let warnings = warnings::all(title, sampler, &sampling, coverage, &progress.merged.unnamed);
+        let warnings = warnings::all(title, sampler, &sampling, progress.too_deep, coverage, &progress.merged.unnamed);
         let comment =
             format!("Executions: {executions}, summed. Sampled by {} at about {} Hz", event.name, sampler.frequency);
         Some(Recorded { profile: progress.merged.into_pprof(what, &comment), executions, sampling, warnings })
@@ -80,7 +82,10 @@ impl<'s> Recorder<'s> {
         progress.counts.throttled += tally.throttled;
         for (stack, weight) in &tally.stacks {
             progress.counts.samples += weight.samples;
-            progress.counts.truncated += if stack.last() == Some(&Place::Truncated) { weight.samples } else { 0 };
+            if let Some(end @ (Place::Truncated | Place::TooDeep)) = stack.last() {
+                progress.counts.truncated += weight.samples;
+                progress.too_deep += if *end == Place::TooDeep { weight.samples } else { 0 };
+            }
         }
         let is_cycles = self.sampler.measures_time() && self.sampler.event.kind != EventKind::Clock;
         let scale = if is_cycles { tally.nanoseconds as f64 / tally.events.max(1) as f64 } else { 1.0 };

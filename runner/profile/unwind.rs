@@ -14,6 +14,8 @@ use crate::symbols::StackFrame;
 const MOST_FRAMES: usize = 8192;
 /// The code at a program's entry point is this short, and often has no call frame information.
 const ENTRY_SIZE: u64 = 128;
+/// The size to which a thread's stack may grow by default.
+const USUAL_STACK: u64 = 8 << 20;
 
 /// Puts the frames of a sample in `frames`, innermost first.
 pub fn stack(
@@ -30,21 +32,19 @@ pub fn stack(
 
     let first = sample.registers.filter(|registers| process.locate(registers.pc).is_some());
     process.is_in_exec &= first.is_none();
-    let is_whole = match first {
+    let gap = match first {
         Some(first) => {
             let is_chain_cut = sample.kernel_chain.len() + sample.user_chain.len() >= longest_chain;
             Walk { sample, first, is_chain_cut, process, binaries, frames }.run()
         }
         // Within an exec the registers are still those of the old program, which no longer calls anything.
-        None if !frames.is_empty() && (process.is_in_exec || sample.registers.is_none()) => true,
+        None if !frames.is_empty() && (process.is_in_exec || sample.registers.is_none()) => None,
         None => {
             frames.push(Place::Unknown);
-            false
+            Some(Place::Truncated)
         }
     };
-    if !is_whole {
-        frames.push(Place::Truncated);
-    }
+    frames.extend(gap);
 }
 
 struct Walk<'a> {
@@ -61,6 +61,8 @@ enum Step {
     /// The frame that a signal interrupted.
     Interrupted(Registers),
     Root,
+    /// The caller is beyond the copy of the stack.
+    TooDeep,
     Lost,
 }
 
@@ -72,8 +74,8 @@ struct Memory<'a> {
 }
 
 impl Walk<'_> {
-    /// Tells whether it reached the outermost frame.
-    fn run(&mut self) -> bool {
+    /// Gives what stands for the rest of the stack, unless it reached the outermost frame.
+    fn run(&mut self) -> Option<Place> {
         let memory = Memory { start: self.first.sp, bytes: &self.sample.stack };
         let (mut registers, mut is_call) = (self.first, false);
         while self.frames.len() < MOST_FRAMES {
@@ -90,12 +92,13 @@ impl Walk<'_> {
             (registers, is_call) = match step {
                 Step::Caller(caller) => (caller, true),
                 Step::Interrupted(frame) => (frame, false),
-                Step::Root => return true,
+                Step::Root => return None,
+                Step::TooDeep => return Some(Place::TooDeep),
                 Step::Lost => break,
             };
         }
         let last = self.frames.last().copied().and_then(|place| self.code(place));
-        last.is_some_and(|(code, address)| address.wrapping_sub(code.entry) < ENTRY_SIZE)
+        last.is_none_or(|(code, address)| address.wrapping_sub(code.entry) >= ENTRY_SIZE).then_some(Place::Truncated)
     }
 
     fn step(&mut self, place: Place, registers: Registers, is_call: bool, memory: Memory<'_>) -> Step {
@@ -106,7 +109,7 @@ impl Walk<'_> {
             let frameless = if is_call { None } else { go_caller_without_frame(registers, size.into(), memory) };
             // A function that has switched stacks has no return address where its size says.
             return match frameless.filter(|caller| self.process.locate(caller.pc).is_some()) {
-                Some(caller) => Step::Caller(caller),
+                Some(caller) => Step::Caller(self.with_saved_frame_pointer(caller, memory)),
                 None if registers.fp == 0 => Step::Root,
                 None => self.by_frame_pointer(registers, memory),
             };
@@ -117,6 +120,15 @@ impl Walk<'_> {
             None if matches!(place, Place::Binary(..)) => Step::Lost,
             _ => self.by_frame_pointer(registers, memory),
         }
+    }
+
+    /// Go's assembly, such as that of SHA-256, may use the frame pointer for data. The caller's is then the one that
+    /// was saved under the return address, which is believed only if it points where the caller's size says.
+    fn with_saved_frame_pointer(&mut self, caller: Registers, memory: Memory<'_>) -> Registers {
+        let frame = self.process.locate(caller.pc.wrapping_sub(1)).and_then(|place| self.go_frame(place));
+        let expected = frame.map(|frame| caller.sp.wrapping_add(frame.size.into()).wrapping_sub(8));
+        let saved = memory.word(caller.sp.wrapping_sub(16)).filter(|saved| Some(*saved) == expected);
+        Registers { fp: saved.unwrap_or(caller.fp), ..caller }
     }
 
     fn by_frame_pointer(&mut self, Registers { sp, fp, .. }: Registers, memory: Memory<'_>) -> Step {
@@ -167,7 +179,9 @@ fn by_table(code: &mut Code, address: u64, registers: Registers, is_call: bool, 
     };
     let (Some(unwinder), Some(at)) = (&code.unwinder, at) else { return Step::Lost };
     let mut outer = registers.to_framehop();
-    match unwinder.unwind_frame(at, &mut outer, &mut code.rules, &mut |address| memory.word(address).ok_or(())) {
+    let mut is_beyond = false;
+    let mut read = |address| memory.word(address).ok_or_else(|| is_beyond = memory.is_just_beyond(address));
+    match unwinder.unwind_frame(at, &mut outer, &mut code.rules, &mut read) {
         Ok(Some(pc)) => Step::Caller(Registers::from_framehop(pc, &outer)),
         // framehop also stops at a zero that it comes across. Only the table's word holds with nothing to read.
         Ok(None) => {
@@ -175,6 +189,7 @@ fn by_table(code: &mut Code, address: u64, registers: Registers, is_call: bool, 
             let is_stated = unwinder.unwind_frame(at, &mut blind, &mut code.rules, &mut |_| Err(())) == Ok(None);
             if is_stated { Step::Root } else { Step::Lost }
         }
+        Err(_) if is_beyond => Step::TooDeep,
         Err(_) => Step::Lost,
     }
 }
@@ -200,6 +215,11 @@ impl Memory<'_> {
     fn word(self, address: u64) -> Option<u64> {
         let offset = usize::try_from(address.checked_sub(self.start)?).ok()?;
         Some(u64::from_ne_bytes(*self.bytes.get(offset..)?.first_chunk()?))
+    }
+
+    /// Whether an address that the copy lacks could be in the same stack, and is not just a stray value.
+    fn is_just_beyond(self, address: u64) -> bool {
+        address.checked_sub(self.start).is_some_and(|depth| depth < USUAL_STACK)
     }
 
     /// The caller's frame pointer and the return address, which a frame pointer points to.

@@ -2,18 +2,20 @@
 
 use super::events::Sampler;
 use crate::format::{Map, Sampling, Warning};
-use crate::plan::LARGEST_STACK_SIZE;
+use crate::plan::{EventKind, LARGEST_STACK_SIZE};
 
 /// A flaw in less of a profile than this is plain to see in it, and misleads nobody.
 const NOTABLE: f64 = 0.1;
 /// Below this, a share of the samples says little.
 const FEW_SAMPLES: u64 = 100;
 
-/// `coverage` is the share of all events that the samples stand for, and `unnamed` the samples with no name by reason.
+/// `too_deep` counts the truncated samples that outgrew their copy of the stack. `coverage` is the share of all events
+/// that the samples stand for, and `unnamed` the samples with no name by reason.
 pub fn all(
     title: &str,
     sampler: &Sampler,
     counts: &Sampling,
+    too_deep: u64,
     coverage: Option<f64>,
     unnamed: &Map<u64>,
 ) -> Vec<Warning> {
@@ -37,8 +39,14 @@ pub fn all(
     }
     if let Some(coverage) = coverage.filter(|coverage| *coverage < 1.0 - NOTABLE && lost + throttled == 0) {
         let what = if sampler.measures_time() { "CPU time" } else { "events" };
-        let message = format!("{title} covers only {:.0}% of the workload's {what}", coverage * 100.0);
-        warn("partial-profile", message, "raise `frequency`: what a thread does after its last sample is never seen");
+        let message = format!("{title} covers only {:.0}% of the {what}", coverage * 100.0);
+        let advice = if sampler.event.kind == EventKind::Clock {
+            "for short-lived threads raise `frequency`; for ones that often sleep it cannot help, since the clock \
+             misses part of each context switch"
+        } else {
+            "raise `frequency`: what a thread does after its last sample is never seen"
+        };
+        warn("partial-profile", message, advice);
     }
     if samples < FEW_SAMPLES {
         let message = format!("{title} has too few samples to go by: {samples}");
@@ -48,11 +56,15 @@ pub fn all(
     let percent =
         |count: u64| Some(count as f64 / samples as f64).filter(|share| *share >= NOTABLE).map(|it| it * 100.0);
     if let Some(percent) = percent(truncated) {
-        let tables = "build with unwind tables (-fasynchronous-unwind-tables)";
-        let advice = if sampler.stack_size < LARGEST_STACK_SIZE {
-            format!("for deep stacks raise `stack-size`, up to {}KiB; else {tables}", LARGEST_STACK_SIZE >> 10)
+        let [size, largest] = [sampler.stack_size, LARGEST_STACK_SIZE].map(|size| size >> 10);
+        let advice = if 2 * too_deep < truncated {
+            "own times still hold; for callers, build with unwind tables (-fasynchronous-unwind-tables)".to_owned()
+        } else if size < largest {
+            format!("they are deeper than {size}KiB: raise `stack-size`, up to {largest}KiB")
         } else {
-            format!("unless they are deeper than `stack-size`, {tables}")
+            format!(
+                "they are deeper than the {largest}KiB that a sample can copy; own times and inner callers still hold"
+            )
         };
         warn("truncated-stacks", format!("{percent:.0}% of the stacks in {title} lack their outer callers"), &advice);
     }
