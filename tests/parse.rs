@@ -60,6 +60,23 @@ fn gobench_makes_a_case_of_each_benchmark() {
 }
 
 #[test]
+fn observing_go_benchmarks_that_fill_their_time_is_warned_of() {
+    let profiled = "diagnostics: {hot: {type: cpu}}";
+    for (flags, observer, is_warned_of) in [
+        ("-test.bench=.", profiled, true),
+        ("-bench . -benchtime 1s", "probes: {p: {uprobe: 'self:main.f'}}", true),
+        ("-test.bench=. -test.benchtime=100x", profiled, false),
+        ("-bench . -benchtime 100x", profiled, false),
+        ("-test.bench=.", "", false),
+    ] {
+        let scenario =
+            format!("version: 1\nworkloads: {{w: {{command: ./a.test {flags}, parse: gobench}}}}\n{observer}");
+        let outcome = Folder::new().write("s.yaml", scenario).runner(&["validate", "s.yaml"]).exits(0);
+        assert_eq!(outcome.stderr.contains("unequal work"), is_warned_of, "{flags}: {}", outcome.stderr);
+    }
+}
+
+#[test]
 fn a_number_that_is_part_of_a_benchmarks_name_stays() {
     for (output, procs, expected) in [
         ("BenchmarkA/size-10 1 1 ns/op\n", 1, json!(["w", "w/A/size-10"])),

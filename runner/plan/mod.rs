@@ -1,5 +1,6 @@
 //! Works out what a scenario asks for, with no I/O, and finds its mistakes before anything runs.
 
+mod benchtime;
 mod builtin;
 mod cases;
 mod checks;
@@ -113,7 +114,9 @@ impl<'s> Plan<'s> {
         for case in &plan.cases {
             plan.pace(case)?;
             let jobs: Vec<Job> = case.variants.iter().map(|it| plan.preview(case, it)).collect::<Result<_, _>>()?;
-            for warning in jobs.iter().flat_map(service::warnings) {
+            let has_diagnostics = !plan.diagnostics.is_empty();
+            let of_benchmarks = jobs.iter().filter_map(|job| benchtime::warning(job, has_diagnostics));
+            for warning in jobs.iter().flat_map(service::warnings).chain(of_benchmarks) {
                 if !plan.warnings.contains(&warning) {
                     plan.warnings.push(warning);
                 }

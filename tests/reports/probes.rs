@@ -122,3 +122,15 @@ probes: {nap: {uprobe: 'libc.so.6:usleep', action: latency}}";
     assert!(rows[1].starts_with("nap 7 ") && rows[1].ends_with("s 0"), "{report}");
     assert!(table(&report, "nap: histogram").iter().any(|row| row.contains('█')), "{report}");
 }
+
+#[test]
+fn the_probes_of_a_process_that_ran_go_benchmarks_are_shown() {
+    let mut record = records::probes();
+    for variant in ["old", "new"] {
+        record.measure("app/Parse", variant, &[("sec/op", 1e-6, 0.02)]);
+    }
+    record.case("app/Parse")["parent"] = "app".into();
+    let report = text(&record, "table", &[]);
+    assert!(report.contains("harness=true") && report.contains("parse: histogram"), "{report}");
+    assert_eq!(table(&report, "probes"), table(&text(&records::probes(), "table", &[]), "probes"));
+}

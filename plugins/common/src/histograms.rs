@@ -30,8 +30,7 @@ pub struct Bin {
 
 pub fn groups<'a>(view: &View<'a>) -> Vec<Group<'a>> {
     let mut groups = Map::<Group>::new();
-    let shown = |it: &&PooledHistogram| total(it) > 0.0 && view.cases.iter().any(|case| case.case == it.case);
-    for pooled in view.request.analysis.histograms.iter().filter(shown) {
+    for pooled in view.request.analysis.histograms.iter().filter(|it| total(it) > 0.0) {
         let (case, name, unit) = (&*pooled.case, &*pooled.name, &*pooled.histogram.unit);
         let group = groups.entry(format!("{case}\0{name}\0{unit}"));
         group.or_insert(Group { case, name, unit, variants: Vec::new() }).variants.push(pooled);

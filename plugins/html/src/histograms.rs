@@ -57,7 +57,8 @@ fn chart(source: &Source, group: &Group) -> Chart {
     let floors = group.variants.iter().filter_map(|pooled| floor(pooled));
     let axis = Axis::new(floors.clone().fold(low, f64::min), floors.fold(high, f64::max), widens);
 
-    let order = source.view.cases.iter().find(|case| case.case == group.case).map(|case| &case.variants);
+    let order =
+        source.view.request.analysis.cases.iter().find(|case| case.case == group.case).map(|case| &case.variants);
     let lane = |pooled: &&PooledHistogram| {
         let buckets = &pooled.histogram.buckets;
         // Buckets differ in width, so it is a bar's area that stands for its count.

@@ -59,8 +59,9 @@ struct Owner<'a> {
 impl<'a> Probes<'a> {
     /// In the scenario's order, or by the column `sort` with the largest first, or by `name`.
     pub fn new(view: &View<'a>, sort: Option<&str>) -> Result<Self> {
-        let owners: Vec<_> =
-            view.cases.iter().flat_map(|case| owners(view, case).into_iter().map(move |it| (*case, it))).collect();
+        // The probes of Go benchmarks are on the process that ran them, which the view may leave out.
+        let cases = view.request.analysis.cases.iter();
+        let owners: Vec<_> = cases.flat_map(|case| owners(view, case).into_iter().map(move |it| (case, it))).collect();
         let figures = owners.iter().flat_map(|(_, it)| it.metrics.iter().map(|metric| &metric[it.name.len() + 1..]));
         let counters = distinct(figures.filter(|figure| !FIXED.contains(figure)));
         let counters = counters.iter().flat_map(|event| [(*event).to_owned(), format!("{event}{PER_CALL}")]);
