@@ -7,7 +7,7 @@
 #pragma once
 
 /* Each power of two of nanoseconds is split in 16, so a bucket's middle is within 3.2% of all that it holds. */
-enum { SPLIT_BITS = 4, BUCKETS = 48 << SPLIT_BITS, MOST_FRAMES = 16 };
+enum { SPLIT_BITS = 4, BUCKETS = 48 << SPLIT_BITS, MOST_FRAMES = 16, MOST_KEPT = 768 };
 
 struct totals {
 	u64 hits;
@@ -31,6 +31,8 @@ struct caller {
 };
 
 struct call {
+	/* Otherwise the entry only waits for its caller's next call. */
+	u64 is_running;
 	/*
 	 * The calls that returned during this one, and that the function did not make itself. If this one turns out
 	 * never to have returned, they may have come after its end.
@@ -40,6 +42,7 @@ struct call {
 	u64 position;
 	u64 return_address;
 	u64 is_looping;
+	u64 is_kept;
 	u64 start;
 	struct reading reading;
 };
@@ -57,6 +60,17 @@ struct {
 	MAP_TYPE(key, struct caller);
 	MAP_TYPE(value, struct call);
 } latency_calls SEC(".maps");
+
+/*
+ * How many entries have been kept. Inserting and deleting one for each call costs more than all the rest, so the first
+ * callers keep theirs. If all did, those of threads that have ended would fill the map.
+ */
+struct {
+	MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+	MAP_NUMBER(max_entries, 1);
+	MAP_TYPE(key, u32);
+	MAP_TYPE(value, u64);
+} latency_kept SEC(".maps");
 
 /* One hit of the probe. */
 struct site {
@@ -99,6 +113,32 @@ __attribute__((noinline)) int runner_bucket(u64 time)
 	return (shift << SPLIT_BITS) + time;
 }
 
+INLINE struct call *running_call(struct site *site)
+{
+	struct call *call = map_lookup_elem(&latency_calls, &site->caller);
+
+	return call && call->is_running ? call : 0;
+}
+
+INLINE int may_keep(void)
+{
+	u32 first = 0;
+	u64 *kept = map_lookup_elem(&latency_kept, &first);
+
+	if (!kept || *kept >= MOST_KEPT)
+		return 0;
+	ADD(*kept, 1);
+	return 1;
+}
+
+INLINE void end_call(struct site *site, struct call *call)
+{
+	if (call->is_kept)
+		call->is_running = 0;
+	else
+		map_delete_elem(&latency_calls, &site->caller);
+}
+
 /* Whether a call that began higher on the stack is still there. */
 INLINE int is_open(struct site *site, struct call *call)
 {
@@ -121,9 +161,9 @@ INLINE int is_open(struct site *site, struct call *call)
 INLINE int enter(struct site *site)
 {
 	struct call *open = map_lookup_elem(&latency_calls, &site->caller);
-	struct call call = {.position = site->position, .return_address = return_address(site)};
+	struct call call = {.is_running = 1, .position = site->position, .return_address = return_address(site)};
 
-	if (open) {
+	if (open && open->is_running) {
 		int is_same = call.position == open->position &&
 			      (config.session ? call.return_address != open->return_address : open->is_looping);
 
@@ -140,6 +180,7 @@ INLINE int enter(struct site *site)
 		}
 		ADD(site->totals->dropped, 1 + open->doubtful);
 	}
+	call.is_kept = open ? open->is_kept : may_keep();
 	/* Before the clock here and after it at the end, so that reading them is no part of the time. */
 	if (config.counters && !read_counters(&call.reading))
 		call.reading.gaps = -1;
@@ -169,7 +210,7 @@ INLINE int sum_counters(struct totals *totals, struct call *call)
 INLINE void leave(struct site *site)
 {
 	u64 now = ktime_get_ns(), time;
-	struct call *call = map_lookup_elem(&latency_calls, &site->caller);
+	struct call *call = running_call(site);
 	struct totals *totals = site->totals;
 	u32 bucket;
 	int is_counted;
@@ -187,7 +228,7 @@ INLINE void leave(struct site *site)
 	}
 	time = now - call->start;
 	is_counted = !config.counters || sum_counters(totals, call);
-	map_delete_elem(&latency_calls, &site->caller);
+	end_call(site, call);
 	if (!is_counted) {
 		ADD(totals->dropped, 1);
 		ADD(totals->uncounted, 1);
@@ -205,7 +246,7 @@ INLINE void leave(struct site *site)
 
 INLINE void abandon(struct site *site)
 {
-	struct call *call = map_lookup_elem(&latency_calls, &site->caller);
+	struct call *call = running_call(site);
 
 	if (!call)
 		return;
@@ -215,12 +256,12 @@ INLINE void abandon(struct site *site)
 		return;
 	}
 	ADD(site->totals->dropped, 1 + call->doubtful);
-	map_delete_elem(&latency_calls, &site->caller);
+	end_call(site, call);
 }
 
 INLINE void note_loop(struct site *site)
 {
-	struct call *call = map_lookup_elem(&latency_calls, &site->caller);
+	struct call *call = running_call(site);
 
 	if (!call)
 		return;

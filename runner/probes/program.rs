@@ -126,6 +126,9 @@ impl Program {
             Action::Latency => ("latency_totals", Totals::SIZE),
             _ => ("hits", size_of::<Counts>()),
         };
+        if self.flavor.action == Action::Latency {
+            self.map("latency_kept").update(&0_u32.to_ne_bytes(), &0_u64.to_ne_bytes(), MapFlags::ANY)?;
+        }
         let zeros = vec![vec![0; size]; libbpf_rs::num_possible_cpus()?];
         self.map(map).update_percpu(&slot.to_ne_bytes(), &zeros, MapFlags::ANY)
     }
@@ -167,9 +170,10 @@ impl Program {
         for caller in Vec::from_iter(calls.keys().filter(|caller| word(caller, 0) == Some(slot.into()))) {
             // A thread of a service may still be in the program, and end its call first.
             let Some(call) = calls.lookup(&caller, MapFlags::ANY)? else { continue };
+            let [is_running, doubtful] = [0, 1].map(|field| word(&call, field).unwrap_or(0));
             match calls.delete(&caller) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                deleted => count += deleted.map(|()| 1 + word(&call, 0).unwrap_or(0))?,
+                deleted => count += deleted.map(|()| is_running * (1 + doubtful))?,
             }
         }
         Ok(count)
