@@ -24,6 +24,8 @@ fn main() -> ExitCode {
     }
     let status = Command::new(&clang)
         .args(["-target", "bpf", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "-fdebug-compilation-dir=."])
+        // Later releases of clang default to instructions that older kernels lack.
+        .arg("-mcpu=v1")
         .arg(format!("-DTARGET_{}", cargo("CARGO_CFG_TARGET_ARCH")))
         .args(["-c", "bpf/probes.bpf.c", "-o"])
         .arg(PathBuf::from(cargo("OUT_DIR")).join("probes.bpf.o"))

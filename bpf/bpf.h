@@ -7,6 +7,8 @@ typedef unsigned long long u64;
 #define SEC(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
 #define BARRIER() __asm__ volatile("" ::: "memory")
+/* Makes the compiler forget where a variable's value came from. */
+#define OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
 
 /* libbpf reads a map's definition from the types of its members. */
 #define MAP_NUMBER(name, value) int (*name)[value]
@@ -30,7 +32,7 @@ static u64 (*const ktime_get_ns)(void) = (void *)5;
 static long (*const trace_printk)(const char *format, u32 size, ...) = (void *)6;
 static u32 (*const get_smp_processor_id)(void) = (void *)8;
 static u64 (*const get_current_pid_tgid)(void) = (void *)14;
-static long (*const perf_event_read_value)(void *map, u64 index, void *into, u32 size) = (void *)55;
+static u64 (*const perf_event_read)(void *map, u64 index) = (void *)22;
 static long (*const probe_read_user)(void *into, u32 size, u64 address) = (void *)112;
 static void *(*const task_storage_get)(void *map, void *task, void *initial, u64 flags) = (void *)156;
 static void *(*const get_current_task_btf)(void) = (void *)158;

@@ -37,17 +37,17 @@ struct {
 INLINE int add_counters(struct reading *reading, long sign)
 {
 	u32 first = get_smp_processor_id() * MOST_COUNTERS;
-	struct {
-		u64 value, enabled, running;
-	} event;
+	u64 value;
 
 #pragma unroll
 	for (u32 i = 0; i < MOST_COUNTERS; i++) {
 		if (i >= config.counters)
 			break;
-		if (perf_event_read_value(&latency_events, first + i, &event, sizeof(event)))
+		/* Not `perf_event_read_value`, which Debian's 6.12 refuses. This one gives an error as a negative count. */
+		value = perf_event_read(&latency_events, first + i);
+		if ((long)value < 0)
 			return 0;
-		reading->values[i] += sign * event.value;
+		reading->values[i] += sign * value;
 	}
 	return 1;
 }

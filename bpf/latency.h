@@ -209,10 +209,9 @@ INLINE int sum_counters(struct totals *totals, struct call *call)
 
 INLINE void leave(struct site *site)
 {
-	u64 now = ktime_get_ns(), time;
+	u64 now = ktime_get_ns(), time, bucket;
 	struct call *call = running_call(site);
 	struct totals *totals = site->totals;
-	u32 bucket;
 	int is_counted;
 
 	if (!call)
@@ -235,6 +234,8 @@ INLINE void leave(struct site *site)
 		return;
 	}
 	bucket = runner_bucket(time);
+	/* Or the compiler tests one copy of it and uses another, which older verifiers take to be unbounded. */
+	OPAQUE(bucket);
 	if (bucket >= BUCKETS)
 		bucket = BUCKETS - 1;
 	ADD(totals->buckets[bucket], 1);
@@ -275,6 +276,7 @@ int runner_latency(struct registers *registers)
 {
 	struct site site = {.registers = registers, .cookie = get_attach_cookie(registers)};
 	u32 slot = site.cookie & SLOT;
+	u64 frame = registers->frame;
 	int answer = 0;
 
 	site.caller.image = site.cookie & OWN ? 1 : current_image();
@@ -297,7 +299,9 @@ int runner_latency(struct registers *registers)
 			return 0;
 		}
 	}
-	site.position = (site.cookie & FRAME_POINTER ? registers->frame : registers->sp) - site.top;
+	/* Or the compiler picks an offset into the registers and loads once, which older verifiers refuse. */
+	OPAQUE(frame);
+	site.position = (site.cookie & FRAME_POINTER ? frame : registers->sp) - site.top;
 	if (site.cookie & REGION)
 		site.position += amount(site.cookie);
 
