@@ -17,6 +17,11 @@ pub fn repo(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// Where all tests keep compiled plugins. A virtual machine has a folder of its own for that.
+fn shared_cache() -> PathBuf {
+    std::env::var_os("RUNNER_TEST_CACHE").map_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"), PathBuf::from)
+}
+
 /// The id of the user `nobody`, and of its group.
 pub const NOBODY: u32 = 65534;
 
@@ -118,7 +123,7 @@ impl Folder {
     fn program(&self, program: &str, args: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(args).current_dir(self.0.path()).stdin(Stdio::null());
-        command.env("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
+        command.env("XDG_CACHE_HOME", shared_cache());
         for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "NO_COLOR", "CLICOLOR_FORCE"] {
             command.env_remove(name);
         }
@@ -166,7 +171,10 @@ impl Folder {
         Outcome::of(Command::new("cp").arg(RUNNER).arg(self.path("runner"))).exits(0);
         let mut copy = Command::new(self.path("runner"));
         copy.args(command.get_args()).current_dir(self.0.path()).env("XDG_CACHE_HOME", self.path("cache"));
+        // This only saves time, so it may fail, as when another test renames a file there.
+        Outcome::of(Command::new("cp").arg("-RnT").arg(shared_cache()).arg(self.path("cache")));
         if rustix::process::geteuid().is_root() {
+            Outcome::of(Command::new("chown").args(["-R", &NOBODY.to_string()]).arg(self.path("cache")));
             self.give_away();
             copy.uid(NOBODY).gid(NOBODY);
         }

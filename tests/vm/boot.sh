@@ -3,12 +3,14 @@
 # files through a layer in its own memory, so it changes none of them. It has no network.
 #
 # usage: boot.sh FOLDER PACKAGE COMMAND...
-#   FOLDER keeps what is downloaded. PACKAGE is a kernel's, or one that depends on a kernel's.
+#   FOLDER keeps what is downloaded, and the guest's $RUNNER_TEST_CACHE from one boot to the next. PACKAGE is a
+#   kernel's, or one that depends on a kernel's.
 set -euo pipefail
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 package=$2
 folder=$1/$package
+cache=$1/cache
 shift 2
 
 # Nothing is installed: a kernel's package would make it the one that this machine boots.
@@ -28,8 +30,9 @@ version=$(ls "$folder/root/lib/modules")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-mkdir -p "$scratch"/initrd/{bin,modules}
+mkdir -p "$cache" "$scratch"/initrd/{bin,modules}
 find "$folder/root" -type f -name busybox -path '*/bin/*' -exec cp {} "$scratch/initrd/bin" \;
+find "$cache" -type f -mtime +7 -delete
 install "$here/init.sh" "$scratch/initrd/init"
 PATH=$PATH:/sbin modprobe --dirname "$folder/root" --set-version "$version" --show-depends --all \
     virtio_pci 9pnet_virtio 9p overlay | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' | while read -r module; do
@@ -47,9 +50,13 @@ done >"$scratch/initrd/order"
 accelerator=tcg
 if [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then accelerator=kvm; fi
 echo "booting Linux $version with $accelerator" >&2
-qemu-system-x86_64 -accel "$accelerator" -cpu max -smp 2 -m 6G -nodefaults -display none -no-reboot \
+# The guards against speculation, like a fifth level of page tables, would only slow an emulated processor. The tests
+# of users' counters need the usual level of paranoia, and Debian's is higher.
+options=(console=ttyS0 loglevel=3 panic=-1 mitigations=off sysctl.kernel.perf_event_paranoid=2)
+qemu-system-x86_64 -accel "$accelerator" -cpu max,la57=off -smp 2 -m 6G -nodefaults -display none -no-reboot \
     -kernel "$folder/root/boot/vmlinuz-$version" -initrd "$scratch/initrd.cpio" \
-    -append 'console=ttyS0 loglevel=3 panic=-1' -serial stdio -serial "file:$scratch/code" \
+    -append "${options[*]}" -serial stdio -serial "file:$scratch/code" \
+    -virtfs "local,path=${cache//,/,,},mount_tag=cache,security_model=none" \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null
 
 code=$(tr -cd 0-9 <"$scratch/code")

@@ -24,8 +24,15 @@ ln -s fd/2 dev/stderr
 mount -t tmpfs none dev/shm
 mount -t tmpfs -o mode=1777 none var/tmp
 ip link set lo up
+# The runner trusts only a cache that belongs to its own user, so the guest works on a copy.
+mkdir var/tmp/kept
+mount -t 9p -o trans=virtio,msize=512000 cache var/tmp/kept
+cp -R var/tmp/kept var/tmp/cache
 cp /command /bin/busybox var/tmp
 # Not chroot, under which the kernel refuses new namespaces.
 # shellcheck disable=SC2016
-exec switch_root . /var/tmp/busybox sh -c \
-    'TMPDIR=/var/tmp /bin/bash /var/tmp/command </dev/null; echo $? >/dev/ttyS1; /var/tmp/busybox reboot -f'
+exec switch_root . /var/tmp/busybox sh -c '
+    TMPDIR=/var/tmp RUNNER_TEST_CACHE=/var/tmp/cache /bin/bash /var/tmp/command </dev/null
+    echo $? >/dev/ttyS1
+    /bin/cp -Rn /var/tmp/cache/. /var/tmp/kept
+    /var/tmp/busybox reboot -f'
