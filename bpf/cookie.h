@@ -1,4 +1,4 @@
-/* A uprobe's cookie says what its instruction is to the probe: a slot, flags, and an amount, as in `Role` of the runner. */
+/* A link's cookie says what its instruction is to the probe: a slot, flags, and an amount, as in `Role` of the runner. */
 #pragma once
 
 enum {
@@ -19,6 +19,8 @@ enum {
 	CONDITION_SHIFT = 24,
 	/* The amount leads from the frame pointer instead. */
 	FRAME_POINTER = 1 << 28,
+	/* The entry of a function whose return is what the probe counts. */
+	AWAITS_RETURN = 1 << 29,
 };
 
 INLINE long amount(u64 cookie)

@@ -3,7 +3,7 @@
 
 struct counts {
 	u64 hits;
-	/* A session's entries, each of which should lead to a hit. */
+	/* A return probe's entries, each of which should lead to a hit. */
 	u64 entries;
 	/* The calls less the hits: a hit can stand for several calls, or take one back. */
 	u64 correction;
@@ -16,7 +16,7 @@ struct {
 	MAP_TYPE(value, struct counts);
 } hits SEC(".maps");
 
-INLINE int hit(void *context, int is_uprobe, int print)
+INLINE int hit(void *context, int has_registers, int print)
 {
 	static const char format[] = "runner probe %u";
 	u64 cookie;
@@ -31,18 +31,19 @@ INLINE int hit(void *context, int is_uprobe, int print)
 	if (!counts)
 		return decline();
 
-	if (is_uprobe && config.session && is_entry(context)) {
+	if (has_registers && config.session ? is_entry(context) : cookie & AWAITS_RETURN) {
 		ADD(counts->entries, 1);
 		return WATCH_RETURN;
 	}
 	ADD(counts->hits, 1);
-	if (is_uprobe && cookie - slot != ENTRY)
+	if (has_registers && cookie - slot != ENTRY)
 		ADD(counts->correction, amount(cookie) - !(cookie & ENTRY) - will_loop(context, cookie));
 	if (print)
 		trace_printk(format, sizeof(format), slot);
 	return 0;
 }
 
+/* These two serve kprobes as well. */
 SEC("uprobe")
 int runner_empty(struct registers *registers)
 {

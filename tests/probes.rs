@@ -21,6 +21,22 @@ use crate::support::{Background, Folder, Outcome, column, eventually, has_root, 
 
 const LINKS: [&str; 2] = ["uprobe-multi", "perf-event"];
 
+/// The links to try in turn. An older kernel would take the second both times.
+fn links() -> impl Iterator<Item = &'static str> {
+    LINKS.into_iter().skip(usize::from(kernel() < [6, 6]))
+}
+
+/// The major and the minor number of this kernel.
+fn kernel() -> [u32; 2] {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let mut numbers = release.split(|it: char| !it.is_ascii_digit());
+    [(); 2].map(|()| numbers.next().unwrap().parse().unwrap())
+}
+
+fn has_kprobes() -> bool {
+    std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists()
+}
+
 fn hits(record: &Value, variant: &str) -> Vec<Value> {
     let samples = record["samples"].as_array().unwrap().iter().filter(|sample| sample["variant"] == variant);
     samples.map(|sample| sample["hits"].clone()).collect()
@@ -44,7 +60,7 @@ variants:
   entry: {probes: {p: {uprobe: './calls:work', action: empty}}}
   return: {probes: {p: {uretprobe: './calls:work', action: empty}}}
 run: {rounds: 30}";
-    for link in LINKS {
+    for link in links() {
         let folder = with_calls();
         Outcome::of(folder.run_command(scenario, &[]).env("RUNNER_UPROBE_LINK", link)).exits(0);
         let record = folder.record();
@@ -70,15 +86,21 @@ variants:
       out: {uretprobe: './calls:work', action: empty}
       leave: {uprobe: 'self:leave', action: empty}
       left: {uretprobe: './calls:leave', action: empty}
+  alone: {probes: {all: {uprobe: './calls:work'}}}
 run: {rounds: 3}";
-    for link in LINKS {
+    for link in links() {
         let folder = with_calls();
         let outcome = Outcome::of(folder.run_command(scenario, &[]).env("RUNNER_UPROBE_LINK", link)).exits(0);
         let record = folder.record();
-        let has_sessions = record["cases"][0]["variants"][0]["probes"]["out"]["link"] == "uprobe-session";
-        let out = if has_sessions { 1111 } else { 11 };
-        assert_eq!(hits(&record, "v"), vec![json!({"in": 1111, "out": out, "leave": 1, "left": 0}); 3], "{link}");
-        assert_eq!(values(&record, "v", "in.calls"), [1111.0; 3]);
+        let probes = &record["cases"][0]["variants"][0]["probes"];
+        let has_sessions = probes["out"]["link"] == "uprobe-session";
+        // An earlier kernel may have been given them too.
+        assert!(kernel() < [6, 10] || probes["in"]["link"] == link, "{probes}");
+        assert!(kernel() < [6, 13] || has_sessions == (link == "uprobe-multi"), "{probes}");
+        let seen = if has_sessions { 1111 } else { 11 };
+        assert_eq!(hits(&record, "v"), vec![json!({"in": seen, "out": seen, "leave": 1, "left": 0}); 3], "{link}");
+        assert_eq!(values(&record, "alone", "all.calls"), [1111.0; 3]);
+        assert_eq!(outcome.stderr.contains("`in` sees the workload's threads but not its children"), !has_sessions);
         assert_eq!(outcome.stderr.contains("`out` sees the workload's threads but not its children"), !has_sessions);
         assert_eq!(outcome.stderr.matches("saw no return from 1 of the calls").count(), usize::from(has_sessions));
         outcome.says("the probe `left` on `./calls:leave` was never hit");
@@ -99,6 +121,53 @@ variants: {v: {probes: {in: {uprobe: './throws:work'}, out: {uretprobe: './throw
     folder.run(scenario, &["--rounds", "5"]).exits(0);
     assert_eq!(hits(&folder.record(), "v"), vec![json!({"in": 50, "out": 50}); 5]);
     assert!(bystander.0.try_wait().unwrap().is_none(), "a probe ended a program that throws");
+}
+
+/// Older kernels run a return probe in every process that has the breakpoint, whatever its link's filter says.
+#[test]
+fn a_return_probe_counts_no_process_that_another_tracer_probes() {
+    if !has_root() {
+        return;
+    }
+    let (folder, other) = (Folder::new(), Folder::new());
+    let app = folder.compile("throws.cc", "throws", &[]).path("throws").display().to_string();
+    let scenario = |arguments, kind| {
+        format!(
+            "workloads: {{w: {{command: {app} {arguments}}}}}\nvariants: {{v: {{probes: {{p: {{{kind}: '{app}:tally'}}}}}}}}"
+        )
+    };
+    let mut tracer = Background::start(&mut other.run_command(&scenario("started", "uprobe"), &[]));
+    eventually("the other workload has started", || other.path("started").exists());
+    for link in links() {
+        let mut command = folder.run_command(&scenario("", "uretprobe"), &["--rounds", "3"]);
+        Outcome::of(command.env("RUNNER_UPROBE_LINK", link)).exits(0);
+        assert_eq!(values(&folder.record(), "v", "p.calls"), [50.0; 3], "{link}");
+    }
+    assert!(tracer.0.try_wait().unwrap().is_none());
+}
+
+/// libbpf looks for the kernel's types there, and then in a debug copy of the kernel.
+#[test]
+fn without_btf_a_probe_sees_threads_and_says_what_it_lacks() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_calls();
+    let scenario = "workloads: {w: {command: ./calls}}
+probes:
+  count: {uprobe: './calls:work'}
+  time: {uprobe: './calls:work', action: latency, counters: [page-faults]}
+  kernel: {tracepoint: 'sched:sched_process_fork'}";
+    folder.write("s.yaml", format!("version: 1\n{scenario}"));
+    let hide = "for it in /sys/kernel/btf /boot /usr/lib/debug /lib/modules; do mount -t tmpfs none $it; done";
+    let script = format!("unshare --mount sh -c '{hide}; exec \"$0\" run s.yaml --rounds 1 --out out' \"$0\"");
+    Outcome::of(&mut folder.shell(&script)).exits(0).says("not its children: following them needs a kernel with BTF");
+    let record = folder.record();
+    assert_eq!(["count.calls", "time.calls"].map(|metric| values(&record, "default", metric)), [[11.0]; 2]);
+    for metric in ["time.page-faults", "kernel.calls"] {
+        let why = &record["samples"][0]["missing"][metric];
+        assert!(why.as_str().is_some_and(|why| why.contains("a kernel with BTF")), "{metric}: {why}");
+    }
 }
 
 #[test]
@@ -201,7 +270,7 @@ fn a_failed_attach_is_an_error() {
     let folder = Folder::new();
     folder.compile("trap.c", "trap", &[]);
     let scenario = "workloads: {w: {command: ./trap}}\nvariants: {v: {probes: {p: {uprobe: './trap:trap'}}}}";
-    for link in LINKS {
+    for link in links() {
         let mut command = folder.run_command(scenario, &[]);
         Outcome::of(command.env("RUNNER_UPROBE_LINK", link))
             .exits(3)
@@ -240,7 +309,7 @@ fn the_uprobe_scenario_runs_its_programs_on_every_call() {
         return;
     }
     let scenario = repo("scenarios/uprobe.yaml");
-    for link in LINKS {
+    for link in links() {
         let folder = Folder::new();
         let flags =
             ["--set", "calls=20", "--set", "micros=1", "--set", "fast_calls=30", "--rounds", "2", "--out", "out"];

@@ -84,7 +84,7 @@ impl Doubts {
         }
         if self.was_hit == Some(false) {
             let advice = match probe.kind {
-                ProbeKind::Tracepoint => None,
+                ProbeKind::Tracepoint | ProbeKind::Kprobe | ProbeKind::Kretprobe => None,
                 ProbeKind::Region | ProbeKind::Usdt => Some("check that the workload runs that code, from that file"),
                 _ => Some("check that the workload calls that function; inlined calls are seen only with `-g`"),
             };
@@ -92,7 +92,11 @@ impl Doubts {
         }
         if self.unreturned > 0 {
             let what = format!("saw no return from {} of the calls in {subject}", self.unreturned);
-            let advice = "they never returned, or were nested more than 64 deep; `uprobe` counts entries";
+            let advice = if probe.is_in_kernel() {
+                "they never returned, or too many of the host's tasks were in that function at once; `kprobe` counts entries"
+            } else {
+                "they never returned, or were nested more than 64 deep; `uprobe` counts entries"
+            };
             warn("probe-misses-returns", what, Some(advice));
         }
         if self.dropped > 0 {

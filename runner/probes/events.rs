@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -86,6 +87,10 @@ impl Drop for Counting {
 }
 
 fn check(event: &Event) -> Result<(), Problem> {
+    if !Path::new("/sys/kernel/btf/vmlinux").exists() {
+        return Err(Problem::run("counting for each call needs a kernel with BTF")
+            .help("count the whole workload under `counters`, or use a kernel with CONFIG_DEBUG_INFO_BTF"));
+    }
     let _held = counters::check(event)?;
     if !counters::is_unscaled(event) {
         return Err(Problem::run("it has a unit of its own, and a probe takes only counts and clocks"));

@@ -1,5 +1,6 @@
 //! Tracepoints and kprobes. They fire for every task, so their programs always follow the workload's tree.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::path::Path;
 
@@ -10,9 +11,12 @@ use perf_event::events::Tracepoint;
 
 use super::kernel::LinkKind;
 use super::program::Flavor;
+use super::role::Role;
 use crate::counters::Tracefs;
 use crate::plan::{Probe, ProbeKind};
-use crate::problem::{Fault, Problem};
+use crate::problem::{Fault, Problem, closest};
+use crate::scenario::Action;
+use crate::symbols::Kallsyms;
 
 pub enum KernelPlace {
     Tracepoint { id: u64 },
@@ -22,6 +26,18 @@ pub enum KernelPlace {
 impl KernelPlace {
     /// A [`Fault::Run`] means that this host has no places of that kind, and a [`Fault::Input`] that this one is wrong.
     pub fn find(probe: &Probe) -> Result<Self, Problem> {
+        let place = Self::foresee(probe)?;
+        // With the table hidden, it is left to the kernel to refuse a name.
+        if let Self::Function = place
+            && let Ok(table) = Kallsyms::text(Path::new("/proc/kallsyms")).and_then(Kallsyms::parse)
+        {
+            check_function(&table, &probe.place).map_err(|problem| problem.at(probe.origin.location()))?;
+        }
+        Ok(place)
+    }
+
+    /// The same before `setup`, which may yet load a function's module.
+    pub fn foresee(probe: &Probe) -> Result<Self, Problem> {
         if probe.kind != ProbeKind::Tracepoint {
             return Self::function();
         }
@@ -44,11 +60,20 @@ impl KernelPlace {
         Flavor::new(link, true, probe.action)
     }
 
-    pub fn attach(&self, probe: &Probe, program: &ProgramMut<'_>, slot: u32) -> Result<Link> {
-        let cookie = slot.into();
+    /// For the runner's own program.
+    pub fn attach(&self, probe: &Probe, program: &ProgramMut<'_>, slot: u32) -> Result<Vec<Link>> {
+        let mut links = vec![self.link(probe, probe.on_return(), program, Role::ENTRY.cookie(slot))?];
+        // The kernel awaits only a few returns of a function at once, and skips the others without a word.
+        if probe.on_return() && probe.action == Action::Count {
+            links.push(self.link(probe, false, program, Role::AWAITS_RETURN.cookie(slot))?);
+        }
+        Ok(links)
+    }
+
+    pub fn link(&self, probe: &Probe, on_return: bool, program: &ProgramMut<'_>, cookie: u64) -> Result<Link> {
         let &Self::Tracepoint { id } = self else {
             let options = KprobeOpts { cookie, ..KprobeOpts::default() };
-            return Ok(program.attach_kprobe_with_opts(probe.on_return(), &probe.place, options)?);
+            return Ok(program.attach_kprobe_with_opts(on_return, &probe.place, options)?);
         };
         // The program runs on the tracepoint itself, whichever task the event is for.
         let event = Builder::new(Tracepoint::with_id(id)).exclude_kernel(false).build()?;
@@ -57,5 +82,47 @@ impl KernelPlace {
         // The link has taken it over.
         let _ = event.into_raw_fd();
         Ok(link)
+    }
+}
+
+/// Older kernels take the first of several functions with one name, which may not be the one that was meant.
+fn check_function(table: &Kallsyms, name: &str) -> Result<(), Problem> {
+    let functions = || table.symbols().filter(|symbol| symbol.is_function);
+    let found = BTreeSet::from_iter(functions().filter(|it| it.name == name.as_bytes()).map(|it| it.address));
+    if found.len() > 1 {
+        return Err(Problem::input(format!("this kernel has {} functions named `{name}`", found.len()))
+            .help("probe a caller whose name is its own, or a `tracepoint`"));
+    }
+    if found.len() == 1 {
+        return Ok(());
+    }
+    let names = || functions().filter_map(|symbol| str::from_utf8(symbol.name).ok());
+    let copy = names().find(|known| known.strip_prefix(name).is_some_and(|suffix| suffix.starts_with('.')));
+    let problem = Problem::input(format!("this kernel has no function `{name}`"));
+    Err(problem.help(match copy.or_else(|| closest(name, names())) {
+        Some(known) => format!("did you mean `{known}`?"),
+        None => "it may be inlined, or in a module that is not loaded; /proc/kallsyms lists the functions".to_owned(),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_must_be_there_once() {
+        let lines = ["T vfs_read", "t show", "t show\t[ext4]", "t walk.isra.0", "D jiffies", "t fill\t[ext4]"];
+        let text: String = (1..).zip(lines).map(|(address, line)| format!("{address:016x} {line}\n")).collect();
+        let table = Kallsyms::parse(text.into_bytes()).unwrap();
+        assert!(check_function(&table, "vfs_read").is_ok() && check_function(&table, "fill").is_ok());
+        for (name, message, help) in [
+            ("show", "has 2 functions named `show`", "a caller"),
+            ("vfs_raed", "has no function `vfs_raed`", "did you mean `vfs_read`?"),
+            ("walk", "has no function `walk`", "did you mean `walk.isra.0`?"),
+            ("jiffies", "has no function `jiffies`", "it may be inlined"),
+        ] {
+            let problem = check_function(&table, name).unwrap_err();
+            assert!(problem.message.contains(message) && problem.help.unwrap().contains(help), "{name}");
+        }
     }
 }

@@ -48,6 +48,11 @@ use crate::workloads;
 /// Set to `perf-event`, it makes the runner attach as it would on a kernel older than 6.6.
 const LINK_VARIABLE: &str = "RUNNER_UPROBE_LINK";
 
+// Why a probe sees no children.
+const ON_RETURN: &str = "a return probe follows them only on Linux 6.13 or later with BTF";
+const BESIDE_RETURN: &str =
+    "it shares an instruction with a return probe, which follows them only on Linux 6.13 or later";
+
 /// The programs of a run. Having one proves that this host and user can attach uprobes.
 pub struct Prober {
     /// First, so that links are closed before their programs.
@@ -101,7 +106,7 @@ impl Prober {
         if !probe.is_in_kernel() {
             return Ok(None);
         }
-        match KernelPlace::find(probe).and_then(|place| self.program_in_kernel(probe, &place, None)) {
+        match KernelPlace::foresee(probe).and_then(|place| self.program_in_kernel(probe, &place, None)) {
             Err(problem) if problem.fault == Fault::Input => Err(problem),
             found => Ok(found.err()),
         }
@@ -129,7 +134,7 @@ impl Prober {
         }
         match &probe.object {
             Some(object) => ObjectProbe::new(self, probe, object, subject).map(drop),
-            None if probe.is_in_kernel() => Ok(()),
+            None if probe.is_in_kernel() => KernelPlace::find(probe).map(drop),
             None => Place::find(probe, subject, self.may_rewrite_for(probe)).map(drop),
         }
     }
@@ -182,11 +187,16 @@ impl Prober {
             let has_link = link == self.link || self.link == LinkKind::Multi;
             match has_link.then(|| self.program(Flavor { link, follow_tree: true, ..alone })) {
                 Some(Ok(program)) if program.can_attach() => return Ok((program, None)),
-                _ if probe.on_return() => {
-                    limit = Some("a return probe follows them only on Linux 6.13 or later with BTF")
-                }
+                _ if probe.on_return() => limit = Some(ON_RETURN),
                 _ => limit = Some("following them needs a kernel with BTF"),
             }
+        }
+        // Before Linux 6.13, such a link's filter lets through the returns of any process that another tracer probes.
+        if probe.on_return()
+            && self.link == LinkKind::PerfEvent
+            && let Ok(program) = self.program(Flavor { follow_tree: true, ..alone })
+        {
+            return Ok((program, limit));
         }
         let program = self.program(alone).map_err(|error| refused("loading a BPF program", &error))?;
         Ok((program, limit))
@@ -219,6 +229,11 @@ fn refused(what: &str, error: &libbpf_rs::Error) -> Problem {
     match error.kind() {
         ErrorKind::PermissionDenied if !host::user::is_root() => {
             Problem::run(format!("{what} needs root")).help(format!("run `{}`", host::user::sudo_command()))
+        }
+        // A want of privileges is EPERM.
+        ErrorKind::PermissionDenied if format!("{error:#}").contains(&format!("os error {}", libc::EACCES)) => {
+            Problem::run(format!("{what} was refused by this kernel's verifier, or by a security module"))
+                .help("if `runner doctor` finds that BPF works, the fault is the runner's: report it with that output")
         }
         ErrorKind::PermissionDenied => Problem::run(format!("{what} is forbidden here, even to root"))
             .help("in a container, add the capabilities BPF and PERFMON, or make it privileged"),

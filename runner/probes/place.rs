@@ -92,6 +92,11 @@ impl Place {
             && other.sites.iter().any(|site| functions.contains(&site.offset))
     }
 
+    pub fn shares_an_instruction(&self, other: &Self) -> bool {
+        self.version == other.version
+            && self.sites.iter().any(|site| other.sites.iter().any(|it| it.offset == site.offset))
+    }
+
     fn new(code: &Code, Choice { roles, returns }: Choice) -> Result<Self, Problem> {
         let site = |(&address, &role): (&u64, &Role)| {
             if x86::is_mistaken_for_jump(code, address) {

@@ -30,7 +30,7 @@ static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR")
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flavor {
     pub link: LinkKind,
-    /// Count a process and all its descendants. Otherwise the link is filtered by pid, which misses children.
+    /// Count only a process and its descendants. Otherwise the link must be filtered by pid.
     pub follow_tree: bool,
     pub action: Action,
     /// How many counters `latency` reads.
@@ -99,11 +99,11 @@ impl Program {
         self.flavor.link.works(self.main().as_fd())
     }
 
-    /// Makes ready to measure the process `pid` in `slot`, from zero. Returns the pid to filter its links by.
-    pub fn begin(&self, pid: Pid, slot: u32) -> Result<Option<Pid>> {
+    /// Makes ready to measure the process `pid` in `slot`, from zero.
+    pub fn begin(&self, pid: Pid, slot: u32) -> Result<()> {
         self.clear(slot)?;
         if !self.flavor.follow_tree {
-            return Ok(Some(pid));
+            return Ok(());
         }
         match self.flavor.service {
             None => self.follow(pid)?,
@@ -111,7 +111,7 @@ impl Program {
             Some(_) if self.flavor.action == Action::Latency => drop(self.forget_open_calls(slot)?),
             Some(_) => {}
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Makes a process that is yet to exec the root of the tree.

@@ -30,6 +30,7 @@ impl Role {
     pub const REGION: Self = Self::bit(22);
     pub const ABANDON: Self = Self::bit(23);
     pub const FRAME_POINTER: Self = Self::bit(28);
+    pub const AWAITS_RETURN: Self = Self::bit(29);
 
     const fn bit(bit: u32) -> Self {
         Self { flags: 1 << bit, amount: 0 }

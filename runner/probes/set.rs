@@ -15,7 +15,7 @@ use super::kernel_place::KernelPlace;
 use super::object::ObjectProbe;
 use super::place::{Place, Subject};
 use super::program::{LATENCY_SLOTS, Links, Program, SLOTS};
-use super::{Prober, replaced};
+use super::{BESIDE_RETURN, Prober, replaced};
 use crate::collector::{Attached, Collector};
 use crate::format::{self, Sample, WALL_TIME, Warning};
 use crate::plan::Probe;
@@ -43,6 +43,8 @@ struct Ready {
     target: Target,
     program: Rc<Program>,
     floor: Option<f64>,
+    /// Its links are filtered by pid, and miss children.
+    is_narrow: bool,
 }
 
 impl<'p> ProbeSet<'p> {
@@ -126,10 +128,27 @@ impl<'p> ProbeSet<'p> {
                 doubts.has_blind_jump = matches!(place.returns, Returns::Exits { has_blind_jump: true, .. });
                 floor = self.prober.floor(&program, place)?;
             }
-            ready.push(Ready { target, program, floor });
+            let is_narrow = doubts.limit.is_some() || self.subject.builtin.is_some();
+            ready.push(Ready { target, program, floor, is_narrow });
         }
         self.ready.replace(ready);
         Ok(())
+    }
+
+    /// A return probe that is filtered by pid still rewrites the return address of any process that meets its
+    /// breakpoint, on the kernels that need such a filter. So no other probe may put that breakpoint in all processes.
+    fn narrow(&self) {
+        let (mut ready, mut doubts) = (self.ready.borrow_mut(), self.doubts.borrow_mut());
+        let own = self.probes.iter().zip(ready.iter()).filter(|(probe, it)| probe.on_return() && it.is_narrow);
+        let own = own.filter_map(|(_, it)| it.target.place().cloned());
+        let returns = Vec::from_iter(own.chain(self.objects.iter().flat_map(ObjectProbe::narrow_returns)));
+        let must = |place: &Place| returns.iter().any(|it| it.shares_an_instruction(place));
+        for (ready, doubts) in ready.iter_mut().zip(doubts.iter_mut()) {
+            if !ready.is_narrow && ready.target.place().is_some_and(must) {
+                (ready.is_narrow, doubts.limit) = (true, Some(BESIDE_RETURN));
+            }
+        }
+        self.objects.iter().for_each(|object| object.narrow(must));
     }
 
     fn program(&self, probe: &Probe, target: &Target, doubts: &mut Doubts) -> Result<Rc<Program>, Problem> {
@@ -193,6 +212,10 @@ impl Collector for ProbeSet<'_> {
             Some(_) => self.prepare()?,
             None => {}
         }
+        if self.subject.service.is_none() {
+            self.objects.iter().try_for_each(ObjectProbe::refresh)?;
+        }
+        self.narrow();
         let mut readers: Vec<Rc<Program>> = Vec::new();
         for Ready { program, .. } in self.ready.borrow().iter().filter(|ready| ready.program.flavor.counters > 0) {
             if !readers.iter().any(|reader| Rc::ptr_eq(reader, program)) {
@@ -240,11 +263,18 @@ impl Probing<'_> {
         self.set.prober.closer.borrow_mut().close(std::mem::take(&mut self.links));
     }
 
-    fn add(&mut self, probe: &Probe, Ready { target, program, .. }: &Ready, pid: Pid, slot: u32) -> Result<()> {
-        let only = program.begin(pid, slot)?;
+    fn add(
+        &mut self,
+        probe: &Probe,
+        Ready { target, program, is_narrow, .. }: &Ready,
+        pid: Pid,
+        slot: u32,
+    ) -> Result<()> {
+        program.begin(pid, slot)?;
+        let only = is_narrow.then_some(pid);
         match target {
             Target::User(place) => program.attach(place, probe.on_return(), only, slot, &mut self.links)?,
-            Target::Kernel(place) => self.kernel_links.push(place.attach(probe, &program.main(), slot)?),
+            Target::Kernel(place) => self.kernel_links.extend(place.attach(probe, &program.main(), slot)?),
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{LINKS, with_calls};
+use super::{LINKS, links, with_calls};
 use crate::support::{Background, Folder, Outcome, eventually, has_root, repo, skip, values};
 
 /// Times each function of `./app` in two rounds, in a probe with the same name as its last word.
@@ -50,7 +50,7 @@ fn times_lie_between_those_that_the_program_takes_inside_and_outside_the_call() 
     let scenario = "workloads: {w: {command: ./app, parse: json}}
 probes: {nap: {uprobe: './app:nap', action: latency}}
 run: {rounds: 1, warmup: 0, observe: together}";
-    for link in LINKS {
+    for link in links() {
         let folder = built("latency/naps.c", &[]);
         Outcome::of(folder.run_command(scenario, &[]).env("RUNNER_UPROBE_LINK", link)).exits(0);
         let record = folder.record();
@@ -73,7 +73,7 @@ fn threads_forks_and_execs_count_and_a_call_that_exits_is_dropped() {
     if !has_root() {
         return;
     }
-    for link in LINKS {
+    for link in links() {
         let (record, outcome) = expect(&built("calls.c", &[]), link, &[("work", 1111, 0), ("leave", 0, 1)]);
         let missing = &record["samples"][0]["missing"];
         assert_eq!([&missing["leave.p50"], &missing["leave.time"]], ["no call was seen to return"; 2]);
@@ -86,7 +86,7 @@ fn recursion_loops_and_tail_calls_count_once() {
     if !has_root() {
         return;
     }
-    for link in LINKS {
+    for link in links() {
         let folder = built("latency/shapes.c", &[]);
         let expected = [("descend", 10, 0), ("forward", 10, 0), ("spin", 10, 0), ("ping", 10, 0), ("never", 0, 0)];
         let (record, outcome) = expect(&folder, link, &expected);
@@ -119,7 +119,7 @@ fn exceptions_and_panics_pass_through_and_are_dropped() {
     let (cpp, rust) = (built("latency/throws.cc", &["-O2"]), Folder::new());
     let source = repo("tests/fixtures/latency/panics.rs");
     Outcome::of(Command::new("rustc").args(["-O", "-o"]).arg(rust.path("app")).arg(source)).exits(0);
-    for link in LINKS {
+    for link in links() {
         let (record, _) = expect(&cpp, link, &[("app::parse", 60, 30), ("app::guard", 90, 0), ("app::leaf", 90, 0)]);
         assert_eq!(returns(&record, "parse"), "exits");
         expect(&rust, link, &[("panics::parse", 60, 30)]);
@@ -143,7 +143,7 @@ fn a_bystander_that_throws_is_neither_timed_nor_harmed() {
     let folder = built("throws.cc", &[]);
     let mut bystander = Background::start(Command::new(folder.path("app")).arg(folder.path("started")));
     eventually("the bystander has started", || folder.path("started").exists());
-    for link in LINKS {
+    for link in links() {
         expect(&folder, link, &[("work", 50, 0)]);
     }
     assert!(bystander.0.try_wait().unwrap().is_none());
@@ -183,7 +183,7 @@ fn a_glob_is_one_aggregate_of_the_outermost_calls() {
     }
     let scenario = "workloads: {w: {command: ./app}}
 probes: {all: {uprobe: './app:p?ng'}, outer: {uprobe: './app:p*ng', action: latency}}";
-    for link in LINKS {
+    for link in links() {
         let folder = built("latency/shapes.c", &[]);
         Outcome::of(folder.run_command(scenario, &["--rounds", "1"]).env("RUNNER_UPROBE_LINK", link)).exits(0);
         let record = folder.record();
@@ -231,7 +231,7 @@ fn the_built_ins_can_be_timed() {
   call: {builtin: call, with: {calls: 20, instruction: push}, params: {place: 'self:target'}}
   usleep: {builtin: usleep, with: {calls: 20, micros: 1}, params: {place: 'libc.so.6:usleep'}}
 probes: {p: {uprobe: '{{ place }}', action: latency}}";
-    for link in LINKS {
+    for link in links() {
         let folder = Folder::new();
         Outcome::of(folder.run_command(scenario, &["--rounds", "1"]).env("RUNNER_UPROBE_LINK", link)).exits(0);
         assert_eq!(values(&folder.record(), "default", "p.calls"), [20.0; 2], "{link}");
@@ -259,7 +259,7 @@ fn counters_cover_each_call_while_its_thread_sleeps_and_migrates() {
     }
     let scenario = "workloads: {w: {command: ./app}}
 probes: {p: {uprobe: './app:touch', action: latency, counters: [page-faults, task-clock, absent/event=1/]}}";
-    for link in LINKS {
+    for link in links() {
         let folder = built("latency/touches.c", &[]);
         let mut command = folder.run_command(scenario, &["--rounds", "1"]);
         Outcome::of(command.env("RUNNER_UPROBE_LINK", link)).exits(0).says("`p` cannot count `absent/event=1/`");

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{LINKS, object};
+use super::{links, object};
 use crate::support::{Folder, Outcome, has_root, values};
 
 const SCENARIO: &str = "workloads: {w: {command: [sh, -c, './calls && ./touches && ./asks && ./faults 1000']}}
@@ -25,7 +25,7 @@ fn probes_and_counters_give_the_same_answers() {
     let folder = Folder::new();
     folder.compile("calls.c", "calls", &[]).compile("asks.c", "asks", &[]).compile("faults.c", "faults", &[]);
     object::compile(folder.compile("latency/touches.c", "touches", &[]), "tally.o", &[]);
-    for (own_proc, link) in [true, false].into_iter().flat_map(|own_proc| LINKS.map(|link| (own_proc, link))) {
+    for (own_proc, link) in [true, false].into_iter().flat_map(|own_proc| links().map(move |link| (own_proc, link))) {
         let runner = folder.run_command(SCENARIO, &["--rounds", "1", "--plugin", "json"]);
         let mut unshare = Command::new("unshare");
         unshare.args(["--pid", "--fork"]).args(own_proc.then_some("--mount-proc"));

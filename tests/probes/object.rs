@@ -6,7 +6,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{LINKS, hits};
+use super::kernel::GETSID;
+use super::{has_kprobes, hits, links};
 use crate::support::{Background, Folder, Outcome, eventually, has_root, repo, values};
 
 pub fn compile(folder: &Folder, output: &str, flags: &[&str]) {
@@ -117,6 +118,7 @@ fn a_program_runs_in_the_workloads_threads_and_children() {
     let scenario = "workloads: {w: {command: ./calls, parse: json}}
 variants:
   plain: {}
+  alone: {probes: {p: {object: tally.o, programs: {on_entry: {uprobe: './calls:work'}}, maps: {entries: counter}}}}
   v:
     probes:
       p:
@@ -125,13 +127,14 @@ variants:
         maps: {entries: counter, returns: counter}
       forks: {object: tally.o, programs: {on_fork: {}}, maps: {entries: counter}}";
     let folder = with("calls.c");
-    for link in LINKS {
+    for link in links() {
         let outcome = Outcome::of(folder.run_command(scenario, &["--rounds", "3"]).env("RUNNER_UPROBE_LINK", link));
         let misses_children = outcome.exits(0).stderr.contains("runs `on_return` in the workload's threads but not");
         assert!(misses_children || link != "perf-event");
         let record = folder.record();
-        assert_eq!(values(&record, "v", "p.entries"), [1111.0; 3], "{link}");
-        assert_eq!(values(&record, "v", "p.returns"), [if misses_children { 11.0 } else { 1111.0 }; 3], "{link}");
+        let seen = [if misses_children { 11.0 } else { 1111.0 }; 3];
+        assert_eq!(["p.entries", "p.returns"].map(|metric| values(&record, "v", metric)), [seen; 2], "{link}");
+        assert_eq!(values(&record, "alone", "p.entries"), [1111.0; 3], "{link}");
         assert_eq!(values(&record, "v", "forks.entries"), [3.0; 3], "{link}");
         assert_eq!(values(&record, "plain", "breakpoint"), [0.0; 3], "{link}");
     }
@@ -287,12 +290,24 @@ fn wrong_keys_need_no_object_to_be_found() {
 }
 
 #[test]
-fn an_object_that_this_host_or_user_cannot_have_is_missing() {
+fn an_object_on_kprobes_counts_or_is_missing_with_the_reason() {
     let folder = with("object/weighs.c");
     let scenario = "workloads: {w: {command: ./weighs}}
 probes: {p: {object: tally.o, programs: {on_read: {}}, maps: {asks: counter}}}";
     let missing = || -> Value { folder.record()["samples"][0]["missing"].clone() };
-    if has_root() && !Path::new("/sys/bus/event_source/devices/kprobe").exists() {
+    if has_root() && has_kprobes() {
+        let programs = format!("on_read: {{kprobe: {GETSID}}}, on_return: {{kretprobe: {GETSID}}}");
+        let probe = format!("{{object: tally.o, programs: {{{programs}}}, maps: {{returns: counter}}}}");
+        folder.compile("asks.c", "asks", &[]);
+        folder
+            .run(&format!("workloads: {{w: {{command: ./asks}}}}\nprobes: {{p: {probe}}}"), &["--rounds", "1"])
+            .exits(0);
+        assert_eq!(values(&folder.record(), "default", "p.returns"), [11.0]);
+        assert_eq!(hits(&folder.record(), "default"), [json!({"p": 22})]);
+        // The loader reads the header of the C library.
+        folder.run(scenario, &["--rounds", "1"]).exits(0);
+        assert!(hits(&folder.record(), "default")[0]["p"].as_u64() >= Some(1));
+    } else if has_root() {
         folder.run(scenario, &["--rounds", "1"]).exits(0).says("the probe `p` is missing");
         assert_eq!(missing(), json!({"p.asks": "this kernel has no kprobes"}));
     }

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::LINKS;
+use super::{LINKS, links};
 use crate::support::{Folder, Outcome, column, has_root, repo, skip, values};
 
 fn fixture(name: &str) -> PathBuf {
@@ -65,7 +65,7 @@ run: {rounds: 10}";
     for command in ["cc -O2 -s", "clang -O2 -no-pie", "clang -O2 -fuse-ld=lld -Wl,-z,separate-loadable-segments"] {
         let folder = built(command, "markers.c");
         let before = std::fs::read(folder.path("app")).unwrap();
-        for link in LINKS {
+        for link in links() {
             Outcome::of(folder.run_command(scenario, &[]).env("RUNNER_UPROBE_LINK", link)).exits(0);
             let record = folder.record();
             let found = ["order.calls", "audit.calls", "semaphore"].map(|metric| values(&record, "traced", metric));

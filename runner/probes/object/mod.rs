@@ -28,7 +28,7 @@ use super::kernel::LinkKind;
 use super::kernel_place::KernelPlace;
 use super::place::{Place, Subject};
 use super::program::{self, Flavor, Links, Program};
-use super::{Prober, replaced};
+use super::{BESIDE_RETURN, ON_RETURN, Prober, replaced};
 use crate::collector::{Attached, Collector};
 use crate::format::{self, Map, Sample, Warning};
 use crate::plan::{Object, Probe, ProbeKind};
@@ -88,7 +88,7 @@ pub fn lack(prober: &Prober, probe: &Probe, object: &Object) -> Option<Problem> 
     };
     let in_kernel = places.iter().filter(|place| place.is_in_kernel());
     // A mistake may be one of an old build of the file.
-    let mut lacks = in_kernel.filter_map(|place| KernelPlace::find(place).err()).filter(|it| it.fault == Fault::Run);
+    let mut lacks = in_kernel.filter_map(|place| KernelPlace::foresee(place).err()).filter(|it| it.fault == Fault::Run);
     tree(prober, None).err().or_else(|| lacks.next())
 }
 
@@ -109,6 +109,32 @@ impl<'p> ObjectProbe<'p> {
     pub fn places(&self) -> Vec<(Probe, Place)> {
         let of = |Attachment { chosen, target }: &Attachment| Some((chosen.place.clone()?, target.place()?.clone()));
         self.ready.borrow().attachments.iter().filter_map(of).collect()
+    }
+
+    /// Its return probes whose links are filtered by pid.
+    pub fn narrow_returns(&self) -> Vec<Place> {
+        let of = |Attachment { chosen, target }: &Attachment| match target {
+            Target::User { place, is_for_all: false, .. } if chosen.place.as_ref()?.on_return() => Some(place.clone()),
+            _ => None,
+        };
+        self.ready.borrow().attachments.iter().filter_map(of).collect()
+    }
+
+    /// Has the links at some places filtered by pid.
+    pub fn narrow(&self, must: impl Fn(&Place) -> bool) {
+        for attachment in &mut self.ready.borrow_mut().attachments {
+            if let Target::User { place, is_for_all, .. } = &mut attachment.target {
+                *is_for_all &= !must(place);
+            }
+        }
+    }
+
+    /// Reads the files again if a hook has rebuilt one.
+    pub fn refresh(&self) -> Result<(), Problem> {
+        if self.ready.borrow().is_stale(&self.object) {
+            self.ready.replace(Ready::new(self.prober, &self.probe, &self.object, &self.subject, &self.tree)?);
+        }
+        Ok(())
     }
 
     /// The probe as the record keeps it.
@@ -142,7 +168,7 @@ impl<'p> ObjectProbe<'p> {
                 warn("probe-never-hit", format!("never ran `{name}`, on `{place}`, in {subject}"), None);
             }
             if matches!(target, Target::User { is_for_all: false, .. }) && self.subject.builtin.is_none() {
-                let why = "a return probe follows them only on Linux 6.13 or later";
+                let why = if chosen.place.as_ref().is_some_and(Probe::on_return) { ON_RETURN } else { BESIDE_RETURN };
                 let what = format!("runs `{name}` in the workload's threads but not its children: {why}");
                 warn("probe-misses-children", what, None);
             }
@@ -214,15 +240,13 @@ impl Target {
 
 impl Collector for ObjectProbe<'_> {
     fn follow(&self, pid: Pid) -> Result<()> {
-        if self.ready.borrow().is_stale(&self.object) {
-            self.ready.replace(Ready::new(self.prober, &self.probe, &self.object, &self.subject, &self.tree)?);
-        }
+        self.refresh()?;
         Ok(self.tree.follow(pid)?)
     }
 
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
         if self.subject.service.is_none() {
-            self.follow(pid)?;
+            self.tree.follow(pid)?;
         } else if self.ready.borrow().is_stale(&self.object) {
             return Err(replaced(&self.probe).into());
         }
@@ -266,7 +290,9 @@ impl Running<'_> {
                 let (provider, name) = probe.parts().1.split_once(':').unwrap_or_default();
                 self.other_links.push(program.attach_usdt(-1, &place.path, provider, name)?);
             }
-            (Target::Kernel(place), Some(probe)) => self.other_links.push(place.attach(probe, &program, 0)?),
+            (Target::Kernel(place), Some(probe)) => {
+                self.other_links.push(place.link(probe, probe.on_return(), &program, 0)?)
+            }
             _ => self.other_links.push(program.attach()?),
         }
         Ok(())
