@@ -211,7 +211,7 @@ fn a_plugin_has_no_files_sockets_or_environment() {
 }
 
 #[test]
-fn a_plugin_can_do_without_the_samples() {
+fn a_plugin_can_do_without_the_samples_or_their_histograms() {
     // It answers with the request as its data.
     let echo = |export: &str| {
         wat::parse_str(format!(
@@ -237,10 +237,24 @@ fn a_plugin_can_do_without_the_samples() {
         ))
         .unwrap()
     };
-    let mut whole = render(&with_plugin(echo("other")), &[]).exits(0).json();
-    assert_eq!(whole["record"]["samples"].as_array().unwrap().len(), 72);
-    whole["record"]["samples"] = json!([]);
-    assert_eq!(render(&with_plugin(echo("runner_without_samples")), &[]).exits(0).json(), whole);
+    let mut record = records::probes();
+    record.json["baseline"] = json!({"path": "earlier", "host": {}, "samples": record.json["samples"]});
+    let folder = saved(&record);
+    let request = |export: &str| {
+        folder.write("p.wasm", echo(export));
+        render(&folder, &[]).exits(0).json()
+    };
+    let mut expected = request("other");
+    let lists = ["/record/samples", "/record/baseline/samples"];
+    for list in lists {
+        let samples = expected.pointer_mut(list).unwrap().as_array_mut().unwrap().iter_mut();
+        assert!(samples.filter_map(|sample| sample.as_object_mut().unwrap().remove("histograms")).count() > 0);
+    }
+    assert_eq!(request("runner_without_sample_histograms"), expected);
+    for list in lists {
+        *expected.pointer_mut(list).unwrap() = json!([]);
+    }
+    assert_eq!(request("runner_without_samples"), expected);
 }
 
 #[test]

@@ -39,6 +39,8 @@ pub type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 ///
 /// - `without_samples`: the record's `samples` arrive empty, which is much quicker for a plugin that needs only
 ///   the analysis.
+/// - `without_sample_histograms`: the samples arrive without their `histograms`, which can be most of a request.
+///   The analysis still has them pooled.
 /// - `dry_run`: given options, the plugin is also called on an empty record before any workload runs, so that it
 ///   can refuse them early.
 #[macro_export]
@@ -47,6 +49,11 @@ macro_rules! plugin {
         #[doc(hidden)]
         #[unsafe(no_mangle)]
         pub extern "C" fn runner_without_samples() {}
+    };
+    (@flag without_sample_histograms) => {
+        #[doc(hidden)]
+        #[unsafe(no_mangle)]
+        pub extern "C" fn runner_without_sample_histograms() {}
     };
     (@flag dry_run) => {
         #[doc(hidden)]

@@ -40,14 +40,12 @@ impl Entry {
             return None;
         }
         // SAFETY: only this user could have written the file, and the checksum shows that it is still what
-        // `store` got from `Module::serialize`.
+        // `store` got from the compiler.
         unsafe { Module::deserialize(engine, code) }.ok()
     }
 
-    pub fn store(&self, module: &Module) {
-        if let Ok(code) = module.serialize() {
-            let _ = self.write(&code).and_then(|()| self.prune());
-        }
+    pub fn store(&self, code: &[u8]) {
+        let _ = self.write(code).and_then(|()| self.prune());
     }
 
     /// Renames into place, so that a concurrent run sees a whole file or none.

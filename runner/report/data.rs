@@ -1,6 +1,6 @@
 //! Reads JSON as a template's variables, within a budget of memory.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -13,6 +13,16 @@ use super::size;
 pub fn parse(json: &str, memory: u64) -> Result<Value, serde_json::Error> {
     let left = Cell::new(memory);
     Reader { memory, left: &left }.deserialize(&mut serde_json::Deserializer::from_str(json))
+}
+
+thread_local! {
+    static LAST_MISS: RefCell<Option<(String, Arc<Fields>)>> = const { RefCell::new(None) };
+}
+
+/// The last key that was not found, and the keys that its object has.
+pub fn last_miss() -> Option<(String, Vec<String>)> {
+    let (key, fields) = LAST_MISS.take()?;
+    Some((key, fields.entries.iter().map(|(known, _)| known.to_string()).collect()))
 }
 
 /// A JSON object. Its kebab-case keys can also be written as identifiers: `delta_low` finds `delta-low`.
@@ -54,7 +64,10 @@ impl Object for Fields {
     }
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
-        let place = self.place(key).or_else(|| self.place(&key.replace('_', "-")))?;
+        let Some(place) = self.place(key).or_else(|| self.place(&key.replace('_', "-"))) else {
+            LAST_MISS.set(Some((key.to_owned(), Arc::clone(self))));
+            return None;
+        };
         Some(self.entries[place].1.clone())
     }
 

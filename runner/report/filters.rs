@@ -3,7 +3,7 @@
 mod markdown;
 
 use anstyle::{AnsiColor, Style};
-use minijinja::value::{Rest, Value, ValueKind};
+use minijinja::value::{ArgType, Kwargs, Rest, Value, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -16,11 +16,12 @@ pub fn register(environment: &mut Environment, color: bool) {
     environment.add_filter("quantity", |value: Value, unit: Option<&str>| quantity(value, unit.unwrap_or_default()));
     environment.add_filter("duration", |value: Value| quantity(value, "s"));
     environment.add_filter("bytes", |value: Value| quantity(value, "B"));
-    environment.add_filter("change", |value: Value, decimals: Option<u8>| {
-        number(value, |fraction| figure::change(fraction, decimals.unwrap_or(2).into()))
+    environment.add_filter("change", |value: Value, decimals: Option<u8>, named: Kwargs| {
+        let decimals = optional(decimals, &named, "decimals")?.unwrap_or(2);
+        number(value, |fraction| figure::change(fraction, decimals.into()))
     });
-    environment.add_filter("percent", |value: Value, decimals: Option<u8>| {
-        let decimals = usize::from(decimals.unwrap_or(1));
+    environment.add_filter("percent", |value: Value, decimals: Option<u8>, named: Kwargs| {
+        let decimals = usize::from(optional(decimals, &named, "decimals")?.unwrap_or(1));
         number(value, |fraction| format!("{:.decimals$}%", (fraction * 100.0).clamp(f64::MIN, f64::MAX)))
     });
     environment.add_filter("digits", |value: Value, digits: u8| number(value, |n| figure::digits(n, digits.into())));
@@ -34,6 +35,16 @@ pub fn register(environment: &mut Environment, color: bool) {
     environment.add_filter("style", move |value: Value, names: Rest<Value>| style(value, &names, color));
     environment.add_filter("markdown", |value: Value| Ok::<_, Error>(markdown::escape(&text(&value)?)));
     environment.add_filter("csv", csv);
+}
+
+/// A filter's one optional argument, which may be given by position or by name.
+fn optional<'a, T: ArgType<'a, Output = T>>(
+    placed: Option<T>,
+    named: &'a Kwargs,
+    name: &'a str,
+) -> Result<Option<T>, Error> {
+    let value = if placed.is_some() { placed } else { named.get::<Option<T>>(name)? };
+    named.assert_all_used().map(|()| value)
 }
 
 fn quantity(value: Value, unit: &str) -> Result<String, Error> {
@@ -77,8 +88,8 @@ fn pad(state: &State, value: Value, columns: usize, before: fn(usize) -> usize) 
 }
 
 /// Breaks plain text at spaces, or inside a word that is longer than a line. Later lines are indented.
-fn wrap(state: &State, text: &str, columns: usize, indent: Option<usize>) -> Result<String, Error> {
-    let indent = indent.unwrap_or(0).min(columns / 2);
+fn wrap(state: &State, text: &str, columns: usize, indent: Option<usize>, named: Kwargs) -> Result<String, Error> {
+    let indent = optional(indent, &named, "indent")?.unwrap_or(0).min(columns / 2);
     let (mut wrapped, mut used) = (String::with_capacity(text.len()), 0);
     let break_line = |wrapped: &mut String| {
         state.consume_fuel(1 + indent as u64 / 64)?;

@@ -1,7 +1,8 @@
 //! Runs native code on untrusted input in a child process, where the kernel bounds it.
 //!
 //! Fuel does not see all that a template can do. A list that is nested in itself a million times is cheap to
-//! build, yet printing it takes quadratic time and freeing it overflows the stack.
+//! build, yet printing it takes quadratic time and freeing it overflows the stack. Nothing at
+//! all bounds the WASM compiler.
 
 use std::fs;
 use std::io::{self, BufWriter, PipeReader, PipeWriter, Read, Write};
@@ -16,14 +17,14 @@ use serde::de::DeserializeOwned;
 
 use super::Limits;
 
-/// Parts the child's text from its result. UTF-8 never holds this byte.
-const END_OF_TEXT: u8 = 0xff;
+/// Parts the child's output from its result, which is JSON and so never holds this byte.
+const END_OF_OUTPUT: u8 = 0xff;
 /// The memory that the child needs however little it does.
 const SLACK: u64 = 16 << 20;
 
 pub enum Outcome<T> {
     /// What the work wrote, and what it returned.
-    Finished(String, T),
+    Finished(Vec<u8>, T),
     OutOfTime,
     TooMuchOutput,
     /// It ran out of memory or stack.
@@ -52,13 +53,17 @@ pub fn run<T: Serialize + DeserializeOwned>(
     if !matches!(outcome, Ok(Outcome::Finished(..) | Outcome::Died)) {
         let _ = process::kill_process(child, Signal::KILL);
     }
-    let _ = retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()));
-    outcome
+    let status = retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty())).ok().flatten();
+    match outcome {
+        // Output that was cut short may happen to end like a result.
+        Ok(Outcome::Finished(..)) if status.is_some_and(|(_, status)| status.signaled()) => Ok(Outcome::Died),
+        outcome => outcome,
+    }
 }
 
 fn serve<T: Serialize>(pipe: PipeWriter, limits: Limits, work: impl FnOnce(&mut dyn Write) -> T) -> io::Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    // Without /proc, fuel is the only bound on memory.
+    // Without /proc, only a template's fuel bounds memory.
     if let Some(size) = address_space() {
         let Rlimit { current, maximum } = process::getrlimit(Resource::As);
         let allowed = size.saturating_add(SLACK).saturating_add(limits.memory).min(current.unwrap_or(u64::MAX));
@@ -70,7 +75,7 @@ fn serve<T: Serialize>(pipe: PipeWriter, limits: Limits, work: impl FnOnce(&mut 
 
     let mut pipe = BufWriter::with_capacity(64 << 10, pipe);
     let result = work(&mut pipe);
-    pipe.write_all(&[END_OF_TEXT])?;
+    pipe.write_all(&[END_OF_OUTPUT])?;
     serde_json::to_writer(&mut pipe, &result)?;
     pipe.flush()
 }
@@ -95,11 +100,8 @@ fn collect<T: DeserializeOwned>(mut pipe: PipeReader, limits: Limits) -> io::Res
             count => bytes.extend_from_slice(&buffer[..count]),
         }
     }
-    let Some(end) = bytes.iter().rposition(|byte| *byte == END_OF_TEXT) else { return Ok(Outcome::Died) };
+    let Some(end) = bytes.iter().rposition(|byte| *byte == END_OF_OUTPUT) else { return Ok(Outcome::Died) };
     let result = serde_json::from_slice(&bytes[end + 1..]).ok();
     bytes.truncate(end);
-    Ok(String::from_utf8(bytes)
-        .ok()
-        .zip(result)
-        .map_or(Outcome::Died, |(text, result)| Outcome::Finished(text, result)))
+    Ok(result.map_or(Outcome::Died, |result| Outcome::Finished(bytes, result)))
 }

@@ -3,6 +3,7 @@
 //! Plugins and templates are not trusted. Nothing here prints, and only [`output`] writes a report's files.
 
 mod cache;
+mod compile;
 mod data;
 mod filters;
 mod isolate;
@@ -23,6 +24,7 @@ use serde_json::Value;
 
 use self::output::Destination;
 use self::plugin::Plugin;
+use self::request::Samples;
 pub use self::request::Subject;
 use self::template::Template;
 use crate::format::{Map, Terminal};
@@ -100,7 +102,7 @@ impl Report {
         let source = match (spec.plugin.as_deref(), template) {
             (None, Some(template)) => Source::Template(template),
             (name, template) => {
-                let plugin = Plugin::load(name.unwrap_or("table"), &spec.base, spec.sha256.as_deref())?;
+                let plugin = Plugin::load(name.unwrap_or("table"), &spec.base, spec.sha256.as_deref(), limits)?;
                 plugin.vet_options(&spec.options, limits)?;
                 Source::Plugin(plugin, template)
             }
@@ -124,10 +126,10 @@ impl Report {
         let fill = |template: &Template, data: &str| template.render(data, path, terminal, self.limits);
         let (text, files, plugin) = match &self.source {
             Source::Template(template) => {
-                (fill(template, &subject.request(&self.options, terminal, true)?)?, Map::new(), "")
+                (fill(template, &subject.request(&self.options, terminal, Samples::Whole)?)?, Map::new(), "")
             }
             Source::Plugin(plugin, replacement) => {
-                let request = subject.request(&self.options, terminal, plugin.wants_samples())?;
+                let request = subject.request(&self.options, terminal, plugin.samples())?;
                 let response = plugin.call(request, self.limits)?;
                 let own = response.template.map(|source| Template::of_plugin(plugin.name(), source));
                 let text = match replacement.as_ref().or(own.as_ref()) {

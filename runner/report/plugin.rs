@@ -10,6 +10,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use super::request::Samples;
 use super::sandbox::Program;
 use super::{Limits, Subject, output, size};
 use crate::format::{Analysis, Map, Record, Response, Terminal, VERSION};
@@ -25,6 +26,9 @@ const BUILT_INS: &[(&str, &[u8])] =
 /// A plugin that exports this name gets a record whose `samples` are empty.
 const WITHOUT_SAMPLES: &str = "runner_without_samples";
 
+/// A plugin that exports this name gets samples that have no `histograms`.
+const WITHOUT_SAMPLE_HISTOGRAMS: &str = "runner_without_sample_histograms";
+
 /// A plugin that exports this name is tried on an empty record when it is loaded, so that it can refuse its options.
 const DRY_RUN: &str = "runner_dry_run";
 
@@ -36,7 +40,7 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    pub fn load(name: &str, base: &Path, sha256: Option<&str>) -> Result<Self> {
+    pub fn load(name: &str, base: &Path, sha256: Option<&str>, limits: Limits) -> Result<Self> {
         let file;
         let wasm = match BUILT_INS.iter().find(|(built_in, _)| *built_in == name) {
             Some((_, wasm)) => *wasm,
@@ -50,15 +54,21 @@ impl Plugin {
             let message = format!("plugin `{name}` has the sha256 {digest}, not {expected}");
             return Err(Problem::input(message).help("if you trust this file, update `sha256`").into());
         }
-        Ok(Self { name: name.to_owned(), program: Program::compile(name, wasm, &digest)? })
+        Ok(Self { name: name.to_owned(), program: Program::compile(name, wasm, &digest, limits)? })
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn wants_samples(&self) -> bool {
-        !self.program.exports(WITHOUT_SAMPLES)
+    pub fn samples(&self) -> Samples {
+        if self.program.exports(WITHOUT_SAMPLES) {
+            Samples::None
+        } else if self.program.exports(WITHOUT_SAMPLE_HISTOGRAMS) {
+            Samples::WithoutHistograms
+        } else {
+            Samples::Whole
+        }
     }
 
     pub fn vet_options(&self, options: &Map<Value>, limits: Limits) -> Result<()> {
@@ -67,7 +77,7 @@ impl Plugin {
         }
         let record = Record { version: VERSION, ..Record::default() };
         let subject = Subject { record: &record, analysis: &Analysis::default(), profiles: &[] };
-        let request = subject.request(options, Terminal::default(), false)?;
+        let request = subject.request(options, Terminal::default(), Samples::None)?;
         let ended = self.program.run(&self.name, request, limits)?;
         if ended.code != 0 {
             return Err(Problem::input(format!("plugin `{}` refuses its options", self.name))

@@ -1,22 +1,20 @@
-//! Compiles a WASI command, and runs it with nothing but its three standard streams.
+//! Links a WASI command, and runs it with nothing but its three standard streams.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use anyhow::{Context, Result};
-use rayon::{ThreadBuilder, ThreadPoolBuilder};
-use wasmtime::{Config, Engine, InstancePre, Linker, Module, OptLevel, ResourceLimiter, Store, Trap};
+use anyhow::Result;
+use wasmtime::{Config, Engine, InstancePre, Linker, OptLevel, ResourceLimiter, Store, Trap};
 use wasmtime_wasi::p1::{self, WasiP1Ctx};
 use wasmtime_wasi::p2::pipe::MemoryInputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
-use super::cache::Entry;
 use super::pipe::Pipe;
-use super::{Limits, size};
+use super::{Limits, compile, size};
 use crate::problem::Problem;
 
-const HOW_TO_BUILD: &str =
+pub const HOW_TO_BUILD: &str =
     "a plugin is a WASI preview 1 command: build it for wasm32-wasip1, GOOS=wasip1 or wasm32-wasi";
 
 /// A compiled and linked command.
@@ -45,7 +43,7 @@ pub enum Exceeded {
 
 impl Program {
     /// `digest` is the SHA-256 of `wasm`.
-    pub fn compile(name: &str, wasm: &[u8], digest: &str) -> Result<Self> {
+    pub fn compile(name: &str, wasm: &[u8], digest: &str, limits: Limits) -> Result<Self> {
         let unfit = |what: &str| Problem::input(format!("plugin `{name}` {what}")).help(HOW_TO_BUILD);
         match wasm {
             [0, b'a', b's', b'm', _, _, 1, 0, ..] => return Err(unfit("is a component, not a core module").into()),
@@ -57,21 +55,7 @@ impl Program {
         // barely shortens the later ones.
         config.cranelift_opt_level(OptLevel::None).epoch_interruption(true).wasm_backtrace_max_frames(None);
         let engine = Engine::new(&config)?;
-        let entry = Entry::find(&engine, digest);
-        let module = match entry.as_ref().and_then(|entry| entry.load(&engine)) {
-            Some(module) => module,
-            None => {
-                // A pool of its own, unlike the global one, leaves no thread behind.
-                let module = ThreadPoolBuilder::new()
-                    .build_scoped(ThreadBuilder::run, |pool| pool.install(|| Module::from_binary(&engine, wasm)))
-                    .context("cannot start the threads that compile plugins")?
-                    .map_err(|error| unfit(&format!("is not valid WASM: {}", error.root_cause())))?;
-                if let Some(entry) = &entry {
-                    entry.store(&module);
-                }
-                module
-            }
-        };
+        let module = compile::module(&engine, name, wasm, digest, limits)?;
         let start = module.get_export("_start");
         let start = start.as_ref().and_then(|start| start.func());
         if start.is_none_or(|start| start.params().len() + start.results().len() > 0) {

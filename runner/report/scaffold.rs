@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::Subject;
+use super::request::Samples;
 use crate::format::{Map, Terminal};
 use crate::host::user::hand_over;
 use crate::problem::Problem;
@@ -103,7 +104,7 @@ fn files(name: &str, language: Language) -> Result<Map<String>> {
 fn request() -> Result<String> {
     let record = record::parse(RECORD, Path::new("sample"))?;
     let subject = Subject { record: &record, analysis: &analysis::analyze(&record), profiles: &[] };
-    let json = subject.request(&Map::new(), Terminal::default(), true)?;
+    let json = subject.request(&Map::new(), Terminal::default(), Samples::Whole)?;
     super::pretty::indent(&json, usize::MAX).context("cannot write the sample request")
 }
 

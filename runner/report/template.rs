@@ -68,13 +68,37 @@ impl Template {
             environment.set_fuel(Some(limits.memory / BYTES_PER_FUEL));
             let template = environment.template_from_named_str(&self.file, &self.source)?;
             match template.render_captured_to(data.clone(), text) {
-                Err(error) if error.kind() == ErrorKind::UndefinedError => {
-                    Err(Mishap { help: variables(&data), ..error.into() })
-                }
                 // The process is about to end, which frees it all at once.
-                rendered => rendered.map(|captured| std::mem::forget((captured, data))).map_err(Mishap::from),
+                Ok(captured) => {
+                    std::mem::forget((captured, data));
+                    Ok(())
+                }
+                Err(error) => Err(self.explain(error)),
             }
         })
+    }
+
+    /// minijinja does not say which name is undefined. It is the last that was not found, if the line has it.
+    fn explain(&self, error: Error) -> Mishap {
+        if error.kind() == ErrorKind::UnknownMethod {
+            return Mishap {
+                help: Some("values have no methods: use a filter, as in `x | items`".into()),
+                ..error.into()
+            };
+        }
+        let is_undefined =
+            error.kind() == ErrorKind::UndefinedError || error.detail().is_some_and(|it| it.contains("undefined"));
+        let line = error.line().and_then(|line| self.source.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
+        let Some((name, known)) = data::last_miss().filter(|(name, _)| is_undefined && line.contains(name)) else {
+            return error.into();
+        };
+        let follows_dash = |(at, _)| line[..at].strip_suffix('-').is_some_and(|it| it.ends_with(char::is_alphanumeric));
+        let help = if line.match_indices(&name).any(follows_dash) {
+            Some("`-` subtracts: write a key such as `wall-time` as `.wall_time` or `[\"wall-time\"]`".into())
+        } else {
+            Problem::run("").suggest(&name, known.iter().map(|key| key.replace('-', "_"))).help
+        };
+        Mishap { what: format!("failed: `{name:.100}` is undefined"), help, ..error.into() }
     }
 
     fn isolated(
@@ -86,7 +110,7 @@ impl Template {
         let outcome =
             isolate::run(limits, work).with_context(|| format!("cannot start a process for {}", self.title))?;
         let Mishap { what, help, place } = match outcome {
-            Outcome::Finished(text, Ok(())) => return Ok(text),
+            Outcome::Finished(text, Ok(())) => return Ok(String::from_utf8(text)?),
             Outcome::Finished(_, Err(mishap)) => mishap,
             Outcome::OutOfTime => Mishap {
                 help: Some("if it needs longer, raise --plugin-timeout".into()),
@@ -121,12 +145,6 @@ impl From<Error> for Mishap {
         let detail = error.detail().map_or(String::new(), |detail| format!(": {detail:.300}"));
         Self { what: format!("failed: {}{detail}", error.kind()), help: None, place }
     }
-}
-
-/// Advice for a template that used a name that is not defined.
-fn variables(data: &Value) -> Option<String> {
-    let names: Vec<String> = data.try_iter().ok()?.take(20).map(|key| format!("`{key}`").replace('-', "_")).collect();
-    (!names.is_empty()).then(|| format!("its variables are {}", names.join(", ")))
 }
 
 fn environment<'source>(terminal: Terminal, markup: bool) -> Result<Environment<'source>, Error> {

@@ -68,6 +68,23 @@ fn endless_output() {
     contained("p.wasm", write, LITTLE_MEMORY, "output limit of 256 MiB");
 }
 
+/// The compiler keeps, for each of these variables, a table of all the blocks before it.
+#[test]
+fn a_plugin_that_takes_gigabytes_to_compile_is_refused_before_any_workload() {
+    const COUNT: usize = 40_000;
+    let (locals, blocks) = ("i32 ".repeat(COUNT), "(block (br_if 0 (local.get 0)))".repeat(COUNT));
+    let uses: String = (0..COUNT).map(|at| format!("(local.set {at} (i32.const 1))")).collect();
+    let folder = Folder::new();
+    folder.write("p.wasm", command("", &format!("(local {locals}) {blocks} {uses}")));
+    let scenario = "workloads: {a: {command: 'touch ran'}}\nreports: [{plugin: p.wasm}]";
+    folder
+        .run(scenario, &["--plugin-timeout", "10m"])
+        .exits(2)
+        .says("compiling plugin `p.wasm` ran past its memory limit of 1 GiB")
+        .says("--plugin-memory");
+    assert!(!folder.path("ran").exists() && !folder.path("out").exists());
+}
+
 #[test]
 fn a_template_that_never_ends() {
     contained("t.j2", endless(""), LITTLE_MEMORY, "limit of steps and memory");

@@ -32,7 +32,10 @@ fn values_and_filters_print_as_documented() {
         ("1536 | bytes", "1.500 KiB"),
         ("12346 | quantity('1/s')", "12.35k/s"),
         ("0.172 | change", "+17.20%"),
+        ("0.172 | change(decimals=1)", "+17.2%"),
         ("0.05 | percent", "5.0%"),
+        ("0.05 | percent(decimals=0)", "5%"),
+        ("'one two three' | wrap(8, indent=1)", "one two\n three"),
         ("3.14159 | digits(3)", "3.14"),
         ("'表a' | width", "3"),
         ("'表' | ljust(4) ~ 7 | rjust(3) ~ 'c' | center(3)", "表    7 c "),
@@ -79,6 +82,22 @@ fn mistakes_are_shown_with_their_line() {
         .runner(&["report", "r", "--template", "nowhere.j2"])
         .exits(2)
         .says("cannot read nowhere.j2");
+}
+
+#[test]
+fn an_undefined_name_is_named_with_what_is_there() {
+    for (expression, message, help) in [
+        ("analysis.summaries[0].mediam | duration", "`mediam` is undefined", "did you mean `median`?"),
+        ("analysis.comparisons[0].size", "`size` is undefined", "`delta_low`, "),
+        ("rows", "`rows` is undefined", "choose from `version`, "),
+        ("record.samples[0].metrics.wall-time", "is undefined", "`.wall_time`"),
+        ("analysis.comparisons[0].delta-low | duration", "`low` is undefined", "`-` subtracts"),
+        ("record.metrics.items()", "no method", "`x | items`"),
+    ] {
+        render("t.j2", &format!("{{{{ {expression} }}}}"), &[]).exits(3).says(message).says(help);
+    }
+    let outcome = render("t.j2", "{{ options.title | default(1) }}\n{{ record.cases[99].name }}", &[]).exits(3);
+    assert!(!outcome.says("undefined").stderr.contains("title"));
 }
 
 #[test]

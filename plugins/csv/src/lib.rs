@@ -8,7 +8,7 @@ use runner_sdk::serde_json::value::{RawValue, to_raw_value};
 use runner_sdk::{BASELINE_SUFFIX, CheckKind, Response, Result, Status};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, dry_run);
+runner_sdk::plugin!(report, without_sample_histograms, dry_run);
 
 #[derive(Serialize)]
 struct Data {

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use self::spelling::Spellings;
 
-runner_sdk::plugin!(report, dry_run);
+runner_sdk::plugin!(report, without_sample_histograms, dry_run);
 
 #[derive(Serialize)]
 struct Data {

@@ -19,7 +19,7 @@ use plugin_common::{hot, layout, profiles};
 use runner_sdk::{CaseLayout, CheckStatus, Request, Response, Result, Status};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, dry_run);
+runner_sdk::plugin!(report, without_sample_histograms, dry_run);
 
 /// The rows for each profile, unless an option says otherwise.
 const FUNCTIONS: usize = 10;
