@@ -95,6 +95,26 @@ fn intervals_lie_where_their_figures_say() {
 }
 
 #[test]
+fn an_interval_in_the_metrics_unit_is_not_drawn_as_any_change() {
+    let mut record = Record::new("ticks", 8);
+    for variant in ["old", "new"] {
+        record.measure("c", variant, &[("wall-time", 0.1, 0.05), ("system-time", 0.0, 0.0)]);
+    }
+    record.samples().take(2).for_each(|sample| sample["metrics"]["system-time"] = 0.004.into());
+    let folder = saved(&record);
+    folder.write("t.j2", "{{ changes[1].rows[0].interval }} {{ changes[1].rows[0].plot }}");
+    folder.runner(&["report", "r", "--plugin", "html", "--template", "t.j2"]).exits(0).prints("[-2.000 ms, 0 s] –");
+}
+
+#[test]
+fn only_paired_changes_are_said_to_come_from_rounds() {
+    let explains = |record| page(&record).contains("need not be the ratio of their medians");
+    let mut sequential = records::gate();
+    sequential.json["run"]["order"] = "sequential".into();
+    assert_eq!([explains(records::gate()), explains(sequential)], [true, false]);
+}
+
+#[test]
 fn samples_are_drawn_by_size_and_in_run_order() {
     // `rising` goes from 10 ms to 19, and `flat` stays at 12.
     let mut record = records::bench(&[("rising", 0.0), ("flat", 0.012)]);

@@ -8,7 +8,7 @@ use plugin_common::names::{count, line};
 use plugin_common::table::{Cell, Note, Notes, Tone};
 use plugin_common::view::distinct;
 use plugin_common::{probes, verdict};
-use runner_sdk::{BASELINE_SUFFIX, Better, CaseLayout, CheckKind, Comparison, Summary, Verdict, figure};
+use runner_sdk::{BASELINE_SUFFIX, Better, CaseLayout, CheckKind, Comparison, Method, Summary, Verdict, figure};
 use serde::Serialize;
 
 use crate::Source;
@@ -23,6 +23,8 @@ const WORDS: [&str; 7] = ["slower", "worse", "faster", "better", "different", "u
 pub struct Sheet {
     title: String,
     main: bool,
+    /// Whether any change comes from comparing round against round.
+    paired: bool,
     /// Such as `1 worse, 2 better`.
     tally: String,
     /// The headings of the labels, of the baseline's medians if anything is compared, and of the medians.
@@ -181,6 +183,7 @@ fn sheet(source: &Source, items: &[Item], main: bool) -> Sheet {
     Sheet {
         title: if is_in_head { line(title) } else { line(&format!("{}: {title}", view.cases[0].case)) },
         main,
+        paired: comparisons.iter().any(|comparison| comparison.method == Method::Paired),
         tally: tally.collect::<Vec<_>>().join(", "),
         subject,
         baseline: baselines.first().map(|it| if baselines.len() == 1 { names.heading(it) } else { "baseline".into() }),
@@ -294,6 +297,8 @@ impl Scale {
         let (low, high) = match (comparison.p, comparison.low.zip(comparison.high)) {
             (None, _) => (x, x),
             (_, Some((low, high))) => (self.place(low), self.place(high)),
+            // The interval is in the metric's unit, which has no place on this axis.
+            (_, None) if comparison.delta_low.is_some() && comparison.delta_high.is_some() => return None,
             (_, None) => (0.0, 100.0),
         };
         Some(Plot { x, low, high, limit: limit.map(|limit| self.place(limit)) })
