@@ -211,6 +211,14 @@ fn wrong_options_are_refused_with_the_choices() {
 }
 
 #[test]
+fn gobench_writes_a_value_as_go_did() {
+    let folder = Folder::new();
+    folder.write("a.txt", "BenchmarkA 1 997.2 ns/op\nBenchmarkA 1 35464 ns/op\n");
+    let outcome = folder.runner(&["compare", "a.txt", "--plugin", "gobench"]).exits(0);
+    outcome.prints("\t997.2 ns/op").prints("\t35464 ns/op");
+}
+
+#[test]
 fn compare_reads_gobench_back_to_the_same_numbers() {
     let mut clashing = Record::new("", 6);
     for (case, time) in [("a b", 1.0), ("a_b", 2.0), ("A_b", 3.0)] {

@@ -101,12 +101,12 @@ fn word(text: &str) -> String {
 }
 
 /// The value times ten to the power of `places`. Moving the point keeps the digits, where multiplying would turn
-/// 46.55 into 46.550000000000004.
+/// 46.55 into 46.550000000000004. Only 15 are kept, since the value was itself multiplied when it was read.
 fn shifted(value: f64, places: i32) -> String {
     if places == 0 {
         return value.to_string();
     }
-    let scientific = format!("{value:e}");
+    let scientific = format!("{value:.14e}");
     let (digits, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
     let moved = format!("{digits}e{}", exponent.parse::<i32>().unwrap_or(0) + places);
     moved.parse().ok().filter(|number: &f64| number.is_finite()).map_or(moved, |number| number.to_string())
