@@ -29,7 +29,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Report")]
 pub struct RenderArgs {
-    /// table (the default), overhead, markdown, csv, gobench, junit, flamegraph, json, or a .wasm file
+    /// table (the default), overhead, markdown, html, csv, gobench, junit, flamegraph, json, or a .wasm file
     #[arg(long, value_name = "PLUGIN")]
     plugin: Option<String>,
     /// A template in place of the plugin's own; with no plugin, it is given the whole request
