@@ -24,7 +24,8 @@ pub fn allow_for(record: &Record, metric: &str, [old, new]: [f64; 2], found: Dif
     if old.min(new) < ENOUGH * tick && (new - old).abs() <= LEAST_GAP * tick {
         let tick = digits(tick * 1e3, 1);
         return Err(format!(
-            "too short to compare, since the kernel tells user from system time by ticks of {tick} ms; the counter task-clock has their sum"
+            "too short to compare, since the kernel tells user from system time by ticks of {tick} ms; the \
+             counter task-clock has their sum"
         ));
     }
     // Less than a tick is no base for a ratio.
