@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use crate::schemas::{as_json, assert_valid};
 use crate::support::{Folder, Outcome, RUNNER, has_root, repo, skip, values};
 
@@ -11,30 +13,71 @@ fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
 }
 
+/// An example that is only some keys is laid over this.
+const BASE: &str = "version: 1\nworkloads: {w: {command: ./app}}\nvariants: {old: , new: {env: {A: b}}}";
+
 #[test]
-fn every_whole_scenario_in_the_docs_is_valid() {
+fn every_scenario_in_the_docs_is_valid() {
     let mut scenarios = Vec::new();
-    for (_, page) in pages() {
-        for example in examples(&page).filter(|example| example.starts_with("version:")) {
-            let scenario = as_json(example);
+    for (path, page) in pages() {
+        for (example, scenario) in examples(&page).map(|example| (example, as_json(example))) {
+            // A workflow, which another test runs.
+            if scenario["jobs"].is_object() {
+                continue;
+            }
+            let folder = Folder::new();
+            let is_part = scenario["version"].is_null() && scenario["extends"].is_null();
+            let text = if is_part { format!("extends: base.yaml\n{example}") } else { example.to_owned() };
+            folder.write("here/base.yaml", BASE).write("here/s.yaml", &text);
+            stand_in_for_named_files(&folder, &scenario);
             let params = scenario["params"].as_object().into_iter().flatten();
             let required = params.filter(|(_, param)| param.is_object()).map(|(name, _)| format!("--set={name}=1"));
-            Outcome::of(Folder::new().write("s.yaml", example).command(&["validate", "s.yaml"]).args(required))
-                .exits(0);
-            scenarios.push(scenario);
+            let outcome = Outcome::of(folder.command(&["validate", "here/s.yaml"]).args(required));
+            assert_eq!(outcome.code, Some(0), "{}: {}", path.display(), outcome.stderr);
+            scenarios.push(as_json(&text));
         }
     }
-    assert!(scenarios.len() >= 5, "only {} examples were found", scenarios.len());
+    assert!(scenarios.len() >= 20, "only {} examples were found", scenarios.len());
     assert_valid("scenario", &scenarios);
 }
 
-#[test]
-fn every_link_to_a_file_leads_to_one() {
-    for (path, page) in pages() {
-        let targets = page.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-        for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
-            assert!(path.with_file_name(target).exists(), "{} links to {target}", path.display());
+fn stand_in_for_named_files(folder: &Folder, scenario: &Value) {
+    let write = |name: &Value, content: &[u8]| name.as_str().map(|name| folder.write(&format!("here/{name}"), content));
+    for base in scenario["extends"].as_array().into_iter().flatten() {
+        write(base, BASE.replace("new:", "experimental:").as_bytes());
+    }
+    for report in scenario["reports"].as_array().into_iter().flatten() {
+        write(&report["template"], b"");
+        if report["plugin"].as_str().is_some_and(|plugin| plugin.ends_with(".wasm")) {
+            write(&report["plugin"], &std::fs::read(repo("plugins/dist/json.wasm")).unwrap());
         }
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| -> String {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).collect()
+    };
+    for (path, page) in pages() {
+        for link in page.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|it| !it.contains("://"))
+        {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_heading = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == heading);
+            let is_there =
+                target.exists() && (heading.is_empty() || std::fs::read_to_string(target).is_ok_and(has_heading));
+            assert!(is_there, "{} links to {link}", path.display());
+        }
+    }
+}
+
+#[test]
+fn the_readme_lists_every_page() {
+    let readme = std::fs::read_to_string(repo("README.md")).unwrap();
+    for (path, _) in pages().filter(|(path, _)| !path.ends_with("README.md")) {
+        assert!(readme.contains(&format!("](docs/{}) |", path.file_name().unwrap().display())), "{}", path.display());
     }
 }
 
