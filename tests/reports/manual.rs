@@ -69,7 +69,7 @@ fn the_keys_of_data_are_those_in_the_manual() {
             // The help of an error names a template's variables.
             folder.write("none.j2", "{{ no_such_key }}");
             let error = folder.runner(&["report", "r", "--plugin", plugin, "--template", "none.j2"]).exits(3).stderr;
-            let names = quoted(error.lines().find(|line| line.contains("its variables are")).unwrap());
+            let names = quoted(error.lines().find(|line| line.contains("choose from")).unwrap());
             let pairs: Vec<String> = names.map(|name| format!("'{}': {name}", name.replace('_', "-"))).collect();
             folder.write("all.j2", format!("{{{{ {{{} }} | tojson }}}}", pairs.join(", ")));
             let data = folder.runner(&["report", "r", "--plugin", plugin, "--template", "all.j2"]).exits(0).json();
