@@ -7,6 +7,7 @@ mod merge;
 mod probes;
 mod profile;
 mod report;
+mod scale;
 mod support;
 mod symbols;
 mod verdicts;
@@ -26,6 +27,7 @@ const GROUPS: &[Group] = &[
     ("verdicts", verdicts::false_alarms_and_power),
     ("compare", verdicts::large_files),
     ("report", report::warm_and_cold),
+    ("scale", scale::ten_times_the_size),
     ("go-symbols", symbols::go_table),
     ("kallsyms", symbols::kallsyms),
     ("bpf-map", symbols::map_fill),

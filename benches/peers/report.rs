@@ -1,20 +1,13 @@
 //! How long a report takes, with its plugin's code in the cache and without.
 
-use std::fs;
 use std::time::Instant;
 
 use crate::support::Target::AtMost;
-use crate::support::{Bench, RUNNER, median, repo};
+use crate::support::{Bench, RUNNER, built_ins, median};
 
 pub fn warm_and_cold(bench: &mut Bench) {
     bench.run(&[RUNNER, "bench", "true", "sleep 0", "--rounds", "30", "--out", "out"]);
-    let builds = fs::read_dir(repo("plugins/dist")).expect("the built-in plugins").flatten();
-    let names = builds.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".wasm")?.to_owned()));
-    let mut names: Vec<String> = names.collect();
-    // The flame graph needs a profile, which no small record has.
-    names.retain(|name| name != "flamegraph");
-    names.sort();
-    for name in names {
+    for name in built_ins() {
         let time = |cache: usize| {
             let cache = format!("XDG_CACHE_HOME={}", bench.path(format!("{name}-{cache}")).display());
             let start = Instant::now();

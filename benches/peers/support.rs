@@ -24,6 +24,17 @@ pub fn repo(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// The built-in plugins that can report on any record.
+pub fn built_ins() -> Vec<String> {
+    let builds = std::fs::read_dir(repo("plugins/dist")).expect("the built-in plugins").flatten();
+    let names = builds.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".wasm")?.to_owned()));
+    let mut names: Vec<String> = names.collect();
+    // The flame graph needs a profile.
+    names.retain(|name| name != "flamegraph");
+    names.sort();
+    names
+}
+
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0

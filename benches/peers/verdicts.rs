@@ -73,7 +73,7 @@ pub fn large_files(bench: &mut Bench) {
             }
             std::fs::write(bench.path(file), text).expect("room for the input");
         }
-        let what = format!("{benchmarks} benchmarks × {runs} runs, time ÷ benchstat's");
+        let what = format!("{benchmarks} benchmarks × {runs} runs, times as fast as benchstat");
         let ours = [RUNNER, "compare", "old.txt", "new.txt"];
         let has_peer = std::process::Command::new("benchstat").arg("-h").output().is_ok();
         let ([ours, theirs], source) = if has_peer {
@@ -81,6 +81,6 @@ pub fn large_files(bench: &mut Bench) {
         } else {
             ([bench.race(9, [&ours])[0], BENCHSTAT_SECONDS], " on record; it is not installed")
         };
-        bench.report(&what, ours / theirs, AtMost(1.0), &format!("{ours:.2} s; benchstat {theirs:.2} s{source}"));
+        bench.report(&what, theirs / ours, AtLeast(3.0), &format!("{ours:.2} s; benchstat {theirs:.2} s{source}"));
     }
 }
