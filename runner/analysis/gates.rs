@@ -55,8 +55,11 @@ pub fn limits(check: &Check) -> impl Iterator<Item = (CheckKind, f64)> {
 }
 
 pub fn matching_rows<'a>(grid: &'a Grid<'a>, check: &Check) -> impl Iterator<Item = &'a Row<'a>> {
+    // Thousands of cases may each have a check that names it.
+    let name = check.case.as_deref().filter(|glob| !glob.contains(['*', '?']));
+    let rows = name.map_or(&grid.rows[..], |name| grid.row(name).map_or(&[], std::slice::from_ref));
     let matches = matcher(check.case.as_deref());
-    grid.rows.iter().filter(move |row| matches(row.name))
+    rows.iter().filter(move |row| matches(row.name))
 }
 
 /// No glob matches everything.

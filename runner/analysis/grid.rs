@@ -14,6 +14,7 @@ pub struct Grid<'a> {
     pub record: &'a Record,
     /// The cases that have samples, in report order.
     pub rows: Vec<Row<'a>>,
+    places: HashMap<&'a str, usize>,
 }
 
 /// One case.
@@ -72,7 +73,12 @@ impl<'a> Grid<'a> {
         let parts = parallel::stretches(&cases, ROWS_WORTH_A_THREAD, |cases| Vec::from_iter(cases.iter().map(row)));
         let mut rows: Vec<Row> = parts.into_iter().flatten().collect();
         mark_harnesses(record, &mut rows);
-        Self { record, rows }
+        let places = rows.iter().map(|row| row.name).zip(0..).collect();
+        Self { record, rows, places }
+    }
+
+    pub fn row(&self, name: &str) -> Option<&Row<'a>> {
+        Some(&self.rows[*self.places.get(name)?])
     }
 
     /// A metric that the record does not describe has no unit and no direction.

@@ -12,6 +12,7 @@ use super::{Exit, console, fail, rehearsal};
 use crate::compare::Earlier;
 use crate::exec::{self, Executor, Gates, Interrupt, Interrupted, Run};
 use crate::format::{Record, RunInfo, Sample, Status, VERSION};
+use crate::gobench::lineage;
 use crate::plan::{Case, Overrides, Plan, quote};
 use crate::scenario::{Document, LARGEST, MOST_ROUNDS};
 use crate::{diagnostics, doctor, pack, record};
@@ -135,11 +136,9 @@ impl Selection {
     fn selector(&self, plan: &Plan<'_>) -> impl Fn(&Sample) -> bool {
         let cases: HashMap<&str, &Case<'_>> = plan.cases.iter().map(|case| (&*case.name, case)).collect();
         move |sample| {
-            // A Go benchmark's name starts with that of its case.
-            let ends = sample.case.match_indices('/').map(|(at, _)| at).chain([sample.case.len()]);
             let has_variant =
                 |case: &&Case<'_>| self.variants.is_empty() || case.variants.iter().any(|it| it.name == sample.variant);
-            !plan.is_narrowed || ends.filter_map(|end| cases.get(&sample.case[..end])).any(has_variant)
+            !plan.is_narrowed || lineage(&sample.case).filter_map(|name| cases.get(name)).any(has_variant)
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 
 use super::parse::Parsed;
+use super::precision::Earlier;
 use super::rounds::Rounds;
 use super::spawn::Spawner;
 use super::variant::{Spawners, Variant};
@@ -27,6 +28,7 @@ struct CaseRun<'a, 'r> {
     spawners: Spawners<'a, 'r>,
     store: &'a mut Store,
     rounds: Rounds,
+    earlier: Option<&'a Earlier>,
     /// The cases and variants that the journal has been told of.
     announced: HashSet<(String, String)>,
 }
@@ -35,6 +37,7 @@ pub fn run<'r>(
     executor: &Executor<'_>,
     index: usize,
     case: &Case<'_>,
+    earlier: Option<&Earlier>,
     workloads: &mut Spawner<'r>,
     store: &mut Store,
     run: &mut Run<'r>,
@@ -61,6 +64,7 @@ pub fn run<'r>(
         case,
         rounds: Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?,
         spawners: Spawners { workloads, hooks: Spawner::new(run.interrupt) },
+        earlier,
         store,
         run,
         announced: HashSet::new(),
@@ -126,7 +130,7 @@ impl CaseRun<'_, '_> {
         }
         let mut order = Vec::from_iter(0..variants.len());
         self.rounds.start_block();
-        while let Some(round) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
+        while let Some(round) = self.rounds.next(self.run.journal.record(), self.earlier, &mut self.run.gates) {
             self.run.random.shuffle(&mut order);
             for (done, index) in order.iter().enumerate() {
                 let estimate = self.rounds.estimate(done as f64 / order.len() as f64);

@@ -161,8 +161,9 @@ impl<'p> Executor<'p> {
         }
         let mut workloads = spawn::Spawner::new(run.interrupt);
         let mut store = Store::new(run.journal.folder());
+        let earlier = run.journal.record().baseline.as_ref().map(precision::Earlier::new);
         for (index, case) in self.plan.cases.iter().enumerate() {
-            case::run(self, index, case, &mut workloads, &mut store, &mut run)?;
+            case::run(self, index, case, earlier.as_ref(), &mut workloads, &mut store, &mut run)?;
         }
         Ok(run.interrupt.check()?)
     }

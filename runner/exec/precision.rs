@@ -3,10 +3,32 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::{half_width, median_half_width, unpaired_half_width};
-use crate::format::{Baseline, SEC_PER_OP, Sample, WALL_TIME};
+use crate::format::{Baseline, Map, SEC_PER_OP, Sample, WALL_TIME};
 
 /// The values of one row and variant, by round.
 type Rounds = BTreeMap<u32, f64>;
+
+/// The values of the run that `--baseline` named, by case, variant and main metric.
+pub struct Earlier(Map<Map<[Vec<f64>; 2]>>);
+
+const MAIN_METRICS: [&str; 2] = [SEC_PER_OP, WALL_TIME];
+
+impl Earlier {
+    pub fn new(baseline: &Baseline) -> Self {
+        let mut cases = Map::<Map<[Vec<f64>; 2]>>::new();
+        for sample in &baseline.samples {
+            let series = cases.entry(sample.case.clone()).or_default().entry(sample.variant.clone()).or_default();
+            for (values, metric) in series.iter_mut().zip(MAIN_METRICS) {
+                values.extend(sample.metrics.get(metric));
+            }
+        }
+        Self(cases)
+    }
+
+    fn values(&self, case: &str, variant: &str, metric: &str) -> Option<&[f64]> {
+        Some(&self.0.get(case)?.get(variant)?[MAIN_METRICS.iter().position(|main| *main == metric)?])
+    }
+}
 
 /// Holds each interval that the report will show against `precision`: the change from the earlier run if there is
 /// one, else from the first of several variants, else the median itself.
@@ -15,7 +37,7 @@ pub fn is_reached(
     case: &str,
     first_variant: Option<&str>,
     samples: &[Sample],
-    earlier: Option<&Baseline>,
+    earlier: Option<&Earlier>,
 ) -> bool {
     // Where there are Go benchmarks, the process's own time says nothing.
     let has_benchmarks = samples.iter().any(|sample| sample.case != case);
@@ -27,14 +49,12 @@ pub fn is_reached(
     }
     cells.iter().filter(|(_, (_, rounds))| !rounds.is_empty()).all(|((row, variant), (metric, rounds))| {
         let values = Vec::from_iter(rounds.values().copied());
-        let namesakes =
-            earlier.iter().flat_map(|run| &run.samples).filter(|it| it.case == *row && it.variant == *variant);
-        let before: Vec<f64> = namesakes.filter_map(|sample| sample.metrics.get(*metric).copied()).collect();
+        let before = earlier.and_then(|earlier| earlier.values(row, variant, metric)).unwrap_or_default();
         let width = match first_variant
             .filter(|_| earlier.is_none())
             .and_then(|first| Some((first, cells.get(&(*row, first))?)))
         {
-            _ if !before.is_empty() => unpaired_half_width(&before, &values),
+            _ if !before.is_empty() => unpaired_half_width(before, &values),
             Some((first, _)) if first == *variant => return true,
             Some((_, (_, base))) => {
                 let pairs = rounds.iter().filter_map(|(round, value)| Some((*base.get(round)?, *value)));

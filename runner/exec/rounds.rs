@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::precision;
+use super::precision::{self, Earlier};
 use crate::analysis::rounds_needed;
-use crate::format::{Baseline, Map, Method, Order, Record, Sample};
+use crate::format::{Map, Method, Order, Record, Sample};
 use crate::plan::{Case, Parse, Plan};
 use crate::problem::Problem;
 use crate::scenario::MOST_ROUNDS;
@@ -97,7 +97,7 @@ impl Rounds {
     }
 
     /// The number of the next round, if there is to be one.
-    pub fn next(&mut self, record: &Record, gates: &mut Gates) -> Option<u32> {
+    pub fn next(&mut self, record: &Record, earlier: Option<&Earlier>, gates: &mut Gates) -> Option<u32> {
         let samples = &record.samples[self.first_sample..];
         if self.begun == 1 {
             gates.learn(&self.case, samples);
@@ -107,7 +107,7 @@ impl Rounds {
             Some(rounds) => self.begun >= rounds,
             None if self.begun < self.least => false,
             None if u64::from(self.begun) >= MOST_ROUNDS => true,
-            None => self.started.elapsed() >= self.time_for_block || self.is_precise(samples, record.baseline.as_ref()),
+            None => self.started.elapsed() >= self.time_for_block || self.is_precise(samples, earlier),
         };
         if is_enough {
             (self.exactly, self.blocks_done) = (Some(self.begun), self.blocks_done + 1);
@@ -128,7 +128,7 @@ impl Rounds {
             .filter(|_| done > 0.0)
     }
 
-    fn is_precise(&mut self, samples: &[Sample], earlier: Option<&Baseline>) -> bool {
+    fn is_precise(&mut self, samples: &[Sample], earlier: Option<&Earlier>) -> bool {
         let Some(precision) = self.precision.filter(|_| self.begun >= self.next_look) else { return false };
         // Looking takes time in proportion to the samples, so it is done after each further 2% of them.
         self.next_look = self.begun + self.begun / 50;

@@ -21,7 +21,7 @@ pub fn quantity_beside(value: f64, unit: &str, neighbour: f64) -> String {
     let shares = neighbour != 0.0 && neighbour.abs() <= value.abs() && value.abs() / shared.0 < 9999.5;
     let (size, suffix) = if shares { shared } else { scale(value, unit) };
     let whole = value == 0.0 || (unit != "s" && size == 1.0 && (value / value.round() - 1.0).abs() < 1e-12);
-    let number = if whole { format!("{:.0}", value + 0.0) } else { digits(value / size, 4) };
+    let number = if whole { (value.round() as i64).to_string() } else { digits(value / size, 4) };
     number + &suffix
 }
 

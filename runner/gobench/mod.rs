@@ -53,6 +53,11 @@ impl Benchmark {
     }
 }
 
+/// A name, and before it those of the cases that could have printed it as a benchmark: `a`, `a/b`, `a/b/c`.
+pub fn lineage(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('/').map(|(at, _)| &name[..at]).chain([name])
+}
+
 pub fn parse(text: &str) -> Parsed {
     let mut parser = Parser::default();
     let ending = if text.contains('\n') { '\n' } else { '\r' };

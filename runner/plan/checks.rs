@@ -1,10 +1,13 @@
 //! Checks with their limits in the metric's own unit.
 
+use std::collections::HashMap;
+
 use super::cases::Case;
 use super::metrics::Metrics;
 use super::overrides::selects;
 use super::scope::Scope;
 use crate::format::{Check, Map, Metric, WALL_TIME, Warning};
+use crate::gobench::lineage;
 use crate::problem::Problem;
 use crate::scenario::{self, Origin, Placed, Text};
 use crate::units;
@@ -54,23 +57,26 @@ fn limit(field: &Text, metric: &str, unit: &str, scope: &Scope<'_>) -> Result<f6
     })
 }
 
-impl PlannedCheck {
-    /// Whether its globs select a variant of these cases, or of a Go benchmark that one of them is named to print.
-    pub fn reaches(&self, cases: &[Case<'_>]) -> bool {
-        let selects_case = |glob: &String, case: &Case<'_>| {
-            selects(glob, &case.name, None) || glob.strip_prefix(&case.name).is_some_and(|rest| rest.starts_with('/'))
-        };
-        let selects_variant = |name| self.check.variant.as_ref().is_none_or(|glob| selects(glob, name, None));
-        let mut cases =
-            cases.iter().filter(|case| self.check.case.as_ref().is_none_or(|glob| selects_case(glob, case)));
-        cases.any(|case| case.variants.iter().any(|variant| selects_variant(&variant.name)))
-    }
+/// For each check, whether its globs select a variant of these cases, or of a Go benchmark that one of them is named to
+/// print.
+pub fn in_reach(checks: &[PlannedCheck], cases: &[Case<'_>]) -> Vec<bool> {
+    let named: HashMap<&str, &Case<'_>> = cases.iter().map(|case| (&*case.name, case)).collect();
+    let reaches = |PlannedCheck { check, .. }: &PlannedCheck| {
+        let selects_variant = |name: &str| check.variant.as_ref().is_none_or(|glob| selects(glob, name, None));
+        let has_variant = |case: &Case<'_>| case.variants.iter().any(|variant| selects_variant(&variant.name));
+        let glob = check.case.as_deref().unwrap_or("*");
+        // Names come first, since thousands of cases may each have a check that names it.
+        lineage(glob).filter_map(|name| named.get(name).copied()).any(has_variant)
+            || glob.contains(['*', '?'])
+                && cases.iter().any(|case| selects(glob, &case.name, None) && has_variant(case))
+    };
+    checks.iter().map(reaches).collect()
 }
 
 /// Drops the checks whose cases or variants `--case` and `--variant` left out, with a warning for each.
 /// If that would leave none they all stay, so that the gate is refused instead of passing unseen.
-pub fn drop_narrowed_away(checks: &mut Vec<PlannedCheck>, in_reach: &[bool], cases: &[Case<'_>]) -> Vec<Warning> {
-    let lost: Vec<bool> = checks.iter().zip(in_reach).map(|(check, had)| *had && !check.reaches(cases)).collect();
+pub fn drop_narrowed_away(checks: &mut Vec<PlannedCheck>, before: &[bool], cases: &[Case<'_>]) -> Vec<Warning> {
+    let lost: Vec<bool> = in_reach(checks, cases).iter().zip(before).map(|(has, had)| *had && !has).collect();
     if lost.iter().all(|lost| *lost) {
         return Vec::new();
     }

@@ -88,7 +88,7 @@ impl<'s> Plan<'s> {
         let diagnostics = Diagnostic::all(&scenario.diagnostics, &mut metrics, &scope)?;
         let of_probes = probe::possible_metrics(scenario, &cases);
         let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, &scope)?;
-        let in_reach: Vec<bool> = checks.iter().map(|check| check.reaches(&cases)).collect();
+        let in_reach = checks::in_reach(&checks, &cases);
         cases::narrow(&mut cases, overrides)?;
         let warnings =
             [unused::warnings(document), checks::drop_narrowed_away(&mut checks, &in_reach, &cases)].concat();

@@ -109,3 +109,19 @@ pub fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let mut seen = HashSet::new();
     names.filter(|name| seen.insert(*name)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Index;
+
+    #[test]
+    fn an_index_finds_those_of_small_large_and_scattered_cases() {
+        let of = |case: &'static str, count: usize, variant: &'static str| {
+            (0..count).map(move |metric| (case, metric.to_string(), variant))
+        };
+        let all = Vec::from_iter(of("a", 2, "old").chain(of("b", 100, "old")).chain(of("a", 2, "new")));
+        let index = Index::new(&all, |it| (it.0, &it.1, it.2));
+        assert!(all.iter().all(|it| index.get(it.0, &it.1, it.2) == Some(it)));
+        assert_eq!([index.get("a", "2", "old"), index.get("b", "0", "new"), index.get("c", "0", "old")], [None; 3]);
+    }
+}

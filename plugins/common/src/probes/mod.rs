@@ -2,6 +2,8 @@
 
 mod draw;
 
+use std::collections::HashMap;
+
 use runner_sdk::{CaseLayout, Comparison, Result, Summary};
 
 use crate::histograms::{self, Group};
@@ -84,9 +86,8 @@ impl<'a> Probes<'a> {
     /// Every histogram: the probes' in the order of their rows, and then those of users' own maps.
     pub fn histograms(&self, view: &View<'a>) -> Vec<Group<'a>> {
         let mut groups = histograms::groups(view);
-        groups.sort_by_cached_key(|group| {
-            self.probes.iter().position(|it| (it.case, it.name) == (group.case, group.name)).unwrap_or(usize::MAX)
-        });
+        let rows: HashMap<_, _> = self.probes.iter().map(|it| (it.case, it.name)).zip(0..).collect();
+        groups.sort_by_cached_key(|group| rows.get(&(group.case, group.name)).copied().unwrap_or(usize::MAX));
         groups
     }
 
@@ -158,8 +159,7 @@ fn figure<'a>(view: &View<'a>, case: &str, variant: &str, owner: &Owner, column:
         view.summary(case, metric, variant)
     };
     if column == FLOOR {
-        let mut histograms = view.request.analysis.histograms.iter();
-        let pooled = histograms.find(|it| (&*it.case, &*it.variant, &*it.name) == (case, variant, owner.name))?;
+        let pooled = view.histogram(case, owner.name, variant)?;
         return Some(Figure { value: Some(pooled.histogram.floor?), unit: "s", ..Figure::default() });
     }
     if let Some(own) = summary(column) {
