@@ -7,9 +7,16 @@ pub fn full(symbol: &str) -> String {
     rust(symbol).or_else(|| cpp(symbol, DemangleOptions::new())).unwrap_or_else(|| symbol.to_owned())
 }
 
-/// Without C++'s parameters and return type, as one names a function in passing.
+/// Without C++'s parameters, return type and ABI tags, as one names a function in passing.
 pub fn short(symbol: &str) -> Option<String> {
-    rust(symbol).or_else(|| cpp(symbol, DemangleOptions::new().no_params().no_return_type()))
+    rust(symbol).or_else(|| Some(without_tags(&cpp(symbol, DemangleOptions::new().no_params().no_return_type())?)))
+}
+
+/// A compiler adds `[abi:cxx11]` to the name of each function that returns a `std::string`.
+pub fn without_tags(name: &str) -> String {
+    let mut parts = name.split("[abi:");
+    let first = parts.next();
+    first.into_iter().chain(parts.map(|part| part.split_once(']').map_or(part, |(_, rest)| rest))).collect()
 }
 
 fn rust(symbol: &str) -> Option<String> {

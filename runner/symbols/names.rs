@@ -45,12 +45,16 @@ impl Elf {
         let binary = &self.name;
         let choice = |(address, symbol): &(u64, &str)| match demangle::full(symbol) {
             name if name == function => format!("`{binary}:{address:#x}`"),
+            // A virtual destructor has a second symbol, for `delete`.
+            name if name.contains("::~") && symbol.ends_with("D0Ev") => {
+                format!("`{binary}:{address:#x}` for `delete` with `{name}`")
+            }
             name => format!("`{binary}:{address:#x}` for `{name}`"),
         };
         let choices: Vec<String> = places.iter().take(MOST_LISTED).map(choice).collect();
         let more = if places.len() > MOST_LISTED { ", …" } else { "" };
         Problem::input(format!("{binary} has {} functions named `{function}`", places.len()))
-            .help(format!("name one by its address: {}{more}", choices.join(", ")))
+            .help(format!("name one by its address: {}{more}; a glob takes them all", choices.join(", ")))
     }
 
     fn no_such_function(&self, function: &str, functions: &[Function<'_>], has_other_names: bool) -> Problem {
@@ -62,13 +66,24 @@ impl Elf {
             .map(|found| demangle::short(found.name).unwrap_or_else(|| found.name.to_owned()))
             .collect();
         let is_in_scope = |name: &&String| name.strip_suffix(function).is_some_and(|scope| scope.ends_with([':', '.']));
+        // Rust names a trait's method `<Type as Trait>::method`.
+        let is_of_trait = |name: &&String| {
+            let (owner, method) = function.rsplit_once("::").unwrap_or_default();
+            name.starts_with(&format!("<{owner} as ")) && name.ends_with(&format!(">::{method}"))
+        };
+        let stem = function.trim_end_matches("[...]");
+        let instance = spellings.iter().find_map(|name| {
+            Some((name, name.strip_prefix(stem)?.chars().next().filter(|bracket| ['<', '['].contains(bracket))?))
+        });
         let is_copy = |symbol: &&str| symbol.split_once('.').is_some_and(|(name, _)| is_spelled(name, function));
         let is_go = self.is_go();
         let help = if is_import {
             "it comes from a library; probe it there, as in `libc.so.6:malloc`".to_owned()
         } else if let Some(copy) = functions.iter().map(|found| found.name).find(|name| !is_go && is_copy(name)) {
             format!("the optimizer left only a changed copy of it, `{copy}`")
-        } else if let Some(name) = (spellings.iter().find(is_in_scope).map(String::as_str))
+        } else if let Some((name, bracket)) = instance {
+            format!("name one instance, such as `{name}`, or all of them as `{stem}{bracket}*`")
+        } else if let Some(name) = (spellings.iter().find(|it| is_in_scope(it) || is_of_trait(it)).map(String::as_str))
             .or_else(|| closest(function, spellings.iter().map(String::as_str)))
         {
             format!("did you mean `{name}`?")
@@ -97,14 +112,15 @@ pub(super) fn select<'a>(functions: &[Function<'a>], name: &str, address: Option
 
 /// A part of a name that mangling leaves as it is. It does shorten operators, and some of the standard library's types.
 pub(super) fn plain_word(name: &str) -> Option<&str> {
-    let word = name.split(['(', '<']).next()?.rsplit([':', ' ']).next()?;
+    let word = name.split(['(', '<', '[']).next()?.rsplit([':', ' ']).next()?;
     let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     (is_plain && !name.contains("operator") && !name.contains("std::")).then_some(word)
 }
 
 /// Whether `name` is how source code spells a symbol, with its parameters or without.
 pub(super) fn is_spelled(symbol: &str, name: &str) -> bool {
-    let same = |spelling: String| spelling.split_whitespace().collect::<String>() == name.replace(' ', "");
+    let plain = |spelling: &str| demangle::without_tags(spelling).replace(' ', "");
+    let same = |spelling: String| plain(&spelling) == plain(name);
     symbol == name
         || !is_part(symbol) && demangle::short(symbol).is_some_and(|short| same(short) || same(demangle::full(symbol)))
 }

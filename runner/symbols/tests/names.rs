@@ -37,6 +37,7 @@ fn cpp_is_named_as_in_its_source_with_or_without_the_symbol_table() {
             ("text::print", "for `text::print(double)`"),
             ("parse", "did you mean `text::parse`?"),
             ("text::prase", "did you mean `text::parse`?"),
+            ("text::twice", "such as `text::twice<int>`, or all of them as `text::twice<*`"),
             ("text::middle", "always inlined"),
             ("float", "has no function"),
             ("0x1", "no function of"),
@@ -58,6 +59,19 @@ fn a_part_that_the_optimizer_split_off_is_not_the_function() {
 }
 
 #[test]
+fn an_abi_tag_is_no_part_of_a_name_and_a_deleting_destructor_is_told_from_the_other() {
+    let scratch = Scratch::with(
+        r#"echo '[[gnu::abi_tag("v2")]] int label(int x) { return x; }
+            struct Shape { virtual ~Shape(); }; Shape::~Shape() {} int main() {}' >app.cc
+        c++ -o app app.cc"#,
+    );
+    for function in ["label", "label(int)", "label[abi:v2]", "label[abi:v2](int)"] {
+        assert_eq!(find(&scratch, "app", function), Ok(scratch.offset("app", "_Z5labelB2v2i")), "{function}");
+    }
+    assert_refused(find(&scratch, "app", "Shape::~Shape"), "for `delete` with `Shape::~Shape()`");
+}
+
+#[test]
 fn a_versioned_name_means_its_default_version() {
     let scratch = Scratch::with(
         r#"echo 'int before(void) { return 1; } int now(void) { return 2; }
@@ -76,6 +90,13 @@ fn rust_is_named_without_its_hash() {
     let scratch = Scratch::with(r#"rustc -O --crate-name=app "${NATIVE%.cc}.rs""#);
     let symbol = scratch.run("nm app | grep -o '_[ZR].*3app4main.*'");
     assert_eq!(find(&scratch, "app", "app::main"), Ok(scratch.offset("app", symbol.trim())));
+    scratch.run(
+        "echo 'struct S; impl Drop for S { fn drop(&mut self) {} } fn main() { let _s = S; }' >traits.rs; rustc traits.rs",
+    );
+    assert_refused(
+        find(&scratch, "traits", "traits::S::drop"),
+        "did you mean `<traits::S as core::ops::drop::Drop>::drop`?",
+    );
 }
 
 #[test]
