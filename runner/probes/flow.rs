@@ -87,6 +87,17 @@ impl Flow {
         node
     }
 
+    /// Whether some code computes on vectors in a loop that is not its own, where one instruction may serve several turns.
+    pub fn is_vectorized(&self, own: &Nodes) -> bool {
+        let branches = self.select(|it| it.flow_control() == FlowControl::ConditionalBranch);
+        let is_in_outer_loop = |node: &usize| {
+            let first = self.after([*node], &branches).intersection(&branches).next().copied();
+            let turn = |branch: usize| self.after(self.next[branch].iter().copied(), &branches);
+            first.is_some_and(|branch| !own.contains(&branch) && turn(branch).contains(node))
+        };
+        own.iter().filter(|node| computes_on_vectors(&self.instructions[**node])).any(is_in_outer_loop)
+    }
+
     fn link(&mut self, code: &Code, node: usize) {
         let it = self.instructions[node];
         let (following, target) = (self.at(it.next_ip()), x86::target(code, &it));
@@ -166,6 +177,16 @@ fn table_of(it: &Instruction) -> Option<u64> {
 
 fn is_indexed(it: &Instruction) -> bool {
     it.memory_index() != Register::None && it.memory_index_scale() == 8
+}
+
+/// Code with no vectors uses their instructions too: to copy, to clear, and for a float's sign.
+fn computes_on_vectors(it: &Instruction) -> bool {
+    use Mnemonic::*;
+    const PLAIN: &[Mnemonic] = &[
+        Movaps, Movups, Movapd, Movupd, Movdqa, Movdqu, Xorps, Xorpd, Pxor, Andps, Andpd, Vmovaps, Vmovups, Vmovapd,
+        Vmovupd, Vmovdqa, Vmovdqu, Vxorps, Vxorpd, Vpxor, Vandps, Vandpd,
+    ];
+    it.memory_size().is_packed() && !PLAIN.contains(&it.mnemonic())
 }
 
 fn reach(edges: &[Vec<usize>], starts: impl IntoIterator<Item = usize>, stops: &Nodes) -> Nodes {

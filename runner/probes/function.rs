@@ -32,6 +32,11 @@ impl Function {
         let name = probe.parts().1;
         let is_glob = name.replace("(*", "").contains(['*', '?']) && !code.has_function(name);
         let own = if is_glob { Self::matching(code, probe) } else { Self::named(code, probe) };
+        // A copy takes other arguments than the source says, which matters only to a program that reads them.
+        let own = own.or_else(|unknown| {
+            let copies = if is_measured && !is_glob { code.orphaned_copies(name) } else { BTreeMap::new() };
+            if copies.is_empty() { Err(unknown) } else { Ok(Self::of(copies)) }
+        });
         let has_code = || if is_glob { !code.matching(name).is_empty() } else { code.has_function(name) };
         if !is_measured || name.starts_with("0x") || own.is_err() && has_code() {
             return own;
@@ -40,7 +45,7 @@ impl Function {
         let found = Inlined::find(code, name, is_glob, own.as_ref().map_or(&none, |own| &own.addresses));
         let inlined = match &*found {
             Ok(inlined) if inlined.copies > 0 => inlined,
-            Ok(_) => return own,
+            Ok(inlined) => return own.map(|own| own.doubting_if_blind(code, name, inlined)),
             Err(why) => {
                 let what = format!("cannot look for inlined copies in the debug information: {why}");
                 let own = own.map_err(|unknown| unknown.output(&what))?;
@@ -88,6 +93,15 @@ impl Function {
     fn doubting(mut self, what: String, advice: &'static str) -> Self {
         self.caveats.push(Caveat { kind: "probe-misses-inlined", what, advice });
         self
+    }
+
+    /// The calls that matter of a library's exports, or of what a resolver picks, cannot have been inlined.
+    fn doubting_if_blind(self, code: &Code, name: &str, inlined: &Inlined) -> Self {
+        if !inlined.is_undescribed || self.is_indirect || code.are_exported(&self.addresses) {
+            return self;
+        }
+        let what = format!("misses any calls of `{name}` that were inlined, which only debug information would show");
+        self.doubting(what, "build with `-g`, or in Cargo with `debug = 1`; neither changes the code")
     }
 
     fn named(code: &Code, probe: &Probe) -> Result<Self, Problem> {

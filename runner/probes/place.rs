@@ -136,9 +136,9 @@ impl Place {
         }
         let code = Code::new(Elf::open(&binary(file, subject)?, file)?);
         if let Some(region) = &probe.region {
-            let region::Chosen { choice, ends, caveat } = region::choose(&code, probe, region)?;
+            let region::Chosen { choice, ends, caveats } = region::choose(&code, probe, region)?;
             let addresses = Addresses { from: starts(&choice.roles), to: hex(ends), ..Addresses::default() };
-            return Ok(Self { addresses, caveats: Vec::from_iter(caveat), ..Self::new(&code, choice)? });
+            return Ok(Self { addresses, caveats, ..Self::new(&code, choice)? });
         }
         if probe.kind == ProbeKind::Usdt {
             let sites = usdt::sites(&code, file, name)?;

@@ -102,6 +102,20 @@ impl Code {
         self.functions().filter(is_copy).map(|function| (function.address, function.name.to_owned())).collect()
     }
 
+    /// The whole copies of a function of which nothing else is left. None if the name could mean several functions.
+    pub fn orphaned_copies(&self, name: &str) -> BTreeMap<u64, String> {
+        let word = names::plain_word(name).unwrap_or_default();
+        let parts =
+            Vec::from_iter(self.functions().map(|it| it.name).filter(|it| it.contains(word) && names::is_part(it)));
+        let originals = parts.iter().filter_map(|part| Some(part.split_once('.')?.0));
+        let originals = BTreeSet::from_iter(originals.filter(|original| names::is_spelled(original, name)));
+        let [original] = Vec::from_iter(originals)[..] else { return BTreeMap::new() };
+        let copies = self.copies_of(&[original]);
+        // Static functions of different files can share a name, and so can their copies.
+        let is_one = BTreeSet::from_iter(copies.values()).len() == copies.len();
+        if is_one && !self.has_function(name) { copies } else { BTreeMap::new() }
+    }
+
     /// The symbols of the function that starts at an address.
     pub fn names_at(&self, address: u64) -> Vec<&str> {
         self.functions().filter(|function| function.address == address).map(|function| function.name).collect()
@@ -110,6 +124,12 @@ impl Code {
     /// The symbols of the functions that start at some addresses.
     pub fn names_among<'a>(&'a self, addresses: &BTreeSet<u64>) -> impl Iterator<Item = (u64, &'a str)> {
         self.functions().filter(|it| addresses.contains(&it.address)).map(|it| (it.address, it.name))
+    }
+
+    /// Whether these are all functions that a library exports, and that other files can therefore only call.
+    pub fn are_exported(&self, addresses: &BTreeSet<u64>) -> bool {
+        let exported = || self.functions().filter(|it| !it.is_local).map(|it| it.address).collect();
+        !self.is_program() && addresses.is_subset(&exported())
     }
 
     /// Whether a part starts here that the optimizer moved out of a function, which jumps to it.

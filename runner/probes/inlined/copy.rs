@@ -42,7 +42,7 @@ impl<'b> Copies<'b> {
         let own = flow.select(|it| self.holds(scope, it));
         // Code that the compiler made of several pieces has no line, and may be this copy's.
         let walls = &(&flow.select(is_turn) - merged) - &own;
-        if self.is_vectorized(&own) {
+        if flow.is_vectorized(&own) {
             return Vec::new();
         }
         let marked = self.marks.iter().filter(|(owner, _)| *owner == scope).filter_map(|(_, at)| flow.at(*at));
@@ -55,18 +55,6 @@ impl<'b> Copies<'b> {
 
     fn holds(&self, scope: usize, instruction: &Instruction) -> bool {
         self.body.scopes[scope].holds(instruction.ip())
-    }
-
-    /// Whether it computes on vectors in a loop of the caller's, where one instruction may stand for several calls.
-    fn is_vectorized(&self, own: &Nodes) -> bool {
-        let flow = &self.flow;
-        let branches = flow.select(|it| it.flow_control() == FlowControl::ConditionalBranch);
-        let is_callers_loop = |node: &usize| {
-            let first = flow.after([*node], &branches).intersection(&branches).next().copied();
-            let turn = |branch: usize| flow.after(flow.next[branch].iter().copied(), &branches);
-            first.is_some_and(|branch| !own.contains(&branch) && turn(branch).contains(node))
-        };
-        own.iter().filter(|node| computes_on_vectors(&flow.instructions[**node])).any(is_callers_loop)
     }
 
     /// Where the blocks start that run only if the copy does. The optimizer moves what has no effect to where it may run
@@ -147,14 +135,4 @@ fn has_effect(factory: &mut InstructionInfoFactory, it: &Instruction) -> bool {
         !is_local && matches!(used.access(), OpAccess::Write | OpAccess::ReadWrite)
     };
     is_turn(it) || factory.info(it).used_memory().iter().any(is_store)
-}
-
-/// Code with no vectors uses their instructions too: to copy, to clear, and for a float's sign.
-fn computes_on_vectors(it: &Instruction) -> bool {
-    use Mnemonic::*;
-    const PLAIN: &[Mnemonic] = &[
-        Movaps, Movups, Movapd, Movupd, Movdqa, Movdqu, Xorps, Xorpd, Pxor, Andps, Andpd, Vmovaps, Vmovups, Vmovapd,
-        Vmovupd, Vmovdqa, Vmovdqu, Vxorps, Vxorpd, Vpxor, Vandps, Vandpd,
-    ];
-    it.memory_size().is_packed() && !PLAIN.contains(&it.mnemonic())
 }

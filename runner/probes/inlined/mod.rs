@@ -25,6 +25,8 @@ pub struct Inlined {
     /// Why, where it is not that their code hides their calls.
     pub obstacle: Option<&'static str>,
     pub roles: Roles,
+    /// A function was compiled without debug information, so nothing would show its copies.
+    pub is_undescribed: bool,
 }
 
 /// What is inlined, or why the debug information cannot be read.
@@ -43,10 +45,14 @@ impl Inlined {
             let Some(sections) = Sections::of(&code.elf)? else {
                 let copies = code.go_inlined_calls(|name| wanted.has(name));
                 let obstacle = Some("the program was built with `-w` or `-s`, and has no debug information");
-                return Ok(Self { copies, unseen: copies, obstacle, ..Self::default() });
+                let is_undescribed = !code.elf.is_go();
+                return Ok(Self { copies, unseen: copies, obstacle, is_undescribed, ..Self::default() });
             };
             let own = addresses.first().copied().filter(|_| !is_glob);
-            let found = Source::new(&sections).and_then(|source| Self::search(code, &source, &wanted, own));
+            let found = Source::new(&sections).and_then(|source| {
+                let is_undescribed = !code.elf.is_go() && !source.describes(addresses)?;
+                Ok(Self { is_undescribed, ..Self::search(code, &source, &wanted, own)? })
+            });
             found.map_err(|error| format!("it is corrupt: {error}"))
         };
         let key = (version(&code.elf.path), name.to_owned());

@@ -99,9 +99,10 @@ impl View<'_> {
                 let line = self.body.position_in(scope, it.ip()).and_then(|at| self.line(at));
                 line.is_some_and(|line| self.lines.contains(&line))
             };
-            let has_code = !from.is_empty() || self.flow.instructions.iter().any(is_within);
+            let within = self.flow.select(is_within);
+            let has_code = !from.is_empty() || !within.is_empty();
             // A statement with no instruction of its own has the address of what follows it.
-            let stretch = Stretch { from: &from - &to, to: ends.clone(), beyond, merged: merged.clone() };
+            let stretch = Stretch { from: &from - &to, to: ends.clone(), within, beyond, merged: merged.clone() };
             has_code.then_some((scope, !from.is_empty(), stretch))
         };
         scopes.iter().filter_map(stretch).collect()

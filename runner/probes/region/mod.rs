@@ -16,9 +16,12 @@ use crate::scenario::Action;
 use crate::symbols::Code;
 
 /// One copy of a region. A function has one for each time that the region's own function was inlined into it.
+#[derive(Default)]
 struct Stretch {
     from: Nodes,
     to: Nodes,
+    /// The code of its lines.
+    within: Nodes,
     /// What runs only after the region has been left, such as the test of a loop around it.
     beyond: Nodes,
     /// What belongs to no line.
@@ -29,7 +32,7 @@ pub struct Chosen {
     pub choice: Choice,
     /// The addresses at which the region ends, which `count` does not probe.
     pub ends: BTreeSet<u64>,
-    pub caveat: Option<Caveat>,
+    pub caveats: Vec<Caveat>,
 }
 
 pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Problem> {
@@ -42,11 +45,18 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Pro
     };
     let copies = || functions.iter().flat_map(|(_, stretches)| stretches);
     let (all, unseen) = (copies().count(), copies().filter(|stretch| stretch.from.is_empty()).count());
-    let caveat = (unseen > 0).then(|| Caveat {
+    let missed = (unseen > 0).then(|| Caveat {
         kind: "probe-misses-inlined",
         what: format!("does not see {unseen} of the {all} copies of its region, which have no code for its first line"),
         advice: "start it at a line that calls a function or starts a loop",
     });
+    let has_vectors = functions.iter().any(|(flow, all)| all.iter().any(|stretch| flow.is_vectorized(&stretch.within)));
+    let vectorized = has_vectors.then(|| Caveat {
+        kind: "probe-in-vectorized-loop",
+        what: "is in a loop that computes on vectors, where one pass may stand for several turns".to_owned(),
+        advice: "start the region at the loop's own line, and end it after the loop",
+    });
+    let caveats = missed.into_iter().chain(vectorized).collect();
     if unseen == all {
         return Err(region.from.problem("the optimizer left no code between the ends of the region").help("widen it"));
     }
@@ -70,13 +80,13 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Pro
     let ends = roles.iter().filter(|(_, role)| role.has(Role::EXIT)).map(|(address, _)| *address).collect();
     if probe.action != Action::Latency {
         roles.retain(|_, role| role.has(Role::ENTRY) || role.has(Role::LOOP));
-        return Ok(Chosen { choice: Choice { roles, returns: Returns::Unseen }, ends, caveat });
+        return Ok(Chosen { choice: Choice { roles, returns: Returns::Unseen }, ends, caveats });
     }
     for (address, role) in &mut roles {
         *role = in_frame(code, *address, *role)?;
     }
     let returns = Returns::Exits { functions: starts, has_blind_jump: false };
-    Ok(Chosen { choice: Choice { roles, returns }, ends, caveat })
+    Ok(Chosen { choice: Choice { roles, returns }, ends, caveats })
 }
 
 impl Stretch {
@@ -138,7 +148,7 @@ fn between(code: &Code, region: &Region, from: u64, to: u64) -> Result<(Flow, Ve
     let Some((from, to)) = flow.at(from).zip(flow.at(to)) else {
         return Err(region.to.problem("the ends of the region are in different functions").help(ONE_FUNCTION));
     };
-    Ok((flow, vec![Stretch { from: [from].into(), to: [to].into(), beyond: Nodes::new(), merged: Nodes::new() }]))
+    Ok((flow, vec![Stretch { from: [from].into(), to: [to].into(), ..Stretch::default() }]))
 }
 
 const ONE_FUNCTION: &str = "put both in one function, if need be around its calls of the others";

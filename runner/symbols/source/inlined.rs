@@ -101,6 +101,20 @@ impl<'a> Source<'a> {
         users.into_par_iter().filter_map(with_users).collect()
     }
 
+    /// Whether each address is in code that was compiled with debug information.
+    pub fn describes(&self, addresses: &BTreeSet<u64>) -> gimli::Result<bool> {
+        let mut left = addresses.clone();
+        for number in 0..self.units.len() {
+            let mut ranges = self.dwarf.unit_ranges(self.unit(number)?)?;
+            while let Some(range) = ranges.next()? {
+                if range.begin != 0 && range.begin < range.end {
+                    left.extract_if(range.begin..range.end, |_| true).for_each(drop);
+                }
+            }
+        }
+        Ok(left.is_empty())
+    }
+
     /// The function whose own code starts at an address.
     pub fn declaration_at(&self, address: u64) -> gimli::Result<Option<Declaration>> {
         for number in 0..self.units.len() {

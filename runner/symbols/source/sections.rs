@@ -81,6 +81,9 @@ fn content(elf: &Elf, range: CompressedFileRange) -> Result<Content, String> {
                 _ => Err("a compressed section is corrupt".to_owned()),
             }
         }
+        CompressionFormat::Zstandard => {
+            Err("it is compressed with zstd, which `objcopy --decompress-debug-sections` undoes".to_owned())
+        }
         _ => Err("it is compressed with something other than zlib".to_owned()),
     }
 }

@@ -37,6 +37,46 @@ fn the_count_of_inlined_c_is_the_programs_own() {
 }
 
 #[test]
+fn a_function_without_debug_information_is_warned_of_unless_a_library_exports_it() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    folder.write("step.c", "volatile int sink; void step(void) { sink++; } void twice(void) { step(); step(); }");
+    folder.write("app.c", "void step(void), twice(void); int main(void) { step(); twice(); }");
+    for (build, place, calls, is_blind) in [
+        ("cc -O2 -o app app.c step.c", "./app:step", 1.0, true),
+        ("cc -O2 -c step.c && cc -O2 -g -o app app.c step.o", "./app:ste?", 1.0, true),
+        ("cc -O2 -g -o app app.c step.c", "./app:step", 3.0, false),
+        ("cc -O2 -g -o app app.c step.c", "./app:twice", 1.0, false),
+        ("cc -O2 -fPIC -shared -o libstep.so step.c && cc -o app app.c ./libstep.so", "./libstep.so:step", 3.0, false),
+    ] {
+        shell(&folder, build);
+        let outcome = observe(&folder, LINKS[0], &json!({"p": {"uprobe": place}})).exits(0);
+        let found = (metric(&folder, "p.calls"), outcome.stderr.contains("only debug information would show"));
+        assert_eq!(found, (calls, is_blind), "{build}");
+    }
+}
+
+#[test]
+fn a_function_of_which_only_changed_copies_are_left_is_found_by_its_name() {
+    if !has_root() {
+        return;
+    }
+    let source = "volatile int sink;
+        static __attribute__((noinline)) void step(int by, int unused) { sink += by; }
+        int main(void) { for (int i = 0; i < 9; i++) step(3, i); }";
+    let folder = Folder::new();
+    shell(
+        folder.write("app.c", source),
+        "cc -g -O2 -o app app.c && nm app | grep -F step. && ! nm app | grep ' step$'",
+    );
+    let probes = json!({"c": {"uprobe": "./app:step"}, "l": {"uprobe": "./app:step", "action": "latency"}});
+    observe(&folder, LINKS[0], &probes).exits(0);
+    assert_eq!([metric(&folder, "c.calls"), metric(&folder, "l.calls")], [9.0; 2]);
+}
+
+#[test]
 fn a_vectorized_copy_is_left_out_and_warned_of() {
     if !has_root() {
         return;

@@ -160,6 +160,37 @@ fn a_copy_with_no_code_for_the_first_line_is_warned_of_and_a_loop_must_hold_both
 }
 
 #[test]
+fn the_body_of_a_vectorized_loop_is_warned_of_and_the_whole_loop_is_not() {
+    if !has_root() {
+        return;
+    }
+    let source = "float a[1024], b[1024]; volatile int turns = 1024;
+        int main(void) {
+            int last = turns;
+            for (int i = 0; i < last; i++) {
+                a[i] = a[i] * 3 + 1;
+                b[i] += a[i];
+            }
+            turns = 0;
+        }";
+    let folder = Folder::new();
+    folder.write("app.c", source);
+    for (compiler, from, to, passes) in [
+        ("cc -O1", 5, 6, Some(1024.0)),
+        ("cc -O3", 5, 6, None),
+        ("cc -O3", 4, 8, Some(1.0)),
+        ("clang -O2", 5, 6, None),
+        ("clang -O2", 4, 8, Some(1.0)),
+    ] {
+        shell(&folder, &format!("{compiler} -g -o app app.c"));
+        let region = json!({"binary": "./app", "from": format!("app.c:{from}"), "to": format!("app.c:{to}")});
+        let outcome = observe(&folder, LINKS[0], &json!({"p": {"region": region}})).exits(0);
+        let trusted = (!outcome.stderr.contains("may stand for several turns")).then(|| metric(&folder, "p.calls"));
+        assert_eq!(trusted, passes, "{compiler}, from line {from}");
+    }
+}
+
+#[test]
 fn lines_that_make_no_region_are_an_error() {
     if !has_root() {
         return;
