@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::elf::Elf;
 use super::functions::{self, Function};
@@ -61,6 +61,9 @@ impl Elf {
         let is_import = self.file().is_some_and(|file| {
             file.dynamic_symbols().filter_map(|symbol| symbol.name().ok()).any(|symbol| is_spelled(symbol, function))
         });
+        let is_label = self.file().is_some_and(|file| {
+            file.symbols().any(|it| it.kind() == SymbolKind::Unknown && !it.is_undefined() && it.name() == Ok(function))
+        });
         let spellings: Vec<String> = functions
             .iter()
             .map(|found| demangle::short(found.name).unwrap_or_else(|| found.name.to_owned()))
@@ -79,6 +82,8 @@ impl Elf {
         let is_go = self.is_go();
         let help = if is_import {
             "it comes from a library; probe it there, as in `libc.so.6:malloc`".to_owned()
+        } else if is_label {
+            format!("that label may be data; if it is a function, give it `.type {function}, @function`")
         } else if let Some(copy) = functions.iter().map(|found| found.name).find(|name| !is_go && is_copy(name)) {
             format!("the optimizer left only a changed copy of it, `{copy}`")
         } else if let Some((name, bracket)) = instance {

@@ -59,16 +59,17 @@ fn a_part_that_the_optimizer_split_off_is_not_the_function() {
 }
 
 #[test]
-fn an_abi_tag_is_no_part_of_a_name_and_a_deleting_destructor_is_told_from_the_other() {
+fn abi_tags_are_optional_and_deleting_destructors_and_plain_labels_are_explained() {
     let scratch = Scratch::with(
         r#"echo '[[gnu::abi_tag("v2")]] int label(int x) { return x; }
-            struct Shape { virtual ~Shape(); }; Shape::~Shape() {} int main() {}' >app.cc
+            struct Shape { virtual ~Shape(); }; Shape::~Shape() {} int main() {} asm("plain: ret");' >app.cc
         c++ -o app app.cc"#,
     );
     for function in ["label", "label(int)", "label[abi:v2]", "label[abi:v2](int)"] {
         assert_eq!(find(&scratch, "app", function), Ok(scratch.offset("app", "_Z5labelB2v2i")), "{function}");
     }
     assert_refused(find(&scratch, "app", "Shape::~Shape"), "for `delete` with `Shape::~Shape()`");
+    assert_refused(find(&scratch, "app", "plain"), "`.type plain, @function`");
 }
 
 #[test]
