@@ -81,6 +81,24 @@ fn threads_forks_and_execs_count_and_a_call_that_exits_is_dropped() {
     }
 }
 
+/// There are more of them than the map of open calls has entries.
+#[test]
+fn threads_that_have_ended_leave_room_for_later_ones() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let source = "#include <pthread.h>
+        void *work(void *it) { return it; }
+        int main(void) { pthread_t it; for (int i = 0; i < 33000; i++) pthread_create(&it, 0, work, 0), pthread_join(it, 0); }";
+    folder.write("app.c", source).compile(folder.path("app.c").to_str().unwrap(), "app", &["-O0"]);
+    let scenario = "workloads: {w: {command: ./app}}
+probes: {p: {uprobe: './app:work', action: latency}}
+run: {rounds: 1, warmup: 0, observe: together}";
+    folder.run(scenario, &[]).exits(0);
+    assert_eq!(["p.calls", "p.dropped"].map(|metric| values(&folder.record(), "default", metric)[0]), [33000.0, 0.0]);
+}
+
 #[test]
 fn recursion_loops_and_tail_calls_count_once() {
     if !has_root() {

@@ -58,6 +58,8 @@ checks: [{metric: p.exact.p99, max: 100us}, {metric: p.sum, min: 4MiB}]";
     let folder = with("object/weighs.c");
     let outcome = folder.run(scenario, &["--rounds", "3"]).exits(0).says("filled its map `cramped`");
     assert_eq!(outcome.stderr.matches("filled its map").count(), 1);
+    let is_coarse = |name| outcome.stderr.contains(&format!("`p.{name}` only to within a factor of two"));
+    assert_eq!(["logs", "exact", "returns"].map(is_coarse), [true, false, false]);
     let record = folder.record();
     for (metric, expected) in [
         ("returns", 100.0),

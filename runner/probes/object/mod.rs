@@ -33,7 +33,7 @@ use crate::collector::{Attached, Collector};
 use crate::format::{self, Map, Sample, Warning};
 use crate::plan::{Object, Probe, ProbeKind};
 use crate::problem::{Fault, Problem};
-use crate::scenario::{Action, ProgramScope};
+use crate::scenario::{Action, Buckets, ProgramScope};
 
 pub struct ObjectProbe<'p> {
     prober: &'p Prober,
@@ -177,6 +177,12 @@ impl<'p> ObjectProbe<'p> {
                 let advice = format!("look the task up in the map `{TASKS_MAP}`, or remove `scope: host`");
                 warn("probe-sees-host", what, Some(advice));
             }
+        }
+        for map in self.object.maps.iter().filter(|map| map.buckets == Some(Buckets::Log2)) {
+            let what = format!("knows the percentiles of `{}` only to within a factor of two", map.name);
+            let advice =
+                "each is the middle of a `log2` bucket; to compare them, have the program use buckets of one width";
+            warn("probe-coarse-percentiles", what, Some(advice.to_owned()));
         }
         for map in self.full.borrow().iter() {
             let what = format!("filled its map `{map}` in {subject}, and may have had no room for further keys");
