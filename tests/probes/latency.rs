@@ -221,7 +221,7 @@ fn a_busy_probe_within_a_timed_call_is_warned_of() {
     let source = "volatile int calls; __attribute__((noinline)) void inner(void) { calls++; }
         void idle(void) { calls--; }
         int main(void) { while (calls < 200000) inner(); }";
-    folder.write("app.c", source).compile(folder.path("app.c").to_str().unwrap(), "app", &["-O0"]);
+    folder.write("app.c", source).compile(folder.path("app.c").to_str().unwrap(), "app", &["-O0", "-g"]);
     let scenario = "workloads: {w: {command: ./app}}
 variants: {a: {}, b: {env: {B: 1}}}
 probes:
