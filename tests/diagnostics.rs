@@ -93,6 +93,17 @@ fn keys_that_do_not_fit_the_source_are_refused() {
         ("type: cpu, args: [-cpuprofile]", "which file to write"),
         ("type: cpu, target: api, env: {P: '{{ file }}'}", "a service cannot"),
         ("type: perf, flags: -g -o here", "the runner sets `-o`"),
+        ("type: perf, flags: -gohere", "the runner sets `-o`"),
+        ("type: perf, flags: --outp=here", "the runner sets `--outp`"),
+        ("type: perf, flags: --no-output", "the runner sets `--no-output`"),
+        ("type: perf, flags: [touch, x]", "`touch` is neither a flag"),
+        ("type: perf, flags: -e cpu-clock -g touch", "`touch` is neither a flag"),
+        ("type: perf, flags: -z touch", "`touch` is neither a flag"),
+        ("type: perf, flags: -ag", "the runner chooses the processes"),
+        ("type: perf, flags: -g -F", "needs a value"),
+        ("type: perf, flags: --clang-path ./cc", "compiling or loading"),
+        ("type: perf, flags: -ge /tmp/own.c", "compiling or loading"),
+        ("type: perf, flags: --event /tmp/own.o", "compiling or loading"),
     ] {
         folder.run(&served("", "true", &format!("d: {{{diagnostic}}}")), &[]).exits(2).says(message);
     }

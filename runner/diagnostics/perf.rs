@@ -49,7 +49,8 @@ impl Perf {
         let ((control, theirs), log) = (UnixStream::pair()?, File::create(folder.path().join(LOG))?);
         let pids = Vec::from_iter(pids.iter().map(|pid| pid.as_raw_pid().to_string())).join(",");
         let mut command = Command::new("perf");
-        // Ours come first, since perf takes a stray word, and all after it, for a command.
+        // Whatever else the flags have it write goes with the folder.
+        command.current_dir(folder.path());
         command.args(["record", "--control=fd:0,0", "--pid", &pids, "--output"]).arg(folder.path().join(DATA));
         command.args(flags).stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log);
         // SAFETY: the closure makes one system call, and allocates nothing.

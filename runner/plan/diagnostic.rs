@@ -1,5 +1,7 @@
 //! Diagnostics as the scenario asks for them.
 
+mod perf_flags;
+
 use std::time::Duration;
 
 use super::counter::Event;
@@ -74,7 +76,8 @@ impl Diagnostic {
                 name: name.text.clone(),
                 kind,
                 maker,
-                flags: perf_flags(diagnostic, &name.origin, scope)?,
+                flags: perf_flags::vet(source::words(&diagnostic.flags, scope)?)
+                    .map_err(|problem| problem.at(name.origin.location()))?,
                 timeout: scope.optional(&diagnostic.timeout)?.unwrap_or(timeout),
                 event: diagnostic.event.as_ref().map(event).transpose()?,
                 frequency: scope.optional(&diagnostic.frequency)?.map_or(DEFAULT_FREQUENCY, |count| count.0),
@@ -151,18 +154,6 @@ fn maker(kind: DiagnosticType, keys: &scenario::Diagnostic, origin: &Origin) -> 
     match uses.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
         Some((key, _, place)) => wrong(&format!("`{key}` is only for {place}"), &format!("remove `{key}`")),
         None => Ok(maker),
-    }
-}
-
-fn perf_flags(keys: &scenario::Diagnostic, origin: &Origin, scope: &Scope<'_>) -> Result<Vec<String>, Problem> {
-    const OURS: [&str; 6] = ["-o", "--output", "-p", "--pid", "--control", "--"];
-    let flags = source::words(&keys.flags, scope)?;
-    let is_ours = |flag: &&String| OURS.contains(&flag.split('=').next().unwrap_or(flag));
-    match flags.iter().find(is_ours) {
-        Some(flag) => Err(origin
-            .problem(format!("the runner sets `{flag}` of `perf record` itself"))
-            .help("remove it from `flags`")),
-        None => Ok(flags),
     }
 }
 
