@@ -47,7 +47,7 @@ probes:
   own: {object: own.bpf.o, programs: {spy: {kprobe: vfs_read, scope: host}}}
 diagnostics:
   hot: {type: cpu, target: api}
-  perf: {type: perf, flags: [-g, touch, from-perf]}
+  perf: {type: perf, flags: [-g, -F, 99, --call-graph, fp]}
   mem: {type: heap, http: 'http://127.0.0.1:{{ services.api.port }}'}
   runtime: {type: trace, args: ['-trace={{ file }}'], env: {LD_AUDIT: ./audit.so}}
 checks: [{max-regression: 5%}]
@@ -68,7 +68,7 @@ reports: [{plugin: csv, output: all.csv}]";
         "\nenv LD_PRELOAD=./new.so\ntimed probe cost: uprobe libc.so.6:usleep, empty (required)\n",
         "/own.bpf.o into the kernel\nattaches spy at kprobe vfs_read, for every process on the host\n",
         "diagnostic hot: cpu",
-        "runs perf record -g touch from-perf, as ",
+        "runs perf record -g -F99 --call-graph=fp, as ",
         "mem: fetches from http://127.0.0.1:{{ services.api.port }}",
         "runtime: adds to the command '-trace={{ tmp }}/",
         "runtime: sets LD_AUDIT=./audit.so\n",
@@ -176,7 +176,7 @@ run: {rounds: 2, warmup: 0}";
 
 /// A run finds a library by asking the loader that the workload's binary names, which may be any program.
 #[test]
-fn the_loader_of_a_probed_program_is_not_run() {
+fn the_loader_of_a_probed_program_is_shown_and_only_a_run_starts_it_as_the_workloads_user() {
     if !has_root() {
         return;
     }
@@ -187,8 +187,11 @@ fn the_loader_of_a_probed_program_is_not_run() {
     for flags in [["loader.c", "-o", "ld-own.so", "-O1"], ["app.c", "-o", "app", &linker]] {
         Outcome::of(std::process::Command::new("cc").args(flags).current_dir(folder.path(""))).exits(0);
     }
-    plan(&folder, "workloads: {a: {command: ./app}}\nprobes: {p: {uprobe: 'libc.so.6:usleep'}}", &[]);
+    let scenario = "workloads: {a: {command: ./app, user: nobody}}\nprobes: {p: {uprobe: 'libc.so.6:usleep'}}";
+    plan(&folder, scenario, &[]).prints("\nloader a probe may run");
     assert!(!folder.path("ran").exists());
+    folder.give_away().run(scenario, &[]).exits(2).says("loader finds no library");
+    assert_eq!(std::os::unix::fs::MetadataExt::uid(&folder.path("ran").metadata().unwrap()), crate::support::NOBODY);
 }
 
 #[test]

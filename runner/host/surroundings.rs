@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::user::User;
+use super::user::{User, is_root};
 use crate::format::Map;
 
 /// What `execvp` searches when PATH is not set.
@@ -49,8 +49,17 @@ impl Surroundings {
     pub fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.cwd).env_clear().envs(&self.env).stdin(Stdio::null());
-        if let Some(user) = &self.user {
-            command.uid(user.uid).gid(user.gid);
+        if let Some(User { uid, gid, groups, .. }) = self.user.clone().filter(|_| is_root()) {
+            // `Command::uid` would drop the user's groups, which may be what lets them read the program.
+            // SAFETY: the closure makes three system calls, on a list that it owns, and allocates nothing.
+            unsafe {
+                command.pre_exec(move || {
+                    let failed = libc::setgroups(groups.len(), groups.as_ptr()) < 0
+                        || libc::setgid(gid) < 0
+                        || libc::setuid(uid) < 0;
+                    if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+                })
+            };
         }
         command
     }

@@ -9,8 +9,8 @@ use crate::format::Map;
 use crate::host::user;
 use crate::http::Url;
 use crate::plan::{
-    Builtin, Command, CounterGroup, Diagnostic, Hooks, Job, Maker, MapFill, Object, ObjectProgram, Probe, Ready,
-    ReadyTest, Service, Source, Stop, Work,
+    Builtin, Command, CounterGroup, Diagnostic, Hooks, Job, Maker, MapFill, Object, ObjectProgram, Probe, ProbeKind,
+    Ready, ReadyTest, Service, Source, Stop, Work,
 };
 use crate::scenario::{Action, Origin, ProgramScope, Restart};
 
@@ -52,6 +52,7 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         ("timeout", timeout.iter().map(|timeout| format!("{timeout:?}")).collect()),
         ("timed probe", probes.iter().flat_map(|it| probe(it, shown)).collect()),
         ("probe", observers.iter().flat_map(|it| probe(it, shown)).collect()),
+        ("loader", loader(probes.iter().chain(observers))),
         ("diagnostic", sources.iter().flat_map(|(name, it)| source(name, it, shown)).collect()),
         ("conclude", commands(conclude, shown)),
         ("cleanup", commands(cleanup, shown)),
@@ -226,6 +227,18 @@ fn probe(probe: &Probe, shown: &Shown) -> Vec<String> {
     }
     lines.extend(maps.iter().map(|map| format!("  reads {}", shown.word(&map.source))));
     lines
+}
+
+/// The loader is whatever program a binary names as one.
+fn loader<'a>(mut probes: impl Iterator<Item = &'a Probe>) -> Vec<String> {
+    let is_in_a_binary = |probe: &Probe| {
+        matches!(
+            probe.kind,
+            ProbeKind::Uprobe | ProbeKind::Uretprobe | ProbeKind::Region | ProbeKind::Usdt | ProbeKind::Object
+        )
+    };
+    let line = "a probe may run a binary's own dynamic loader with `--list`, as the user of what it observes";
+    Vec::from_iter(probes.any(is_in_a_binary).then(|| line.to_owned()))
 }
 
 /// With the query, which messages leave out.
