@@ -101,6 +101,13 @@ fn the_schema_and_the_runner_agree_on_what_is_a_scenario() {
 }
 
 #[test]
+fn the_schema_takes_a_file_that_is_only_part_of_a_scenario() {
+    let parts =
+        ["run: {rounds: 5}", "extends: base.yaml\nservices: {api: {cpus: 1}}\ndiagnostics: {hot: {frequency: 99}}"];
+    assert_valid("scenario", &parts.map(as_json));
+}
+
+#[test]
 fn the_record_of_a_failure_is_valid_and_a_wrong_one_is_not() {
     let folder = Folder::new();
     folder.run("workloads: {a: {command: 'true'}, b: {command: 'false'}}", &["--rounds", "2"]).exits(3);

@@ -1,7 +1,7 @@
 //! `runner schema`: JSON Schemas, generated from the types.
 
 use anyhow::Result;
-use schemars::transform::{RecursiveTransform, transform_subschemas};
+use schemars::transform::{RecursiveTransform, Transform, transform_subschemas};
 use schemars::{Schema, schema_for};
 
 use super::{Exit, console};
@@ -32,6 +32,8 @@ pub fn text(name: Name) -> String {
         Name::Scenario => {
             let mut schema = schema_for!(Scenario);
             transform_subschemas(&mut RecursiveTransform(allow_nothing), &mut schema);
+            // A file may be a base or extend one, so only the merged whole must have any key.
+            RecursiveTransform(|schema: &mut Schema| drop(schema.remove("required"))).transform(&mut schema);
             schema
         }
         Name::Record => schema_for!(Record),

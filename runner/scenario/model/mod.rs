@@ -35,7 +35,7 @@ pub type Counter = Short<Text, LongCounter>;
 /// An experiment: what to run, in which variants, what to measure and how to report it.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-#[schemars(extend("patternProperties" = {"^x-": true}), transform = unless_inherited)]
+#[schemars(extend("patternProperties" = {"^x-": true}))]
 pub struct Scenario {
     /// The version of this format: 1.
     #[serde(rename = "version")]
@@ -84,12 +84,6 @@ pub struct Scenario {
     pub checks: Vec<Placed<Check>>,
     /// The reports to render. By default, `table`.
     pub reports: Option<Vec<Placed<Report>>>,
-}
-
-/// A file that extends another may inherit the keys that a scenario must have.
-fn unless_inherited(schema: &mut schemars::Schema) {
-    let required = schema.remove("required");
-    schema.insert("anyOf".into(), serde_json::json!([{"required": required}, {"required": ["extends"]}]));
 }
 
 /// A param with no default.
