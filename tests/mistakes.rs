@@ -97,6 +97,7 @@ fn wrong_flags_are_refused() {
         format!("{START}params: {{size: 1}}\nvariants: {{old: {{params: {{bin: a}}}}, new: {{params: {{bin: b}}}}}}");
     for (flags, expected) in [
         (["--set", "siz=2"], "did you mean `size`?"),
+        (["--set", "run.warmup=2"], "it sets only params"),
         (["--set", "size"], "write `--set NAME=VALUE`"),
         (["--set", "bin=c"], "as in `--set new.bin=c`"),
         (["--set", "now.bin=c"], "did you mean `new`?"),

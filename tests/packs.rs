@@ -166,6 +166,7 @@ fn damage_anywhere_is_refused() {
         validate(&whole[..length]).exits(2).says("is damaged: it is cut short");
     }
     validate(&[&whole[..], b"more"].concat()).exits(2).says("something follows its end");
+    Outcome::of(&mut folder.shell("cat p.tar | \"$0\" validate /dev/stdin")).exits(2).says("and not a pipe");
     Outcome::of(Command::new("gzip").arg(folder.path("p.tar"))).exits(0);
     folder.runner(&["validate", "p.tar.gz"]).exits(2).says("run `gunzip` on it first");
     assert!(is_tidy(&there));

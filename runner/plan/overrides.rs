@@ -40,6 +40,11 @@ impl Settings {
             let (path, value) =
                 flag.split_once('=').ok_or_else(|| wrong("there is no `=`".into()).help("write `--set NAME=VALUE`"))?;
             let (variant, key) = path.rsplit_once('.').map_or((None, path), |(variant, key)| (Some(variant), key));
+            if !keys.contains(key) && variant.is_some_and(|name| variants.iter().all(|(known, _)| *known != name)) {
+                let help =
+                    format!("write `\"{{{{ NAME }}}}\"` as the value of `{path}`, and declare NAME under `params`");
+                return Err(wrong("it sets only params, and no other key".into()).help(help));
+            }
             if !keys.contains(key) {
                 let problem = wrong(format!("the scenario has no param `{key}`"));
                 return Err(problem.help("declare it under `params`").suggest(key, &keys));

@@ -61,6 +61,9 @@ fn slip(text: &str) -> Option<(&'static str, &'static str)> {
 /// Explains why the text is not YAML, naming the usual causes.
 pub fn syntax_problem(source: &Source, error: &serde_yaml::Error) -> Problem {
     let invalid = |cause: &str| Problem::input(format!("{} is not valid YAML: {cause}", source.file));
+    if source.text.contains('\0') {
+        return invalid("it is not text").help("name a scenario or a pack; a pack must be a file, and not a pipe");
+    }
     for (start, cause, help) in [
         ("<<<<<<<", "it has a merge conflict", "keep one side, and remove the markers"),
         ("```", "it has a Markdown fence", "remove the lines that start with ```"),
