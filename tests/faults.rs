@@ -257,9 +257,9 @@ fn too_few_open_files_give_an_error_or_the_right_numbers() {
     }
     let folder = Folder::new();
     let scenario = "version: 1
-workloads: {w: {command: ./app, setup: touch set-up, cleanup: touch cleaned}}
+workloads: {w: {command: [sh, -c, './app; ./app'], setup: touch set-up, cleanup: touch cleaned}}
 counters: [page-faults]
-probes: {main: {uprobe: ./app:main, action: latency, counters: [page-faults]}}
+probes: {main: {uprobe: ./app:main, action: latency, counters: [page-faults]}, exit: {uprobe: 'libc.so.6:exit'}}
 diagnostics: {hot: {type: cpu}}
 run: {rounds: 2, warmup: 0}
 reports: []";
@@ -273,7 +273,7 @@ reports: []";
         assert!(!folder.path("set-up").exists() || folder.path("cleaned").exists(), "{limit}: {outcome:?}");
         let record = if folder.path("out/scenario.yaml").exists() { reported(&folder, "out") } else { Value::Null };
         let measured = |metric| record["samples"].as_array().map_or(vec![], |_| values(&record, "default", metric));
-        assert!(measured("main.calls").iter().all(|calls| *calls == 1.0), "{limit}: {record}");
+        assert!(measured("main.calls").iter().all(|calls| *calls == 2.0), "{limit}: {record}");
         assert!(measured("page-faults").iter().all(|faults| *faults > 0.0), "{limit}: {record}");
         let is_whole = outcome.code == Some(0)
             && ["page-faults", "main.page-faults"].iter().all(|metric| measured(metric).len() == 2)

@@ -190,6 +190,7 @@ impl Prober {
                 _ if probe.on_return() => limit = Some(ON_RETURN),
                 _ => limit = Some("following them needs a kernel with BTF"),
             }
+            has_spare_files("loading a BPF program")?;
         }
         // Before Linux 6.13, such a link's filter lets through the returns of any process that another tracer probes.
         if probe.on_return()
@@ -220,11 +221,16 @@ fn replaced(probe: &Probe) -> Problem {
         .help("build it in the service's `setup`, into `{{ tmp }}`")
 }
 
-fn refused(what: &str, error: &libbpf_rs::Error) -> Problem {
-    /// More files than loading takes. When they run out, libbpf takes the kernel for one that lacks every feature.
+/// For after a failure. When files run out, libbpf takes the kernel for one that lacks every feature.
+fn has_spare_files(what: &str) -> Result<(), Problem> {
+    /// More than any step takes.
     const ENOUGH: usize = 64;
-    if let Err(shortage) = host::open_files::reserve(ENOUGH) {
-        return Problem::run(format!("{what} failed: {shortage}"));
+    host::open_files::reserve(ENOUGH).map(drop).map_err(|shortage| Problem::run(format!("{what} failed: {shortage}")))
+}
+
+fn refused(what: &str, error: &libbpf_rs::Error) -> Problem {
+    if let Err(shortage) = has_spare_files(what) {
+        return shortage;
     }
     match error.kind() {
         ErrorKind::PermissionDenied if !host::user::is_root() => {

@@ -184,6 +184,9 @@ fn binary(name: &str, subject: &Subject) -> Result<PathBuf, Problem> {
     let is_library = !name.contains('/') && (name.ends_with(".so") || name.contains(".so."));
     let as_program = (!is_library).then(|| surroundings.find_program(name)).flatten();
     as_program.or_else(|| find_library(name, program, surroundings)).ok_or_else(|| {
+        if let Err(shortage) = super::has_spare_files("asking the workload's loader") {
+            return shortage;
+        }
         let searched = if is_library { "the workload's loader finds no library" } else { "PATH has no program" };
         Problem::input(format!("{searched} named `{name}`"))
             .help(format!("for a file in the workload's folder, write `./{name}`"))
