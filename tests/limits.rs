@@ -37,12 +37,40 @@ fn a_scenario_past_a_limit_is_refused() {
         (format!("{workload}\n{square}\nvariants: {{{}}}", numbers(1000)), "variants over all its cases"),
         (
             format!("params: {{a: {long}}}\n{workload}\nname: '{{% for n in range(9999) %}}{{{{ a }}}}{{% endfor %}}'"),
-            "cannot fill in",
+            "too much time or memory",
         ),
+        (format!("x-a: &a 1.{}\nx-b: [{}]", "1".repeat(500_000), "*a, ".repeat(100_000)), "aliases are expanded"),
+        (
+            format!("params: {{a: {long}}}\nworkloads: {{w: {{command: [{}]}}}}", "'{{ a }}', ".repeat(20_000)),
+            "grow past 16 MiB",
+        ),
+        (format!("params: {{long: {long}}}\n{workload}\n{square}"), "params take more than 1 GiB"),
     ] {
         let folder = Folder::new();
         in_little_memory(&folder, &folder.run_command(&text, &[])).says(expected).exits(2);
     }
+}
+
+#[test]
+fn no_template_takes_much_memory_or_runs_for_ever() {
+    let doubled = |start: &str, step: &str, end: &str| {
+        let step = format!("{{% for _ in range(60) %}}{{% set n.it = {step} %}}{{% endfor %}}");
+        format!("{{% set n = namespace(it={start}) %}}{step}{{{{ {end} }}}}")
+    };
+    let scenario = |template: &str| format!("version: 1\nworkloads: {{w: {{command: [ls, '{template}']}}}}");
+    let folder = Folder::new();
+    for template in [
+        doubled(r#""x""#, "n.it ~ n.it", "n.it"),
+        doubled("[1]", "[n.it, n.it]", "n.it"),
+        "{{ dict(a=dict(a=range(9999) * 999) | items | list * 9999) }}".to_owned(),
+        format!("{{{{ 1{} }}}}", "+1".repeat(200_000)),
+    ] {
+        folder.write("s.yaml", scenario(&template));
+        in_little_memory(&folder, &folder.command(&["validate", "s.yaml"])).exits(2).says("too much time or memory");
+    }
+    in_little_memory(&folder, &folder.command(&["pack", "s.yaml", "-o", "p.tar"])).exits(2).says("s.yaml:2:");
+    folder.write("s.yaml", scenario(r#"{{ [1, 2, 3] | map("string") | join("-") }}"#));
+    folder.runner(&["plan", "s.yaml"]).exits(0).prints("ls 1-2-3\n");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 pub mod cpus;
 mod facts;
+pub mod isolate;
 pub mod open_files;
 mod scratch;
 mod surroundings;

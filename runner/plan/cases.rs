@@ -11,6 +11,8 @@ use crate::scenario::{Name, Named, Param, Scenario, Short, Text, Variant, Worklo
 const MOST_CASES: usize = 100_000;
 /// The variants of all cases together.
 const MOST_JOBS: usize = 1_000_000;
+/// Each case and each of its variants has its own copy of the params.
+const MOST_PARAM_BYTES: usize = 1 << 30;
 const DEFAULT_VARIANT: &str = "default";
 
 /// A workload with one combination of the matrix.
@@ -68,6 +70,17 @@ pub fn top_level_params(scenario: &Scenario, settings: &Settings) -> Result<Para
     Ok(Layers::default().add(&scenario.params, Some(settings))?.params)
 }
 
+/// The memory that a param takes, with a value of this length.
+fn size(name: &str, length: usize) -> usize {
+    size_of::<(String, Text)>() + name.len() + length
+}
+
+/// The same for the params that these variants set.
+fn own_size(variants: &Named<Option<Variant>>) -> usize {
+    let params = variants.values().flatten().flat_map(|variant| &variant.params);
+    params.map(|(name, param)| size(&name.text, if let Short::Scalar(it) = param { it.text.len() } else { 0 })).sum()
+}
+
 pub fn expand<'s>(
     scenario: &'s Scenario,
     settings: &Settings,
@@ -75,7 +88,7 @@ pub fn expand<'s>(
 ) -> Result<Vec<Case<'s>>, Problem> {
     let top = Layers::default().add(&scenario.params, Some(settings))?;
     // All are counted before any is made, so that a refusal costs nothing.
-    let (mut counted, mut all_cases, mut all_jobs) = (Vec::new(), 0_usize, 0_usize);
+    let (mut counted, mut all_cases, mut all_jobs, mut all_bytes) = (Vec::new(), 0_usize, 0_usize, 0_usize);
     for (workload_name, workload) in &scenario.workloads {
         let shared = top.clone().add(&workload.params, Some(settings))?;
         let axes = axes(scenario, workload, &shared, settings, templates)?;
@@ -87,6 +100,14 @@ pub fn expand<'s>(
         if let Some((_, most, what)) = limits.into_iter().find(|(all, most, _)| all > most) {
             let problem = workload_name.origin.problem(format!("the scenario has more than {most} {what}"));
             return Err(problem.help("take values out of the matrix, or narrow an axis with `--set`"));
+        }
+        let shared_bytes = shared.params.iter().map(|(name, value)| size(name, value.text.len()));
+        let longest = |values: &Vec<String>| values.iter().map(String::len).max().unwrap_or(0);
+        let each: usize = shared_bytes.chain(axes.iter().map(|(axis, values)| size(axis, longest(values)))).sum();
+        all_bytes += count * (each * (1 + listed.len().max(1)) + own_size(listed));
+        if all_bytes > MOST_PARAM_BYTES {
+            let problem = workload_name.origin.problem("over all cases and variants, the params take more than 1 GiB");
+            return Err(problem.help("put long values in files, or take values out of the matrix"));
         }
         counted.push((workload_name, workload, shared, axes, listed));
     }

@@ -32,7 +32,7 @@ impl Outside {
         let mut outside = Self { variables: BTreeSet::new(), reads_any_variable: false, computed: Vec::new() };
         let mut readers: HashMap<String, Vec<usize>> = HashMap::new();
         for (index, (_, value)) in values.iter().enumerate() {
-            for path in variables(&value.text) {
+            for path in variables(&value.text).unwrap_or_default() {
                 let mut parts = path.split('.');
                 let name = parts.next().unwrap_or_default();
                 match parts.next() {

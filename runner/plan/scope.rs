@@ -1,8 +1,11 @@
 //! Fills in `{{ }}` from the params.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+mod bounds;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
@@ -21,6 +24,8 @@ pub const RESERVED: [&str; 3] = ["scenario_dir", "tmp", "env"];
 const MARK: char = '\0';
 const FUEL: u64 = 100_000;
 const LONGEST_TEXT: usize = 1 << 20;
+/// Of all that one scope fills in.
+const MOST_TEXT: usize = 16 << 20;
 const LONGEST_CHAIN: usize = 64;
 
 /// The params by name, still as templates.
@@ -34,6 +39,16 @@ pub struct Templates {
     env: Value,
     /// The names of the scenario's services.
     services: Vec<String>,
+    /// By a template's text, since each case fills in the same ones.
+    known: RefCell<HashMap<String, Rc<Template>>>,
+}
+
+/// What a template's text alone tells.
+struct Template {
+    /// The names that it reads, each with the attributes that follow it.
+    paths: BTreeSet<String>,
+    /// Fuel bounds all that it can do.
+    is_simple: bool,
 }
 
 /// The names that one template can see.
@@ -47,6 +62,8 @@ pub struct Scope<'a> {
     file: Option<Value>,
     /// Each param that has been asked for. `None` while it is being filled in.
     resolved: RefCell<BTreeMap<String, Option<Value>>>,
+    /// The bytes that it has filled in.
+    filled: Cell<usize>,
 }
 
 /// What a case and variant get when they are about to run.
@@ -70,6 +87,7 @@ impl Templates {
     pub fn new(scenario_dir: &Path, env: &Map<String>, services: Vec<String>) -> Self {
         Self {
             services,
+            known: RefCell::default(),
             plain: environment(false),
             marked: environment(true),
             scenario_dir: scenario_dir.to_string_lossy().as_ref().into(),
@@ -79,7 +97,30 @@ impl Templates {
 
     /// `tmp` and `services` exist only for a case and variant.
     pub fn scope<'a>(&'a self, params: &'a Params, site: Option<Site<'a>>) -> Scope<'a> {
-        Scope { templates: self, params, site, port: None, file: None, resolved: RefCell::default() }
+        Scope {
+            templates: self,
+            params,
+            site,
+            port: None,
+            file: None,
+            resolved: RefCell::default(),
+            filled: Cell::new(0),
+        }
+    }
+
+    fn template(&self, text: &str) -> Result<Rc<Template>, Problem> {
+        if let Some(known) = self.known.borrow().get(text) {
+            return Ok(known.clone());
+        }
+        let paths = variables(text)?;
+        let is_simple = bounds::is_simple(text) && !paths.iter().any(|path| self.is_function(root(path)));
+        let template = Rc::new(Template { paths, is_simple });
+        self.known.borrow_mut().insert(text.to_owned(), template.clone());
+        Ok(template)
+    }
+
+    fn is_function(&self, name: &str) -> bool {
+        self.plain.globals().any(|(global, _)| global == name)
     }
 }
 
@@ -139,23 +180,26 @@ impl Scope<'_> {
         if !text.contains("{{") && !text.contains("{%") {
             return Ok(text.to_owned());
         }
-        let template = environment.template_from_str(text).map_err(|error| broken(&error, text, origin))?;
-        let mut names: Vec<String> = template.undeclared_variables(false).into_iter().collect();
-        names.sort();
+        let placed = |problem: Problem| problem.at(origin.location());
+        let template = self.templates.template(text).map_err(placed)?;
         let mut context = Vec::new();
-        for name in &names {
-            context.extend(self.value(name)?.map(|value| (name.as_str(), value)));
+        for name in template.paths.iter().map(|path| root(path)) {
+            context.extend(self.value(name)?.map(|value| (name, value)));
         }
-        match template.render(Value::from_pairs(context)) {
-            Ok(rendered) if rendered.len() <= LONGEST_TEXT => Ok(rendered),
-            Ok(_) => Err(origin.problem("this value grows past 1 MiB when it is filled in")),
-            Err(error) => {
-                let mut paths: Vec<String> = template.undeclared_variables(true).into_iter().collect();
-                paths.sort();
-                let undefined = paths.iter().find_map(|path| self.undefined(path));
-                Err(undefined.map_or_else(|| broken(&error, text, origin), |problem| problem.at(origin.location())))
-            }
+        let render = || environment.render_str(text, Value::from_pairs(context)).map_err(|error| cause(&error));
+        let rendered = bounds::within(template.is_simple, render).map_err(placed)?.map_err(|cause| {
+            placed(template.paths.iter().find_map(|path| self.undefined(path)).unwrap_or_else(|| broken(cause, text)))
+        })?;
+        self.filled.update(|bytes| bytes + rendered.len());
+        if rendered.len() > LONGEST_TEXT {
+            return Err(origin.problem("this value grows past 1 MiB when it is filled in"));
         }
+        if self.filled.get() > MOST_TEXT {
+            return Err(
+                origin.problem("with this one, the values of a variant grow past 16 MiB when they are filled in")
+            );
+        }
+        Ok(rendered)
     }
 
     fn value(&self, name: &str) -> Result<Option<Value>, Problem> {
@@ -226,8 +270,7 @@ impl Scope<'_> {
                 _ => {}
             }
         }
-        let is_function = self.templates.plain.globals().any(|(global, _)| global == name);
-        if is_function || self.params.contains_key(name) || self.given(name).is_some() {
+        if self.templates.is_function(name) || self.params.contains_key(name) || self.given(name).is_some() {
             return None;
         }
         let given = RESERVED.into_iter().filter(|name| self.given(name).is_some());
@@ -237,9 +280,17 @@ impl Scope<'_> {
 }
 
 /// The names that a template reads, each with the attributes that follow it: `env.HOME`.
-pub fn variables(text: &str) -> HashSet<String> {
+pub fn variables(text: &str) -> Result<BTreeSet<String>, Problem> {
     static PLAIN: LazyLock<Environment<'static>> = LazyLock::new(|| environment(false));
-    PLAIN.template_from_str(text).map(|template| template.undeclared_variables(true)).unwrap_or_default()
+    let plain = &*PLAIN;
+    let parse =
+        || plain.template_from_str(text).map(|template| BTreeSet::from_iter(template.undeclared_variables(true)));
+    bounds::within(bounds::is_simple(text), || parse().map_err(|error| cause(&error)))?
+        .map_err(|cause| broken(cause, text))
+}
+
+fn root(path: &str) -> &str {
+    path.split('.').next().unwrap_or(path)
 }
 
 fn environment(marked: bool) -> Environment<'static> {
@@ -274,9 +325,14 @@ fn typed(text: &str) -> Value {
     if printed(&value) == text { value } else { text.into() }
 }
 
-fn broken(error: &Error, text: &str, origin: &Origin) -> Problem {
-    let cause = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
-    origin
-        .problem(format!("cannot fill in `{}`: {cause}", text.trim()))
+/// `None` if the template ran out of fuel.
+fn cause(error: &Error) -> Option<String> {
+    (error.kind() != ErrorKind::OutOfFuel)
+        .then(|| error.detail().map_or_else(|| error.kind().to_string(), str::to_owned))
+}
+
+fn broken(cause: Option<String>, text: &str) -> Problem {
+    let Some(cause) = cause else { return bounds::too_costly() };
+    Problem::input(format!("cannot fill in `{}`: {cause}", text.trim()))
         .help("templates are minijinja; put braces that are meant as text between `{% raw %}` and `{% endraw %}`")
 }

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use wasmtime::{Engine, Module};
 
 use super::cache::Entry;
-use super::isolate::{self, Outcome};
 use super::sandbox::HOW_TO_BUILD;
 use super::{Limits, size};
+use crate::host::isolate::{self, Outcome};
 use crate::problem::Problem;
 
 /// Tight limits are meant for running. On compiling they would make the outcome depend on what is cached.

@@ -6,7 +6,6 @@ mod cache;
 mod compile;
 mod data;
 mod filters;
-mod isolate;
 pub mod output;
 mod pipe;
 mod plugin;
@@ -28,6 +27,7 @@ use self::request::Samples;
 pub use self::request::Subject;
 use self::template::Template;
 use crate::format::{Map, Terminal};
+pub use crate::host::isolate::Limits;
 use crate::problem::{Location, Problem};
 
 /// A report that is ready to render. It holds no thread, so it can wait while workloads are timed.
@@ -59,14 +59,6 @@ pub struct Spec {
     pub base: PathBuf,
     /// Where the scenario named it.
     pub location: Option<Location>,
-}
-
-/// What one plugin, or one template, may use.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub time: Duration,
-    pub memory: u64,
-    pub output: usize,
 }
 
 impl Default for Limits {

@@ -9,9 +9,9 @@ use minijinja::value::{Serde, Value, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Output, State, UndefinedBehavior};
 use serde::{Deserialize, Serialize};
 
-use super::isolate::{self, Outcome};
 use super::{Limits, data, filters, size};
 use crate::format::Terminal;
+use crate::host::isolate::{self, Outcome};
 use crate::problem::{Fault, Location, Problem};
 use crate::text;
 

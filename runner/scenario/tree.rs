@@ -71,7 +71,7 @@ pub fn parse(source: &Rc<Source>) -> Result<Node, Problem> {
     if has_too_many_brackets(&source.text) {
         return Err(too_deep());
     }
-    let seen = Seen::default();
+    let seen = Seen { longest_number: longest_number(&source.text), ..Seen::default() };
     let shape = Shape { source, seen: &seen, stop: None }.deserialize(reader(&source.text));
     let explain = |error: serde_yaml::Error| match error.to_string() {
         cause if cause.starts_with("recursion limit") => too_deep(),
@@ -83,7 +83,8 @@ pub fn parse(source: &Rc<Source>) -> Result<Node, Problem> {
     };
     let mut root = shape.map_err(explain)?;
     if matches!(root.value, Value::Map(_)) {
-        Fill(&mut root).deserialize(reader(&source.text)).map_err(explain)?;
+        seen.bytes.set(0);
+        Fill(&mut root, &seen).deserialize(reader(&source.text)).map_err(explain)?;
     }
     merge(&mut root)?;
     Ok(root)
@@ -100,6 +101,16 @@ pub fn position(text: &str, node: usize) -> Option<(usize, usize)> {
 fn reader(text: &str) -> serde_yaml::Deserializer<'_> {
     let ended = text.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n'));
     serde_yaml::Deserializer::from_str(ended.unwrap_or(text))
+}
+
+/// The parser does not tell how long a number is, yet reads it again for each alias. So each counts as the longest.
+fn longest_number(text: &str) -> usize {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '+' && c != '-');
+    let is_number = |word: &&str| {
+        let has_radix = ["0x", "0o", "0b"].iter().any(|radix| word.trim_start_matches(['+', '-']).starts_with(radix));
+        has_radix || word.parse::<f64>().is_ok_and(f64::is_finite)
+    };
+    if text.contains('&') { words.filter(is_number).map(str::len).max().unwrap_or(0) } else { 0 }
 }
 
 fn has_too_many_brackets(text: &str) -> bool {
@@ -161,11 +172,12 @@ struct Shape<'a> {
     stop: Option<usize>,
 }
 
-/// What the first pass has met so far.
+/// What a pass has met so far.
 #[derive(Default)]
 struct Seen {
     nodes: Cell<usize>,
     bytes: Cell<usize>,
+    longest_number: usize,
 }
 
 impl Seen {
@@ -195,6 +207,7 @@ impl<'de> DeserializeSeed<'de> for Shape<'_> {
 macro_rules! visit_scalars {
     ($($method:ident: $type:ty),*) => {$(
         fn $method<E: de::Error>(self, _: $type) -> Result<Node, E> {
+            self.seen.bytes.update(|bytes| bytes + self.seen.longest_number);
             self.node(|| Ok(Value::Scalar(String::new())))
         }
     )*};
@@ -235,7 +248,7 @@ impl<'de> Visitor<'de> for Shape<'_> {
 }
 
 /// The second pass.
-struct Fill<'a>(&'a mut Node);
+struct Fill<'a>(&'a mut Node, &'a Seen);
 
 impl<'de> DeserializeSeed<'de> for Fill<'_> {
     type Value = ();
@@ -257,6 +270,10 @@ impl<'de> Visitor<'de> for Fill<'_> {
     }
 
     fn visit_str<E: de::Error>(self, typed: &str) -> Result<(), E> {
+        self.1.bytes.update(|bytes| bytes + typed.len());
+        if self.1.is_too_much() {
+            return Err(E::custom("stopped"));
+        }
         if let Value::Null(text) | Value::Scalar(text) = &mut self.0.value {
             text.push_str(typed);
         }
@@ -265,11 +282,13 @@ impl<'de> Visitor<'de> for Fill<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
         let Value::List(items) = &mut self.0.value else { return Ok(()) };
-        items.iter_mut().try_for_each(|item| access.next_element_seed(Fill(item)).map(drop))
+        items.iter_mut().try_for_each(|item| access.next_element_seed(Fill(item, self.1)).map(drop))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
         let Value::Map(entries) = &mut self.0.value else { return Ok(()) };
-        entries.iter_mut().try_for_each(|(key, value)| access.next_entry_seed(Fill(key), Fill(value)).map(drop))
+        entries
+            .iter_mut()
+            .try_for_each(|(key, value)| access.next_entry_seed(Fill(key, self.1), Fill(value, self.1)).map(drop))
     }
 }

@@ -7,7 +7,7 @@
 use std::fs;
 use std::io::{self, BufWriter, PipeReader, PipeWriter, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -15,12 +15,18 @@ use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, Wai
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Limits;
-
 /// Parts the child's output from its result, which is JSON and so never holds this byte.
 const END_OF_OUTPUT: u8 = 0xff;
 /// The memory that the child needs however little it does.
 const SLACK: u64 = 16 << 20;
+
+/// What one plugin, or one template, may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub time: Duration,
+    pub memory: u64,
+    pub output: usize,
+}
 
 pub enum Outcome<T> {
     /// What the work wrote, and what it returned.
