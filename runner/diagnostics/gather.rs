@@ -63,15 +63,27 @@ impl<'d> Gatherer<'d> {
     }
 
     fn begin(&self, pid: Pid) -> Result<Begun<'_>, Error> {
-        let Diagnostic { flags, timeout, target, .. } = self.diagnostic;
         match &self.source {
             Some(Source::Http(url)) => self.begin_fetching(url),
             Some(Source::Workload { file, .. }) => {
                 Outbox::at(file, self.desk.user).map(Begun::Written).map_err(Error::Failed)
             }
-            None => {
-                let pids = if target.is_some() { tasks::of_service(pid) } else { vec![pid] };
-                Perf::start(flags, &pids, *timeout, self.desk.cancel).map(Begun::Perf)
+            None => self.begin_perf(pid).map(Begun::Perf),
+        }
+    }
+
+    fn begin_perf(&self, pid: Pid) -> Result<Perf, Error> {
+        let Diagnostic { flags, timeout, target, .. } = self.diagnostic;
+        let list = || if target.is_some() { tasks::of_service(pid) } else { vec![pid] };
+        let mut pids = list();
+        loop {
+            let started = Perf::start(flags, &pids, *timeout, self.desk.cancel);
+            let Err(Error::Failed(_)) = started else { return started };
+            // perf refuses them all if one has ended while it started. Newer ones could do the same to each try.
+            let (count, alive) = (pids.len(), list());
+            pids.retain(|pid| alive.contains(pid));
+            if pids.len() == count || pids.is_empty() {
+                return started;
             }
         }
     }
