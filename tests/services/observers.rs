@@ -103,6 +103,27 @@ fn probes_cover_every_task_of_their_target_and_no_other() {
 }
 
 #[test]
+fn a_region_and_a_usdt_probe_cover_every_task_of_their_target() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_server();
+    let source = include_str!("../fixtures/server.c");
+    let [from, to] =
+        ["*page = getppid", "munmap("].map(|text| source.lines().position(|it| it.contains(text)).unwrap() + 1);
+    let probes = format!(
+        "probes:
+  own: {{usdt: 'self:server:handled'}}
+  mark: {{target: api, usdt: 'self:server:handled'}}
+  touch: {{target: api, region: {{binary: self, from: 'server.c:{from}', to: 'server.c:{to}'}}, action: latency}}"
+    );
+    let record = run(&folder, "restart: never", "/work/10/0", &probes);
+    assert_within(&record, "own.calls", 7.0..=7.0);
+    assert_within(&record, "mark.calls", 40.0..=40.0);
+    assert_within(&record, "touch.calls", 40.0..=40.0);
+}
+
+#[test]
 fn a_probe_is_not_there_in_the_timed_execution_and_sees_no_other_service() {
     if !has_root() {
         return;
