@@ -5,7 +5,8 @@ version: 1
 description: Does rendering into one buffer speed up the server, and why?
 files: [subjects/go-server/**/*]
 
-params: {requests: 1500}
+# Go takes 100 samples a second, and the faster build needs this many requests for its profile to say much.
+params: {requests: 4000}
 
 services:
   api:

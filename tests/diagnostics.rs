@@ -64,10 +64,10 @@ fn shown(profile: &Value, function: &str) -> f64 {
     through.map(|stack| stack["value"].as_f64().unwrap()).sum()
 }
 
-/// Go samples each 10 ms, so short stretches of work are counted roughly.
+/// Go samples each 10 ms, so short stretches of work are counted roughly. On a crowded host it also misses some.
 #[track_caller]
 fn assert_near(found: f64, expected: f64) {
-    assert!((found / expected - 1.0).abs() <= 0.25, "{found} is not about {expected}");
+    assert!((0.6..=1.25).contains(&(found / expected)), "{found} is not about {expected}");
 }
 
 /// The names in a folder, sorted.

@@ -1,6 +1,7 @@
 //! Takes profiles and traces from a server's `/debug/pprof/`, for just as long as an execution lasts.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -55,7 +56,8 @@ pub struct Trace(Arc<Request>, Worker<Result<(), Error>>);
 impl Server {
     pub fn start_cpu(&self, client: Client<'_>) -> Result<Cpu, Error> {
         if self.stops_early.get().map_or_else(|| client.try_stopping(), Ok)? {
-            match client.begin("profile", LONG, TRIAL) {
+            // The trial has shown that it answers only at the end. A head start would put idle time into the profile.
+            match client.begin("profile", LONG, [Duration::ZERO, TRIAL]) {
                 Ok((request, false)) => {
                     self.stops_early.set(Some(true));
                     return Ok(Cpu::Long(request));
@@ -65,7 +67,7 @@ impl Server {
                 Err(error) => return Err(error),
             }
         }
-        let first = (Instant::now(), client.begin("profile", SLICE, SLICE / 2)?.0);
+        let first = (Instant::now(), client.begin("profile", SLICE, [HEAD_START, SLICE / 2])?.0);
         self.stops_early.set(self.stops_early.get().or(Some(false)));
         let (url, timeout, end) = (client.url.clone(), client.timeout, Arc::new(OnceLock::new()));
         let told = Arc::clone(&end);
@@ -86,7 +88,7 @@ impl Server {
         })?;
         let is_same =
             self.last_heap.replace(Some(after)).is_some_and(|last| matches!(sum::growth(last, before), Ok(Some(_))));
-        Ok(Part { profile, processes: Some((!is_same).into()) })
+        Ok(Part { profile: without_own_requests(profile), processes: Some((!is_same).into()) })
     }
 }
 
@@ -110,7 +112,7 @@ impl Cpu {
 
 impl Trace {
     pub fn start(client: Client<'_>, mut file: File) -> Result<Self, Error> {
-        let request = Arc::new(client.begin("trace", LONG, TRIAL)?.0);
+        let request = Arc::new(client.begin("trace", LONG, [HEAD_START, TRIAL])?.0);
         let shared = Arc::clone(&request);
         let read =
             move |cancel: BorrowedFd<'_>| body(&shared, Patience { deadline: None, cancel }, &mut file, TRACE_LIMIT);
@@ -154,10 +156,11 @@ impl Client<'_> {
     /// Has the server record for `length`, and returns once it does, with whether it has begun to answer.
     ///
     /// Go sends nothing for now, but records only one of a kind at a time. So of two requests it refuses one, and
-    /// that proves that it is at work on the other. A server that refuses neither within `wait` is taken to be.
-    fn begin(self, endpoint: &str, length: Duration, wait: Duration) -> Result<(Request, bool), Error> {
+    /// that proves that it is at work on the other. A server that refuses neither is taken to be. `waits` are how long
+    /// an answer is awaited after each request.
+    fn begin(self, endpoint: &str, length: Duration, waits: [Duration; 2]) -> Result<(Request, bool), Error> {
         let mut requests = Vec::new();
-        for wait in [HEAD_START, wait] {
+        for wait in waits {
             requests.push(self.record(endpoint, length)?);
             match Request::first_answered(&Vec::from_iter(&requests), Patience::new(wait, self.cancel)) {
                 Err(Error::TimedOut) => {}
@@ -214,6 +217,17 @@ impl Client<'_> {
     fn patience(&self, length: Duration) -> Patience<'_> {
         Patience::new(length.saturating_add(self.timeout), self.cancel.as_fd())
     }
+}
+
+/// Leaves out what Go's handlers allocated for the runner. A snapshot takes over a megabyte, more than many a load.
+fn without_own_requests(mut heap: Profile) -> Profile {
+    let handlers =
+        heap.functions.iter().filter(|it| heap.text(it.name).is_ok_and(|it| it.starts_with("net/http/pprof.")));
+    let handlers: HashSet<u64> = handlers.map(|function| function.id).collect();
+    let inside = heap.locations.iter().filter(|it| it.lines.iter().any(|line| handlers.contains(&line.function_id)));
+    let inside: HashSet<u64> = inside.map(|location| location.id).collect();
+    heap.samples.retain(|sample| !sample.location_ids.iter().any(|id| inside.contains(id)));
+    heap
 }
 
 /// `given` may be a prefix of `/debug/pprof/`, or name the folder `pprof` itself. Its query is passed on.

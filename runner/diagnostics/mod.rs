@@ -63,10 +63,7 @@ impl<'p> Diagnostics<'p> {
     pub fn collections<'d>(&'d self, [case, variant]: [&str; 2], job: &Job, desk: Desk<'d>) -> Vec<Collection<'d>> {
         let start = |(diagnostic, sampler): &'d (&'p Diagnostic, Result<Option<Sampler>, Problem>)| {
             let Diagnostic { name, kind, .. } = diagnostic;
-            let source = job.sources.get(name);
-            let port = if let Some(Source::Http(url)) = source { url.local_port() } else { None };
-            let addressed = job.services.iter().find(|service| Some(service.port) == port).map(|it| &it.name);
-            let target = diagnostic.target.as_ref().or(addressed).cloned();
+            let (source, target) = (job.sources.get(name), job.target_of(diagnostic).map(|it| it.name.clone()));
             let means = match sampler.as_ref().ok()? {
                 Some(sampler) => Means::Sampled(Recorder::new(sampler).into()),
                 None => Means::Gathered(Gatherer::new(diagnostic, source.cloned(), desk).into()),
@@ -121,7 +118,7 @@ impl<'d> Collection<'d> {
         &self.diagnostic.name
     }
 
-    /// The service that it observes, if not the workload: the one that it names, or whose port it fetches from.
+    /// The service that it observes, if not the workload.
     pub fn target(&self) -> Option<&str> {
         self.target.as_deref()
     }
@@ -158,7 +155,9 @@ impl<'d> Collection<'d> {
         let (warnings, saved) = match self.means {
             Means::Gathered(gatherer) => {
                 let parts = gatherer.parts.into_inner();
-                (parts.warnings(&title("diagnostic")), parts.merge(self.artifact, store, journal))
+                let (mut warnings, title) = (parts.warnings(&title("diagnostic")), title("profile"));
+                let merged = parts.merge(self.artifact, &title, store, journal).map(|it| warnings.extend(it));
+                (warnings, merged)
             }
             Means::Sampled(recorder) => {
                 let Some(recorded) = recorder.finish(&title("profile")) else { return Ok(()) };

@@ -13,6 +13,7 @@ use crate::format::{Artifact, Map, Sample, Warning};
 use crate::http::Error;
 use crate::plan::{Diagnostic, Maker, TRACE_BYTES};
 use crate::problem::Problem;
+use crate::profile::sparse_warning;
 use crate::profile::stacks::Budget;
 use crate::record::{Entry, Journal};
 use crate::scenario::DiagnosticType;
@@ -144,18 +145,27 @@ impl<'d> Parts<'d> {
         Err(problem.at(origin.location()).into())
     }
 
-    /// Replaces the parts with their sum. If that fails they stay, and reports merge them.
-    pub fn merge(self, artifact: Artifact, store: &mut Store, journal: &mut Journal) -> Result<()> {
+    /// Replaces the parts with their sum, which a warning calls `title`. If that fails they stay, and reports merge them.
+    pub fn merge(
+        self,
+        artifact: Artifact,
+        title: &str,
+        store: &mut Store,
+        journal: &mut Journal,
+    ) -> Result<Option<Warning>> {
         let Diagnostic { name, kind, .. } = self.diagnostic;
         if !kind.merges() || self.committed.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let coverage = self.coverage();
         let Summed { profile, executions, processes, sampling } = self.sum.finish(coverage).map_err(Problem::run)?;
         let path = store.put([&artifact.case, &artifact.variant, name], kind.file(), |file| profile.write(file))?;
+        // Some producers do not count their samples.
+        let count = sampling.as_ref().map(|it| it.samples).filter(|count| *count > 0 || profile.samples.is_empty());
         journal.add(Entry::Merged(Artifact { path, executions: Some(executions), processes, sampling, ..artifact }))?;
         self.committed.iter().for_each(|part| store.remove(part));
-        Ok(())
+        let advice = "raise `rounds`, or give the workload more to do";
+        Ok(count.filter(|_| *kind == DiagnosticType::Cpu).and_then(|count| sparse_warning(title, count, advice)))
     }
 
     /// They call the diagnostic `title`.

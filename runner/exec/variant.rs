@@ -134,8 +134,10 @@ impl<'e> Variant<'e> {
                 this.execute(Pass::Observed, sample, spawners).context("in the execution with the probes")?;
             }
             if this.executor.plan.schedule.observe == Observe::Apart {
-                for position in Vec::from_iter((0..this.diagnostics.len()).filter(|at| this.diagnostics[*at].is_due()))
-                {
+                let mut due = Vec::from_iter((0..this.diagnostics.len()).filter(|at| this.diagnostics[*at].is_due()));
+                // A snapshot collects a server's garbage, which would spare the next execution that work.
+                due.sort_by_key(|at| this.diagnostics[*at].is_snapshot());
+                for position in due {
                     let name = this.diagnostics[position].name();
                     let which = || format!("in the execution for the diagnostic `{name}`");
                     this.execute(Pass::Diagnosed(position), sample, spawners).with_context(which)?;

@@ -116,7 +116,8 @@ impl<'s> Plan<'s> {
             let jobs: Vec<Job> = case.variants.iter().map(|it| plan.preview(case, it)).collect::<Result<_, _>>()?;
             let has_diagnostics = !plan.diagnostics.is_empty();
             let of_benchmarks = jobs.iter().filter_map(|job| benchtime::warning(job, has_diagnostics));
-            for warning in jobs.iter().flat_map(service::warnings).chain(of_benchmarks) {
+            let of_heaps = Vec::from_iter(jobs.iter().flat_map(|job| plan.forced_gc_warnings(job)));
+            for warning in jobs.iter().flat_map(service::warnings).chain(of_benchmarks).chain(of_heaps) {
                 if !plan.warnings.contains(&warning) {
                     plan.warnings.push(warning);
                 }

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Plan;
 use super::command::Command;
-use super::job::{self, Work};
+use super::job::{self, Job, Work};
 use super::scope::Scope;
-use crate::format::Map;
+use super::{Diagnostic, Maker, Plan, Service};
+use crate::format::{Map, Warning};
 use crate::http::Url;
 use crate::problem::Problem;
-use crate::scenario::{self, Short};
+use crate::scenario::{self, DiagnosticType, Observe, Restart, Short};
 
 #[derive(Clone, Debug)]
 pub enum Source {
@@ -57,6 +57,39 @@ impl Plan<'_> {
             sources.insert(planned.name.clone(), source);
         }
         Ok(sources)
+    }
+
+    /// For each heap whose snapshots force a garbage collection in a process that is timed afterwards.
+    pub(super) fn forced_gc_warnings(&self, job: &Job) -> impl Iterator<Item = Warning> {
+        let is_timed_afterwards = move |heap: &&Diagnostic| {
+            self.schedule.observe == Observe::Together
+                || job.target_of(heap).is_none_or(|service| service.restart == Restart::Never)
+        };
+        let heaps = self.diagnostics.iter().filter(|it| it.kind == DiagnosticType::Heap && it.maker == Maker::Server);
+        heaps.filter(is_timed_afterwards).map(|Diagnostic { name, .. }| Warning {
+            kind: "forced-gc".to_owned(),
+            message: format!(
+                "the diagnostic `{name}` has the server collect its garbage before timed executions, so the times \
+                 can lack much of what that costs"
+            ),
+            advice: Some(
+                "take the times from a run without it, or use a service with `restart: round` and `observe: apart`"
+                    .to_owned(),
+            ),
+            ..Warning::default()
+        })
+    }
+}
+
+impl Job {
+    /// The service that a diagnostic observes: the one that it names, or whose port it fetches from.
+    pub fn target_of(&self, diagnostic: &Diagnostic) -> Option<&Service> {
+        let port =
+            if let Some(Source::Http(url)) = self.sources.get(&diagnostic.name) { url.local_port() } else { None };
+        self.services.iter().find(|service| match &diagnostic.target {
+            Some(name) => *name == service.name,
+            None => port == Some(service.port),
+        })
     }
 }
 

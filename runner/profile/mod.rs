@@ -21,3 +21,4 @@ mod warnings;
 pub use events::Sampler;
 pub use recorder::Recorder;
 pub use variation::Variation;
+pub use warnings::sparse as sparse_warning;

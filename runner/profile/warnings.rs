@@ -48,9 +48,9 @@ pub fn all(
         };
         warn("partial-profile", message, advice);
     }
-    if samples < FEW_SAMPLES {
-        let message = format!("{title} has too few samples to go by: {samples}");
-        warn("few-samples", message, "raise `frequency` or `rounds`, or give the workload more to do");
+    let advice = "raise `frequency` or `rounds`, or give the workload more to do";
+    if let Some(Warning { kind, message, .. }) = sparse(title, samples, advice) {
+        warn(&kind, message, advice);
         return warnings;
     }
     let percent =
@@ -77,4 +77,14 @@ pub fn all(
         );
     }
     warnings
+}
+
+/// For a profile of any source.
+pub fn sparse(title: &str, samples: u64, advice: &str) -> Option<Warning> {
+    (samples < FEW_SAMPLES).then(|| Warning {
+        kind: "sparse-profile".to_owned(),
+        message: format!("{title} has too few samples to go by: {samples}"),
+        advice: Some(advice.to_owned()),
+        ..Warning::default()
+    })
 }

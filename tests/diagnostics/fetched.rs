@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::{ARTIFACTS, MIB, assert_near, files, go_tool, served, shown, total, with_fixture};
-use crate::support::{Outcome, column, repo, skip, values};
+use crate::support::{Folder, Outcome, column, repo, skip, values};
 
 const ALL: &str =
     "hot: {type: cpu, http: '$API'}, mem: {type: heap, http: '$API', target: api}, all: {type: trace, http: '$API'}";
@@ -21,8 +21,11 @@ fn a_load_shorter_than_a_second_shows_with_its_known_totals() {
     assert_near(total(&folder, "hot-cpu.prof", "cpu", "main.spin"), 3.0 * 0.2);
     go_tool(&folder, "go", &["pprof", "-tags", "hot-cpu.prof"]).prints("tenant").prints("blue");
     assert_eq!(total(&folder, "mem-mem.prof", "alloc_space", "main.drop"), 3.0 * 10.0 * MIB);
-    // Each of three processes has served three executions when its heap is taken.
-    assert_eq!(total(&folder, "mem-mem.prof", "inuse_space", "main.keep"), 3.0 * 3.0 * 2.0 * MIB);
+    // The heap is taken last: after four executions in the first round, which has the trace, and three in the others.
+    assert_eq!(total(&folder, "mem-mem.prof", "inuse_space", "main.keep"), (4.0 + 3.0 + 3.0) * 2.0 * MIB);
+    assert_eq!(total(&folder, "mem-mem.prof", "alloc_space", "compress/flate.NewWriter"), 0.0);
+    // That is 60 samples at Go's rate.
+    assert!(outcome.stderr.contains("`hot` of case `w`, variant `default` has too few samples"), "{}", outcome.stderr);
     go_tool(&folder, "go", &["trace", "-d", "all-runtime.trace"]).prints("began").prints("ended");
 
     let request = outcome.json();
@@ -54,6 +57,25 @@ fn the_heap_of_one_process_is_not_counted_twice() {
     folder.run(&restarted, &[]).exits(0);
     assert_eq!(total(&folder, "mem-mem.prof", "inuse_space", "main.keep"), 3.0 * 2.0 * 2.0 * MIB);
     assert_eq!(folder.record()["artifacts"][0]["processes"], 3);
+}
+
+#[test]
+fn a_forced_collection_before_a_timed_execution_is_warned_of() {
+    let folder = Folder::new();
+    for (service, diagnostic, observe, is_warned) in [
+        ("", "type: heap, http: '$API'", "apart", false),
+        ("", "type: heap, http: '$API'", "together", true),
+        ("restart: never", "type: heap, http: '$API'", "apart", true),
+        ("restart: never", "type: cpu, http: '$API'", "together", false),
+        ("", "type: heap, http: 'http://127.0.0.1:1'", "apart", true),
+        ("", "type: heap, http: 'http://127.0.0.1:1', target: api", "apart", false),
+    ] {
+        let scenario = served(service, "true", &format!("d: {{{diagnostic}}}"));
+        let scenario = scenario.replace("warmup: 0", &format!("observe: {observe}"));
+        let outcome =
+            folder.write("s.yaml", format!("version: 1\n{scenario}")).runner(&["validate", "s.yaml"]).exits(0);
+        assert_eq!(outcome.stderr.contains("collect its garbage"), is_warned, "{scenario}");
+    }
 }
 
 #[test]
@@ -96,4 +118,14 @@ fn perf_records_a_service_and_not_its_client() {
     let diagnostic = "deep: {type: perf, target: api, flags: -e cpu-clock -F 997 -N --no-bpf-event}";
     folder.run(&served("", "./profiled 100 && ./profiled get $API/work?ms=200", diagnostic), &[]).exits(0);
     assert_near(super::written::perf_samples(&folder, "main.spin"), 200.0);
+}
+
+#[test]
+fn perf_records_a_service_whose_children_come_and_go() {
+    let folder = Folder::new();
+    let scenario = "services: {api: {shell: true, command: 'echo up; while :; do sleep 0.002; done', ready: {log: up}}}
+workloads: {w: {command: 'true'}}
+diagnostics: {deep: {type: perf, target: api, flags: -e cpu-clock -N --no-bpf-event, required: true}}";
+    folder.run(scenario, &["--rounds", "1"]).exits(0);
+    assert_eq!(files(&folder, ARTIFACTS), ["api-service.log", "deep-perf.data"]);
 }

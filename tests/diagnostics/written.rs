@@ -32,7 +32,7 @@ pub fn perf_samples(folder: &Folder, function: &str) -> f64 {
 fn the_workload_writes_each_type_apart_or_together() {
     let folder = with_fixture("go");
     folder.write("work.sh", "echo $# >>log; exec ./profiled \"$@\" 100");
-    for (observe, shell, log) in [("apart", false, "0 2 1 0 0 2 1"), ("together", true, "3 3")] {
+    for (observe, shell, log) in [("apart", false, "0 2 0 1 0 2 1"), ("together", true, "3 3")] {
         let scenario = format!(
             "workloads: {{w: {{shell: {shell}, command: sh work.sh}}}}
 run: {{rounds: 2, warmup: 0, observe: {observe}}}
