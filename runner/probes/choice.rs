@@ -114,7 +114,7 @@ impl Choice {
 /// The instruction that stands for a call of the function at an address.
 fn entry(code: &Code, address: u64, probe: &Probe) -> Result<(u64, Role), Problem> {
     let is_start = || code.extent(address).is_some_and(|extent| extent.start == address);
-    if x86::is_mistaken_for_jump(code, address) && is_start() {
+    if x86::is_misread(code, address) && is_start() {
         let flow = Flow::of(code, address).ok().filter(|flow| flow.previous[flow.entry].is_empty());
         return Ok((flow.map_or(address, |flow| flow.address(flow.probeable(code, flow.entry))), Role::ENTRY));
     }

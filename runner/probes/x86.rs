@@ -181,7 +181,7 @@ pub fn is_emulated(code: &Code, address: u64) -> bool {
 }
 
 pub fn can_be_probed(code: &Code, address: u64) -> bool {
-    instruction_at(code, address).is_some_and(|it| !it.has_lock_prefix()) && !is_mistaken_for_jump(code, address)
+    instruction_at(code, address).is_some_and(|it| !it.has_lock_prefix()) && !is_misread(code, address)
 }
 
 pub fn is_nop(code: &Code, address: u64) -> bool {
@@ -191,12 +191,25 @@ pub fn is_nop(code: &Code, address: u64) -> bool {
 /// Whether some kernels would skip the instruction. They look at the opcode alone to find a jump or a `nop` to emulate,
 /// and some vector instructions have the same opcodes.
 pub fn is_mistaken_for_jump(code: &Code, address: u64) -> bool {
+    matches!(vector_opcode(code, address), Some(0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb))
+}
+
+/// Whether some kernels would skip the instruction or refuse it. They refuse those vector instructions whose opcode
+/// would be invalid or privileged in a plain one, such as the `vmovd` that starts `memset`.
+pub fn is_misread(code: &Code, address: u64) -> bool {
+    let is_refused = |opcode| {
+        matches!(opcode, 0x06 | 0x07 | 0x0e | 0x16 | 0x17 | 0x1e | 0x1f | 0x27 | 0x2f | 0x37 | 0x3f | 0x60..=0x62)
+            || matches!(opcode, 0x6c..=0x6f | 0x82 | 0x9a | 0xcc..=0xcf | 0xd4..=0xd6 | 0xe4..=0xe7 | 0xea)
+            || matches!(opcode, 0xec..=0xef | 0xf1 | 0xf4 | 0xfa | 0xfb)
+    };
+    is_mistaken_for_jump(code, address) || vector_opcode(code, address).is_some_and(is_refused)
+}
+
+fn vector_opcode(code: &Code, address: u64) -> Option<u8> {
     let is_vector = instruction_at(code, address).is_some_and(|it| it.encoding() != EncodingKind::Legacy);
     match code.bytes(address) {
-        [0xc5, _, opcode, ..] | [0xc4, _, _, opcode, ..] | [0x62, _, _, _, opcode, ..] if is_vector => {
-            matches!(opcode, 0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb)
-        }
-        _ => false,
+        [0xc5, _, opcode, ..] | [0xc4, _, _, opcode, ..] | [0x62, _, _, _, opcode, ..] if is_vector => Some(*opcode),
+        _ => None,
     }
 }
 
