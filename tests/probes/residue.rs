@@ -1,6 +1,7 @@
 //! However a run ends, nothing of its BPF stays in the kernel.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use libbpf_rs::libbpf_sys as sys;
 use rustix::process::Signal;
@@ -47,19 +48,24 @@ fn no_program_map_or_link_outlasts_a_run() {
     if !has_root() {
         return;
     }
-    for (last, limit, signal, code) in [
-        ("exit 0", "600s", None, Some(0)),
-        ("exit 7", "600s", None, Some(3)),
-        ("sleep 600", "3s", None, Some(3)),
-        ("sleep 600", "600s", Some(Signal::INT), Some(130)),
-        ("sleep 600", "600s", Some(Signal::KILL), None),
+    // The workload must get to its end before a timeout, so that is no shorter than a whole run took to get there.
+    let mut enough = Duration::from_secs(3);
+    for (last, times_out, signal, code) in [
+        ("exit 0", false, None, Some(0)),
+        ("exit 7", false, None, Some(3)),
+        ("sleep 600", true, None, Some(3)),
+        ("sleep 600", false, Some(Signal::INT), Some(130)),
+        ("sleep 600", false, Some(Signal::KILL), None),
     ] {
         let folder = Folder::new();
         object::compile(folder.compile("object/weighs.c", "weighs", &[]), "tally.o", &[]);
-        let (last, limit) = (format!("last={last}"), format!("limit={limit}"));
+        let limit = if times_out { enough.as_millis() } else { 600_000 };
+        let (last, limit) = (format!("last={last}"), format!("limit={limit}ms"));
+        let start = Instant::now();
         let mut runner = Background::start(&mut folder.run_command(SCENARIO, &["--set", &last, "--set", &limit]));
         folder.write("runner.pid", runner.0.id().to_string());
         eventually("the workload has run", || folder.path("seen").exists());
+        enough = enough.max(start.elapsed());
         let ids = || -> BTreeSet<(&str, u32)> {
             let id = |line: &str| {
                 let (key, value) = line.split_once(':')?;
