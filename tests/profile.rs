@@ -63,9 +63,14 @@ impl Stacks {
         self.stacks.iter().filter(|(stack, _)| pattern.is_match(stack)).map(|(_, value)| value).sum()
     }
 
+    /// Of the program's own time. Under emulation, starting and ending it can take as long.
+    fn share(&self, pattern: &str) -> f64 {
+        self.value(pattern) / (self.value("") - self.value(r"^;\[ld-linux|;_dl_start;|k:[^;]*sys_(execve|exit_group);"))
+    }
+
     #[track_caller]
     fn assert_share(&self, pattern: &str, expected: f64) {
-        let share = self.value(pattern) / self.value("");
+        let share = self.share(pattern);
         assert!((share - expected).abs() <= 0.05, "{pattern} has {share}, not {expected}: {self:#?}");
     }
 
@@ -169,7 +174,7 @@ fn stripped_code_is_named_for_its_binary() {
 fn kernel_frames_follow_the_call_that_entered_the_kernel() {
     if has_root() {
         let stacks = profile(&with_fixture(&[]), "command: ./split kernel 150", QUICK);
-        let share = stacks.value("^;_start;.*;main;read_zeros;.*k:[^;]*sys_read;") / stacks.value("");
+        let share = stacks.share("^;_start;.*;main;read_zeros;.*k:[^;]*sys_read;");
         assert!(share > 0.8, "{stacks:#?}");
     }
 }
