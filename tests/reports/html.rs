@@ -96,14 +96,14 @@ fn intervals_lie_where_their_figures_say() {
 
 #[test]
 fn an_interval_in_the_metrics_unit_is_not_drawn_as_any_change() {
-    let mut record = Record::new("ticks", 8);
+    let mut record = Record::new("zeros", 8);
     for variant in ["old", "new"] {
-        record.measure("c", variant, &[("wall-time", 0.1, 0.05), ("system-time", 0.0, 0.0)]);
+        record.measure("c", variant, &[("wall-time", 0.1, 0.05), ("B/op", 0.0, 0.0)]);
     }
-    record.samples().take(2).for_each(|sample| sample["metrics"]["system-time"] = 0.004.into());
+    record.samples().take(2).for_each(|sample| sample["metrics"]["B/op"] = 4096.into());
     let folder = saved(&record);
     folder.write("t.j2", "{{ changes[1].rows[0].interval }} {{ changes[1].rows[0].plot }}");
-    folder.runner(&["report", "r", "--plugin", "html", "--template", "t.j2"]).exits(0).prints("[-2.000 ms, 0 s] –");
+    folder.runner(&["report", "r", "--plugin", "html", "--template", "t.j2"]).exits(0).prints("[-2.000 KiB, 0 B] –");
 }
 
 #[test]
