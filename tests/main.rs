@@ -32,3 +32,4 @@ mod services;
 mod support;
 mod symbols;
 mod trust;
+mod version1;
