@@ -41,7 +41,7 @@ const SHIPPED: &[Shipped] = &[
     },
     Shipped { name: "custom-bpf", flags: "--set lines=50 --rounds 2", needs_root: true, prints: "write.size" },
     Shipped { name: "go-bench", flags: "--set benchtime=10x --rounds 2", needs_root: false, prints: "allocs/op" },
-    Shipped { name: "go-latency", flags: "--set requests=5 --rounds 2", needs_root: true, prints: "handle.p99" },
+    Shipped { name: "go-latency", flags: "--set requests=5 --rounds 2", needs_root: true, prints: "handle: histogram" },
     Shipped { name: "go-server", flags: "--set requests=50 --rounds 2", needs_root: false, prints: "main.render" },
     Shipped { name: "regions", flags: "--set requests=3 --rounds 2", needs_root: true, prints: "page-faults" },
     Shipped { name: "profile", flags: "--set words=200000 --rounds 2", needs_root: false, prints: "hot: own" },
