@@ -47,7 +47,8 @@ done >"$scratch/initrd/order"
 } >"$scratch/initrd/command"
 (cd "$scratch/initrd" && find . | cpio --quiet --create --format=newc) >"$scratch/initrd.cpio"
 
-accelerator=tcg
+# With a thread for each processor, QEMU runs stale copies of the instructions that uprobes step over, and programs crash.
+accelerator=tcg,thread=single
 if [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then accelerator=kvm; fi
 echo "booting Linux $version with $accelerator" >&2
 # The guards against speculation, like a fifth level of page tables, would only slow an emulated processor. The tests
