@@ -12,9 +12,15 @@ cd "$scratch"
 mkdir unpacked
 tar --extract --file packaged/package/*.crate --directory unpacked --strip-components 1
 
+# In a shared target folder cargo takes one copy's build for another's, and for the checkout's afterwards.
+forget() { cargo clean --quiet --release --package perf-runner --manifest-path source/Cargo.toml; }
+forget
 cargo install --locked --root from/path --path source
+forget
 cargo install --locked --root from/git --git "file://$scratch/source"
+forget
 cargo install --locked --root from/archive --path unpacked
+forget
 rm -rf source unpacked
 
 elevate=(sudo)
