@@ -82,7 +82,7 @@ fn probes_cover_every_task_of_their_target_and_no_other() {
   kernel: {target: api, tracepoint: 'syscalls:sys_enter_getppid'}
   timed: {target: api, uprobe: 'self:handle', action: latency, counters: [page-faults]}
   orphan: {target: api, uprobe: 'self:in_orphan', action: latency}
-  waits: {target: api, uprobe: 'libc.so.6:accept', action: latency}";
+  waits: {target: api, uprobe: 'self:next_client', action: latency}";
     for restart in ["round", "never"] {
         let record = run(&folder, &format!("restart: {restart}"), "/work/50/10", probes);
         assert_within(&record, "own.calls", 7.0..=7.0);
