@@ -22,6 +22,11 @@ fn shared_cache() -> PathBuf {
     std::env::var_os("RUNNER_TEST_CACHE").map_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"), PathBuf::from)
 }
 
+/// Where `./dev test` puts a release of Go, if it can.
+pub fn installed_go(version: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("go").join(version).join("bin/go")
+}
+
 /// The id of the user `nobody`, and of its group.
 pub const NOBODY: u32 = 65534;
 

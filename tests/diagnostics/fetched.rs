@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::{ARTIFACTS, MIB, assert_near, files, go_tool, served, shown, total, with_fixture};
-use crate::support::{Folder, Outcome, column, repo, skip, values};
+use crate::support::{Folder, Outcome, column, installed_go, skip, values};
 
 const ALL: &str =
     "hot: {type: cpu, http: '$API'}, mem: {type: heap, http: '$API', target: api}, all: {type: trace, http: '$API'}";
@@ -95,7 +95,7 @@ fn where_it_cannot_be_stopped_the_cpu_profile_comes_in_slices() {
 
 #[test]
 fn the_newest_go_reads_the_trace_and_optimizes_by_the_profile() {
-    let go = repo("target/go/1.26/bin/go");
+    let go = installed_go("1.26");
     if !go.exists() && !skip("Go 1.26 is not installed") {
         return;
     }

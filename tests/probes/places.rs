@@ -3,13 +3,13 @@
 mod inlined;
 mod regions;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::{LINKS, links};
-use crate::support::{Folder, Outcome, column, has_root, repo, skip, values};
+use crate::support::{Folder, Outcome, column, has_root, installed_go, repo, skip, values};
 
 fn fixture(name: &str) -> PathBuf {
     repo("tests/fixtures/places").join(name)
@@ -26,7 +26,7 @@ fn built(command: &str, name: &str) -> Folder {
 
 /// The commands that build with the system's Go and with a recent one.
 fn go_builds() -> Vec<String> {
-    let recent = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("go").join("1.26/bin/go");
+    let recent = installed_go("1.26");
     let has_recent = recent.exists() || skip("it needs Go 1.26, which `./dev test` installs if it finds micromamba");
     ["go"].into_iter().chain(recent.to_str().filter(|_| has_recent)).map(|go| format!("{go} build")).collect()
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 use super::{ask, frames, functions, symbolize, tool};
-use crate::support::{Folder, Outcome, repo, skip};
+use crate::support::{Folder, Outcome, installed_go, repo, skip};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Link {
@@ -43,7 +43,7 @@ fn go_1_15_agrees() {
 
 /// One that `./dev test` has installed.
 fn other_go(version: &str) -> Option<PathBuf> {
-    let go = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("go").join(version).join("bin/go");
+    let go = installed_go(version);
     (go.exists() || skip(&format!("it needs Go {version}, which `./dev test` installs if it finds micromamba")))
         .then_some(go)
 }
