@@ -288,6 +288,28 @@ fn rounds_sample_different_moments_of_a_short_program() {
 }
 
 #[test]
+fn a_profile_with_too_many_stacks_gives_up_its_lines_and_then_its_rarest_callers() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    folder.compile("wanders.c", "wanders", &[&NO_FRAME_POINTERS[..], &["-g"]].concat());
+    for (callees, has_rare) in [(1, false), (2, true)] {
+        // One execution's samples fit in root's rings, so a loaded machine loses none.
+        let scenario = scenario(&format!("command: ./wanders {callees}"), "frequency: 2000, stack-size: 32KiB");
+        let together = scenario.replace("warmup: 0", "warmup: 0, observe: together");
+        let outcome = folder.run(&together, &["--rounds", "60", "--plugin", "json"]).exits(0);
+        let stacks = Stacks::of(&outcome);
+        assert!(stacks.stacks.iter().map(|(stack, _)| stack.matches(';').count() - 1).sum::<usize>() <= 4 << 20);
+        assert!(stacks.share("^;_start;.*;main;.*;spin;") > 0.5);
+        let is_warned_of = outcome.stderr.contains("have `[rare]` for inner callers");
+        assert_eq!([stacks.value(r";main;left;.*\[rare\];spin;") > 0.0, is_warned_of], [has_rare; 2]);
+        Outcome::of(&mut folder.shell("go tool pprof -comments out/artifacts/w/default/hot-cpu.prof"))
+            .prints("lines are left out");
+    }
+}
+
+#[test]
 fn code_keeps_one_name_across_builds_and_namesakes_stay_apart() {
     let folder = Folder::new();
     let work = |entry| {
@@ -310,5 +332,8 @@ fn code_keeps_one_name_across_builds_and_namesakes_stay_apart() {
     let named = names("./app 20000000", "./app 20000000 20000000");
     assert_eq!(["work", "work (a.c)", "work (b.c)"].map(|name| has(&named[0], name)), [false, true, false]);
     assert_eq!(["work", "work (a.c)", "work (b.c)"].map(|name| has(&named[1], name)), [false, true, true]);
+    let variations = column(&column(&folder.record()["artifacts"], "sampling"), "deviations");
+    let varies = |at: usize| ["work", "work (a.c)", "work (b.c)"].map(|name| variations[at][name].is_number());
+    assert_eq!([varies(0), varies(1)], [[true, false, false], [false, true, true]]);
     assert!(names("./old 20000000", "./new 20000000").iter().all(|names| has(names, "[program]")));
 }

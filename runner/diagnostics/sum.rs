@@ -20,7 +20,7 @@ pub struct Part {
 #[derive(Default)]
 pub struct Sum {
     merger: Merger,
-    variation: Variation,
+    variation: Variation<String>,
     processes: Option<u32>,
     /// The latest heap profile, whose levels a later one of the same process replaces.
     latest: Option<(Profile, Own)>,
@@ -76,7 +76,7 @@ impl Sum {
         self.settle()?;
         let (executions, profile) = (self.executions(), self.merger.finish());
         let mean = self.variation.total() / f64::from(executions.max(1));
-        let (deviation, deviations) = self.variation.deviations(1.0);
+        let (deviation, deviations) = self.variation.deviations(1.0, |label| label);
         let sampling = stacks::extract(&profile, 1, &mut Budget::default()).ok().and_then(|shown| {
             let is_clock = profile.period_type.is_some_and(|period| profile.text(period.unit) == Ok("nanoseconds"));
             let kind = profile.sample_types[stacks::shown_column(&profile).ok()?].kind;

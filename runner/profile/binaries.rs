@@ -85,8 +85,13 @@ impl Binaries {
         &mut self.all[id.0 as usize]
     }
 
+    /// For the end of an execution. What it did not map is forgotten, since a program may be built anew for each.
     pub fn close_files(&mut self) {
-        self.all.iter_mut().for_each(|binary| binary.file = None);
+        for binary in &mut self.all {
+            if binary.file.take().is_none() && binary.version.is_some() {
+                (binary.code, binary.signal_returns) = Default::default();
+            }
+        }
     }
 }
 

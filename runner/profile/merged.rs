@@ -9,19 +9,27 @@ use super::pprof::{self, Function, JIT, KERNEL, Line, Location, Mapping, Strings
 use super::processes::Place;
 use super::reader::Tally;
 use super::stacks;
+use super::sums::{Stack, Sum, Sums};
 use crate::format::{self, Map, TRUNCATED};
 use crate::symbols::{Frame, Symbolizer};
+
+/// The most frames that the stacks have together. A compiler is hardly ever in the same stack twice, and reports could
+/// not read all those of ten minutes.
+const MOST_FRAMES: usize = 4 << 20;
+const RARE: &str = "[rare]";
 
 /// An entry's id in the file is its position here, plus one.
 #[derive(Default)]
 pub struct Merged {
-    /// The samples and the value of each stack of locations.
-    stacks: IndexMap<Vec<u64>, (u64, f64)>,
+    /// A stack's frames are positions in `locations`.
+    sums: Sums,
     locations: IndexMap<Location, Naming>,
+    /// The locations of a function are one, with no address and no line.
+    is_coarse: bool,
     functions: IndexSet<Function>,
     mappings: IndexMap<Home, Mapping>,
     strings: Strings,
-    known: HashMap<Place, u64>,
+    known: HashMap<Place, u32>,
     symbolizer: Symbolizer,
     /// For each reason that code has no name, the samples that fell in such code.
     pub unnamed: Map<u64>,
@@ -36,42 +44,58 @@ enum Home {
     Jit,
 }
 
+/// What reports call a function, and what they call it if the profile turns out to have a namesake.
+pub type Labels = [String; 2];
+
 struct Naming {
-    /// That of its innermost function.
-    label: String,
+    /// Those of its innermost function.
+    labels: Labels,
     why_unnamed: Option<String>,
 }
 
 impl Merged {
     /// Adds an execution in which each event was worth `scale`, and returns each function's own share of it.
-    pub fn add(&mut self, tally: Tally, scale: f64, binaries: &mut Binaries) -> HashMap<String, f64> {
+    pub fn add(&mut self, tally: Tally, scale: f64, binaries: &mut Binaries) -> HashMap<Labels, f64> {
         // A later process may have the same id, and other code at the same address.
         self.known.retain(|place, _| !matches!(place, Place::Jit(..)));
-        let mut own = HashMap::<String, f64>::new();
-        for (places, weight) in tally.stacks {
-            let stack: Vec<u64> = places.iter().map(|place| self.location(*place, binaries)).collect();
-            let value = weight.events as f64 * scale;
-            let Naming { label, why_unnamed } = &self.locations[stack[0] as usize - 1];
-            *own.entry(label.clone()).or_default() += value;
+        let locations = Vec::from_iter(tally.places.iter().map(|place| self.location(*place, binaries)));
+        let mut own = HashMap::<Labels, f64>::new();
+        for (stack, Sum { samples, value: events }) in tally.sums.renumbered(&locations) {
+            let Naming { labels, why_unnamed } = &self.locations[stack[0] as usize];
+            *own.entry(labels.clone()).or_default() += events * scale;
             if let Some(why) = why_unnamed {
-                *self.unnamed.entry(why.clone()).or_default() += weight.samples;
+                *self.unnamed.entry(why.clone()).or_default() += samples;
             }
-            let sums = self.stacks.entry(stack).or_default();
-            *sums = (sums.0 + weight.samples, sums.1 + value);
+            self.sums.add(stack, Sum { samples, value: events * scale });
+        }
+        if self.sums.frames() > MOST_FRAMES && !self.is_coarse {
+            self.coarsen();
+        }
+        if self.sums.frames() > MOST_FRAMES {
+            let rare = self.location(Place::Rare, binaries);
+            // The other half is for the executions to come.
+            self.sums.shorten(MOST_FRAMES / 2, rare);
         }
         own
+    }
+
+    /// The samples that have `[rare]` for their inner callers.
+    pub fn rare_samples(&self) -> u64 {
+        let Some(rare) = self.known.get(&Place::Rare) else { return 0 };
+        self.sums.iter().filter(|(stack, _)| stack.get(1) == Some(rare)).map(|(_, sum)| sum.samples).sum()
     }
 
     /// `kind` and `unit` say what a value is, such as `cpu` in `nanoseconds`.
     pub fn into_pprof(mut self, (kind, unit): (&str, &str), comment: &str) -> pprof::Profile {
         let mut value_type = |kind, unit| ValueType { kind: self.strings.id(kind), unit: self.strings.id(unit) };
         let sample_types = vec![value_type("samples", "count"), value_type(kind, unit)];
-        let (samples, total) = self.stacks.values().fold((0, 0.0), |all, one| (all.0 + one.0, all.1 + one.1));
-        let sample = |(location_ids, (samples, value)): (_, (u64, f64))| pprof::Sample {
-            location_ids,
-            values: vec![samples as i64, value.round() as i64],
+        let (samples, total) = self.sums.iter().fold((0, 0.0), |all, (_, it)| (all.0 + it.samples, all.1 + it.value));
+        let sample = |(stack, sum): (&Stack, &Sum)| pprof::Sample {
+            location_ids: stack.iter().map(|position| u64::from(*position) + 1).collect(),
+            values: vec![sum.samples as i64, sum.value.round() as i64],
             labels: Vec::new(),
         };
+        let coarse = self.is_coarse.then_some("Addresses and lines are left out, to keep it small enough to read");
         // pprof takes the first mapping for the program's.
         self.mappings.sort_by_key(|home, _| if let Home::Binary(id, _) = home { id.0 } else { u32::MAX });
         pprof::Profile {
@@ -79,19 +103,37 @@ impl Merged {
             period: (total / samples.max(1) as f64).round() as i64,
             default_sample_type: sample_types[1].kind,
             sample_types,
-            samples: self.stacks.into_iter().map(sample).collect(),
+            samples: self.sums.iter().map(sample).collect(),
             mappings: self.mappings.into_values().collect(),
             locations: self.locations.into_keys().zip(1..).map(|(it, id)| Location { id, ..it }).collect(),
             functions: self.functions.into_iter().zip(1..).map(|(it, id)| Function { id, ..it }).collect(),
-            comments: vec![self.strings.id(comment)],
+            comments: [comment].into_iter().chain(coarse).map(|text| self.strings.id(text)).collect(),
             strings: self.strings.0.into_iter().collect(),
             ..pprof::Profile::default()
         }
     }
 
-    fn location(&mut self, place: Place, binaries: &mut Binaries) -> u64 {
-        if let Some(id) = self.known.get(&place) {
-            return *id;
+    /// Gives up what only other tools show, so that stacks of the same functions become one.
+    fn coarsen(&mut self) {
+        self.is_coarse = true;
+        let locations = std::mem::take(&mut self.locations).into_iter();
+        let positions = Vec::from_iter(locations.map(|(location, naming)| self.position(location, naming)));
+        self.known.values_mut().for_each(|position| *position = positions[*position as usize]);
+        let sums = std::mem::take(&mut self.sums);
+        self.sums.extend(sums.renumbered(&positions));
+    }
+
+    fn position(&mut self, mut location: Location, naming: Naming) -> u32 {
+        if self.is_coarse {
+            location.address = 0;
+            location.lines.iter_mut().for_each(|line| line.line = 0);
+        }
+        self.locations.insert_full(location, naming).0 as u32
+    }
+
+    fn location(&mut self, place: Place, binaries: &mut Binaries) -> u32 {
+        if let Some(position) = self.known.get(&place) {
+            return *position;
         }
         let (frames, why_unnamed) = match self.resolve(place, binaries) {
             Ok(frames) => (frames, None),
@@ -104,20 +146,22 @@ impl Merged {
             |frame| stacks::without_clones(&frame.function, frame.file.as_deref().unwrap_or_default()).to_owned(),
         );
         let label = format::Function { name, kernel: file == KERNEL, ..Default::default() }.label();
+        let source = frames.first().and_then(|frame| frame.file.as_deref()).filter(|source| !source.is_empty());
+        let labels = [label.clone(), source.map(|source| stacks::qualified(&label, source)).unwrap_or(label)];
         let lines = frames.iter().map(|frame| self.line(frame)).collect();
         let mapping_id = mapping.map_or(0, |mapping| mapping.id);
         let location = Location { mapping_id, address, lines, ..Location::default() };
-        let id = self.locations.insert_full(location, Naming { label, why_unnamed }).0 as u64 + 1;
-        self.known.insert(place, id);
-        id
+        let position = self.position(location, Naming { labels, why_unnamed });
+        self.known.insert(place, position);
+        position
     }
 
     fn resolve(&mut self, place: Place, binaries: &mut Binaries) -> Result<Vec<Frame>, String> {
         let symbolizer = &mut self.symbolizer;
+        let stand_in = |name: &str| Ok(vec![Frame { function: name.to_owned(), file: None, line: None }]);
         match place {
-            Place::Truncated | Place::TooDeep => {
-                Ok(vec![Frame { function: TRUNCATED.to_owned(), file: None, line: None }])
-            }
+            Place::Truncated | Place::TooDeep => stand_in(TRUNCATED),
+            Place::Rare => stand_in(RARE),
             Place::Unknown => Err("the kernel told of no code at their addresses".to_owned()),
             Place::Kernel(address) => symbolizer.kernel(address).map_err(|why| format!("in the kernel, {why}")),
             Place::Jit(pid, address) => symbolizer.jit(pid, address).map_err(|why| format!("in generated code, {why}")),
@@ -138,7 +182,7 @@ impl Merged {
     fn mapping(&mut self, place: Place, binaries: &mut Binaries) -> (Option<Mapping>, u64) {
         let mut mapping = Mapping { memory_limit: u64::MAX, has_functions: true, ..Mapping::default() };
         let (home, name, address) = match place {
-            Place::Truncated | Place::TooDeep | Place::Unknown => return (None, 0),
+            Place::Truncated | Place::TooDeep | Place::Rare | Place::Unknown => return (None, 0),
             Place::Kernel(address) => (Home::Kernel, KERNEL.to_owned(), address),
             Place::Jit(..) => (Home::Jit, JIT.to_owned(), 0),
             Place::Binary(id, offset) => {

@@ -14,6 +14,7 @@ mod reader;
 mod recorder;
 mod records;
 pub mod stacks;
+mod sums;
 mod unwind;
 mod variation;
 mod warnings;

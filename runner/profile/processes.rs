@@ -18,6 +18,8 @@ pub enum Place {
     Truncated,
     /// The same, where they are beyond the copy of the stack.
     TooDeep,
+    /// Stands for callers that were found, and had too few samples for a place in a large profile.
+    Rare,
 }
 
 #[derive(Default)]

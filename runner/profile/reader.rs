@@ -2,12 +2,12 @@
 
 mod running;
 
-use std::collections::HashMap;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use indexmap::IndexSet;
 use perf_event::Counter;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
@@ -18,6 +18,7 @@ use super::binaries::Binaries;
 use super::events::{self, Ring};
 use super::processes::{Place, Processes};
 use super::records::{self, Record};
+use super::sums::{Sum, Sums};
 use super::unwind;
 
 /// A program that the workload builds, runs and deletes must be opened while it is there.
@@ -36,20 +37,16 @@ type Finished = (Tally, Vec<Counter>);
 /// What one execution gave.
 #[derive(Default)]
 pub struct Tally {
-    /// Each is innermost first.
-    pub stacks: HashMap<Vec<Place>, Weight>,
+    /// A stack's frames are positions in this.
+    pub places: IndexSet<Place>,
+    /// Their values are the events that their samples stand for.
+    pub sums: Sums,
     pub lost: u64,
     pub throttled: u64,
     /// All the events that happened, sampled or not.
     pub events: u64,
     /// The time in which they happened, summed over the CPUs.
     pub nanoseconds: u64,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Weight {
-    pub samples: u64,
-    pub events: u64,
 }
 
 impl Reader {
@@ -164,11 +161,7 @@ fn now() -> u64 {
 
 impl Tally {
     fn add(&mut self, stack: &[Place], period: u64) {
-        let weight = match self.stacks.get_mut(stack) {
-            Some(weight) => weight,
-            None => self.stacks.entry(stack.to_vec()).or_default(),
-        };
-        weight.samples += 1;
-        weight.events += period;
+        let stack = stack.iter().map(|place| self.places.insert_full(*place).0 as u32).collect();
+        self.sums.add(stack, Sum { samples: 1, value: period as f64 });
     }
 }

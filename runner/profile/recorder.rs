@@ -9,10 +9,10 @@ use rustix::process::Pid;
 
 use super::binaries::Binaries;
 use super::events::Sampler;
-use super::merged::Merged;
+use super::merged::{Labels, Merged};
 use super::processes::Place;
 use super::reader::{Reader, Tally};
-use super::{Variation, pprof, warnings};
+use super::{Variation, pprof, stacks, warnings};
 use crate::collector::{Attached, Collector};
 use crate::format::{Sample, Sampling, Warning};
 use crate::plan::EventKind;
@@ -43,7 +43,7 @@ struct Progress {
     too_deep: u64,
     /// The sum of all events, sampled or not.
     counted: f64,
-    variation: Variation,
+    variation: Variation<Labels>,
 }
 
 impl<'s> Recorder<'s> {
@@ -57,7 +57,7 @@ impl<'s> Recorder<'s> {
         let (executions, event) = (Some(progress.variation.executions).filter(|count| *count > 0)?, &sampler.event);
         let (what, per_unit) =
             if sampler.measures_time() { (("cpu", "nanoseconds"), 1e9) } else { ((&*event.name, "count"), 1.0) };
-        let (total, (deviation, deviations)) = (progress.variation.total(), progress.variation.deviations(per_unit));
+        let total = progress.variation.total();
         // A clock that is sampled in one mode still counts both.
         let is_comparable = sampler.has_both_modes() || event.kind != EventKind::Clock;
         let unsampled = is_comparable.then(|| (progress.counted - total).max(0.0));
@@ -65,26 +65,30 @@ impl<'s> Recorder<'s> {
             event: event.name.clone(),
             frequency: sampler.frequency,
             unsampled: unsampled.map(|sum| sum / per_unit / f64::from(executions)),
-            deviation,
-            deviations,
             ..progress.counts
         };
         let coverage = unsampled.map(|_| total / progress.counted);
-        let warnings = warnings::all(title, sampler, &sampling, progress.too_deep, coverage, &progress.merged.unnamed);
+        let warnings = warnings::all(title, sampler, &sampling, progress.too_deep, coverage, &progress.merged);
         let comment =
             format!("Executions: {executions}, summed. Sampled by {} at about {} Hz", event.name, sampler.frequency);
-        Some(Recorded { profile: progress.merged.into_pprof(what, &comment), executions, sampling, warnings })
+        let profile = progress.merged.into_pprof(what, &comment);
+        let shared = stacks::namesakes(&profile);
+        let (deviation, deviations) = progress
+            .variation
+            .deviations(per_unit, |[plain, qualified]| if shared.contains(plain.as_str()) { qualified } else { plain });
+        Some(Recorded { profile, executions, sampling: Sampling { deviation, deviations, ..sampling }, warnings })
     }
 
     fn add(&self, tally: Tally) {
         let progress = &mut *self.progress.borrow_mut();
         progress.counts.lost += tally.lost;
         progress.counts.throttled += tally.throttled;
-        for (stack, weight) in &tally.stacks {
-            progress.counts.samples += weight.samples;
-            if let Some(end @ (Place::Truncated | Place::TooDeep)) = stack.last() {
-                progress.counts.truncated += weight.samples;
-                progress.too_deep += if *end == Place::TooDeep { weight.samples } else { 0 };
+        for (stack, sum) in tally.sums.iter() {
+            let outermost = tally.places[stack[stack.len() - 1] as usize];
+            progress.counts.samples += sum.samples;
+            if let Place::Truncated | Place::TooDeep = outermost {
+                progress.counts.truncated += sum.samples;
+                progress.too_deep += if outermost == Place::TooDeep { sum.samples } else { 0 };
             }
         }
         let is_cycles = self.sampler.measures_time() && self.sampler.event.kind != EventKind::Clock;

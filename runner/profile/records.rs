@@ -1,4 +1,6 @@
 //! Reads the records that the kernel writes for the event of `events`. perf_event_open(2) gives their layout.
+//!
+//! The parser of `perf_event` will not do: it drops the time of all but samples, and misreads a sample with no registers.
 
 use std::ffi::{CStr, OsStr};
 use std::ops::Range;

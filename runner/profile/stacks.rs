@@ -18,10 +18,9 @@ pub fn extract(source: &pprof::Profile, executions: u32, budget: &mut Budget) ->
         source,
         mappings: source.mappings.iter().map(|mapping| (mapping.id, mapping)).collect(),
         functions: source.functions.iter().map(|function| (function.id, function)).collect(),
-        shared: HashSet::new(),
+        shared: namesakes(source),
         listed: IndexMap::new(),
     };
-    names.find_shared();
     let types = &source.sample_types;
     let column = shown_column(source)?;
     let count = sample_counter(source, column);
@@ -131,6 +130,19 @@ pub fn without_clones<'a>(name: &'a str, file: &str) -> &'a str {
     name.match_indices('.').map(|(at, _)| at).find(is_mark).map_or(name, |at| &name[..at])
 }
 
+/// The names that functions of different source files have.
+pub fn namesakes(source: &pprof::Profile) -> HashSet<&str> {
+    let (mut files, mut shared) = (HashMap::new(), HashSet::new());
+    for function in &source.functions {
+        let (Ok(name), Ok(file)) = (source.text(function.name), source.text(function.filename)) else { continue };
+        let (name, file) = (without_clones(name, file), base_name(file));
+        if !file.is_empty() && *files.entry(name).or_insert(file) != file {
+            shared.insert(name);
+        }
+    }
+    shared
+}
+
 /// What to call one of several functions with the same name.
 pub fn qualified(name: &str, file: &str) -> String {
     format!("{name} ({})", base_name(file))
@@ -144,24 +156,12 @@ struct Names<'a> {
     source: &'a pprof::Profile,
     mappings: HashMap<u64, &'a pprof::Mapping>,
     functions: HashMap<u64, &'a pprof::Function>,
-    /// The names that functions of different source files have.
     shared: HashSet<&'a str>,
     /// By name, and by whether it is the kernel's, so that a function is the same in two builds of a program.
     listed: IndexMap<(String, bool), Function>,
 }
 
 impl<'a> Names<'a> {
-    fn find_shared(&mut self) {
-        let mut files = HashMap::new();
-        for function in &self.source.functions {
-            let (Ok(name), Ok(file)) = (self.text(function.name), self.text(function.filename)) else { continue };
-            let (name, file) = (without_clones(name, file), base_name(file));
-            if !file.is_empty() && *files.entry(name).or_insert(file) != file {
-                self.shared.insert(name);
-            }
-        }
-    }
-
     /// Outermost first.
     fn frames(&mut self, location: &pprof::Location, budget: &mut Budget) -> Result<Vec<usize>, String> {
         let binary = self.mappings.get(&location.mapping_id).map_or(Ok(""), |mapping| self.text(mapping.filename))?;

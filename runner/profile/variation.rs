@@ -1,33 +1,35 @@
 //! How much a profile varies from one execution to the next, which tells a change in it from noise.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 
 use crate::format::Map;
 
 /// The number of functions whose variation the record keeps.
 const HOTTEST: usize = 50;
 
+/// `F` stands for a function.
 #[derive(Default)]
-pub struct Variation {
+pub struct Variation<F> {
     pub executions: u32,
-    total: Sums,
-    functions: HashMap<String, Sums>,
+    total: Moments,
+    functions: HashMap<F, Moments>,
 }
 
 /// Of a value that each execution has. It is 0 in those that add nothing.
 #[derive(Clone, Copy, Default)]
-struct Sums {
+struct Moments {
     values: f64,
     squares: f64,
 }
 
-impl Variation {
+impl<F: Hash + Ord> Variation<F> {
     /// Adds an execution, as what each function spent in its own code.
-    pub fn add(&mut self, own: HashMap<String, f64>) {
+    pub fn add(&mut self, own: HashMap<F, f64>) {
         self.executions += 1;
         self.total.add(own.values().sum());
-        for (label, value) in own {
-            self.functions.entry(label).or_default().add(value);
+        for (function, value) in own {
+            self.functions.entry(function).or_default().add(value);
         }
     }
 
@@ -36,17 +38,21 @@ impl Variation {
         self.total.values
     }
 
-    /// The standard deviations of the total and of the hottest functions, divided by `per_unit`.
-    pub fn deviations(&self, per_unit: f64) -> (Option<f64>, Map<f64>) {
-        let deviation = |sums: &Sums| Some(sums.deviation(self.executions)? / per_unit);
+    /// The standard deviations of the total and of the hottest functions by their `label`, divided by `per_unit`.
+    pub fn deviations(&self, per_unit: f64, label: impl Fn(&F) -> &String) -> (Option<f64>, Map<f64>) {
+        let deviation = |moments: &Moments| Some(moments.deviation(self.executions)? / per_unit);
         let mut hottest = Vec::from_iter(&self.functions);
         hottest.sort_by(|a, b| b.1.values.total_cmp(&a.1.values).then_with(|| a.0.cmp(b.0)));
-        let hottest = hottest.into_iter().take(HOTTEST);
-        (deviation(&self.total), hottest.filter_map(|(label, sums)| Some((label.clone(), deviation(sums)?))).collect())
+        let mut deviations = Map::new();
+        for (function, own) in hottest.into_iter().take(HOTTEST).filter_map(|(it, own)| Some((it, deviation(own)?))) {
+            // The parts of one label vary at most this much together.
+            *deviations.entry(label(function).clone()).or_default() += own;
+        }
+        (deviation(&self.total), deviations)
     }
 }
 
-impl Sums {
+impl Moments {
     fn add(&mut self, value: f64) {
         self.values += value;
         self.squares += value * value;
@@ -64,10 +70,10 @@ mod tests {
 
     #[test]
     fn executions_that_add_nothing_count_as_zero() {
-        let mut sums = Sums::default();
-        sums.add(6.0);
-        assert_eq!(sums.deviation(1), None);
+        let mut moments = Moments::default();
+        moments.add(6.0);
+        assert_eq!(moments.deviation(1), None);
         // 6, 0, 0, 0 has the mean 1.5, and the variance (4.5² + 3 × 1.5²) / 3 = 9.
-        assert_eq!(sums.deviation(4), Some(3.0));
+        assert_eq!(moments.deviation(4), Some(3.0));
     }
 }

@@ -1,7 +1,8 @@
 //! What makes a profile less than the whole truth.
 
 use super::events::Sampler;
-use crate::format::{Map, Sampling, Warning};
+use super::merged::Merged;
+use crate::format::{Sampling, Warning};
 use crate::plan::{EventKind, LARGEST_STACK_SIZE};
 
 /// A flaw in less of a profile than this is plain to see in it, and misleads nobody.
@@ -10,14 +11,14 @@ const NOTABLE: f64 = 0.1;
 const FEW_SAMPLES: u64 = 100;
 
 /// `too_deep` counts the truncated samples that outgrew their copy of the stack. `coverage` is the share of all events
-/// that the samples stand for, and `unnamed` the samples with no name by reason.
+/// that the samples stand for.
 pub fn all(
     title: &str,
     sampler: &Sampler,
     counts: &Sampling,
     too_deep: u64,
     coverage: Option<f64>,
-    unnamed: &Map<u64>,
+    merged: &Merged,
 ) -> Vec<Warning> {
     let mut warnings = Vec::new();
     let mut warn = |kind: &str, message: String, advice: &str| {
@@ -68,6 +69,12 @@ pub fn all(
         };
         warn("truncated-stacks", format!("{percent:.0}% of the stacks in {title} lack their outer callers"), &advice);
     }
+    if let rare @ 1.. = merged.rare_samples() {
+        let message =
+            format!("{title} has so many stacks that {rare} of {samples} samples have `[rare]` for inner callers");
+        warn("rare-stacks", message, "own times and outer callers still hold; for all callers, lower `frequency`");
+    }
+    let unnamed = &merged.unnamed;
     if let Some((percent, (why, _))) = percent(unnamed.values().sum()).zip(unnamed.iter().max_by_key(|(_, n)| **n)) {
         let message = format!("{percent:.0}% of the samples in {title} have no function's name: {why}");
         warn(
