@@ -257,14 +257,19 @@ fn too_few_open_files_give_an_error_or_the_right_numbers() {
     }
     let folder = Folder::new();
     let scenario = "version: 1
-workloads: {w: {command: [sh, -c, './app; ./app'], setup: touch set-up, cleanup: touch cleaned}}
+workloads:
+  w:
+    command: [sh, -c, './app; ./app']
+    env: {LD_LIBRARY_PATH: '{{ scenario_dir }}'}
+    setup: touch set-up
+    cleanup: touch cleaned
 counters: [page-faults]
 probes: {main: {uprobe: ./app:main, action: latency, counters: [page-faults]}, exit: {uprobe: 'libc.so.6:exit'}}
 diagnostics: {hot: {type: cpu}}
 run: {rounds: 2, warmup: 0}
 reports: []";
     folder.write("s.yaml", scenario).write("app.c", "int main(void) { return 0; }");
-    Outcome::of(&mut folder.shell("cc -o app app.c")).exits(0);
+    Outcome::of(&mut folder.shell("cc -o app app.c && cp \"$(cc -print-file-name=libc.so.6)\" .")).exits(0);
     // Until there are enough, which depends on the number of CPUs.
     let is_whole = |limit: u32| {
         let script = format!("rm -rf out set-up cleaned; ulimit -n {limit}; exec \"$0\" run s.yaml --out out");

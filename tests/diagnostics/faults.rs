@@ -29,7 +29,12 @@ enum Then {
 
 impl Mock {
     fn new(answer: impl Into<Vec<u8>>, then: Then) -> Self {
-        let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), answer.into());
+        Self::in_turn(vec![answer.into()], then)
+    }
+
+    /// It gives each of the answers, and then starts again.
+    fn in_turn(answers: Vec<Vec<u8>>, then: Then) -> Self {
+        let (listener, mut answers) = (TcpListener::bind("127.0.0.1:0").unwrap(), answers.into_iter().cycle());
         let mock = Self { url: format!("http://{}", listener.local_addr().unwrap()), asked: Arc::default() };
         let asked = Arc::clone(&mock.asked);
         let serve = move |mut stream: TcpStream| {
@@ -38,7 +43,7 @@ impl Mock {
                 .lock()
                 .unwrap()
                 .extend(Vec::from_iter(head).first().map(|line| line.split(' ').nth(1).unwrap().into()));
-            stream.write_all(&answer).ok()?;
+            stream.write_all(&answers.next()?).ok()?;
             if then == Then::Ends {
                 io::copy(&mut stream, &mut io::sink()).and_then(|_| stream.write_all(b"0\r\n\r\n")).ok()?;
             }
@@ -126,6 +131,19 @@ fn a_trace_is_one_long_request_that_takes_no_proxy() {
     let asked = server.asked.lock().unwrap();
     assert!(asked.len() <= 2 && asked.iter().all(|path| path == "/debug/pprof/trace?seconds=86400"), "{asked:?}");
     assert!(proxy.asked.lock().unwrap().is_empty());
+}
+
+#[test]
+fn the_two_requests_for_a_cpu_profile_go_out_together_and_either_may_be_refused() {
+    let profile = [format!("{OK}\r\n").into_bytes(), crate::profile::reports::pprof(&[("main", 200)])].concat();
+    // A runner that gave the first a head start, in which the server would record no load, would meet this refusal
+    // before it had sent the second.
+    let refusal = b"HTTP/1.1 500 Internal Server Error\r\n\r\nprofiling already in use".to_vec();
+    let (folder, server) = (Folder::new(), Mock::in_turn(vec![profile.clone(), refusal, profile], Then::Closes));
+    folder.run(&server.scenario("cpu", "60s"), &[]).exits(0);
+    let paths = [2, 86400, 86400].map(|seconds| format!("/debug/pprof/profile?seconds={seconds}"));
+    assert_eq!(*server.asked.lock().unwrap(), paths);
+    assert_eq!(folder.record()["artifacts"][1]["sampling"]["samples"], 200);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::{QUICK, scenario, with_fixture};
 use crate::support::Folder;
 
 /// A pprof file with samples of a millisecond. Each stack is written `outer;inner`.
-fn pprof(stacks: &[(&str, u64)]) -> Vec<u8> {
+pub fn pprof(stacks: &[(&str, u64)]) -> Vec<u8> {
     let numbers = |fields: &[(u32, u64)]| {
         let mut message = Vec::new();
         fields.iter().for_each(|(tag, number)| uint64::encode(*tag, number, &mut message));

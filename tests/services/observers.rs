@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{SERVER, asking, with_server};
-use crate::support::{Folder, has_root, values};
+use crate::support::{Folder, Outcome, has_root, values};
 
 /// The server does much work before it is ready, and there are two of it.
 fn run(folder: &Folder, keys: &str, path: &str, rest: &str) -> Value {
@@ -72,7 +72,9 @@ fn probes_cover_every_task_of_their_target_and_no_other() {
     if !has_root() {
         return;
     }
-    let folder = with_server();
+    let folder = Folder::new();
+    folder.compile("server.c", "server", &["-g", "-Wl,-rpath,$ORIGIN"]);
+    Outcome::of(&mut folder.shell("cp \"$(cc -print-file-name=libc.so.6)\" .")).exits(0);
     crate::probes::object::compile(&folder, "tally.o", &[]);
     let probes = "probes:
   own: {uprobe: './server:handle'}
@@ -98,7 +100,10 @@ fn probes_cover_every_task_of_their_target_and_no_other() {
         assert_within(&record, "orphan.time", 0.01..=30.0);
         // One call was open before the execution, and the next is still open after it.
         assert_within(&record, "waits.calls", 0.0..=0.0);
-        assert!(record["cases"][0]["variants"][0]["observers"]["count"]["binary"]["path"].is_string());
+        for (probe, file) in [("count", "server"), ("library", "libc.so.6")] {
+            let path = record["cases"][0]["variants"][0]["observers"][probe]["binary"]["path"].as_str().unwrap();
+            assert_eq!(std::fs::canonicalize(path).unwrap(), folder.path(file).canonicalize().unwrap());
+        }
     }
 }
 
