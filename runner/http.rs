@@ -1,4 +1,6 @@
 //! A client for `GET` over HTTP/1.1. It talks only to the address that it is given: no proxy, and no redirect.
+//!
+//! The usual clients can neither half-close a request, which is what ends a Go profile, nor be cancelled in a wait.
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -8,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::problem::Problem;
 
@@ -70,14 +72,8 @@ impl Request {
         let Url { path, authority, .. } = url;
         let head =
             format!("GET {path} HTTP/1.1\r\nHost: {authority}\r\nUser-Agent: runner\r\nConnection: close\r\n\r\n");
-        let mut rest = head.as_bytes();
-        while !rest.is_empty() {
-            patience.wait(stream.as_fd(), PollFlags::OUT)?;
-            match rustix::net::send(&stream, rest, SendFlags::NOSIGNAL) {
-                Err(Errno::AGAIN | Errno::INTR) => {}
-                sent => rest = &rest[sent.map_err(io::Error::from)?..],
-            }
-        }
+        // A new socket's buffer has room for it.
+        (&stream).write_all(head.as_bytes())?;
         Ok(Self(stream))
     }
 

@@ -48,7 +48,7 @@ fn checked_answers(image: &Image, binary: &str, count: usize) -> Result<Vec<(u64
         };
         // Several names may stand for the same code.
         let confirms = |function: &Function<'_>| function.contains(address) && function.demangled() == name;
-        if functions.iter().any(confirms) {
+        if confirms(&chosen) || functions.iter().any(confirms) {
             return Ok((address, answer));
         }
         Err(Problem::run(format!("{address:#x} in {binary} is in {}, but resolved to {name}", chosen.demangled())))

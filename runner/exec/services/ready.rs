@@ -19,7 +19,7 @@ const VACANCY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Fails if the test would reach a server that is there before the service `name` has started.
 pub fn check_vacant(name: &str, ready: &Ready, interrupt: &Interrupt) -> Result<()> {
-    let patience = Patience { deadline: Some(Instant::now() + VACANCY_TIMEOUT), cancel: interrupt.as_fd() };
+    let patience = Patience::new(VACANCY_TIMEOUT, interrupt.as_fd());
     let taken = match &ready.test {
         ReadyTest::Http(url) => Request::send(url, patience).is_ok().then(|| url.to_string()),
         ReadyTest::Tcp(address) => http::connect(address, patience).is_ok().then(|| address.clone()),
@@ -41,7 +41,7 @@ pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, i
         [ended, interrupt.as_fd()].into_iter().try_for_each(add).map(|()| set)
     };
     let (cancel, started) = (either().context("cannot wait for a service")?, Instant::now());
-    let patience = Patience { deadline: started.checked_add(ready.timeout), cancel: cancel.as_fd() };
+    let patience = Patience::new(ready.timeout, cancel.as_fd());
     let mut last_answer = None;
     loop {
         match attempt(&ready.test, output, patience) {
