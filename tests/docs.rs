@@ -86,12 +86,14 @@ fn examples(page: &str) -> impl Iterator<Item = &str> {
     page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next())
 }
 
-/// Runs one round of the recipe under a heading, and gives a metric of each of its variants.
-fn recipe(heading: &str) -> impl Fn([&str; 2], &str) -> [f64; 2] {
+/// Runs one round of the recipe under a heading, and gives a metric of each of its variants. It probes copies of
+/// the system's files.
+fn recipe(heading: &str, probed: &[&str]) -> impl Fn([&str; 2], &str) -> [f64; 2] + use<> {
     let page = std::fs::read_to_string(repo("docs/recipes.md")).unwrap();
     let scenario = examples(page.split_once(&format!("## {heading}")).unwrap().1).next().unwrap();
     let folder = Folder::new();
-    folder.run(scenario.strip_prefix("version: 1\n").unwrap(), &["--rounds", "1"]).exits(0);
+    let scenario = scenario.strip_prefix("version: 1\n").unwrap().replace("/usr/bin/", "");
+    folder.copy_from_system(probed).run(&scenario, &["--rounds", "1"]).exits(0);
     let record = folder.record();
     move |variants, metric| variants.map(|variant| values(&record, variant, metric)[0])
 }
@@ -99,7 +101,7 @@ fn recipe(heading: &str) -> impl Fn([&str; 2], &str) -> [f64; 2] {
 #[test]
 fn the_sqlite_recipe_counts_the_syncs_of_each_transaction() {
     if has_root() {
-        let found = recipe("SQLite");
+        let found = recipe("SQLite", &["libc.so.6", "libsqlite3.so.0"]);
         let [each, batch] = found(["each", "batch"], "sync.calls");
         // With the table's creation, there are 101 transactions against 2.
         assert!(batch > 0.0 && each / 101.0 == batch / 2.0, "{each} against {batch}");
@@ -112,7 +114,8 @@ fn the_sqlite_recipe_counts_the_syncs_of_each_transaction() {
 fn the_python_recipe_counts_collections() {
     let has_probe = || Folder::new().runner(&["list", "/usr/bin/python3"]).stdout.contains("python:gc__start");
     if has_root() && (has_probe() || skip("this Python has no static probes")) {
-        let [collecting, paused] = recipe("Python")(["collecting", "paused"], "collections.calls");
+        let [collecting, paused] =
+            recipe("Python", &["/usr/bin/python3"])(["collecting", "paused"], "collections.calls");
         assert!(paused > 0.0 && collecting > 5.0 * paused, "{collecting} against {paused}");
     }
 }
@@ -120,7 +123,7 @@ fn the_python_recipe_counts_collections() {
 #[test]
 fn the_redis_recipe_counts_the_same_commands_in_fewer_writes() {
     if has_root() {
-        let found = recipe("Redis");
+        let found = recipe("Redis", &["redis-server"]);
         assert_eq!(found(["single", "pipelined"], "set.calls"), [8000.0; 2]);
         let [single, pipelined] = found(["single", "pipelined"], "redis.syscalls:sys_enter_write");
         assert!(single >= 8000.0 && (500.0..600.0).contains(&pipelined), "{single} against {pipelined}");

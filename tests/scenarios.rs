@@ -81,7 +81,7 @@ fn every_shipped_scenario_runs() {
         let folder = Folder::new();
         folder.runner(&["validate", repo(&format!("scenarios/{name}.yaml")).to_str().unwrap()]).exits(0);
         if !needs_root || has_root() {
-            run(&folder, name, flags).exits(0).prints(prints);
+            run(folder.copy_from_system(&["libc.so.6"]), name, flags).exits(0).prints(prints);
             assert_eq!(folder.record()["status"], "complete");
         }
     }

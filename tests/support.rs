@@ -87,6 +87,9 @@ impl Drop for Background {
     }
 }
 
+/// Where in a folder `copy_from_system` puts its copies.
+const COPIES: &str = "copies";
+
 pub struct Folder(TempDir);
 
 impl Folder {
@@ -129,6 +132,11 @@ impl Folder {
         let mut command = Command::new(program);
         command.args(args).current_dir(self.0.path()).stdin(Stdio::null());
         command.env("XDG_CACHE_HOME", shared_cache());
+        let copies = self.path(COPIES);
+        if copies.exists() {
+            command.env("PATH", format!("{}:{}", copies.display(), std::env::var("PATH").unwrap()));
+            command.env("LD_LIBRARY_PATH", copies);
+        }
         for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "NO_COLOR", "CLICOLOR_FORCE"] {
             command.env_remove(name);
         }
@@ -161,6 +169,15 @@ impl Folder {
         let mut compiler = Command::new(if fixture.ends_with(".cc") { "c++" } else { "cc" });
         compiler.current_dir(self.0.path()).arg(repo("tests/fixtures").join(fixture));
         Outcome::of(compiler.args(["-O1", "-Wall", "-Werror", "-pthread", "-o", output]).args(flags)).exits(0);
+        self
+    }
+
+    /// Has this folder's commands use copies of some libraries and programs, so that no other process meets a probe.
+    pub fn copy_from_system(&self, names: &[&str]) -> &Self {
+        let script = format!(
+            "mkdir -p {COPIES}; for it; do cp \"$(command -v $it || cc -print-file-name=$it)\" {COPIES}/ || exit; done"
+        );
+        Outcome::of(Command::new("sh").args(["-c", &script, "sh"]).args(names).current_dir(self.0.path())).exits(0);
         self
     }
 

@@ -57,7 +57,7 @@ fn under_sudo_all_results_are_the_users_who_can_then_report_them_without_root() 
 probes: {exit: {uprobe: libc.so.6:exit}}
 diagnostics: {hot: {type: cpu}}
 reports: [{plugin: csv, output: sub/r.csv}, {plugin: flamegraph, output: hot.svg}]";
-    folder.write("s.yaml", format!("version: 1\n{scenario}"));
+    folder.copy_from_system(&["libc.so.6"]).write("s.yaml", format!("version: 1\n{scenario}"));
     under_sudo(&mut folder.give_away().command(&["run", "s.yaml", "--rounds", "1"])).exits(0);
     assert!(assert_all_belongs_to_nobody(&folder.path("results")) >= 11);
 

@@ -120,7 +120,7 @@ fn a_function_that_is_picked_at_load_time_is_probed_whichever_is_picked() {
     let scenario = |binary: &str| {
         format!(
             "matrix: {{turns: [0, 100]}}
-workloads: {{w: {{command: './app {{{{ turns }}}}', env: {{LD_LIBRARY_PATH: .}}}}}}
+workloads: {{w: {{command: './app {{{{ turns }}}}'}}}}
 variants:
   best: {{}}
   oldest: {{env: {{GLIBC_TUNABLES: 'glibc.cpu.hwcaps=-AVX512VL,-AVX2,-SSE4_1'}}}}
@@ -134,10 +134,14 @@ run: {{rounds: 1, warmup: 0, observe: together}}"
     };
     for (command, binary) in [("cc -O1 -fno-builtin", "libc.so.6"), ("cc -O1 -fno-builtin -static", "./app")] {
         let folder = built(command, "indirect.c");
-        // A copy, which no other process runs.
-        shell(&folder, "cp \"$(cc -print-file-name=libc.so.6)\" .");
-        folder.run(&scenario(binary), &[]).exits(0);
+        folder.copy_from_system(&["libc.so.6"]).run(&scenario(binary), &[]).exits(0);
         let record = folder.record();
+        assert!(
+            described(&folder, "strlen")["binary"]["path"]
+                .as_str()
+                .unwrap()
+                .contains(folder.path("").to_str().unwrap())
+        );
         for calls in ["scale.calls", "strlen.calls", "memset.calls", "memcmp.calls"] {
             let added = ["best", "oldest"].map(|variant| values(&record, variant, calls)).map(|it| it[1] - it[0]);
             assert_eq!(added, [100.0; 2], "{calls} in {binary}");
@@ -152,8 +156,8 @@ fn an_implementation_that_is_shared_or_out_of_reach_is_told_of() {
         return;
     }
     let folder = built("cc -O1 -fno-builtin", "indirect.c");
-    shell(&folder, "cp \"$(cc -print-file-name=libc.so.6)\" .");
-    let probe = |name: &str| json!({"p": {"uprobe": format!("./libc.so.6:{name}")}});
+    folder.copy_from_system(&["libc.so.6"]);
+    let probe = |name: &str| json!({"p": {"uprobe": format!("libc.so.6:{name}")}});
     observe(&folder, LINKS[0], &probe("memcpy")).exits(0).says("also sees the calls of `memmove`");
     observe(&folder, LINKS[0], &probe("gettimeofday")).exits(2).says("vDSO");
 }

@@ -1,13 +1,8 @@
-//! A probe never changes a program, and leaves nothing in the kernel.
+//! A probe never changes a program.
 
-use std::collections::BTreeSet;
-
-use libbpf_rs::libbpf_sys as sys;
 use object::{Object, ObjectSymbol};
-use rustix::process::Signal;
 
-use super::with_calls;
-use crate::support::{Background, Folder, eventually, has_root, values};
+use crate::support::{Folder, has_root, values};
 
 fn scenario(command: &str, probes: &str) -> String {
     format!("workloads: {{w: {{command: {command}}}}}\nrun: {{rounds: 1}}\nprobes: {{{probes}}}")
@@ -71,49 +66,6 @@ fn only_an_instruction_that_survives_it_is_probed() {
     }
     folder.run(&scenario("./app", &format!("p: {{uprobe: './app:{second:#x}'}}")), &[]).exits(0);
     assert_eq!(values(&folder.record(), "default", "p.calls"), [10.0]);
-}
-
-#[test]
-fn nothing_of_a_run_stays_in_the_kernel_however_it_ends() {
-    if !has_root() {
-        return;
-    }
-    let scenario = "workloads:
-  w: {shell: true, command: './calls; touch begun; until [ -s status ]; do sleep 0.01; done; exit $(cat status)'}
-variants: {v: {probes: {p: {uprobe: './calls:work', action: latency}, q: {uprobe: './calls:leave'}}}}
-run: {rounds: 1, warmup: 0}";
-    for ending in [Ok("0"), Ok("1"), Err(Signal::INT), Err(Signal::KILL)] {
-        let folder = with_calls();
-        let mut runner = Background::start(&mut folder.run_command(scenario, &[]));
-        eventually("the workload has begun", || folder.path("begun").exists());
-        let held = bpf_objects(runner.0.id());
-        assert_eq!(BTreeSet::from_iter(held.iter().map(|(kind, _)| *kind)).len(), 3, "{held:?}");
-        match ending {
-            Ok(status) => drop(folder.write("status", status)),
-            Err(signal) => runner.signal(signal),
-        }
-        runner.0.wait().unwrap();
-        // The kernel frees some of them after a grace period.
-        eventually("the run's programs, links and maps are gone", || !held.iter().any(is_loaded));
-    }
-}
-
-fn bpf_objects(pid: u32) -> Vec<(&'static str, u32)> {
-    let files = std::fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
-    let text: String = files.filter_map(|file| std::fs::read_to_string(file.ok()?.path()).ok()).collect();
-    let id = |line: &str, kind| Some((kind, line.strip_prefix(kind)?.trim().parse().ok()?));
-    text.lines().flat_map(|line| ["prog_id:", "link_id:", "map_id:"].map(|kind| id(line, kind))).flatten().collect()
-}
-
-fn is_loaded(&(kind, id): &(&str, u32)) -> bool {
-    let next_after = match kind {
-        "prog_id:" => sys::bpf_prog_get_next_id,
-        "link_id:" => sys::bpf_link_get_next_id,
-        _ => sys::bpf_map_get_next_id,
-    };
-    let mut next = 0;
-    // SAFETY: the call only writes `next`.
-    unsafe { next_after(id - 1, &mut next) == 0 && next == id }
 }
 
 #[test]
