@@ -70,9 +70,9 @@ fn symbolize_counts_what_one_lookup_allocates() {
 variants: {open: {}, reuse: {with: {reuse: true}}}";
     folder.run(scenario, ONCE).exits(0);
     let record = folder.record();
-    // Without DWARF an answer is a list of one frame, and a name.
-    assert_eq!(values(&record, "reuse", "allocs/op"), [2.0]);
-    assert!((50.0..100.0).contains(&values(&record, "reuse", "B/op")[0]));
+    // Without DWARF an answer takes only its name from the heap.
+    assert_eq!(values(&record, "reuse", "allocs/op"), [1.0]);
+    assert!((4.0..20.0).contains(&values(&record, "reuse", "B/op")[0]));
     assert!(values(&record, "open", "allocs/op")[0] > 5.0);
 }
 

@@ -1,5 +1,6 @@
 //! `runner symbolize`: from addresses to functions, files and lines.
 
+use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -35,40 +36,70 @@ pub struct Args {
     json: bool,
 }
 
+/// What is to be printed for the addresses so far.
+struct Answers {
+    is_json: bool,
+    text: String,
+    is_any_hidden: bool,
+}
+
+/// A line of `--json`.
+#[derive(serde::Serialize)]
+struct Line<'a> {
+    /// A kernel address is too large for the numbers of many JSON readers.
+    address: std::fmt::Arguments<'a>,
+    function: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    inlined: &'a [Frame<'a>],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
 pub fn run(args: &Args) -> Result<Exit> {
+    let mut answers = Answers { is_json: args.json, text: String::new(), is_any_hidden: false };
+    if !args.kernel && !args.vdso && args.jit.is_none() {
+        return in_binary(args, &mut answers).map(|()| Exit::Done);
+    }
     let mut symbolizer = Symbolizer::new();
-    if args.kernel {
-        let is_hidden = answer(&args.words, args.json, |address| symbolizer.kernel(address))?;
-        if is_hidden {
-            warn("hidden-addresses", "the kernel hides its addresses from this user".to_owned(), Some(how_to_unhide()));
+    for_batches(&args.words, |addresses| {
+        for &address in addresses {
+            let resolved = match args.jit {
+                Some(pid) => symbolizer.jit(pid, address),
+                None if args.vdso => symbolizer.vdso(address),
+                None => symbolizer.kernel(address),
+            };
+            answers.add(address, &resolved)?;
         }
-    } else if args.vdso {
-        answer(&args.words, args.json, |offset| symbolizer.vdso(offset))?;
-    } else if let Some(pid) = args.jit {
-        answer(&args.words, args.json, |address| symbolizer.jit(pid, address))?;
-    } else {
-        in_binary(args, &mut symbolizer)?;
+        answers.print()
+    })?;
+    if answers.is_any_hidden {
+        warn("hidden-addresses", "the kernel hides its addresses from this user".to_owned(), Some(how_to_unhide()));
     }
     Ok(Exit::Done)
 }
 
-fn in_binary(args: &Args, symbolizer: &mut Symbolizer) -> Result<()> {
-    let (binary, addresses) = args.words.split_first().ok_or_else(|| {
+fn in_binary(args: &Args, answers: &mut Answers) -> Result<()> {
+    let (binary, words) = args.words.split_first().ok_or_else(|| {
         Problem::input("there is no binary to look in").help("run `runner symbolize BINARY ADDR`, or pass `--kernel`")
     })?;
     let path = Path::new(binary);
     let elf = Elf::open(path, binary).map_err(|problem| {
         if path.exists() { problem } else { problem.help("the first argument is the binary's path") }
     })?;
-    if args.offsets {
-        return answer(addresses, args.json, |offset| symbolizer.file_offset(path, offset)).map(drop);
-    }
     let image = Image::new(elf);
-    answer(addresses, args.json, |address| {
-        if image.is_stale() {
-            return Err(Unresolved::Unreadable(format!("{binary} has changed since it was opened")));
+    for_batches(words, |addresses| {
+        // Once for each wait, since it takes far longer than a lookup.
+        let is_stale = image.is_stale();
+        for &address in addresses {
+            let resolved = match (is_stale, args.offsets) {
+                (true, _) => Err(Unresolved::Unreadable(format!("{binary} has changed since it was opened"))),
+                (false, true) => image.resolve_offset(address),
+                (false, false) => image.resolve(address),
+            };
+            answers.add(address, &resolved)?;
         }
-        image.resolve(address)
+        answers.print()
     })?;
     if let Some(why) = image.dwarf_error() {
         warn(
@@ -80,33 +111,20 @@ fn in_binary(args: &Args, symbolizer: &mut Symbolizer) -> Result<()> {
     Ok(())
 }
 
-/// Prints the answer for each address, and tells whether any was hidden.
-fn answer(words: &[String], json: bool, mut resolve: impl FnMut(u64) -> Resolved) -> Result<bool> {
-    let mut is_hidden = false;
-    let mut describe = |address| {
-        let resolved = resolve(address);
-        is_hidden |= resolved == Err(Unresolved::Hidden);
-        if json { as_json(address, &resolved) } else { as_text(address, &resolved) }
-    };
-    if words.is_empty() {
-        follow_input(describe)?;
-    } else {
-        let addresses: Vec<u64> = words.iter().map(|word| address(word)).collect::<Result<_, _>>()?;
-        console::print(&addresses.into_iter().map(&mut describe).collect::<String>())?;
+/// Hands over the addresses in `words`. With none, it hands over those of standard input whenever it would wait for
+/// more, so that another program can ask one at a time.
+fn for_batches(words: &[String], mut answer: impl FnMut(&[u64]) -> Result<()>) -> Result<()> {
+    if !words.is_empty() {
+        return answer(&words.iter().map(|word| address(word)).collect::<Result<Vec<_>, _>>()?);
     }
-    Ok(is_hidden)
-}
-
-/// Prints whenever it would wait for more, so that another program can ask one address at a time.
-fn follow_input(mut describe: impl FnMut(u64) -> String) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 16, std::io::stdin().lock());
-    let (mut line, mut answers) = (Vec::new(), String::new());
+    let (mut line, mut batch) = (Vec::new(), Vec::new());
     while input.read_until(b'\n', &mut line).context("cannot read standard input")? > 0 {
         let parsed: Result<(), Problem> = String::from_utf8_lossy(&line)
             .split_whitespace()
-            .try_for_each(|word| address(word).map(|address| answers += &describe(address)));
+            .try_for_each(|word| address(word).map(|address| batch.push(address)));
         if parsed.is_err() || !input.buffer().contains(&b'\n') {
-            console::print(&std::mem::take(&mut answers))?;
+            answer(&std::mem::take(&mut batch))?;
         }
         parsed?;
         line.clear();
@@ -122,40 +140,56 @@ fn address(word: &str) -> Result<u64, Problem> {
     })
 }
 
-fn as_text(address: u64, resolved: &Resolved) -> String {
-    let frames = match resolved {
-        Ok(frames) => frames,
-        Err(reason) => return format!("{address:#x} ?? ({reason})\n"),
-    };
-    let mut text = format!("{address:#x} ");
-    for (depth, Frame { function, file, line }) in frames.iter().enumerate() {
-        // Names come from the binary, and must not steer the terminal.
-        let shown = |name: &str| name.replace(char::is_control, "\u{fffd}");
-        let _ = write!(text, "{}{}", if depth > 0 { "  inlined into " } else { "" }, shown(function));
-        let _ = match (file, line) {
-            (Some(file), Some(line)) => writeln!(text, " at {}:{line}", shown(file)),
-            (Some(file), None) => writeln!(text, " at {}", shown(file)),
-            (None, _) => writeln!(text),
-        };
+impl Answers {
+    fn add(&mut self, address: u64, resolved: &Resolved<'_>) -> Result<()> {
+        self.is_any_hidden |= matches!(resolved, Err(Unresolved::Hidden));
+        if self.is_json { self.add_json(address, resolved) } else { Ok(self.add_text(address, resolved)?) }
     }
-    text
+
+    fn add_text(&mut self, address: u64, resolved: &Resolved<'_>) -> std::fmt::Result {
+        let frames = match resolved {
+            Ok(frames) => frames,
+            Err(reason) => return writeln!(self.text, "{address:#x} ?? ({reason})"),
+        };
+        write!(self.text, "{address:#x} ")?;
+        for (depth, Frame { function, file, line }) in frames.iter().enumerate() {
+            self.text.extend([if depth > 0 { "  inlined into " } else { "" }, &shown(function)]);
+            if let Some(file) = file {
+                self.text.extend([" at ", &shown(file)]);
+                line.iter().try_for_each(|line| write!(self.text, ":{line}"))?;
+            }
+            self.text.push('\n');
+        }
+        Ok(())
+    }
+
+    fn add_json(&mut self, address: u64, resolved: &Resolved<'_>) -> Result<()> {
+        let frames = resolved.as_deref().unwrap_or_default();
+        let innermost = frames.first();
+        self.text += &serde_json::to_string(&Line {
+            address: format_args!("{address:#x}"),
+            function: innermost.map(|frame| &*frame.function),
+            file: innermost.and_then(|frame| frame.file.as_deref()),
+            line: innermost.and_then(|frame| frame.line),
+            inlined: frames.get(1..).unwrap_or_default(),
+            reason: resolved.as_ref().err().map(Unresolved::to_string),
+        })?;
+        self.text.push('\n');
+        Ok(())
+    }
+
+    fn print(&mut self) -> Result<()> {
+        console::print(&self.text)?;
+        self.text.clear();
+        Ok(())
+    }
 }
 
-fn as_json(address: u64, resolved: &Resolved) -> String {
-    let frames = resolved.as_deref().unwrap_or_default();
-    let innermost = frames.first();
-    let mut object = serde_json::json!({
-        // A kernel address is too large for the numbers of many JSON readers.
-        "address": format!("{address:#x}"),
-        "function": innermost.map(|frame| &frame.function),
-        "file": innermost.and_then(|frame| frame.file.as_ref()),
-        "line": innermost.and_then(|frame| frame.line),
-        "inlined": frames.get(1..).unwrap_or_default(),
-    });
-    if let Err(reason) = resolved {
-        object["reason"] = reason.to_string().into();
-    }
-    format!("{object}\n")
+/// Names come from the binary, and must not steer the terminal.
+fn shown(name: &str) -> Cow<'_, str> {
+    // With no early exit, it looks at many bytes at once.
+    let is_plain = name.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    if is_plain { name.into() } else { name.replace(char::is_control, "\u{fffd}").into() }
 }
 
 fn warn(kind: &str, message: String, advice: Option<String>) {

@@ -78,7 +78,7 @@ impl Choice {
         if probe.on_return() || may_rewrite {
             let hazards = Hazards::of(code, subject);
             let looks_at_caller = || addresses.iter().any(|address| x86::reads_return_address(code, *address));
-            match addresses.iter().find_map(|address| hazards.against(code, *address)) {
+            match hazards.against(code, addresses) {
                 Some(why) if probe.on_return() => {
                     return Err(Problem::input(format!("a return probe on `{place}` could crash the workload: {why}"))
                         .help("use `uprobe` with `action: latency`, whose `.calls` counts the calls that return"));

@@ -43,7 +43,9 @@ impl Flow {
             exits: Nodes::new(),
             has_blind_jump: false,
         };
-        (0..flow.instructions.len()).for_each(|node| flow.link(code, node));
+        let targets = BTreeSet::from_iter(flow.instructions.iter().map(Instruction::near_branch_target));
+        let tables = BTreeSet::from_iter(flow.instructions.iter().filter_map(table_of));
+        (0..flow.instructions.len()).for_each(|node| flow.link(code, node, &targets, &tables));
         Ok(flow)
     }
 
@@ -98,7 +100,8 @@ impl Flow {
         own.iter().filter(|node| computes_on_vectors(&self.instructions[**node])).any(is_in_outer_loop)
     }
 
-    fn link(&mut self, code: &Code, node: usize) {
+    /// `targets` are the addresses that the function branches to, and `tables` those that it may take cases from.
+    fn link(&mut self, code: &Code, node: usize, targets: &BTreeSet<u64>, tables: &BTreeSet<u64>) {
         let it = self.instructions[node];
         let (following, target) = (self.at(it.next_ip()), x86::target(code, &it));
         let next: Nodes = match it.flow_control() {
@@ -108,7 +111,7 @@ impl Flow {
                 Nodes::new()
             }
             FlowControl::IndirectBranch if target.is_none() => {
-                let cases = self.cases(code, node);
+                let cases = self.cases(code, node, tables);
                 if cases.is_empty() && code.may_be_called(it.ip()) {
                     self.exits.insert(node);
                 }
@@ -125,7 +128,7 @@ impl Flow {
                 Nodes::new()
             }
             // Padding follows a jump, and nothing leads to it.
-            _ if it.mnemonic() == Mnemonic::Nop && self.is_padding(node) => Nodes::new(),
+            _ if it.mnemonic() == Mnemonic::Nop && self.is_padding(node, targets) => Nodes::new(),
             _ => following.into_iter().collect(),
         };
         next.iter().for_each(|next| self.previous[*next].push(node));
@@ -133,14 +136,13 @@ impl Flow {
     }
 
     /// For a `nop`, once those before it are linked. Go has some of one byte that it jumps to.
-    fn is_padding(&self, node: usize) -> bool {
-        let is_target = || self.instructions.iter().any(|it| it.near_branch_target() == self.address(node));
-        node != self.entry && self.previous[node].is_empty() && !is_target()
+    fn is_padding(&self, node: usize, targets: &BTreeSet<u64>) -> bool {
+        node != self.entry && self.previous[node].is_empty() && !targets.contains(&self.address(node))
     }
 
     /// Where a `switch` can jump, from its table. That ends with the first entry that is no instruction of ours, or
     /// where the next table starts.
-    fn cases(&self, code: &Code, jump: usize) -> Nodes {
+    fn cases(&self, code: &Code, jump: usize, tables: &BTreeSet<u64>) -> Nodes {
         let it = &self.instructions[jump];
         let before = || self.instructions[..jump].iter().rev();
         let loaded = |register: Register| {
@@ -156,7 +158,7 @@ impl Flow {
             (_, base, _) => (loaded(base).filter(|_| is_indexed(it)), 8),
         };
         let Some(table) = table else { return Nodes::new() };
-        let end = self.instructions.iter().filter_map(table_of).filter(|other| *other > table).min();
+        let end = tables.range(table..).find(|other| **other > table);
         let bytes = code.bytes(table);
         let bytes = end.and_then(|end| bytes.get(..(end - table) as usize)).unwrap_or(bytes);
         let target = |entry: &[u8]| match entry.try_into() {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::doubts::Caveat;
 use super::inlined::Inlined;
 use super::role::Roles;
-use super::{indirect, x86};
+use super::{indirect, namesakes, x86};
 use crate::plan::Probe;
 use crate::problem::Problem;
 use crate::scenario::Action;
@@ -29,14 +29,19 @@ pub struct Function {
 impl Function {
     /// Looks for inlined copies if it `is_measured`.
     pub fn find(code: &Code, probe: &Probe, is_measured: bool) -> Result<Self, Problem> {
-        let name = probe.parts().1;
+        let (binary, name) = probe.parts();
         let is_glob = name.replace("(*", "").contains(['*', '?']) && !code.has_function(name);
-        let own = if is_glob { Self::matching(code, probe) } else { Self::named(code, probe) };
+        let mut own = if is_glob { Self::matching(code, probe) } else { Self::named(code, probe) };
         // A copy takes other arguments than the source says, which matters only to a program that reads them.
-        let own = own.or_else(|unknown| {
-            let copies = if is_measured && !is_glob { code.orphaned_copies(name) } else { BTreeMap::new() };
-            if copies.is_empty() { Err(unknown) } else { Ok(Self::of(copies)) }
-        });
+        if own.is_err()
+            && is_measured
+            && !is_glob
+            && let copies = code.orphaned_copies(name)
+            && !copies.is_empty()
+        {
+            let caveats = namesakes::check_one(code, binary, name, &copies)?.into_iter().collect();
+            own = Ok(Self { caveats, ..Self::of(copies) });
+        }
         let has_code = || if is_glob { !code.matching(name).is_empty() } else { code.has_function(name) };
         if !is_measured || name.starts_with("0x") || own.is_err() && has_code() {
             return own;
@@ -64,7 +69,8 @@ impl Function {
             Err(_) if inlined.roles.is_empty() => {
                 return Err(Problem::input(format!("{only}: {obstacle}")).help(NO_INLINING));
             }
-            Err(_) => Self::only_inlined(code, probe, is_glob, inlined)?,
+            Err(_) if is_glob => Self::default(),
+            Err(_) => Self::only_inlined(probe, inlined)?,
         };
         if !is_counted {
             let what = format!("does not see the calls that go to {} of `{name}`", copies(inlined.copies));
@@ -119,14 +125,13 @@ impl Function {
             (address, _) => address?,
         };
         // The whole copies that the optimizer made of a function take some of its calls.
-        let copies = match given.is_some() || code.elf.is_go() {
-            true => BTreeMap::new(),
-            false => code.copies_of(&code.names_at(address)),
-        };
-        if copies.keys().all(|copy| *copy == address) {
+        let mut copies = if given.is_some() { BTreeMap::new() } else { code.copies_of(&code.names_at(address)) };
+        copies.remove(&address);
+        let caveats = namesakes::keep_own(code, address, &mut copies).into_iter().collect();
+        if copies.is_empty() {
             return Ok(Self { addresses: [address].into(), ..Self::default() });
         }
-        Ok(Self::of(std::iter::once((address, name.to_owned())).chain(copies)))
+        Ok(Self { caveats, ..Self::of(std::iter::once((address, name.to_owned())).chain(copies)) })
     }
 
     fn matching(code: &Code, probe: &Probe) -> Result<Self, Problem> {
@@ -141,17 +146,17 @@ impl Function {
         }
     }
 
-    /// A function with no symbol of its own may still have changed copies, such as `parse.constprop.0`.
-    fn only_inlined(code: &Code, probe: &Probe, is_glob: bool, inlined: &Inlined) -> Result<Self, Problem> {
+    /// For a name with no code of its own. Fails if it stands for several functions.
+    fn only_inlined(probe: &Probe, inlined: &Inlined) -> Result<Self, Problem> {
         let (binary, name) = probe.parts();
         let place = |it: &Declaration| format!("{}:{}", it.file.display(), it.line);
         let places = BTreeSet::from_iter(inlined.functions.iter().map(place));
-        if places.len() > 1 && !is_glob {
+        if places.len() > 1 {
             let places = Vec::from_iter(places);
             return Err(Problem::input(format!("{binary} has {} inlined functions named `{name}`", places.len()))
                 .help(format!("add C++'s parameters, or count a `region` in one of them: {}", places.join(", "))));
         }
-        Ok(Self::of(code.copies_of(&Vec::from_iter(inlined.functions.iter().map(|it| it.symbol.as_str())))))
+        Ok(Self::default())
     }
 }
 

@@ -3,6 +3,7 @@
 //! Whatever walks the stack or moves it then meets an address that it does not know, and most often aborts. So the
 //! answer is yes only if the function can reach no such code, or the process holds none.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::place::Subject;
@@ -84,26 +85,26 @@ impl Hazards {
         self.unwinding.is_some() || self.has_long_jumps
     }
 
-    /// Why the function at `entry` must keep its return address.
-    pub fn against(&self, code: &Code, entry: u64) -> Option<String> {
+    /// Why one of the functions at `entries` must keep its return address.
+    pub fn against(&self, code: &Code, entries: &BTreeSet<u64>) -> Option<String> {
         if code.elf.is_go() {
             return Some("it is in a Go program, whose stacks move".to_owned());
         }
-        let is_special = |name: &&str| {
+        let is_special = |name: &str| {
             USE_THEIR_RETURN_ADDRESS.contains(&name.trim_start_matches('_'))
                 // `start` and `clone` are ordinary names too, and only the C library's functions are meant.
-                && (*name == "_start" || is_c_library(code))
+                && (name == "_start" || is_c_library(code))
         };
-        if code.names_at(entry).iter().any(is_special) {
+        if code.names_among(entries).any(|(_, name)| is_special(name)) {
             return Some("it makes its own use of its return address".to_owned());
         }
         if self.has_signal_stack {
             return Some("the program handles signals on a stack of their own".to_owned());
         }
-        if x86::reaches_stack_switch(code, entry) {
+        if x86::reaches_stack_switch(code, entries) {
             return Some("it can reach code that switches stacks".to_owned());
         }
-        self.unwinding.clone().filter(|_| !x86::is_self_contained(code, entry))
+        self.unwinding.clone().filter(|_| !x86::is_self_contained(code, entries))
     }
 
     fn add(&mut self, code: &Code, is_shared: bool) {

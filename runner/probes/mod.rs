@@ -14,6 +14,7 @@ mod inlined;
 mod kernel;
 mod kernel_place;
 mod latency;
+mod namesakes;
 mod object;
 mod passes;
 mod place;

@@ -1,7 +1,6 @@
 //! Finds where a probe goes: a file, and the instructions in it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::choice::{Choice, Returns};
@@ -14,7 +13,7 @@ use crate::host::Surroundings;
 use crate::plan::{Builtin, Probe, ProbeKind};
 use crate::problem::Problem;
 use crate::scenario::Action;
-use crate::symbols::{Code, Elf, find_library};
+use crate::symbols::{Code, Elf, Stamp, find_library};
 use crate::workloads::{self, OWN_EXECUTABLE};
 
 #[derive(Clone, Debug)]
@@ -29,7 +28,7 @@ pub struct Place {
     pub caveats: Vec<Caveat>,
     /// Whether the kernel single-steps an entry, which then costs several times as much.
     pub is_stepped: bool,
-    version: Option<FileVersion>,
+    stamp: Option<Stamp>,
 }
 
 /// One probed instruction.
@@ -40,9 +39,6 @@ pub struct Site {
     /// Where in the file the semaphore of a static probe is.
     pub semaphore: Option<u64>,
 }
-
-/// The device, inode, size and change time.
-pub type FileVersion = (u64, u64, u64, i64, i64);
 
 /// The process that is probed.
 #[derive(Clone)]
@@ -81,20 +77,20 @@ impl Place {
 
     /// Whether the file has been rebuilt. An offset from the old one could land inside an instruction.
     pub fn is_stale(&self) -> bool {
-        version(&self.path) != self.version
+        Stamp::at(&self.path) != self.stamp
     }
 
     /// Whether `other` rewrites a return address by which this one knows its calls.
     pub fn is_misled_by(&self, other: &Self) -> bool {
         let Returns::Exits { functions, .. } = &self.returns else { return false };
         matches!(other.returns, Returns::Rewritten)
-            && self.version == other.version
+            && self.stamp == other.stamp
             && other.sites.iter().any(|site| functions.contains(&site.offset))
     }
 
     pub fn shares_an_instruction(&self, other: &Self) -> bool {
-        self.version == other.version
-            && self.sites.iter().any(|site| other.sites.iter().any(|it| it.offset == site.offset))
+        let offsets = |place: &Self| BTreeSet::from_iter(place.sites.iter().map(|site| site.offset));
+        self.stamp == other.stamp && !offsets(self).is_disjoint(&offsets(other))
     }
 
     fn new(code: &Code, Choice { roles, returns }: Choice) -> Result<Self, Problem> {
@@ -117,7 +113,7 @@ impl Place {
             addresses: Addresses::default(),
             caveats: Vec::new(),
             is_stepped: roles.iter().any(|(at, role)| role.has(Role::ENTRY) && !x86::is_emulated(code, *at)),
-            version: version(&code.elf.path),
+            stamp: code.elf.stamp,
         })
     }
 
@@ -191,9 +187,4 @@ fn binary(name: &str, subject: &Subject) -> Result<PathBuf, Problem> {
         Problem::input(format!("{searched} named `{name}`"))
             .help(format!("for a file in the workload's folder, write `./{name}`"))
     })
-}
-
-pub fn version(path: &Path) -> Option<FileVersion> {
-    let file = path.metadata().ok()?;
-    Some((file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }

@@ -1,13 +1,13 @@
 //! Reads x86-64 code, to find the instructions that a probe may replace.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use iced_x86::{Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use crate::problem::Problem;
 use crate::symbols::Code;
 
-/// How much code a search through calls reads before it gives up.
+/// How much code a search through calls reads for each function before it gives up.
 const MOST_INSTRUCTIONS: usize = 100_000;
 
 /// All the instructions of the function that holds an address. The error says why they are not known for sure.
@@ -98,14 +98,15 @@ pub fn after_stack_check(code: &Code, function: &[Instruction]) -> Option<u64> {
     Some(checks.last().map_or(entry, Instruction::next_ip))
 }
 
-/// Whether all the code that a call can reach is in this file and plain to see, so that none of it is an unwinder.
-pub fn is_self_contained(code: &Code, entry: u64) -> bool {
-    let (mut seen, mut pending) = (HashSet::new(), vec![entry]);
+/// Whether all the code that calls of some functions can reach is in this file and plain to see, so that none of it is an unwinder.
+pub fn is_self_contained(code: &Code, entries: &BTreeSet<u64>) -> bool {
+    let (mut seen, mut pending) = (HashSet::new(), Vec::from_iter(entries.iter().copied()));
+    let most = MOST_INSTRUCTIONS * entries.len();
     while let Some(address) = pending.pop() {
         if !seen.insert(address) {
             continue;
         }
-        let Some(it) = instruction_at(code, address).filter(|_| seen.len() < MOST_INSTRUCTIONS) else { return false };
+        let Some(it) = instruction_at(code, address).filter(|_| seen.len() < most) else { return false };
         match (it.flow_control(), target(code, &it)) {
             (FlowControl::Return | FlowControl::Exception | FlowControl::Interrupt, _) => {}
             (FlowControl::Next, _) if !switches_stack(&it) => pending.push(it.next_ip()),
@@ -118,10 +119,11 @@ pub fn is_self_contained(code: &Code, entry: u64) -> bool {
     true
 }
 
-/// Whether the code that a call is seen to reach loads the stack pointer, as a hand-written coroutine does.
-pub fn reaches_stack_switch(code: &Code, entry: u64) -> bool {
-    let (mut seen, mut pending) = (HashSet::new(), vec![entry]);
-    while let Some(address) = pending.pop().filter(|_| seen.len() < MOST_INSTRUCTIONS) {
+/// Whether the code that such calls are seen to reach loads the stack pointer, as a hand-written coroutine does.
+pub fn reaches_stack_switch(code: &Code, entries: &BTreeSet<u64>) -> bool {
+    let (mut seen, mut pending) = (HashSet::new(), Vec::from_iter(entries.iter().copied()));
+    let most = MOST_INSTRUCTIONS * entries.len();
+    while let Some(address) = pending.pop().filter(|_| seen.len() < most) {
         let Some(extent) = code.extent(address).filter(|_| !seen.contains(&address)) else { continue };
         for it in function_at(code, extent.start).unwrap_or_default() {
             if switches_stack(&it) {

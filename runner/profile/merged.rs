@@ -11,7 +11,7 @@ use super::reader::Tally;
 use super::stacks;
 use super::sums::{Stack, Sum, Sums};
 use crate::format::{self, Map, TRUNCATED};
-use crate::symbols::{Frame, Symbolizer};
+use crate::symbols::{Frame, Frames, Symbolizer, clones};
 
 /// The most frames that the stacks have together. A compiler is hardly ever in the same stack twice, and reports could
 /// not read all those of ten minutes.
@@ -58,6 +58,7 @@ impl Merged {
     pub fn add(&mut self, tally: Tally, scale: f64, binaries: &mut Binaries) -> HashMap<Labels, f64> {
         // A later process may have the same id, and other code at the same address.
         self.known.retain(|place, _| !matches!(place, Place::Jit(..)));
+        self.symbolizer.forget_jit_maps();
         let locations = Vec::from_iter(tally.places.iter().map(|place| self.location(*place, binaries)));
         let mut own = HashMap::<Labels, f64>::new();
         for (stack, Sum { samples, value: events }) in tally.sums.renumbered(&locations) {
@@ -135,20 +136,25 @@ impl Merged {
         if let Some(position) = self.known.get(&place) {
             return *position;
         }
-        let (frames, why_unnamed) = match self.resolve(place, binaries) {
-            Ok(frames) => (frames, None),
-            Err(why) => (Vec::new(), Some(why)),
-        };
         let (mapping, address) = self.mapping(place, binaries);
+        let (frames, why_unnamed) = match Self::resolve(&mut self.symbolizer, place, binaries) {
+            Ok(frames) => (frames, None),
+            Err(why) => (Frames::new(), Some(why)),
+        };
         let file = mapping.as_ref().map_or("", |mapping| &self.strings.0[mapping.filename as usize]);
         let name = frames.first().map_or_else(
             || stacks::name_for_code_in(file),
-            |frame| stacks::without_clones(&frame.function, frame.file.as_deref().unwrap_or_default()).to_owned(),
+            |frame| clones::without_clones(&frame.function, frame.file.as_deref().unwrap_or_default()).to_owned(),
         );
         let label = format::Function { name, kernel: file == KERNEL, ..Default::default() }.label();
         let source = frames.first().and_then(|frame| frame.file.as_deref()).filter(|source| !source.is_empty());
         let labels = [label.clone(), source.map(|source| stacks::qualified(&label, source)).unwrap_or(label)];
-        let lines = frames.iter().map(|frame| self.line(frame)).collect();
+        let line = |frame: Frame<'_>| {
+            let [name, filename] = [&frame.function, frame.file.as_deref().unwrap_or("")].map(|it| self.strings.id(it));
+            let function = self.functions.insert_full(Function { name, filename, ..Function::default() }).0;
+            Line { function_id: function as u64 + 1, line: frame.line.unwrap_or(0).into(), column: 0 }
+        };
+        let lines = frames.into_iter().map(line).collect();
         let mapping_id = mapping.map_or(0, |mapping| mapping.id);
         let location = Location { mapping_id, address, lines, ..Location::default() };
         let position = self.position(location, Naming { labels, why_unnamed });
@@ -156,12 +162,14 @@ impl Merged {
         position
     }
 
-    fn resolve(&mut self, place: Place, binaries: &mut Binaries) -> Result<Vec<Frame>, String> {
-        let symbolizer = &mut self.symbolizer;
-        let stand_in = |name: &str| Ok(vec![Frame { function: name.to_owned(), file: None, line: None }]);
+    fn resolve<'s>(
+        symbolizer: &'s mut Symbolizer,
+        place: Place,
+        binaries: &mut Binaries,
+    ) -> Result<Frames<'s>, String> {
         match place {
-            Place::Truncated | Place::TooDeep => stand_in(TRUNCATED),
-            Place::Rare => stand_in(RARE),
+            Place::Truncated | Place::TooDeep => Ok(Frame::alone(TRUNCATED)),
+            Place::Rare => Ok(Frame::alone(RARE)),
             Place::Unknown => Err("the kernel told of no code at their addresses".to_owned()),
             Place::Kernel(address) => symbolizer.kernel(address).map_err(|why| format!("in the kernel, {why}")),
             Place::Jit(pid, address) => symbolizer.jit(pid, address).map_err(|why| format!("in generated code, {why}")),
@@ -202,11 +210,5 @@ impl Merged {
         };
         (mapping.id, mapping.filename) = (self.mappings.len() as u64 + 1, self.strings.id(&name));
         (Some(self.mappings.entry(home).or_insert(mapping).clone()), address)
-    }
-
-    fn line(&mut self, frame: &Frame) -> Line {
-        let (name, filename) = (self.strings.id(&frame.function), self.strings.id(frame.file.as_deref().unwrap_or("")));
-        let function_id = self.functions.insert_full(Function { name, filename, ..Function::default() }).0 as u64 + 1;
-        Line { function_id, line: frame.line.unwrap_or(0).into(), column: 0 }
     }
 }

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::pprof::{self, KERNEL};
 use crate::format::{Function, Profile, Stack};
+use crate::symbols::clones::without_clones;
 
 /// What the profiles of one record may still take up. A small file can refer to a long name or stack many times over.
 pub struct Budget(usize);
@@ -116,18 +117,6 @@ pub fn name_for_code_in(mapping: &str) -> String {
         _ if mapping.starts_with('[') => mapping.to_owned(),
         _ => format!("[{}]", base_name(mapping)),
     }
-}
-
-/// The name of a function, less what a compiler adds to its copies and parts of it, which differ between builds.
-pub fn without_clones<'a>(name: &'a str, file: &str) -> &'a str {
-    const MARKS: [&str; 7] = ["constprop", "isra", "part", "cold", "llvm", "lto_priv", "specialized"];
-    // Go's own names have dots.
-    if file.ends_with(".go") {
-        return name;
-    }
-    let name = name.split(" [clone ").next().unwrap_or(name);
-    let is_mark = |at: &usize| name[at + 1..].split('.').next().is_some_and(|part| MARKS.contains(&part));
-    name.match_indices('.').map(|(at, _)| at).find(is_mark).map_or(name, |at| &name[..at])
 }
 
 /// The names that functions of different source files have.
@@ -277,19 +266,6 @@ mod tests {
         };
         let stacks: Vec<_> = profile.stacks.iter().map(folded).collect();
         assert_eq!(stacks, ["main;inner;[libz.so];main [kernel] 0.002 8", "main;inner 0.001 4"]);
-    }
-
-    #[test]
-    fn a_compilers_copies_take_the_name_of_the_original() {
-        for (name, file, expected) in [
-            ("work.constprop.0.isra.0", "a.c", "work"),
-            ("work.cold", "", "work"),
-            ("f(int) [clone .part.0]", "a.cc", "f(int)"),
-            ("work.partial", "", "work.partial"),
-            ("main.cold", "a.go", "main.cold"),
-        ] {
-            assert_eq!(without_clones(name, file), expected);
-        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A binary's machine code, and where its functions begin and end.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use wildmatch::WildMatch;
 
 use super::elf::Elf;
 use super::functions::{self, Function};
-use super::{debug_file, demangle, go, names, plt};
+use super::{clones, debug_file, demangle, go, names, plt};
 use crate::problem::Problem;
 
 /// Addresses are link-time ones.
@@ -23,7 +23,8 @@ pub struct Code {
     ends: OnceCell<BTreeMap<u64, u64>>,
     slots: OnceCell<HashMap<u64, u64>>,
     cold_parts: OnceCell<BTreeSet<u64>>,
-    imports: RefCell<HashMap<u64, Option<String>>>,
+    stubs: plt::Stubs,
+    is_x86_64: bool,
 }
 
 /// Where the return address is while some instruction runs.
@@ -42,15 +43,15 @@ struct Unwinding {
 
 impl Code {
     pub fn new(elf: Elf) -> Self {
-        let debug_file = if elf.has_section(".symtab") { None } else { debug_file::find(&elf) };
         Self {
-            debug_file,
+            debug_file: debug_file::for_symbols(&elf),
+            is_x86_64: elf.file().is_some_and(|file| file.architecture() == Architecture::X86_64),
             go: go::locate(&elf).ok().flatten(),
             elf,
             ends: OnceCell::new(),
             slots: OnceCell::new(),
             cold_parts: OnceCell::new(),
-            imports: RefCell::default(),
+            stubs: plt::Stubs::default(),
         }
     }
 
@@ -77,43 +78,43 @@ impl Code {
         self.functions().filter(|it| it.is_indirect && !it.is_old_version).map(|it| (it.address, it.name))
     }
 
-    /// The functions whose names match a glob, less the parts that the optimizer split off them.
+    /// The functions whose names match a glob, with their whole copies but not the parts that were split off them.
     pub fn matching(&self, glob: &str) -> BTreeMap<u64, String> {
         let glob = self::glob(glob);
         let is_go = self.elf.is_go();
-        let is_whole = |function: &Function<'_>| {
-            let is_part = !is_go && [".cold", ".part."].iter().any(|mark| function.name.contains(mark));
-            !function.is_indirect && !is_part && self.elf.offset_of(function.address).is_some()
+        let is_whole = |it: &Function<'_>| {
+            !it.is_indirect && (is_go || !clones::is_part(it.name)) && self.elf.offset_of(it.address).is_some()
         };
-        let named = |function: Function<'_>| {
-            (function.address, demangle::short(function.name).unwrap_or_else(|| function.name.to_owned()))
+        let if_match = |Function { name: symbol, address, .. }: Function<'_>| {
+            let original = if is_go { symbol } else { clones::original(symbol) };
+            let name = demangle::short(original).unwrap_or_else(|| original.to_owned());
+            let shown = format!("{name}{}", &symbol[original.len()..]);
+            (is_match(&glob, &shown) || name != shown && is_match(&glob, &name)).then_some((address, shown))
         };
-        self.functions().filter(is_whole).map(named).filter(|(_, name)| is_match(&glob, name)).collect()
+        self.functions().filter(is_whole).filter_map(if_match).collect()
     }
 
-    /// The whole copies that the optimizer made of the function with these symbols, such as `parse.constprop.0`.
-    pub fn copies_of(&self, names: &[&str]) -> BTreeMap<u64, String> {
-        let is_copy = |function: &Function<'_>| {
-            let Some((original, marks)) = function.name.split_once('.') else { return false };
-            let is_whole =
-                |mark: &str| matches!(mark, "constprop" | "isra" | "specialized") || mark.parse::<u32>().is_ok();
-            names.contains(&original) && marks.split('.').all(is_whole)
-        };
-        self.functions().filter(is_copy).map(|function| (function.address, function.name.to_owned())).collect()
+    /// The whole copies that the optimizer made of any function with these symbols, such as `parse.constprop.0`.
+    pub fn copies_of(&self, symbols: &[&str]) -> BTreeMap<u64, String> {
+        self.copies(|original| symbols.contains(&original))
     }
 
-    /// The whole copies of a function of which nothing else is left. None if the name could mean several functions.
+    /// The same by a function's name, if nothing else of that name is left.
     pub fn orphaned_copies(&self, name: &str) -> BTreeMap<u64, String> {
         let word = names::plain_word(name).unwrap_or_default();
-        let parts =
-            Vec::from_iter(self.functions().map(|it| it.name).filter(|it| it.contains(word) && names::is_part(it)));
-        let originals = parts.iter().filter_map(|part| Some(part.split_once('.')?.0));
-        let originals = BTreeSet::from_iter(originals.filter(|original| names::is_spelled(original, name)));
-        let [original] = Vec::from_iter(originals)[..] else { return BTreeMap::new() };
-        let copies = self.copies_of(&[original]);
-        // Static functions of different files can share a name, and so can their copies.
-        let is_one = BTreeSet::from_iter(copies.values()).len() == copies.len();
-        if is_one && !self.has_function(name) { copies } else { BTreeMap::new() }
+        let copies = self.copies(|original| original.contains(word) && names::is_spelled(original, name));
+        if !copies.is_empty() && self.has_function(name) { BTreeMap::new() } else { copies }
+    }
+
+    fn copies(&self, is_wanted: impl Fn(&str) -> bool) -> BTreeMap<u64, String> {
+        if self.elf.is_go() {
+            return BTreeMap::new();
+        }
+        let is_copy = |function: &Function<'_>| {
+            let original = clones::original(function.name);
+            original != function.name && !clones::is_part(function.name) && is_wanted(original)
+        };
+        self.functions().filter(is_copy).map(|function| (function.address, function.name.to_owned())).collect()
     }
 
     /// The symbols of the function that starts at an address.
@@ -134,14 +135,13 @@ impl Code {
 
     /// Whether a part starts here that the optimizer moved out of a function, which jumps to it.
     pub fn is_cold(&self, address: u64) -> bool {
-        let all = || self.functions().filter(|it| it.name.contains(".cold")).map(|it| it.address).collect();
-        !self.elf.is_go() && self.cold_parts.get_or_init(all).contains(&address)
+        let all = || self.functions().filter(|it| clones::is_cold(it.name)).map(|it| it.address).collect();
+        self.cold_parts.get_or_init(|| if self.elf.is_go() { BTreeSet::new() } else { all() }).contains(&address)
     }
 
     /// The function of a library that the stub at an address leads to.
     pub fn import_at(&self, address: u64) -> Option<String> {
-        let name = || Some(plt::name_at(&self.elf, address)?.strip_suffix("@plt")?.to_owned());
-        self.imports.borrow_mut().entry(address).or_insert_with(name).clone()
+        self.stubs.import_at(&self.elf, address)
     }
 
     /// The function, or the part split off one, that holds an address.
@@ -160,7 +160,7 @@ impl Code {
     }
 
     pub fn is_x86_64(&self) -> bool {
-        self.elf.file().is_some_and(|file| file.architecture() == Architecture::X86_64)
+        self.is_x86_64
     }
 
     /// Whether the file can only be a process's main program.

@@ -17,6 +17,11 @@ pub fn find(elf: &Elf) -> Option<Elf> {
     by_build_id(elf).or_else(|| by_link(elf))
 }
 
+/// Only for a binary that lacks a symbol table of its own.
+pub fn for_symbols(elf: &Elf) -> Option<Elf> {
+    if elf.has_section(".symtab") { None } else { find(elf) }
+}
+
 pub fn folders() -> Vec<PathBuf> {
     let listed = std::env::var_os(SEARCH_PATH).unwrap_or_default();
     std::env::split_paths(&listed)

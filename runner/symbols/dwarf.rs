@@ -9,8 +9,8 @@ use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
 use object::{Object, ObjectSection};
 
 use super::elf::{Elf, Stamp};
-use super::frame::Frame;
-use super::{debug_file, demangle};
+use super::frame::{Frame, Frames};
+use super::{clones, debug_file, demangle};
 
 pub struct Dwarf(ElfResolver);
 
@@ -37,7 +37,7 @@ impl Dwarf {
 
     /// `symbol` is the function that the symbol table says contains the address. It names the outermost frame, since
     /// DWARF may omit its scope, and calls each copy that the optimizer made by the original's name.
-    pub fn frames(&self, address: u64, symbol: Option<&str>) -> Option<Vec<Frame>> {
+    pub fn frames<'a>(&self, address: u64, symbol: Option<&str>) -> Option<Frames<'a>> {
         let found = without_panic(|| self.0.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok()?.ok()?;
         // A function that the linker discarded stays in DWARF at address zero, where a large one covers real code.
         if found.addr == 0 && found.size.is_some() {
@@ -45,16 +45,20 @@ impl Dwarf {
         }
         // Without a size, blazesym has guessed the nearest symbol before the address.
         let outermost = symbol.or((found.size.is_some() && found.code_info.is_some()).then_some(found.name))?;
-        let inlined = found.inlined.iter().rev().map(|call| frame(&call.name, call.code_info.as_ref()));
-        let frames: Vec<Frame> = inlined.chain([frame(outermost, found.code_info.as_deref())]).collect();
+        let inlined = found.inlined.iter().rev().map(|call| {
+            // gcc inlines part of a function into the rest. DWARF may know both by an alias, such as `__GI___libc_write`.
+            let name = if call.name == found.name { clones::original(outermost) } else { &call.name };
+            frame(name, call.code_info.as_ref())
+        });
+        let frames: Frames<'_> = inlined.chain([frame(outermost, found.code_info.as_deref())]).collect();
         frames.iter().all(|frame| !frame.function.is_empty()).then_some(frames)
     }
 }
 
-fn frame(symbol: &str, source: Option<&CodeInfo<'_>>) -> Frame {
+fn frame<'a>(symbol: &str, source: Option<&CodeInfo<'_>>) -> Frame<'a> {
     Frame {
-        function: demangle::full(symbol),
-        file: source.map(|source| source.to_path().to_string_lossy().into_owned()),
+        function: demangle::full(symbol).into(),
+        file: source.map(|source| source.to_path().to_string_lossy().into_owned().into()),
         // Zero marks code that belongs to no line.
         line: source.and_then(|source| source.line).filter(|line| *line != 0),
     }

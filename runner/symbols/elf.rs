@@ -20,7 +20,7 @@ pub struct Elf {
     /// What errors call it.
     pub(super) name: String,
     /// `None` for an image that is no file.
-    pub(super) stamp: Option<Stamp>,
+    pub stamp: Option<Stamp>,
     pub(super) segments: Vec<Segment>,
     data: Data,
 }
@@ -40,8 +40,8 @@ pub(super) struct Segment {
 }
 
 /// Changes when a path's file is rewritten or replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
     file: (u64, u64),
     size: u64,
     changed: (i64, i64),
@@ -60,7 +60,7 @@ impl Elf {
         let file = File::open(path).map_err(unreadable)?;
         let stamp = Stamp::of(&file.metadata().map_err(unreadable)?);
         // SAFETY: the mapping is only read, with every offset checked. Whoever keeps an `Elf` while other programs run
-        // compares its stamp before each use, so that a file that was cut short meanwhile is not touched.
+        // compares its stamp before it goes on reading, so that a file that was cut short meanwhile is not touched.
         let data = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
         Self::parse(path, name, Some(stamp), Data::Mapped(data))
     }

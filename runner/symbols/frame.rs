@@ -1,20 +1,27 @@
 //! What an address resolves to.
 
+use std::borrow::Cow;
 use std::fmt;
 
-/// The frames at one address, innermost first and never none: each was inlined into the next.
-pub type Resolved = Result<Vec<Frame>, Unresolved>;
+use smallvec::{SmallVec, smallvec};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
-pub struct Frame {
+pub type Resolved<'a> = Result<Frames<'a>, Unresolved>;
+
+/// The frames at one address, innermost first and never none: each was inlined into the next. Most
+/// addresses have one or two, which then need no allocation.
+pub type Frames<'a> = SmallVec<[Frame<'a>; 2]>;
+
+/// Names are borrowed from the binary where it holds them as they are shown, as Go's does.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Frame<'a> {
     /// Demangled.
-    pub function: String,
-    pub file: Option<String>,
+    pub function: Cow<'a, str>,
+    pub file: Option<Cow<'a, str>>,
     pub line: Option<u32>,
 }
 
 /// Why an address has no name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unresolved {
     /// The kernel shows this user zeros for its addresses.
     Hidden,
@@ -30,9 +37,10 @@ pub enum Unresolved {
     Corrupt(&'static str),
 }
 
-impl Frame {
-    pub(super) fn named(function: String) -> Self {
-        Self { function, file: None, line: None }
+impl<'a> Frame<'a> {
+    /// A frame of which only the name is known, as all that there is at an address.
+    pub fn alone(function: impl Into<Cow<'a, str>>) -> Frames<'a> {
+        smallvec![Self { function: function.into(), file: None, line: None }]
     }
 }
 

@@ -20,6 +20,7 @@ struct Native {
     functions: ByAddress,
     dwarf: Result<Option<Dwarf>, String>,
     debug_file: Option<Elf>,
+    stubs: plt::Stubs,
     is_stripped: bool,
 }
 
@@ -29,17 +30,19 @@ impl Image {
     }
 
     /// `address` is a link-time one, as `nm` prints it.
-    pub fn resolve(&self, address: u64) -> Resolved {
+    pub fn resolve(&self, address: u64) -> Resolved<'_> {
         let go = self.go_table().filter(|table| table.covers(address));
-        if let Some(frames) = go.map(|table| table.frames(address)).transpose()?.flatten() {
+        if let Some(table) = go
+            && let Some(frames) = table.frames(address)?
+        {
             return Ok(frames);
         }
         let native = self.native();
         let symbol = native.functions.find(address);
         let dwarf = native.dwarf.as_ref().ok().and_then(Option::as_ref);
         let frames = dwarf.and_then(|dwarf| dwarf.frames(address, symbol));
-        let name = || symbol.map(demangle::full).or_else(|| plt::name_at(&self.elf, address));
-        frames.or_else(|| Some(vec![Frame::named(name()?)])).ok_or_else(|| {
+        let stub = || Some(native.stubs.import_at(&self.elf, address)? + "@plt");
+        frames.or_else(|| symbol.map(demangle::full).or_else(stub).map(Frame::alone)).ok_or_else(|| {
             let is_go_padding = go.is_some_and(|table| table.is_padding(address));
             if !native.is_stripped || is_go_padding || !self.elf.is_code(address) {
                 return Unresolved::Outside;
@@ -48,7 +51,7 @@ impl Image {
         })
     }
 
-    pub fn resolve_offset(&self, offset: u64) -> Resolved {
+    pub fn resolve_offset(&self, offset: u64) -> Resolved<'_> {
         self.resolve(self.elf.address_of(offset).ok_or(Unresolved::Outside)?)
     }
 
@@ -94,6 +97,7 @@ impl Native {
             is_stripped: !elf.has_section(".symtab")
                 && !debug_file.as_ref().is_some_and(|it| it.has_section(".symtab")),
             debug_file,
+            stubs: plt::Stubs::default(),
         }
     }
 }

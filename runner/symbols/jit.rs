@@ -21,13 +21,13 @@ pub struct JitMap {
 }
 
 impl JitMap {
-    pub fn resolve(&mut self, path: &Path, address: u64) -> Resolved {
+    pub fn resolve(&mut self, path: &Path, address: u64) -> Resolved<'_> {
         self.catch_up(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Unresolved::NoJitMap,
             _ => Unresolved::Unreadable(format!("cannot read {}: {error}", path.display())),
         })?;
         match self.functions.range(..=address).next_back() {
-            Some((_, (end, name))) if address < *end => Ok(vec![Frame::named(name.clone())]),
+            Some((_, (end, name))) if address < *end => Ok(Frame::alone(name)),
             _ => Err(Unresolved::Outside),
         }
     }

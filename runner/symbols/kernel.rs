@@ -41,7 +41,7 @@ impl Kernel {
         Self { proc: proc.to_owned(), snapshot: None }
     }
 
-    pub fn resolve(&mut self, address: u64) -> Resolved {
+    pub fn resolve(&mut self, address: u64) -> Resolved<'_> {
         if let Some(Ok(snapshot)) = &self.snapshot
             && snapshot.taken.elapsed() > SHELF_LIFE
             && snapshot.function_at(address).is_none_or(|function| function.owner.is_some())
@@ -51,10 +51,10 @@ impl Kernel {
         let snapshot = self.snapshot.get_or_insert_with(|| Snapshot::take(&self.proc));
         let function = snapshot.as_ref().map_err(Unresolved::clone)?.function_at(address).ok_or(Unresolved::Outside)?;
         let name = demangle::full(&String::from_utf8_lossy(function.name));
-        Ok(vec![Frame::named(match function.owner {
+        Ok(Frame::alone(match function.owner {
             Some(owner) => format!("{name} [{}]", String::from_utf8_lossy(owner)),
             None => name,
-        })])
+        }))
     }
 }
 

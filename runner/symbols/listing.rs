@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::elf::Elf;
 use super::functions::{self, Function};
-use super::{debug_file, demangle, go};
+use super::{clones, debug_file, demangle, go};
 
 pub struct Named {
     /// The shortest spelling that means only this function. Where there is none, it is the address in hex.
@@ -22,7 +22,7 @@ pub struct Named {
 impl Elf {
     /// The functions whose code is in this file, sorted by name. One with several names comes under each.
     pub fn named_functions(&self) -> Vec<Named> {
-        let debug_file = if self.has_section(".symtab") { None } else { debug_file::find(self) };
+        let debug_file = debug_file::for_symbols(self);
         let mut all: Vec<Function<'_>> = [self].into_iter().chain(&debug_file).flat_map(functions::list).collect();
         let go = go::locate(self).ok().flatten();
         if let Some(header) = &go {
@@ -33,7 +33,7 @@ impl Elf {
         let current: HashSet<&str> = all.iter().filter(|it| !it.is_old_version).map(|it| it.name).collect();
         all.retain(|it| !it.is_old_version || !current.contains(it.name));
         // A cold part is entered by a jump from the middle of its function, and is never called.
-        all.retain(|it| self.offset_of(it.address).is_some() && (go.is_some() || !it.name.contains(".cold")));
+        all.retain(|it| self.offset_of(it.address).is_some() && (go.is_some() || !clones::is_cold(it.name)));
         all.sort_unstable_by_key(|function| (function.name, function.address));
         all.dedup_by_key(|function| (function.name, function.address));
 
@@ -67,7 +67,7 @@ impl Elf {
 
 /// The short and the full name and the symbol, or only the symbol where no other name finds it.
 fn spellings(symbol: &str) -> Vec<String> {
-    match demangle::short(symbol).filter(|_| !super::names::is_part(symbol)) {
+    match demangle::short(symbol).filter(|_| !clones::is_changed(symbol)) {
         Some(short) => vec![short, demangle::full(symbol), symbol.to_owned()],
         None => vec![symbol.to_owned()],
     }

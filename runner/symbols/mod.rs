@@ -2,6 +2,7 @@
 //!
 //! An address is named only by a function that is known to contain it. Otherwise it is [`Unresolved`], with the reason.
 
+pub mod clones;
 mod code;
 mod debug_file;
 mod demangle;
@@ -27,8 +28,8 @@ mod usdt;
 mod vdso;
 
 pub use code::Code;
-pub use elf::Elf;
-pub use frame::{Frame, Resolved, Unresolved};
+pub use elf::{Elf, Stamp};
+pub use frame::{Frame, Frames, Resolved, Unresolved};
 pub use functions::Function;
 pub use go::StackFrame;
 pub use image::Image;

@@ -6,7 +6,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::elf::Elf;
 use super::functions::{self, Function};
-use super::{debug_file, demangle, go};
+use super::{clones, debug_file, demangle, go};
 use crate::problem::{Problem, closest};
 
 impl Elf {
@@ -14,7 +14,7 @@ impl Elf {
     /// its address in hex. The name may come from a separate debug file; the offset is always in this one.
     pub fn function_offset(&self, function: &str) -> Result<u64, Problem> {
         let binary = &self.name;
-        let debug_file = if self.has_section(".symtab") { None } else { debug_file::find(self) };
+        let debug_file = debug_file::for_symbols(self);
         let mut functions: Vec<_> = [self].into_iter().chain(&debug_file).flat_map(functions::list).collect();
         let address = function.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
         let mut matches = select(&functions, function, address);
@@ -127,10 +127,6 @@ pub(super) fn is_spelled(symbol: &str, name: &str) -> bool {
     let plain = |spelling: &str| demangle::without_tags(spelling).replace(' ', "");
     let same = |spelling: String| plain(&spelling) == plain(name);
     symbol == name
-        || !is_part(symbol) && demangle::short(symbol).is_some_and(|short| same(short) || same(demangle::full(symbol)))
-}
-
-/// What the optimizer split off or specialized, such as `.cold`, sees only some of the calls, or is never called.
-pub(super) fn is_part(symbol: &str) -> bool {
-    [".cold", ".part.", ".isra.", ".constprop.", ".specialized."].iter().any(|mark| symbol.contains(mark))
+        || !clones::is_changed(symbol)
+            && demangle::short(symbol).is_some_and(|short| same(short) || same(demangle::full(symbol)))
 }

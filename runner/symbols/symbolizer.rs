@@ -30,7 +30,7 @@ impl Symbolizer {
     }
 
     /// An offset in the file that is at `path` now.
-    pub fn file_offset(&mut self, path: &Path, offset: u64) -> Resolved {
+    pub fn file_offset(&mut self, path: &Path, offset: u64) -> Resolved<'_> {
         let is_stale = |opened: &Opened| match &opened.image {
             Ok(image) => image.is_stale(),
             Err(_) => opened.stamp != Stamp::at(path),
@@ -45,17 +45,22 @@ impl Symbolizer {
     }
 
     /// An offset in the vDSO of a 64-bit process.
-    pub fn vdso(&mut self, offset: u64) -> Resolved {
+    pub fn vdso(&mut self, offset: u64) -> Resolved<'_> {
         self.vdso.get_or_insert_with(vdso::open).as_ref().map_err(Unresolved::clone)?.resolve_offset(offset)
     }
 
     /// An address in the running kernel, a module or a BPF program.
-    pub fn kernel(&mut self, address: u64) -> Resolved {
+    pub fn kernel(&mut self, address: u64) -> Resolved<'_> {
         self.kernel.resolve(address)
     }
 
     /// An address in code that a process generated and listed in `/tmp/perf-PID.map`.
-    pub fn jit(&mut self, pid: u32, address: u64) -> Resolved {
+    pub fn jit(&mut self, pid: u32, address: u64) -> Resolved<'_> {
         self.jit_maps.entry(pid).or_default().resolve(Path::new(&format!("/tmp/perf-{pid}.map")), address)
+    }
+
+    /// For when their processes have ended.
+    pub fn forget_jit_maps(&mut self) {
+        self.jit_maps.clear();
     }
 }

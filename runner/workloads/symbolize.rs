@@ -16,9 +16,10 @@ pub fn run(binary: &Path, lookups: u64, reuse: bool) -> Result<Totals, Problem> 
     let open = || Elf::open(binary, &name).map(Image::new);
     let image = open()?;
     let answers = checked_answers(&image, &name, lookups.min(MOST_ADDRESSES) as usize)?;
-    let look_up = |(address, expected): &(u64, Resolved)| {
-        let answer = if reuse { image.resolve(*address) } else { open()?.resolve(*address) };
-        if answer == *expected {
+    let look_up = |(address, expected): &(u64, Resolved<'_>)| {
+        let agrees = |image: &Image| image.resolve(*address).as_deref() == expected.as_deref();
+        let is_same = if reuse { agrees(&image) } else { agrees(&open()?) };
+        if is_same {
             return Ok(());
         }
         Err(Problem::run(format!("{address:#x} in {name} resolved differently a second time"))
@@ -31,7 +32,7 @@ pub fn run(binary: &Path, lookups: u64, reuse: bool) -> Result<Totals, Problem> 
 }
 
 /// Addresses in the middle of functions, each with an answer that a walk through the list of functions confirms.
-fn checked_answers(image: &Image, binary: &str, count: usize) -> Result<Vec<(u64, Resolved)>, Problem> {
+fn checked_answers<'a>(image: &'a Image, binary: &str, count: usize) -> Result<Vec<(u64, Resolved<'a>)>, Problem> {
     let mut functions = image.functions();
     functions.retain(|function| function.size > 0);
     if functions.is_empty() {
@@ -43,7 +44,7 @@ fn checked_answers(image: &Image, binary: &str, count: usize) -> Result<Vec<(u64
         let address = chosen.address.saturating_add(chosen.size / 2);
         let answer = image.resolve(address);
         let name = match &answer {
-            Ok(frames) => frames.last().map_or_else(String::new, |frame| frame.function.clone()),
+            Ok(frames) => frames.last().map_or_else(String::new, |frame| frame.function.to_string()),
             Err(reason) => format!("nothing ({reason})"),
         };
         // Several names may stand for the same code.

@@ -163,6 +163,17 @@ probes:
 }
 
 #[test]
+fn a_program_on_a_copy_that_may_take_other_arguments_is_warned_of() {
+    if has_root() {
+        let scenario = "workloads: {w: {command: ./delicate}}
+probes: {p: {object: tally.o, programs: {on_entry: {uprobe: './delicate:copied'}}, maps: {entries: counter}}}";
+        let folder = with("latency/delicate.c");
+        folder.run(scenario, &["--rounds", "1"]).exits(0).says("runs `on_entry` on `copied.constprop.0` too");
+        assert_eq!(values(&folder.record(), "default", "p.entries"), [3.0]);
+    }
+}
+
+#[test]
 fn a_tracepoint_counts_no_bystander_and_hides_nothing_from_a_counter() {
     if !has_root() {
         return;

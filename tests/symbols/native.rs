@@ -82,6 +82,20 @@ fn rust_agrees_with_llvm_symbolizer() {
 }
 
 #[test]
+fn a_function_that_is_inlined_into_itself_keeps_its_public_name() {
+    let folder = Folder::new();
+    let source = "volatile int sink;
+        static inline void __walk(int n) { sink++; if (n) __walk(n - 1), __walk(n - 2); sink--; }
+        void walk(int) __attribute__((alias(\"__walk\")));
+        int main(void) {}";
+    tool(folder.write("app.c", source), &["cc", "-g", "-O3", "-o", "app", "app.c"]);
+    let (start, size) = functions(&folder, "app")["walk"];
+    let answers = symbolize(&folder, "app", &Vec::from_iter(start..start + size));
+    assert!(answers.iter().any(|answer| names(answer).len() > 1));
+    assert!(answers.iter().flat_map(names).all(|name| name == "walk"), "{answers:?}");
+}
+
+#[test]
 fn an_address_takes_no_name_from_a_function_that_ends_before_it() {
     let folder = with_app(&["-g", "-rdynamic", "-falign-functions=64"]);
     let functions = functions(&folder, "app");

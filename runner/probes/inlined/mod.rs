@@ -8,9 +8,8 @@ use std::rc::Rc;
 
 use copy::Copies;
 
-use super::place::{FileVersion, version};
 use super::role::Roles;
-use crate::symbols::{Body, Code, Declaration, Sections, Source, Wanted};
+use crate::symbols::{Body, Code, Declaration, Sections, Source, Stamp, Wanted};
 
 /// Past this many copies, none is probed.
 const MOST_COPIES: usize = 2000;
@@ -34,7 +33,7 @@ type Found = Rc<Result<Inlined, String>>;
 
 thread_local! {
     /// Each case and variant asks again, and the answer takes all of a binary's debug information.
-    static KNOWN: RefCell<HashMap<(Option<FileVersion>, String), Found>> = RefCell::default();
+    static KNOWN: RefCell<HashMap<(Option<Stamp>, String), Found>> = RefCell::default();
 }
 
 impl Inlined {
@@ -55,15 +54,15 @@ impl Inlined {
             });
             found.map_err(|error| format!("it is corrupt: {error}"))
         };
-        let key = (version(&code.elf.path), name.to_owned());
+        let key = (code.elf.stamp, name.to_owned());
         KNOWN.with_borrow_mut(|known| Rc::clone(known.entry(key).or_insert_with(|| Rc::new(search()))))
     }
 
     fn search(code: &Code, source: &Source<'_>, wanted: &Wanted<'_>, own: Option<u64>) -> gimli::Result<Self> {
         let mut origins = source.inlined(wanted)?;
         // Static functions of different files can share a name.
-        if let Some(own) = own.filter(|_| !origins.is_empty())
-            && let Some(own) = source.declaration_at(own)?.filter(|own| own.line != 0 && !code.elf.is_go())
+        if let Some(own) = own.filter(|_| !origins.is_empty() && !code.elf.is_go())
+            && let Some(own) = source.declarations_at(&[own].into())?.remove(&own)
         {
             origins.retain(|_, (declaration, _)| declaration.is_same(&own));
         }
@@ -97,7 +96,8 @@ impl Inlined {
 
     /// Adds the copies of one function in another.
     fn add(&mut self, code: &Code, body: &Body, function: &Declaration, scopes: &[usize]) {
-        let copies = (self.copies <= MOST_COPIES).then(|| Copies::new(code, body, function, scopes)).flatten();
+        let has_room = self.copies + scopes.len() <= MOST_COPIES;
+        let copies = has_room.then(|| Copies::new(code, body, function, scopes)).flatten();
         for scope in scopes.iter().filter(|scope| copies.as_ref().is_none_or(|copies| copies.is_call(**scope))) {
             let calls = copies.as_ref().map(|copies| copies.calls(code, *scope)).unwrap_or_default();
             self.copies += 1;

@@ -34,6 +34,7 @@ use crate::format::{self, Map, Sample, Warning};
 use crate::plan::{Object, Probe, ProbeKind};
 use crate::problem::{Fault, Problem};
 use crate::scenario::{Action, Buckets, ProgramScope};
+use crate::symbols::clones;
 
 pub struct ObjectProbe<'p> {
     prober: &'p Prober,
@@ -171,6 +172,16 @@ impl<'p> ObjectProbe<'p> {
                 let why = if chosen.place.as_ref().is_some_and(Probe::on_return) { ON_RETURN } else { BESIDE_RETURN };
                 let what = format!("runs `{name}` in the workload's threads but not its children: {why}");
                 warn("probe-misses-children", what, None);
+            }
+            for caveat in target.place().iter().flat_map(|place| &place.caveats) {
+                warn(caveat.kind, format!("in `{name}` {}", caveat.what), Some(caveat.advice.to_owned()));
+            }
+            let is_copy = |function: &&String| clones::is_changed(function) && !clones::is_part(function);
+            if let Some(copy) = target.place().and_then(|place| place.matches.iter().find(is_copy)) {
+                let what =
+                    format!("runs `{name}` on `{copy}` too, which may take other arguments than the source says");
+                let advice = "if the program reads them, build with the function marked `noipa`, or probe its address";
+                warn("probe-on-changed-copy", what, Some(advice.to_owned()));
             }
             if ready.unfiltered.contains(name) {
                 let what = format!("runs `{name}` in every task of the host, so its metrics may not be the workload's");

@@ -1,6 +1,6 @@
 //! From a range of lines to its copies in the code.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -36,7 +36,8 @@ pub fn find(code: &Code, region: &Region, name: &str, lines: Range<u64>) -> Resu
     let files = source.files().map_err(corrupt)?;
     let sought = without_dots(Path::new(name));
     let mut bodies: Vec<(&PathBuf, Body)> = Vec::new();
-    for (path, unit) in files.iter().filter(|(path, _)| path.ends_with(&sought)) {
+    let named = files.iter().filter(|(path, _)| path.ends_with(&sought));
+    for (path, unit) in named.flat_map(|(path, units)| units.iter().map(move |unit| (path, unit))) {
         let has_code = |body: &Body| body.file(path).is_some_and(|file| body.lines(file).next().is_some());
         bodies.extend(source.bodies(*unit, code).map_err(corrupt)?.into_iter().filter(has_code).map(|it| (path, it)));
     }
@@ -160,7 +161,12 @@ impl View<'_> {
     }
 }
 
-fn no_one_file(region: &Region, name: &str, paths: &BTreeSet<&PathBuf>, all: &BTreeSet<(PathBuf, usize)>) -> Problem {
+fn no_one_file(
+    region: &Region,
+    name: &str,
+    paths: &BTreeSet<&PathBuf>,
+    all: &BTreeMap<PathBuf, Vec<usize>>,
+) -> Problem {
     const MOST_LISTED: usize = 20;
     let binary = &region.binary;
     if !paths.is_empty() {

@@ -33,6 +33,8 @@ pub struct Header {
     /// The address that entries count from. It is the start of Go's code, which follows any C code in `.text`.
     pub(super) text: u64,
     pub(super) inlining: Option<Inlining>,
+    /// The runtime's `findfunctab`, which leads from an address to about its place in the index.
+    pub(super) buckets: Option<usize>,
 }
 
 /// Where functions keep the calls that were inlined into them.
@@ -48,7 +50,7 @@ impl Header {
     /// What follows the first byte in every layout, for 64-bit little-endian code.
     pub(super) const SIGNATURE: &[u8] = b"\xff\xff\xff\0\0";
 
-    /// What only the rest of the binary can tell, `text` in some versions and `inlining`, is left unset.
+    /// What only the rest of the binary can tell, `text` in some versions, `inlining` and `buckets`, is left unset.
     pub(super) fn parse(file: &[u8], start: usize) -> Option<Self> {
         let &[magic, 0xff, 0xff, 0xff, 0, 0, quantum @ (1 | 2 | 4), 8] = file.get(start..)?.first_chunk()? else {
             return None;
@@ -75,9 +77,21 @@ impl Header {
                 (text, [part(0)?, part(1)?, part(2)?, part(3)?, part(4)?], part(4)?)
             }
         };
-        let quantum = quantum.into();
-        let header =
-            Self { layout, quantum, count, index, records, names, file_index, file_names, runs, text, inlining: None };
+        let (quantum, inlining, buckets) = (quantum.into(), None, None);
+        let header = Self {
+            layout,
+            quantum,
+            count,
+            index,
+            records,
+            names,
+            file_index,
+            file_names,
+            runs,
+            text,
+            inlining,
+            buckets,
+        };
         (index + (2 * count + 1) * header.width() <= file.len()).then_some(header)
     }
 

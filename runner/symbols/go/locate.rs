@@ -13,6 +13,7 @@ use crate::symbols::frame::Unresolved;
 
 // Fields of the module's description, in words, from Go 1.16 on.
 const NAMES: u64 = 1;
+const BUCKETS: u64 = 19;
 const CODE_END: u64 = 21;
 const TEXT: u64 = 22;
 const FUNCTION_DATA_1_18: u64 = 38;
@@ -46,6 +47,7 @@ pub fn locate(elf: &Elf) -> Result<Option<Header>, Unresolved> {
     if header.layout >= Layout::Go1_18 {
         // From Go 1.26 the header holds zero, as it does earlier wherever the linker leaves it to the loader.
         header.text = field(TEXT).or(Some(header.text).filter(|text| *text != 0)).ok_or(CORRUPT)?;
+        header.buckets = field(BUCKETS).and_then(|address| Some(elf.offset_of(address)? as usize));
     }
     let code = Table::new(elf, &header).code().ok_or(CORRUPT)?;
     if header.layout >= Layout::Go1_18 && field(CODE_END).is_some_and(|end| end != code.end) {

@@ -6,6 +6,7 @@ mod header;
 mod locate;
 mod runs;
 mod table;
+mod text;
 
 pub use header::Header;
 pub use locate::locate;

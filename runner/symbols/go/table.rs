@@ -1,12 +1,16 @@
 //! Looks up functions, lines and inlined calls in Go's table.
+//!
+//! The steps of a lookup are inlined into one function, since passing their results through memory is much of its time.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use super::header::{Header, Layout};
 use super::runs::Runs;
+use super::text::Text;
 use super::{CORRUPT, u32_at, u64_at};
 use crate::symbols::elf::Elf;
-use crate::symbols::frame::{Frame, Unresolved};
+use crate::symbols::frame::{Frame, Frames, Unresolved};
 use crate::symbols::functions::Function;
 
 // The 32-bit fields of a function's record, which follow its entry.
@@ -51,19 +55,17 @@ impl<'a> Table<'a> {
         Self { elf, data: elf.bytes(), header }
     }
 
+    #[inline]
     pub fn covers(&self, address: u64) -> bool {
         self.code().is_some_and(|code| code.contains(&address))
     }
 
     /// For an address that it covers. `None` in the padding after a function, and in C code, which it lists without
     /// saying where it ends.
-    pub fn frames(&self, address: u64) -> Result<Option<Vec<Frame>>, Unresolved> {
-        let record = self.record_at(address).ok_or(CORRUPT)?;
-        let distance = address.checked_sub(record.entry).ok_or(CORRUPT)?;
-        match self.value(self.field(record, LINE_RUNS).ok_or(CORRUPT)?, distance) {
-            Some(line) => self.unfold(record, distance, line).ok_or(CORRUPT).map(Some),
-            None => Ok(None),
-        }
+    pub fn frames(&self, address: u64) -> Result<Option<Frames<'a>>, Unresolved> {
+        let mut frames = Frames::new();
+        self.unfold(address, &mut frames).ok_or(CORRUPT)?;
+        Ok(Some(frames).filter(|it| !it.is_empty()))
     }
 
     /// For an address that it covers and has no frames for.
@@ -76,7 +78,7 @@ impl<'a> Table<'a> {
         (0..self.header.count).filter_map(move |number| {
             let record = self.record(number)?;
             Some(Function {
-                name: std::str::from_utf8(self.string(self.header.names, self.field(record, NAME)?)?).ok()?,
+                name: self.name(self.field(record, NAME)?)?.to_str()?,
                 address: record.entry,
                 size: self.runs(self.field(record, LINE_RUNS)?).last().map_or(0, |(end, _)| end),
                 is_indirect: false,
@@ -113,55 +115,71 @@ impl<'a> Table<'a> {
         lists.flat_map(move |(runs, calls)| {
             let count =
                 self.runs(runs).filter_map(|(_, number)| usize::try_from(number).ok()).max().map_or(0, |it| it + 1);
-            let name = move |call| std::str::from_utf8(self.string(self.header.names, u32_at(call, name_at)?)?).ok();
+            let name = move |call| self.name(u32_at(call, name_at)?)?.to_str();
             calls.chunks_exact(size).take(count).filter_map(name)
         })
     }
 
+    #[inline]
     pub(super) fn code(&self) -> Option<Range<u64>> {
         Some(self.entry(0)?..self.entry(self.header.count)?)
     }
 
-    /// Follows each inlined call to the instruction that stands for its call site.
-    fn unfold(&self, record: Record, mut distance: u64, mut line: i32) -> Option<Vec<Frame>> {
+    /// Follows each inlined call to the instruction that stands for its call site. It adds no frame for an address
+    /// with no line, and gives `None` if the table is corrupt.
+    #[inline(always)]
+    fn unfold(&self, address: u64, frames: &mut Frames<'a>) -> Option<()> {
+        let record = self.record_at(address)?;
+        let mut distance = address.checked_sub(record.entry)?;
         let (size, name_at, site_at) = self.call_layout();
+        let (line_runs, file_runs) = (self.field(record, LINE_RUNS)?, self.field(record, FILE_RUNS)?);
+        let own_name = self.field(record, NAME)?;
         let (call_runs, calls) = self.inlined_calls(record).unwrap_or_default();
-        let line_runs = self.field(record, LINE_RUNS)?;
-        let mut frames = Vec::new();
+        // These lie far apart. Touched now, they miss the cache together, and not one after another.
+        let Header { runs, names, .. } = *self.header;
+        for (part, offset) in [(runs, line_runs), (runs, file_runs), (names, own_name)] {
+            black_box(self.data.get(part + offset as usize).copied());
+        }
         // A caller is numbered before its callees, so this ends.
         let mut callee = usize::MAX;
-        while let Some(number) = self.value(call_runs, distance).and_then(|number| usize::try_from(number).ok()) {
-            let call = calls.get(number * size..).filter(|_| number < callee)?;
-            frames.push(self.frame(record, u32_at(call, name_at)?, distance, line)?);
+        loop {
+            let number = self.value(call_runs, distance).and_then(|number| usize::try_from(number).ok());
+            let file = self.value(file_runs, distance).and_then(|number| self.file(record, number));
+            let Some(line) = self.value(line_runs, distance) else { return frames.is_empty().then_some(()) };
+            let call = match number {
+                Some(number) => Some(calls.get(number * size..).filter(|_| number < callee)?),
+                None => None,
+            };
+            let function = self.name(call.map_or(Some(own_name), |call| u32_at(call, name_at))?)?;
+            let line = u32::try_from(line).ok().filter(|line| *line != 0);
+            frames.push(Frame { function: function.into(), file: file.map(Into::into), line });
+            let Some((number, call)) = number.zip(call) else { return Some(()) };
             (callee, distance) = (number, u32_at(call, site_at)?.into());
-            line = self.value(line_runs, distance)?;
         }
-        frames.push(self.frame(record, self.field(record, NAME)?, distance, line)?);
-        Some(frames)
     }
 
-    fn frame(&self, record: Record, name: u32, distance: u64, line: i32) -> Option<Frame> {
+    #[inline(always)]
+    fn name(&self, offset: u32) -> Option<Text<'a>> {
+        let start = self.header.names + offset as usize;
         // Names do not share their ends, so one that starts inside another is no name.
-        let starts_a_name = name == 0 || self.data.get(self.header.names + name as usize - 1) == Some(&0);
-        let name = self.string(self.header.names, name).filter(|name| !name.is_empty())?;
-        (starts_a_name || self.header.layout == Layout::Go1_2).then(|| Frame {
-            function: text(name),
-            file: self.file(record, distance).map(text),
-            line: u32::try_from(line).ok().filter(|line| *line != 0),
-        })
+        let starts_a_name = offset == 0 || self.data.get(start - 1) == Some(&0) || self.header.layout == Layout::Go1_2;
+        Text::until_zero(self.data.get(start..)?).filter(|name| starts_a_name && !name.is_empty())
     }
 
-    fn file(&self, record: Record, distance: u64) -> Option<&'a [u8]> {
-        let number = usize::try_from(self.value(self.field(record, FILE_RUNS)?, distance)?).ok()?;
+    #[inline(always)]
+    fn file(&self, record: Record, number: i32) -> Option<Text<'a>> {
+        let number = usize::try_from(number).ok()?;
         let slot = match self.header.layout {
             // The first slot holds their count.
             Layout::Go1_2 => Some(number).filter(|number| *number > 0)?,
             _ => self.field(record, UNIT)? as usize + number,
         };
-        self.string(self.header.file_names, u32_at(self.data, self.header.file_index + 4 * slot)?)
+        let name = u32_at(self.data, self.header.file_index + 4 * slot)?;
+        Text::until_zero(self.data.get(self.header.file_names + name as usize..)?)
     }
 
     /// The runs that number a function's inlined calls, and the array of those calls.
+    #[inline]
     fn inlined_calls(&self, record: Record) -> Option<(u32, &'a [u8])> {
         let inlining = self.header.inlining?;
         let fixed_fields = self.fixed_fields();
@@ -192,9 +210,13 @@ impl<'a> Table<'a> {
         }
     }
 
+    #[inline]
     fn record_at(&self, address: u64) -> Option<Record> {
         let index = self.data.get(self.header.index..)?.get(..2 * self.header.count * self.header.width())?;
         let sought = address.checked_sub(self.header.text)?;
+        if let Some(number) = self.number_by_bucket(index.as_chunks().0, sought) {
+            return self.record(number);
+        }
         let before = match self.header.width() {
             4 => index.as_chunks::<8>().0.partition_point(|pair| u32_at(pair, 0).map(u64::from) <= Some(sought)),
             _ => index.as_chunks::<16>().0.partition_point(|pair| u64_at(pair, 0) <= Some(sought)),
@@ -202,6 +224,21 @@ impl<'a> Table<'a> {
         self.record(before.checked_sub(1)?)
     }
 
+    /// As the runtime finds a function. The index confirms the answer, so wrong buckets only cost a search.
+    #[inline]
+    fn number_by_bucket(&self, index: &[[u8; 8]], sought: u64) -> Option<usize> {
+        // A bucket has the number of the first function in a page, and then how many later that of each sixteenth is.
+        const PAGE: usize = 4096;
+        const PARTS: usize = 16;
+        let sought = u32::try_from(sought).ok()?;
+        let (page, part) = (sought as usize / PAGE, sought as usize % PAGE / (PAGE / PARTS));
+        let bucket = self.data.get(self.header.buckets? + page * (4 + PARTS)..)?;
+        let first = u32_at(bucket, 0)? as usize + usize::from(*bucket.get(4 + part)?);
+        let before = index.get(first..)?.iter().position(|pair| u32_at(pair, 0) > Some(sought))?;
+        Some(first + before.checked_sub(1)?)
+    }
+
+    #[inline(always)]
     fn record(&self, number: usize) -> Option<Record> {
         let width = self.header.width();
         let offset = u32::try_from(self.number(self.header.index + (2 * number + 1) * width)?).ok()?;
@@ -210,26 +247,24 @@ impl<'a> Table<'a> {
         (self.header.text.checked_add(self.number(start)?)? == entry).then_some(Record { entry, fields: start + width })
     }
 
+    #[inline]
     fn entry(&self, number: usize) -> Option<u64> {
         self.header.text.checked_add(self.number(self.header.index + 2 * number * self.header.width())?)
     }
 
+    #[inline]
     fn field(&self, record: Record, field: usize) -> Option<u32> {
         u32_at(self.data, record.fields + 4 * field)
     }
 
+    #[inline(always)]
     fn number(&self, offset: usize) -> Option<u64> {
         if self.header.width() == 4 { u32_at(self.data, offset).map(u64::from) } else { u64_at(self.data, offset) }
     }
 
-    fn string(&self, part: usize, offset: u32) -> Option<&'a [u8]> {
-        let rest = self.data.get(part + offset as usize..)?;
-        Some(&rest[..memchr::memchr(0, rest)?])
-    }
-
     /// The value at a distance from the function's entry.
     fn value(&self, runs: u32, distance: u64) -> Option<i32> {
-        self.runs(runs).find(|(end, _)| distance < *end).map(|(_, value)| value)
+        self.runs(runs).value_at(distance)
     }
 
     /// An offset of zero means that there are none.
@@ -237,12 +272,4 @@ impl<'a> Table<'a> {
         let encoded = self.data.get(self.header.runs + offset as usize..).filter(|_| offset != 0).unwrap_or_default();
         Runs::new(encoded, self.header.quantum)
     }
-}
-
-fn text(bytes: &[u8]) -> String {
-    if !bytes.is_ascii() {
-        return String::from_utf8_lossy(bytes).into_owned();
-    }
-    // SAFETY: ASCII is UTF-8, and on short names much quicker to check for.
-    unsafe { String::from_utf8_unchecked(bytes.to_vec()) }
 }

@@ -18,7 +18,8 @@ pub struct Body {
     pub rows: Vec<Row>,
     /// Whether `is_statement` marks where a statement begins. LLVM sets it wherever the line changes.
     pub marks_statements: bool,
-    files: Rc<[PathBuf]>,
+    /// The unit's files, each with the first of the numbers that it gives it.
+    files: Rc<HashMap<PathBuf, usize>>,
 }
 
 #[derive(Default)]
@@ -52,7 +53,7 @@ pub struct Position {
 
 impl Body {
     pub fn file(&self, path: &Path) -> Option<usize> {
-        self.files.iter().position(|file| file == path)
+        self.files.get(path).copied()
     }
 
     /// Where an instruction is in a scope's own source: code that it inlines is at the call. `None` outside the scope.
@@ -100,10 +101,11 @@ impl<'a> Source<'a> {
     /// The functions that a unit has code for.
     pub fn bodies(&self, unit_number: usize, code: &Code) -> gimli::Result<Vec<Body>> {
         let unit = self.unit(unit_number)?;
-        let files: Rc<[PathBuf]> = self.paths(unit).into();
-        // A unit can list one file under several numbers.
-        let firsts: HashMap<&PathBuf, usize> = files.iter().enumerate().rev().map(|(at, path)| (path, at)).collect();
-        let file = |number: u64| files.get(number as usize).map_or(usize::MAX, |path| firsts[path]);
+        let mut files = HashMap::new();
+        let numbered = self.paths(unit).into_iter().enumerate();
+        let firsts = Vec::from_iter(numbered.map(|(number, path)| *files.entry(path).or_insert(number)));
+        let files = Rc::new(files);
+        let file = |number: u64| firsts.get(number as usize).copied().unwrap_or(usize::MAX);
         let rows = rows(unit, file)?;
         let producer = unit.entry(unit.header.root_offset())?.attr_value(dw::DW_AT_producer);
         let producer = producer.and_then(|value| self.text(unit, value)).unwrap_or_default();

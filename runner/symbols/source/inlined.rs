@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use gimli::constants as dw;
+use gimli::{UnitOffset, constants as dw};
 use rayon::prelude::*;
 use wildmatch::WildMatch;
 
@@ -19,14 +19,14 @@ pub struct Wanted<'a> {
     glob: Option<WildMatch>,
     /// The symbols that it is known to stand for.
     symbols: BTreeSet<&'a str>,
+    /// Their names, where they are mangled.
+    names: BTreeSet<String>,
 }
 
 /// A function of the source.
 pub struct Declaration {
     /// With its namespaces.
     pub name: String,
-    /// Where it is not given, the name.
-    pub symbol: String,
     pub file: PathBuf,
     pub line: u64,
     pub column: u64,
@@ -44,7 +44,9 @@ struct Attributes<'s, 'a> {
 
 impl<'a> Wanted<'a> {
     pub fn new(name: &'a str, is_glob: bool, symbols: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { name, glob: is_glob.then(|| code::glob(name)), symbols: symbols.into_iter().collect() }
+        let symbols = BTreeSet::from_iter(symbols);
+        let names = symbols.iter().filter_map(|symbol| demangle::short(symbol)).collect();
+        Self { name, glob: is_glob.then(|| code::glob(name)), symbols, names }
     }
 
     pub fn has(&self, symbol: &str) -> bool {
@@ -64,12 +66,12 @@ impl<'a> Wanted<'a> {
         self.has(name)
             || self.name.contains(name)
             || self.glob.is_some() && code::is_match(&code::glob(last), name)
-            || self.symbols.iter().any(|symbol| symbol.contains(name))
+            || self.names.iter().any(|whole| whole.ends_with(name))
     }
 
     /// For a function whose symbol is not given, as with gcc's static ones in C++.
     fn has_named(&self, name: &str) -> bool {
-        self.has(name) || self.symbols.iter().any(|symbol| demangle::short(symbol).is_some_and(|it| it == name))
+        self.has(name) || self.names.contains(name)
     }
 }
 
@@ -105,32 +107,38 @@ impl<'a> Source<'a> {
     pub fn describes(&self, addresses: &BTreeSet<u64>) -> gimli::Result<bool> {
         let mut left = addresses.clone();
         for number in 0..self.units.len() {
-            let mut ranges = self.dwarf.unit_ranges(self.unit(number)?)?;
-            while let Some(range) = ranges.next()? {
-                if range.begin != 0 && range.begin < range.end {
-                    left.extract_if(range.begin..range.end, |_| true).for_each(drop);
-                }
-            }
+            self.in_unit(number, addresses)?.iter().for_each(|address| _ = left.remove(address));
         }
         Ok(left.is_empty())
     }
 
-    /// The function whose own code starts at an address.
-    pub fn declaration_at(&self, address: u64) -> gimli::Result<Option<Declaration>> {
+    /// The function whose own code starts at each address, where its line is known.
+    pub fn declarations_at(&self, addresses: &BTreeSet<u64>) -> gimli::Result<BTreeMap<u64, Declaration>> {
+        let mut origins = BTreeMap::new();
         for number in 0..self.units.len() {
-            let unit = self.unit(number)?;
-            let mut ranges = self.dwarf.unit_ranges(unit)?;
-            while let Some(range) = ranges.next()? {
-                if range.begin == 0 || !(range.begin..range.end).contains(&address) {
-                    continue;
-                }
-                let functions = self.functions(unit, |_| 0)?;
-                if let Some(origin) = functions.iter().find(|it| it[0].holds(address)).and_then(|it| it[0].origin) {
-                    return self.declaration(origin).map(Some);
+            if self.in_unit(number, addresses)?.iter().all(|address| origins.contains_key(address)) {
+                continue;
+            }
+            for scopes in self.functions(self.unit(number)?, |_| 0)? {
+                let Some(origin) = scopes[0].origin else { continue };
+                for address in scopes[0].ranges.iter().flat_map(|range| addresses.range(range.clone())) {
+                    origins.entry(*address).or_insert(origin);
                 }
             }
         }
-        Ok(None)
+        let declared = origins.into_iter().map(|(address, origin)| Ok((address, self.declaration(origin)?)));
+        declared.filter(|found| !matches!(found, Ok((_, Declaration { line: 0, .. })))).collect()
+    }
+
+    /// Those of some addresses that a unit has code at.
+    fn in_unit(&self, number: usize, addresses: &BTreeSet<u64>) -> gimli::Result<Vec<u64>> {
+        let (mut ranges, mut found) = (self.dwarf.unit_ranges(self.unit(number)?)?, Vec::new());
+        while let Some(range) = ranges.next()? {
+            if range.begin != 0 && range.begin < range.end {
+                found.extend(addresses.range(range.begin..range.end));
+            }
+        }
+        Ok(found)
     }
 
     pub fn declaration(&self, id: EntryId) -> gimli::Result<Declaration> {
@@ -185,33 +193,47 @@ impl<'a> Source<'a> {
         &self,
         Attributes { name, symbol, file, line, column }: Attributes<'_, 'a>,
     ) -> gimli::Result<Declaration> {
-        let name = match (&symbol, name) {
-            (Some(symbol), _) => demangle::short(symbol).unwrap_or_else(|| symbol.clone()),
+        let name = match (symbol, name) {
+            (Some(symbol), _) => demangle::short(&symbol).unwrap_or(symbol),
             (None, Some((name, id))) => self.namespaces(id)? + &name,
             (None, None) => String::new(),
         };
         let file = file.and_then(|(unit, number)| self.path(unit, number)).unwrap_or_default();
-        Ok(Declaration { symbol: symbol.unwrap_or_else(|| name.clone()), name, file, line, column })
+        Ok(Declaration { name, file, line, column })
     }
 
     /// What comes before an entry's name, such as `json::Parser::`.
     fn namespaces(&self, id: EntryId) -> gimli::Result<String> {
         let (unit, sought) = self.locate(id)?;
-        let (mut entries, mut around) = (unit.entries_raw(None)?, Vec::new());
-        while entries.next_offset() < sought {
-            let offset = entries.next_offset();
-            match entries.read_abbreviation()? {
-                Some(abbreviation) => {
-                    around.extend(abbreviation.has_children().then_some(offset));
-                    entries.skip_attributes(abbreviation.attributes())?;
-                }
-                None => drop(around.pop()),
-            }
-        }
-        let name = |offset: &gimli::UnitOffset| {
+        let changes = self.units[self.unit_number(id)].parents.get_or_init(|| parents(unit));
+        let changes = changes.as_ref().map_err(|error| *error)?;
+        let parent = |of: &UnitOffset| changes[..changes.partition_point(|(from, _)| from <= of)].last()?.1;
+        let around = Vec::from_iter(std::iter::successors(parent(&sought), parent));
+        let name = |offset: &UnitOffset| {
             let name = unit.entry(*offset)?.attr_value(dw::DW_AT_name).and_then(|value| self.text(unit, value));
             Ok(format!("{}::", name.as_deref().unwrap_or("(anonymous namespace)")))
         };
-        around.iter().skip(1).map(name).collect()
+        // The outermost is the unit itself.
+        around.iter().rev().skip(1).map(name).collect()
     }
+}
+
+/// Each offset from which the entries of a unit have another parent, and that parent.
+fn parents(unit: &Unit<'_>) -> gimli::Result<Vec<(UnitOffset, Option<UnitOffset>)>> {
+    let (mut entries, mut around, mut changes) = (unit.entries_raw(None)?, Vec::new(), Vec::new());
+    while !entries.is_empty() {
+        let offset = entries.next_offset();
+        match entries.read_abbreviation()? {
+            Some(abbreviation) => {
+                entries.skip_attributes(abbreviation.attributes())?;
+                if !abbreviation.has_children() {
+                    continue;
+                }
+                around.push(offset);
+            }
+            None => drop(around.pop()),
+        }
+        changes.push((entries.next_offset(), around.last().copied()));
+    }
+    Ok(changes)
 }

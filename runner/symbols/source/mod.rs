@@ -4,12 +4,12 @@ mod body;
 mod inlined;
 mod sections;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
 use gimli::{AttributeValue, EndianSlice, NativeEndian, UnitHeader, UnitOffset};
-use rayon::prelude::*;
 
 pub use body::{Body, Position};
 pub use inlined::{Declaration, Wanted};
@@ -21,7 +21,14 @@ type Unit<'a> = gimli::Unit<Reader<'a>>;
 /// The DWARF of one binary. A unit is read when it is first needed.
 pub struct Source<'a> {
     dwarf: gimli::Dwarf<Reader<'a>>,
-    units: Vec<(UnitHeader<Reader<'a>>, OnceLock<gimli::Result<Unit<'a>>>)>,
+    units: Vec<LazyUnit<'a>>,
+}
+
+struct LazyUnit<'a> {
+    header: UnitHeader<Reader<'a>>,
+    unit: OnceLock<gimli::Result<Unit<'a>>>,
+    /// Each offset from which entries have another parent, and that parent.
+    parents: OnceLock<gimli::Result<Vec<(UnitOffset, Option<UnitOffset>)>>>,
 }
 
 /// An entry's offset in `.debug_info`.
@@ -33,27 +40,37 @@ impl<'a> Source<'a> {
         let dwarf = gimli::Dwarf::load(|id| gimli::Result::Ok(EndianSlice::new(sections.get(id), NativeEndian)))?;
         let (mut headers, mut units) = (dwarf.units(), Vec::new());
         while let Some(header) = headers.next()? {
-            units.push((header, OnceLock::new()));
+            units.push(LazyUnit { header, unit: OnceLock::new(), parents: OnceLock::new() });
         }
         Ok(Self { dwarf, units })
     }
 
-    /// Each file that the line tables name, with the number of a unit that names it.
-    pub fn files(&self) -> gimli::Result<BTreeSet<(PathBuf, usize)>> {
-        let of_unit = |number| Ok(self.paths(self.unit(number)?).into_iter().map(|path| (path, number)).collect());
-        let all: gimli::Result<Vec<Vec<_>>> = (0..self.units.len()).into_par_iter().map(of_unit).collect();
-        Ok(all?.into_iter().flatten().collect())
+    /// Each file that the line tables name, with the numbers of the units that name it.
+    pub fn files(&self) -> gimli::Result<BTreeMap<PathBuf, Vec<usize>>> {
+        // Thousands of units can name one header, and strings are far quicker to tell apart than paths.
+        let mut files: HashMap<OsString, Vec<usize>> = HashMap::new();
+        for number in 0..self.units.len() {
+            for path in self.paths(self.unit(number)?) {
+                let units = files.entry(path.into()).or_default();
+                units.extend((units.last() != Some(&number)).then_some(number));
+            }
+        }
+        Ok(files.into_iter().map(|(path, units)| (path.into(), units)).collect())
     }
 
     fn unit(&self, number: usize) -> gimli::Result<&Unit<'a>> {
-        let (header, unit) = &self.units[number];
+        let LazyUnit { header, unit, .. } = &self.units[number];
         unit.get_or_init(|| self.dwarf.unit(*header)).as_ref().map_err(|error| *error)
     }
 
     /// The unit that holds an entry, and where.
     fn locate(&self, id: EntryId) -> gimli::Result<(&Unit<'a>, UnitOffset)> {
-        let unit = self.unit(self.units.partition_point(|(header, _)| header.offset().0 <= id.0).saturating_sub(1))?;
+        let unit = self.unit(self.unit_number(id))?;
         Ok((unit, UnitOffset(id.0 - unit.header.offset().0)))
+    }
+
+    fn unit_number(&self, id: EntryId) -> usize {
+        self.units.partition_point(|unit| unit.header.offset().0 <= id.0).saturating_sub(1)
     }
 
     /// A unit's files, by the numbers that it gives them.

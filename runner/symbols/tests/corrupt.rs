@@ -62,7 +62,7 @@ fn survives_damage(build: &str, function: &str) {
             let _ = (elf.describe(), elf.interpreter(), elf.function_offset(function));
             let image = Image::new(elf);
             for address in addresses.iter().chain(&[0, u64::MAX]) {
-                prop_assert_ne!(image.resolve(*address), Ok(Vec::new()));
+                prop_assert!(!image.resolve(*address).is_ok_and(|frames| frames.is_empty()));
             }
         }
         Ok(())

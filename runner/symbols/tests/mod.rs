@@ -47,6 +47,6 @@ impl Scratch {
 }
 
 /// The innermost function, or the reason that there is none.
-fn name(resolved: super::Resolved) -> String {
-    resolved.map_or_else(|reason| format!("?? {reason}"), |mut frames| frames.remove(0).function)
+fn name(resolved: super::Resolved<'_>) -> String {
+    resolved.map_or_else(|reason| format!("?? {reason}"), |mut frames| frames.remove(0).function.into_owned())
 }

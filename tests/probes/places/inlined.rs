@@ -158,3 +158,51 @@ fn a_static_function_of_the_same_name_in_another_file_is_another() {
     shell(&folder, "cc -g -O2 -w -o app a.c b.c");
     expect(&folder, &json!({"step": 1}), "two files");
 }
+
+/// A folder with `app`, in which `a.c` calls its `step` once, and `b.c` calls a copy of its own ten times.
+fn with_namesakes(kind: &str, flags: &str) -> Folder {
+    let folder = Folder::new();
+    let step = "__attribute__((noinline)) void step(int by, int unused) { sink += by; }";
+    folder.write(
+        "a.c",
+        format!("volatile int sink; void b(void);\n{kind} {step}\nint main(void) {{ step(sink, 1); b(); }}"),
+    );
+    folder.write(
+        "b.c",
+        format!("extern volatile int sink; static {step}\nvoid b(void) {{ for (int i = 0; i < 10; i++) step(3, i); }}"),
+    );
+    shell(&folder, &format!("cc -O2 {flags} -o app a.c b.c && nm app | grep -F step.constprop"));
+    folder
+}
+
+#[test]
+fn the_copy_of_a_namesake_is_left_out_or_warned_of() {
+    if !has_root() {
+        return;
+    }
+    for kind in ["__attribute__((noipa))", "static __attribute__((noipa))"] {
+        let outcome = expect(&with_namesakes(kind, "-g"), &json!({"step": 1, "?tep": 11}), kind);
+        assert!(!outcome.stderr.contains("namesake"), "{}", outcome.stderr);
+        expect(&with_namesakes(kind, "-g0"), &json!({"step": 11}), kind).says("may stand for a namesake");
+    }
+    // Only copies are left of both.
+    let probes = json!({"p": {"uprobe": "./app:step"}});
+    observe(&with_namesakes("static", "-g"), LINKS[0], &probes).exits(2).says("several functions").says("/b.c:1");
+    expect(&with_namesakes("static __attribute__((noipa))", "-g -flto"), &json!({"?tep": 11}), "at link time");
+}
+
+#[test]
+fn the_copies_that_two_files_have_of_a_headers_function_are_one_function() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    folder.write("step.h", "static __attribute__((noinline)) void step(int by, int unused) { sink += by; }");
+    let source = |rest: &str| format!("extern volatile int sink;\n#include \"step.h\"\n{rest}");
+    folder.write("a.c", source("volatile int sink; void b(void); int main(void) { step(2, 0); b(); }"));
+    folder.write("b.c", source("void b(void) { for (int i = 0; i < 10; i++) step(3, i); }"));
+    shell(&folder, "cc -g -O2 -o app a.c b.c && test $(nm app | grep -cF step.constprop.0) = 2");
+    expect(&folder, &json!({"step": 11}), "with debug information");
+    shell(&folder, "strip -g app");
+    observe(&folder, LINKS[0], &json!({"p": {"uprobe": "./app:step"}})).exits(2).says("several functions");
+}

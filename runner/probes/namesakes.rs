@@ -1,0 +1,85 @@
+//! Tells a function's copies from those of a static function with the same name in another file.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use super::doubts::Caveat;
+use crate::problem::Problem;
+use crate::symbols::{Code, Declaration, Sections, Source, Stamp, clones};
+
+/// Symbols such as `parse.constprop.0`, by their addresses.
+type Symbols = BTreeMap<u64, String>;
+type Declarations = Rc<BTreeMap<u64, Declaration>>;
+type Question = (Option<Stamp>, BTreeSet<u64>);
+
+thread_local! {
+    /// Each case and variant asks again, and the debug information may have to be inflated.
+    static KNOWN: RefCell<HashMap<Question, Declarations>> = RefCell::default();
+}
+
+/// Leaves out the copies that are not of the function at `own`, and names those that may not be.
+pub fn keep_own(code: &Code, own: u64, copies: &mut Symbols) -> Option<Caveat> {
+    if !copies.values().any(|symbol| may_be_shared(symbol)) {
+        return None;
+    }
+    let declared = declarations(code, copies.keys().copied().chain([own]).collect());
+    let is_own = |address: &u64| Some(declared.get(address)?.is_same(declared.get(&own)?));
+    // What was only renamed had a namesake, and that is the function at `own`.
+    copies.retain(|address, symbol| is_own(address).unwrap_or_else(|| clones::is_changed(symbol)));
+    doubt(copies.iter().filter(|(address, _)| is_own(address).is_none()).map(|(_, symbol)| symbol))
+}
+
+/// For copies that are all that is left of a name. Fails if they are of several functions, and says if they may be.
+pub fn check_one(code: &Code, binary: &str, name: &str, copies: &Symbols) -> Result<Option<Caveat>, Problem> {
+    const MOST_LISTED: usize = 20;
+    let is_one_symbol = BTreeSet::from_iter(copies.values().map(|symbol| clones::original(symbol))).len() == 1;
+    if copies.len() == 1 || is_one_symbol && !copies.values().any(|symbol| may_be_shared(symbol)) {
+        return Ok(None);
+    }
+    let declared = declarations(code, copies.keys().copied().collect());
+    let is_one_source = declared.values().zip(declared.values().skip(1)).all(|(a, b)| a.is_same(b));
+    if is_one_symbol && is_one_source {
+        if declared.len() == copies.len() {
+            return Ok(None);
+        }
+        // One file has no symbol twice, and one function is renamed once.
+        let renamed = copies.values().filter(|symbol| !clones::is_changed(symbol)).count();
+        if BTreeSet::from_iter(copies.values()).len() == copies.len() && renamed <= 1 {
+            return Ok(doubt(copies.values()));
+        }
+    }
+    let choice = |(address, symbol): (&u64, &String)| {
+        let place = declared.get(address).map(|it| format!(" of {}:{}", it.file.display(), it.line));
+        format!("`{binary}:{address:#x}` for `{symbol}`{}", place.unwrap_or_default())
+    };
+    let choices = Vec::from_iter(copies.iter().take(MOST_LISTED).map(choice)).join(", ");
+    let more = if copies.len() > MOST_LISTED { ", …" } else { "" };
+    Err(Problem::input(format!("{binary} has copies of several functions named `{name}`"))
+        .help(format!("name one by its address: {choices}{more}; a glob takes them all")))
+}
+
+/// C++ and Rust give no two functions one symbol, unless that marks them as private to their files.
+fn may_be_shared(symbol: &str) -> bool {
+    let is_static = symbol.as_bytes().windows(2).any(|pair| pair[0] == b'L' && pair[1].is_ascii_digit());
+    !symbol.starts_with("_Z") && !symbol.starts_with("_R") || is_static || symbol.contains("_GLOBAL__N")
+}
+
+fn doubt<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<Caveat> {
+    let names = Vec::from_iter(BTreeSet::from_iter(symbols).into_iter().map(|symbol| format!("`{symbol}`")));
+    (!names.is_empty()).then(|| Caveat {
+        kind: "probe-shares-code",
+        what: format!("sees the calls of {}, which may stand for a namesake in another file", names.join(", ")),
+        advice: "build with `-g`, which tells whose copy each is and does not change the code",
+    })
+}
+
+/// None where the debug information cannot be read, which the search for inlined copies warns of.
+fn declarations(code: &Code, addresses: BTreeSet<u64>) -> Declarations {
+    let read = |(_, addresses): &Question| {
+        let sections = Sections::of(&code.elf).ok().flatten();
+        let found = sections.and_then(|sections| Source::new(&sections).ok()?.declarations_at(addresses).ok());
+        Rc::new(found.unwrap_or_default())
+    };
+    KNOWN.with_borrow_mut(|known| Rc::clone(known.entry((code.elf.stamp, addresses)).or_insert_with_key(read)))
+}

@@ -1,0 +1,84 @@
+//! The suffixes that compilers add to the symbols of what they make of a function, as in `parse.constprop.0`.
+//!
+//! Go's compiler adds none, and its names have dots of their own, so they are not to be asked about.
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mark {
+    /// All of the function, changed to take other arguments. Some of the calls go to it.
+    Copy,
+    /// The rest of the function, which its start may call.
+    Rest,
+    /// What seldom runs. The function jumps to it, and nothing calls it.
+    Cold,
+    /// A static function that optimization at link time has kept apart from its namesakes.
+    Renamed,
+}
+
+const MARKS: [(&str, Mark); 7] = [
+    ("constprop", Mark::Copy),
+    ("isra", Mark::Copy),
+    ("specialized", Mark::Copy),
+    ("part", Mark::Rest),
+    ("cold", Mark::Cold),
+    ("llvm", Mark::Renamed),
+    ("lto_priv", Mark::Renamed),
+];
+
+/// The name of a function, less what a compiler adds to its copies and parts of it, which differ between builds.
+pub fn without_clones<'a>(name: &'a str, file: &str) -> &'a str {
+    if file.ends_with(".go") { name } else { original(name.split(" [clone ").next().unwrap_or(name)) }
+}
+
+/// The symbol without its suffixes.
+pub fn original(symbol: &str) -> &str {
+    marks(symbol).next().map_or(symbol, |(at, _)| &symbol[..at])
+}
+
+/// Whether it was split off its function, so that its start is not that of a call.
+pub fn is_part(symbol: &str) -> bool {
+    marks(symbol).any(|(_, mark)| matches!(mark, Mark::Rest | Mark::Cold))
+}
+
+pub fn is_cold(symbol: &str) -> bool {
+    marks(symbol).any(|(_, mark)| mark == Mark::Cold)
+}
+
+/// Whether it is a copy or a part, which sees only some of the calls, and not with the source's arguments.
+pub fn is_changed(symbol: &str) -> bool {
+    marks(symbol).any(|(_, mark)| mark != Mark::Renamed)
+}
+
+/// Each with the position of its dot.
+fn marks(symbol: &str) -> impl Iterator<Item = (usize, Mark)> {
+    // Rust's symbols spell `::` as two dots.
+    let dots = symbol.match_indices('.').map(|(at, _)| at).filter(|at| !symbol[..*at].ends_with('.'));
+    dots.filter_map(|at| {
+        let word = symbol[at + 1..].split('.').next()?;
+        MARKS.iter().find(|(known, _)| *known == word).map(|(_, mark)| (at, *mark))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_compilers_copies_take_the_name_of_the_original() {
+        for (name, file, expected) in [
+            ("work.constprop.0.isra.0", "a.c", "work"),
+            ("work.cold", "", "work"),
+            ("f(int) [clone .part.0]", "a.cc", "f(int)"),
+            ("work.partial", "", "work.partial"),
+            ("main.cold", "a.go", "main.cold"),
+        ] {
+            assert_eq!(without_clones(name, file), expected);
+        }
+    }
+
+    #[test]
+    fn a_module_of_rust_is_no_suffix() {
+        let symbol = "_ZN55_$LT$app..cold..part..S$u20$as$u20$core..ops..Drop$GT$4drop17h0123456789abcdefE";
+        assert!(!is_changed(symbol) && is_cold(&format!("{symbol}.cold.1")));
+        assert_eq!(original(&format!("{symbol}.llvm.42")), symbol);
+    }
+}
