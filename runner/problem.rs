@@ -3,7 +3,7 @@
 //! Code returns `anyhow::Result`. A [`Problem`] anywhere in the chain adds a place, advice and the exit code;
 //! any other error counts as a failure of the run.
 
-use std::fmt;
+use std::{fmt, io};
 
 /// An error for the user to act on.
 #[derive(Clone, Debug)]
@@ -14,7 +14,12 @@ pub struct Problem {
     /// Output that explains the failure, such as the end of a workload's standard error.
     pub output: Option<String>,
     pub help: Option<String>,
+    /// Files or space ran out. Any step can meet that, and a step's own advice does not foresee it, so `help` stays.
+    pub is_shortage: bool,
 }
+
+const OUT_OF_FILES: &str = "raise the limit on open files with `ulimit -n`";
+const OUT_OF_SPACE: &str = "free some space on that disk, or use another with `--out DIR` or TMPDIR";
 
 /// What is to blame, which decides the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +44,20 @@ pub struct Location {
 
 impl Problem {
     pub fn input(message: impl Into<String>) -> Self {
-        Self { fault: Fault::Input, message: message.into(), location: None, output: None, help: None }
+        let (fault, message) = (Fault::Input, message.into());
+        Self { fault, message, location: None, output: None, help: None, is_shortage: false }.noticing_files()
+    }
+
+    /// A file or folder that the user named cannot be used. `what` is the step that failed.
+    pub fn of_file(what: &str, error: &io::Error) -> Self {
+        Self::input(format!("{what}: {error}")).noticing_space(error)
+    }
+
+    /// What any error amounts to, with all its context in the message.
+    pub fn of(error: &anyhow::Error) -> Self {
+        let inner = error.downcast_ref().cloned().unwrap_or_else(|| Self::run(""));
+        let problem = Self { message: format!("{error:#}"), ..inner }.noticing_files();
+        error.chain().filter_map(|cause| cause.downcast_ref()).fold(problem, Self::noticing_space)
     }
 
     pub fn run(message: impl Into<String>) -> Self {
@@ -47,7 +65,7 @@ impl Problem {
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        if self.is_shortage { self } else { Self { help: Some(help.into()), ..self } }
     }
 
     pub fn at(self, location: Option<Location>) -> Self {
@@ -73,18 +91,22 @@ impl Problem {
         let more = if known.len() > MOST_LISTED { ", …" } else { "" };
         self.help(format!("choose from {}{more}", listed.join(", ")))
     }
-}
 
-/// Advice for running out of something, which any step can do, and which its own advice does not foresee.
-pub fn shortage(error: &anyhow::Error) -> Option<&'static str> {
-    const SPACE: &str = "free some space on that disk, or use another with `--out DIR` or TMPDIR";
-    let message = format!("{error:#}");
-    let advice = [(libc::EMFILE, "raise the limit with `ulimit -n`"), (libc::ENOSPC, SPACE), (libc::EDQUOT, SPACE)];
-    // The kernel also says ENOSPC when it is out of counters or map entries.
-    let applies =
-        |errno| errno == libc::EMFILE || message.contains("cannot write") || message.contains("cannot create");
-    let named = |errno| message.contains(&std::io::Error::from_raw_os_error(errno).to_string());
-    advice.into_iter().find(|(errno, _)| named(*errno) && applies(*errno)).map(|(_, advice)| advice)
+    /// By the errno as it is printed, which is all of it that libbpf, tempfile and a child process hand on.
+    fn noticing_files(self) -> Self {
+        let is_out = self.message.contains(&io::Error::from_raw_os_error(libc::EMFILE).to_string());
+        if is_out { self.shortage(OUT_OF_FILES) } else { self }
+    }
+
+    /// Only for the error of a file: the kernel also says ENOSPC when it is out of counters or map entries.
+    fn noticing_space(self, error: &io::Error) -> Self {
+        let is_out = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        if is_out { self.shortage(OUT_OF_SPACE) } else { self }
+    }
+
+    fn shortage(self, advice: &str) -> Self {
+        Self { fault: Fault::Run, help: Some(advice.to_owned()), is_shortage: true, ..self }
+    }
 }
 
 /// The known name that is within a few slips of `typed`. Case and `_` for `-` are no slips.
@@ -96,7 +118,8 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .into_iter()
         .filter(|name| name.len().abs_diff(typed.len()) <= allowed)
         .map(|name| (strsim::osa_distance(&typed, &plain(name)), name))
-        .filter(|(distance, _)| *distance <= allowed)
+        // Any letter is one slip from any other.
+        .filter(|(distance, name)| *distance <= allowed && *distance < name.len().max(typed.len()))
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, name)| name)
 }
@@ -115,3 +138,30 @@ impl fmt::Display for Problem {
 }
 
 impl std::error::Error for Problem {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_suggested_only_if_something_of_it_was_typed() {
+        assert_eq!(["m", "N", "ns"].map(|typed| closest(typed, ["n"])), [None, Some("n"), Some("n")]);
+    }
+
+    #[test]
+    fn a_shortage_is_the_hosts_fault_and_outweighs_a_steps_own_advice() {
+        for (errno, fault, help) in [
+            (libc::EMFILE, Fault::Run, OUT_OF_FILES),
+            (libc::ENOSPC, Fault::Run, OUT_OF_SPACE),
+            (libc::EDQUOT, Fault::Run, OUT_OF_SPACE),
+            (libc::ENOENT, Fault::Input, "name another"),
+        ] {
+            let problem = Problem::of_file("cannot save", &io::Error::from_raw_os_error(errno)).help("name another");
+            assert_eq!((problem.fault, problem.help.as_deref()), (fault, Some(help)));
+        }
+        let full = || io::Error::from_raw_os_error(libc::ENOSPC);
+        let of = |error: anyhow::Error| Problem::of(&error.context("cannot write")).help;
+        assert_eq!(of(full().into()).as_deref(), Some(OUT_OF_SPACE));
+        assert_eq!(of(Problem::run(format!("no counter is left: {}", full())).into()), None);
+    }
+}

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use unicode_width::UnicodeWidthStr;
 
 use crate::format::{Warning, words};
-use crate::problem::{Location, Problem, shortage};
+use crate::problem::{Location, Problem};
 
 const ERROR: Style = AnsiColor::Red.on_default().bold();
 const WARNING: Style = AnsiColor::Yellow.on_default().bold();
@@ -45,17 +45,15 @@ pub fn warn(warning: &Warning) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    let mut text = format!("{ERROR}error:{ERROR:#} {}\n", message(&format!("{error:#}")));
-    let problem = error.downcast_ref::<Problem>();
-    if let Some(problem) = problem {
-        if let Some(location) = &problem.location {
-            text += &snippet(location);
-        }
-        for line in problem.output.iter().flat_map(|output| output.lines()) {
-            let _ = writeln!(text, "  {GUTTER}|{GUTTER:#} {}", printable(&unstyled(line)));
-        }
+    let problem = Problem::of(error);
+    let mut text = format!("{ERROR}error:{ERROR:#} {}\n", message(&problem.message));
+    if let Some(location) = &problem.location {
+        text += &snippet(location);
     }
-    if let Some(help) = shortage(error).or_else(|| problem?.help.as_deref()) {
+    for line in problem.output.iter().flat_map(|output| output.lines()) {
+        let _ = writeln!(text, "  {GUTTER}|{GUTTER:#} {}", printable(&unstyled(line)));
+    }
+    if let Some(help) = &problem.help {
         let _ = writeln!(text, "{HELP}help:{HELP:#} {}", message(help));
     }
     to_stderr(&text);

@@ -27,7 +27,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::exec::spawn;
 use crate::host::open_files;
 use crate::pack::folder;
-use crate::problem::{Fault, Problem, shortage};
+use crate::problem::{Fault, Problem};
 use crate::workloads;
 
 /// Tells whether a change made a program faster or slower, by how much, and why.
@@ -133,8 +133,8 @@ fn dispatch(command: Command) -> Result<Exit> {
 /// Prints an error and tells the exit code that it calls for.
 fn fail(error: &anyhow::Error) -> Exit {
     console::error(error);
-    match error.downcast_ref::<Problem>().map(|problem| problem.fault) {
-        Some(Fault::Input) if shortage(error).is_none() => Exit::BadInput,
-        _ => Exit::Failed,
+    match Problem::of(error).fault {
+        Fault::Input => Exit::BadInput,
+        Fault::Run => Exit::Failed,
     }
 }

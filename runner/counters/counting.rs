@@ -47,10 +47,7 @@ struct Reading {
 
 impl<'a> Counting<'a> {
     pub fn start(groups: &'a [Vec<Member>], derived: &'a [Derived], pid: Pid) -> Result<Self, Problem> {
-        let failed = |name: &str, error: io::Error| Problem {
-            help: (error.raw_os_error() == Some(libc::EMFILE)).then(|| "raise `ulimit -n`".to_owned()),
-            ..Problem::run(format!("cannot count `{name}`: {error}"))
-        };
+        let failed = |name: &str, error: io::Error| Problem::run(format!("cannot count `{name}`: {error}"));
         let mut counting = Self { groups: Vec::new(), lifetime: None, clocks: Vec::new(), derived };
         for members in groups {
             counting.groups.push(group::open(members, Some(pid)).map_err(|(event, error)| failed(&event.name, error))?);

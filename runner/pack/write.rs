@@ -21,14 +21,15 @@ pub fn create(contents: &Contents, output: &Path) -> Result<Manifest> {
         return Err(problem.help("give `-o` the name of a new file").into());
     }
     let manifest = list(contents)?;
-    let cannot_write = |error: io::Error| format!("cannot write {}: {error}", output.display());
+    let cannot_write = format!("cannot write {}", output.display());
     let folder = Path::new(".").join(output.parent().unwrap_or(output));
-    folder.metadata().map_err(|error| Problem::input(cannot_write(error)))?;
+    folder.metadata().map_err(|error| Problem::of_file(&cannot_write, &error))?;
     let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    let file = file.map_err(|error| Problem::input(cannot_write(error.kind().into())))?;
-    archive(contents, &manifest, file.as_file()).map_err(|error| Problem::run(cannot_write(error)))?;
+    // Its own message would name the temporary file.
+    let file = file.map_err(|error| Problem::of_file(&cannot_write, &error.kind().into()))?;
+    archive(contents, &manifest, file.as_file()).context(cannot_write.clone())?;
     try_out(contents, file.path(), output)?;
-    file.persist(output).map_err(|failed| Problem::run(cannot_write(failed.error)))?;
+    file.persist(output).map_err(|failed| failed.error).context(cannot_write)?;
     hand_over(output);
     Ok(manifest)
 }

@@ -19,7 +19,7 @@ pub fn create(out: Option<&Path>, head: Record, scenario: &str) -> Result<Journa
     };
     let folder = folder.map_err(|error| {
         let shown = out.unwrap_or(Path::new("results")).display();
-        Problem::input(format!("cannot create the folder {shown}: {error}")).help("name another with `--out DIR`")
+        Problem::of_file(&format!("cannot create the folder {shown}"), &error).help("name another with `--out DIR`")
     })?;
     let taken = |what: &str| {
         Problem::input(format!("{} already holds {what}", folder.display()))
@@ -36,7 +36,9 @@ pub fn create(out: Option<&Path>, head: Record, scenario: &str) -> Result<Journa
     }
     let journal = create_file(&folder.join(JOURNAL_FILE)).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => taken("a record"),
-        _ => Problem::input(format!("cannot write in {}: {error}", folder.display())).help("name another `--out DIR`"),
+        _ => {
+            Problem::of_file(&format!("cannot write in {}", folder.display()), &error).help("name another `--out DIR`")
+        }
     })?;
     let started = Journal::start(&folder, journal, head).and_then(|journal| {
         if !has_scenario {
