@@ -21,6 +21,7 @@ mod profile;
 mod record;
 mod report;
 mod scenario;
+mod shell;
 mod symbols;
 mod text;
 mod units;

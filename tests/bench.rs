@@ -46,7 +46,8 @@ fn the_saved_scenario_runs_again_as_it_is() {
 #[test]
 fn set_gives_the_commands_params() {
     let folder = Folder::new();
-    let args = ["bench", "touch {{ f }}", "touch {{ f }}", "-n", "a", "-n", "b", "--set", "f=x y", "--set", "b.f=z"];
+    let args =
+        ["bench", "touch {{ f }}", "touch {{ f }}", "-n", "1", "-n", "1.1", "--set", "f=x y", "--set", "1.1.f=z"];
     folder.runner(&[&args[..], &["--rounds", "1", "--out", "out"]].concat()).exits(0);
     assert!(folder.path("x y").exists() && folder.path("z").exists());
     std::fs::remove_file(folder.path("z")).unwrap();

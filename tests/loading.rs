@@ -60,6 +60,19 @@ fn flags_set_params_and_narrow_the_run() {
 }
 
 #[test]
+fn a_template_with_a_loop_is_filled_in_for_each_value() {
+    let scenario = "matrix: {n: [1, 1.0, true]}
+workloads: {w: {command: [sh, log, '{% for it in [n] %}{{ it }}{% endfor %}']}}";
+    assert_eq!(logged(scenario, &[]), "<1>\n<1.0>\n<true>");
+}
+
+#[test]
+fn a_value_of_an_axis_is_never_filled_in_again() {
+    let scenario = "matrix: {n: [1]}\nworkloads: {w: {command: 'sh log {{ n }}'}}";
+    assert_eq!(logged(scenario, &["--set", "n={% endraw %}{{ 2 }}"]), "<{% endraw %}{{ 2 }}>");
+}
+
+#[test]
 fn anchors_and_merge_keys_work() {
     let scenario = "x-common: &common {command: 'sh log {{ n }}', params: {n: 1.50}}
 workloads:

@@ -45,12 +45,13 @@ variants:
   new: {env: {LD_PRELOAD: ./new.so}, probes: {cost: {uprobe: 'libc.so.6:usleep', action: empty}}}
 probes:
   own: {object: own.bpf.o, programs: {spy: {kprobe: vfs_read, scope: host}}}
+  slow: {uprobe: 'libc.so.6:usleep', action: latency}
 diagnostics:
   hot: {type: cpu, target: api}
   perf: {type: perf, flags: [-g, -F, 99, --call-graph, fp]}
   mem: {type: heap, http: 'http://127.0.0.1:{{ services.api.port }}'}
   runtime: {type: trace, args: ['-trace={{ file }}'], env: {LD_AUDIT: ./audit.so}}
-checks: [{max-regression: 5%}]
+checks: [{max-regression: 5%}, {metric: slow.p99, max: 2ms}]
 reports: [{plugin: csv, output: all.csv}]";
     let mut outcome = plan(&folder, scenario, &["--set", "n=2"]);
     for line in [
@@ -72,7 +73,7 @@ reports: [{plugin: csv, output: all.csv}]";
         "mem: fetches from http://127.0.0.1:{{ services.api.port }}",
         "runtime: adds to the command '-trace={{ tmp }}/",
         "runtime: sets LD_AUDIT=./audit.so\n",
-        "check the main metric, max-regression 5%\n",
+        "check the main metric, max-regression 5%\nslow.p99, max 2.000 ms\n",
         "artifacts/CASE/VARIANT/hot-cpu.prof\n",
         "report all.csv, by the plugin csv\n",
         "In all: 1 case, at least ",
@@ -98,6 +99,12 @@ workloads:
         .prints("cleanup {{ 'rm -rf z' if env.SUDO_UID is defined else 'true' }}\n\n");
     assert!(!outcome.stdout.contains(|c: char| c.is_control() && c != '\n'));
     assert!(!outcome.stdout.contains("{{ here }}"));
+}
+
+#[test]
+fn a_description_keeps_its_accents_and_cannot_steer_the_terminal() {
+    let scenario = "description: \"Ru\u{308}ckgang? \\e[2K\"\nworkloads: {w: {command: ls}}";
+    plan(&Folder::new(), scenario, &[]).prints("asks Ru\u{308}ckgang? ␛[2K\n");
 }
 
 #[test]
@@ -134,7 +141,8 @@ fn the_count_of_executions_is_that_of_a_run() {
         let folder = Folder::new();
         let scenario = format!("{workload}\n{more}\nrun: {{warmup: 2, {run}}}");
         let flags = ["--rounds", "3", "--case", "*=2"];
-        folder.write("count", "echo >> executions").run(&scenario, &flags).exits(0);
+        folder.copy_from_system(&["libc.so.6"]).write("count", "echo >> executions");
+        folder.run(&scenario, &flags).exits(0);
         let executions = folder.read("executions").len();
         plan(&folder, &scenario, &flags).prints(&format!("In all: 1 case, {executions} executions\n"));
     }

@@ -89,9 +89,9 @@ impl Args {
             settings().filter(|(key, _)| !key.contains('.')).map(|(key, value)| (key.to_owned(), value)).collect();
         let mut variants = Map::new();
         for (name, command) in self.variant_names()?.into_iter().zip(&self.commands) {
-            let own =
-                settings().filter_map(|(path, value)| Some((path.strip_prefix(&name)?.strip_prefix('.')?, value)));
-            let own: Map<&str> = own.map(|(key, value)| (key.to_owned(), value)).collect();
+            let own = settings().filter_map(|(path, value)| Some((path.rsplit_once('.')?, value)));
+            let own = own.filter(|((variant, _), _)| *variant == name);
+            let own: Map<&str> = own.map(|((_, key), value)| (key.to_owned(), value)).collect();
             variants.insert(name, json!({"command": text(command), "params": own}));
         }
         let counters: Vec<&str> = self.counters.iter().flat_map(|list| events(list)).collect();

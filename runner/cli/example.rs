@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{Exit, console};
-use crate::plan::quote;
 use crate::problem::Problem;
 use crate::scenario::{self, Scenario};
+use crate::shell::quote;
 
 /// Each file under `scenarios/` by its path from there, as the build script lists them.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));

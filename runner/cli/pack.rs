@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Exit, console};
-use crate::format::{Warning, figure};
+use crate::format::{Warning, figure, words};
 use crate::pack::{self, Contents};
 use crate::plan::{Hooks, Outside, Overrides, Paths, Plan, Work};
 use crate::problem::Problem;
@@ -42,12 +42,8 @@ pub fn run(Args { file, output }: &Args) -> Result<Exit> {
     let mut text = String::new();
     manifest.files.iter().try_for_each(|file| writeln!(text, "{}", file.path))?;
     console::print(&text)?;
-    let count = if manifest.files.len() == 1 { "1 file".to_owned() } else { format!("{} files", manifest.files.len()) };
-    console::note(&format!(
-        "packed {count}, {}, in {}",
-        figure::quantity(manifest.size() as f64, "B"),
-        output.display()
-    ));
+    let (files, size) = (words::count(manifest.files.len(), "file"), figure::quantity(manifest.size() as f64, "B"));
+    console::note(&format!("packed {files}, {size}, in {}", output.display()));
     Ok(Exit::Done)
 }
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Exit, console};
-use crate::plan::quote;
 use crate::report::scaffold::{self, Language};
+use crate::shell::quote;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -13,8 +13,9 @@ use crate::compare::Earlier;
 use crate::exec::{self, Executor, Gates, Interrupt, Interrupted, Run};
 use crate::format::{Record, RunInfo, Sample, Status, VERSION};
 use crate::gobench::lineage;
-use crate::plan::{Case, Overrides, Plan, quote};
+use crate::plan::{Case, Overrides, Plan};
 use crate::scenario::{Document, LARGEST, MOST_ROUNDS};
+use crate::shell::quote;
 use crate::{diagnostics, doctor, pack, record};
 
 #[derive(clap::Args)]

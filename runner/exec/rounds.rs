@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::precision::{self, Earlier};
 use crate::analysis::rounds_needed;
 use crate::format::{Map, Method, Order, Record, Sample};
-use crate::plan::{Case, Parse, Plan};
+use crate::plan::{Case, Plan};
 use crate::problem::Problem;
 use crate::scenario::MOST_ROUNDS;
 
@@ -31,7 +31,7 @@ impl Gates {
         let mut cases = Map::new();
         for case in plan.cases.iter().filter(|_| metrics > 0) {
             let compared = case.variants.len() - usize::from(!has_baseline);
-            let is_go = matches!(plan.preview(case, &case.variants[0])?.parse, Some(Parse::Gobench));
+            let is_go = plan.prints_benchmarks(case)?;
             cases.insert(case.name.clone(), (compared * metrics, if is_go { BENCHMARKS_ASSUMED } else { 1 }));
         }
         let is_paired = plan.schedule.order == Order::Interleaved && !has_baseline;

@@ -33,7 +33,7 @@ pub enum Outcome<T> {
     Finished(Vec<u8>, T),
     OutOfTime,
     TooMuchOutput,
-    /// It ran out of memory or stack.
+    /// It ran out of memory, stack or CPU time.
     Died,
 }
 
@@ -64,6 +64,20 @@ pub fn run<T: Serialize + DeserializeOwned>(
         // Output that was cut short may happen to end like a result.
         Ok(Outcome::Finished(..)) if status.is_some_and(|(_, status)| status.signaled()) => Ok(Outcome::Died),
         outcome => outcome,
+    }
+}
+
+/// For the work to call: it dies once it has used this much CPU time. `RLIMIT_CPU` would take only whole seconds.
+pub fn limit_cpu_time(time: Duration) {
+    // SAFETY: zero is valid for all three, which are plain data, and each pointer is valid for its call.
+    unsafe {
+        let (mut event, mut timer, mut expiry): (libc::sigevent, libc::timer_t, libc::itimerspec) = std::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGKILL);
+        (expiry.it_value.tv_sec, expiry.it_value.tv_nsec) = (time.as_secs() as _, time.subsec_nanos().into());
+        // With no timer, `Limits::time` still ends it.
+        if libc::timer_create(libc::CLOCK_PROCESS_CPUTIME_ID, &mut event, &mut timer) == 0 {
+            libc::timer_settime(timer, 0, &expiry, std::ptr::null_mut());
+        }
     }
 }
 

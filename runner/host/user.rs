@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::quote;
+use crate::shell::quote;
 
 /// An account that a process can become.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -64,6 +64,15 @@ impl Builtin {
         Ok(builtin)
     }
 
+    /// The metrics that it gives besides `sec/op`.
+    pub fn more_metrics(&self) -> &'static [&'static str] {
+        match self {
+            Self::Usleep { .. } | Self::Call { .. } | Self::BpfMapFill(_) => &[],
+            Self::Kallsyms => &[PARSE_SEC_PER_OP],
+            Self::Symbolize { .. } => &["B/op", "allocs/op"],
+        }
+    }
+
     /// The operations in one execution.
     pub fn ops(&self) -> u64 {
         match self {

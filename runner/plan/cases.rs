@@ -6,7 +6,7 @@ use super::overrides::{Overrides, Settings, selects};
 use super::scope::{Params, RESERVED, Templates};
 use crate::format::Map;
 use crate::problem::Problem;
-use crate::scenario::{Name, Named, Param, Scenario, Short, Text, Variant, Workload};
+use crate::scenario::{Name, Named, Param, Scenario, Short, Text, Variant, Workload, is_template};
 
 const MOST_CASES: usize = 100_000;
 /// The variants of all cases together.
@@ -161,11 +161,12 @@ pub fn narrow(cases: &mut Vec<Case<'_>>, overrides: &Overrides) -> Result<(), Pr
 
 /// Text that no template fills in again.
 pub fn verbatim(text: &str) -> String {
-    if text.contains("{{") || text.contains("{%") {
-        format!("{{% raw %}}{text}{{% endraw %}}")
-    } else {
-        text.to_owned()
+    if !is_template(text) {
+        return text.to_owned();
     }
+    // Only this word could end the block early, so it goes in two halves.
+    let text = text.replace("endraw", "end{% endraw %}{% raw %}raw");
+    format!("{{% raw %}}{text}{{% endraw %}}")
 }
 
 fn axes(

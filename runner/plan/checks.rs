@@ -14,6 +14,8 @@ use crate::units;
 
 pub struct PlannedCheck {
     pub check: Check,
+    /// That of `max` and `min`.
+    pub unit: String,
     pub origin: Origin,
 }
 
@@ -45,7 +47,7 @@ pub fn all(
             return Err(origin.problem("this check has no limit").help("add `max-regression: 5%`, `max` or `min`"));
         }
         let limits = limits.into_iter().filter(|check| *check != base);
-        planned.extend(limits.map(|check| PlannedCheck { check, origin: origin.clone() }));
+        planned.extend(limits.map(|check| PlannedCheck { check, unit: unit.clone(), origin: origin.clone() }));
     }
     Ok(planned)
 }

@@ -1,10 +1,9 @@
 //! Turns a command into the words of a process, so that a param is never split or run as shell code.
 
-use std::borrow::Cow;
-
 use super::scope::{Piece, Scope};
 use crate::problem::Problem;
 use crate::scenario::{self, Hook, Origin, Short, Text};
+use crate::shell::{SPECIAL_IN_DOUBLE, in_double, in_single, quote};
 
 const SHELL: &str = "/bin/sh";
 
@@ -111,16 +110,6 @@ pub fn written(command: &scenario::Command) -> String {
     }
 }
 
-/// Quotes a word for a shell.
-pub fn quote(word: &str) -> Cow<'_, str> {
-    let is_plain = |c: char| c.is_alphanumeric() || "_-./:=,+@%".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) { word.into() } else { format!("'{}'", in_single(word)).into() }
-}
-
-fn in_single(text: &str) -> String {
-    text.replace('\'', r"'\''")
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Within {
     Single,
@@ -143,13 +132,15 @@ fn script(pieces: &[Piece]) -> Result<String, Problem> {
                 script += text;
             }
             Piece::Value(value) => match open.last() {
-                Some(Within::Single) => script += &in_single(value),
-                Some(Within::Double) => {
-                    for c in value.chars() {
-                        script.extend("$`\"\\".contains(c).then_some('\\'));
-                        script.push(c);
-                    }
+                // The shell takes these out before it looks at any quotes inside.
+                _ if open.contains(&Within::Backticks) && value.contains(['`', '\\', '$', '"']) => {
+                    return Err(Problem::input(
+                        "a param with a backtick, `\\`, `$` or `\"` cannot be quoted between backticks",
+                    )
+                    .help("write `$(…)` in their place"));
                 }
+                Some(Within::Single) => script += &in_single(value),
+                Some(Within::Double) => script += &in_double(value),
                 Some(Within::Comment) => {}
                 Some(Within::HereDocument) if quote(value) != *value => {
                     return Err(Problem::input("a param with spaces or punctuation cannot be quoted after `<<`")
@@ -216,7 +207,7 @@ fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
                 (Some(Within::Single), '\'') | (Some(Within::Double), '"') => within = None,
                 (None | Some(Within::Double), '\\') if chars.next_if_eq(&'\n').is_some() => {}
                 (None | Some(Within::Double), '\\') => {
-                    let escaped = chars.next_if(|next| within.is_none() || "$`\"\\".contains(*next));
+                    let escaped = chars.next_if(|next| within.is_none() || SPECIAL_IN_DOUBLE.contains(*next));
                     word.get_or_insert_default().push(escaped.unwrap_or(c));
                 }
                 (None, '\'' | '"') => {
@@ -281,6 +272,12 @@ mod tests {
         let line = "cat <<END\nit's %\nEND\necho %";
         assert_eq!(script(&pieces(line, "a.txt")).unwrap(), line.replace('%', "a.txt"));
         assert!(script(&pieces(line, "a b")).is_err());
+    }
+
+    #[test]
+    fn between_backticks_a_value_cannot_end_them() {
+        assert_eq!(script(&pieces("echo `cat %`", "a b")).unwrap(), "echo `cat 'a b'`");
+        assert!(script(&pieces("echo `cat %`", "a`b")).is_err());
     }
 
     proptest! {

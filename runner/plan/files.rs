@@ -7,7 +7,7 @@ use super::scope::{Params, Site, Templates};
 use super::{NO_SCRATCH, cases};
 use crate::format::Map;
 use crate::problem::Problem;
-use crate::scenario::{Document, Named, NamedFile, Param, Scenario, Short, Text};
+use crate::scenario::{Document, Named, NamedFile, Param, Scenario, Short, Text, is_template};
 
 /// Stands for `{{ scenario_dir }}`, to tell a path that moves with the scenario from one that is absolute.
 const NO_FOLDER: &str = "/nonexistent/scenario";
@@ -64,7 +64,7 @@ impl<'s> Paths<'s> {
         let site = Site { tmp: Path::new(NO_SCRATCH), ports: &[] };
         let fill = |params: &Params| self.templates.scope(params, Some(site)).get(&named.path);
         let is_under = |wanted: &Option<String>, name: &str| wanted.as_ref().is_none_or(|wanted| wanted == name);
-        let texts = if !named.kind.sees_variants() || !named.path.text.contains('{') {
+        let texts = if !named.kind.sees_variants() || !is_template(&named.path.text) {
             vec![cases::top_level_params(self.scenario, &self.settings).and_then(|params| fill(&params))]
         } else {
             match cases::expand(self.scenario, &self.settings, &self.templates) {

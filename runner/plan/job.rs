@@ -72,6 +72,13 @@ impl Job {
 }
 
 impl Plan<'_> {
+    /// Whether a case prints Go benchmarks, going by its first variant.
+    pub fn prints_benchmarks(&self, case: &Case<'_>) -> Result<bool, Problem> {
+        let Some(Short::Scalar(format)) = &case.workload.parse else { return Ok(false) };
+        let scope = self.templates.scope(&case.variants[0].params, Some(self.stand_in_site()));
+        Ok(matches!(scope.get(format)?, OutputFormat::Gobench))
+    }
+
     /// Fills in a variant's templates, now that its scratch folder and its ports are known.
     pub fn bind(&self, case: &Case<'_>, variant: &CaseVariant<'_>, site: Site<'_>) -> Result<Job, Problem> {
         let scope = &self.templates.scope(&variant.params, Some(site));

@@ -27,7 +27,7 @@ use std::path::Path;
 pub use builtin::{Builtin, MapFill, PARSE_SEC_PER_OP};
 pub use cases::{Case, CaseVariant, verbatim};
 pub use checks::PlannedCheck;
-pub use command::{Command, quote};
+pub use command::Command;
 pub use counter::{Code, CounterGroup, Derived, Event, EventKind, Mode, Term, generic};
 pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE, Maker, TRACE_BYTES};
 pub use files::{Paths, Route};
@@ -41,7 +41,7 @@ pub use region::{Bounds, Region};
 pub use schedule::Schedule;
 use scope::{Params, Templates};
 pub use scope::{Scope, Site};
-pub use service::{Ready, ReadyTest, STAND_IN_PORT, Service, Stop, service_metric};
+pub use service::{Ready, ReadyTest, Service, Stop, service_metric};
 pub use source::Source;
 
 use crate::format::{self, Map, Order, Warning};
@@ -67,6 +67,7 @@ pub struct Plan<'s> {
     pub metrics: Metrics,
     pub checks: Vec<PlannedCheck>,
     pub warnings: Vec<Warning>,
+    stand_in_ports: Vec<u16>,
     params: Params,
     templates: Templates,
 }
@@ -91,7 +92,8 @@ impl<'s> Plan<'s> {
         let in_reach = checks::in_reach(&checks, &cases);
         cases::narrow(&mut cases, overrides)?;
         let warnings =
-            [unused::warnings(document), checks::drop_narrowed_away(&mut checks, &in_reach, &cases)].concat();
+            [unused::warnings(document, &templates), checks::drop_narrowed_away(&mut checks, &in_reach, &cases)]
+                .concat();
         let sets_an_axis =
             cases.iter().flat_map(|case| case.matrix.keys()).any(|axis| settings.plain.contains_key(axis));
 
@@ -100,6 +102,7 @@ impl<'s> Plan<'s> {
             name: scope.optional(&scenario.name)?.unwrap_or_else(|| document.stem.clone()),
             description: scope.optional(&scenario.description)?,
             schedule: Schedule::new(&scenario.run, overrides, &scope)?,
+            stand_in_ports: service::stand_in_ports(scenario)?,
             diagnostics,
             is_narrowed: sets_an_axis || !overrides.cases.is_empty() || !overrides.variants.is_empty(),
             cases,
@@ -136,8 +139,16 @@ impl<'s> Plan<'s> {
 
     /// A variant's job before it has a scratch folder: right in all but its ports and the paths through `tmp`.
     pub fn preview(&self, case: &Case<'_>, variant: &CaseVariant<'_>) -> Result<Job, Problem> {
-        let ports = Vec::from_iter((STAND_IN_PORT..=u16::MAX).take(self.service_counters.len()));
-        self.bind(case, variant, Site { tmp: Path::new(NO_SCRATCH), ports: &ports })
+        self.bind(case, variant, self.stand_in_site())
+    }
+
+    /// The ports that a preview gives the services, in their order.
+    pub fn stand_in_ports(&self) -> &[u16] {
+        &self.stand_in_ports
+    }
+
+    fn stand_in_site(&self) -> Site<'_> {
+        Site { tmp: Path::new(NO_SCRATCH), ports: &self.stand_in_ports }
     }
 
     /// The previews of all cases and variants, in order.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use regex::Regex;
 
 use super::scope::variables;
-use crate::scenario::{Document, Text};
+use crate::scenario::{Document, Text, is_template};
 
 /// The names whose values a preview has only stand-ins for, or that sudo changes.
 const UNSETTLED: [&str; 5] = ["tmp", "port", "services", "file", "env"];
@@ -56,8 +56,7 @@ impl Outside {
             }
         }
         let insertion = Regex::new(r"\{\{\s*[A-Za-z_]\w*(\.[A-Za-z_]\w*)*\s*\}\}").expect("the pattern is valid");
-        let computes =
-            |text: &str| ["{{", "{%"].iter().any(|opening| insertion.replace_all(text, "_").contains(opening));
+        let computes = |text: &str| is_template(&insertion.replace_all(text, "_"));
         let computed = values.iter().enumerate().filter(|(at, (_, it))| unsettled.contains(at) && computes(&it.text));
         outside.computed = computed.map(|(_, value)| value.clone()).collect();
         outside

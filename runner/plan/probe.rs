@@ -187,6 +187,17 @@ impl ProbeKind {
     }
 }
 
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Count => "count",
+            Self::Latency => "latency",
+            Self::Empty => "empty",
+            Self::Printk => "printk",
+        }
+    }
+}
+
 /// The metrics that the scenario's probes have with any action. An action is not known until a variant is bound.
 pub fn possible_metrics(scenario: &scenario::Scenario, cases: &[Case<'_>]) -> Map<Metric> {
     let variants = cases.iter().flat_map(|case| &case.variants).filter_map(|variant| variant.variant);

@@ -1,5 +1,6 @@
 //! How often, in what order and where things run.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Plan;
@@ -84,13 +85,11 @@ impl Plan<'_> {
 /// The CPUs of one list or several, in order, and where they are written.
 pub fn cpus(field: &Option<OneOrMore<Field<Cpus>>>, scope: &Scope<'_>) -> Result<(Vec<usize>, Origin), Problem> {
     let lists = field.as_ref().map_or(&[][..], |cpus| cpus.items());
-    let mut cpus = Vec::new();
+    let mut cpus = BTreeSet::new();
     for list in lists {
         cpus.extend(scope.get(list)?.0);
     }
-    cpus.sort_unstable();
-    cpus.dedup();
-    Ok((cpus, lists.first().map(|list| list.origin.clone()).unwrap_or_default()))
+    Ok((Vec::from_iter(cpus), lists.first().map(|list| list.origin.clone()).unwrap_or_default()))
 }
 
 /// A workload's own setting, or else the top-level one.

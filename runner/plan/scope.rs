@@ -14,7 +14,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Va
 
 use crate::format::Map;
 use crate::problem::Problem;
-use crate::scenario::{Field, FromText, Origin, Text};
+use crate::scenario::{Field, FromText, Origin, Text, is_template};
 use crate::units;
 
 /// The names that the runner defines everywhere, and that no param may take.
@@ -26,6 +26,8 @@ const FUEL: u64 = 100_000;
 const LONGEST_TEXT: usize = 1 << 20;
 /// Of all that one scope fills in.
 const MOST_TEXT: usize = 16 << 20;
+/// Of the results that are kept to be used again.
+const MOST_KEPT: usize = 16 << 20;
 const LONGEST_CHAIN: usize = 64;
 
 /// The params by name, still as templates.
@@ -41,6 +43,11 @@ pub struct Templates {
     services: Vec<String>,
     /// By a template's text, since each case fills in the same ones.
     known: RefCell<HashMap<String, Rc<Template>>>,
+    /// What the templates that take a process have given, by all that went into each. A job is bound several times,
+    /// and most cases share most values.
+    costly: RefCell<HashMap<String, String>>,
+    /// The bytes in `costly`.
+    kept: Cell<usize>,
 }
 
 /// What a template's text alone tells.
@@ -88,6 +95,8 @@ impl Templates {
         Self {
             services,
             known: RefCell::default(),
+            costly: RefCell::default(),
+            kept: Cell::new(0),
             plain: environment(false),
             marked: environment(true),
             scenario_dir: scenario_dir.to_string_lossy().as_ref().into(),
@@ -108,6 +117,12 @@ impl Templates {
         }
     }
 
+    /// The names that a template reads. One that is broken reads none.
+    pub fn names(&self, text: &str) -> Vec<String> {
+        let template = self.template(text);
+        template.iter().flat_map(|template| &template.paths).map(|path| root(path).to_owned()).collect()
+    }
+
     fn template(&self, text: &str) -> Result<Rc<Template>, Problem> {
         if let Some(known) = self.known.borrow().get(text) {
             return Ok(known.clone());
@@ -117,6 +132,32 @@ impl Templates {
         let template = Rc::new(Template { paths, is_simple });
         self.known.borrow_mut().insert(text.to_owned(), template.clone());
         Ok(template)
+    }
+
+    /// The inner error is the template's own, as [`cause`] gives it.
+    fn fill(
+        &self,
+        text: &str,
+        is_simple: bool,
+        is_marked: bool,
+        context: Vec<(&str, Value)>,
+    ) -> Result<Result<String, Option<String>>, Problem> {
+        // `env` never changes.
+        let inputs = || Vec::from_iter(context.iter().filter(|(name, _)| *name != "env"));
+        let key = (!is_simple).then(|| format!("{:?}", (text, is_marked, inputs())));
+        if let Some(known) = key.as_ref().and_then(|key| self.costly.borrow().get(key).cloned()) {
+            return Ok(Ok(known));
+        }
+        let environment = if is_marked { &self.marked } else { &self.plain };
+        let render = || environment.render_str(text, Value::from_pairs(context)).map_err(|error| cause(&error));
+        let result = bounds::within(is_simple, render)?;
+        if let (Some(key), Ok(filled)) = (key, &result)
+            && self.kept.get() < MOST_KEPT
+        {
+            self.kept.update(|bytes| bytes + key.len() + filled.len());
+            self.costly.borrow_mut().insert(key, filled.clone());
+        }
+        Ok(result)
     }
 
     fn is_function(&self, name: &str) -> bool {
@@ -159,13 +200,12 @@ impl Scope<'_> {
     }
 
     pub fn parse<T: FromText>(&self, text: &str, origin: &Origin) -> Result<T, Problem> {
-        T::from_text(&self.render(&self.templates.plain, text, origin)?)
-            .map_err(|problem| problem.at(origin.location()))
+        T::from_text(&self.render(text, origin, false)?).map_err(|problem| problem.at(origin.location()))
     }
 
     /// Fills in a template, keeping its values apart so that a command can treat each as one word.
     pub fn pieces(&self, field: &Text) -> Result<Vec<Piece>, Problem> {
-        let marked = self.render(&self.templates.marked, &field.text, &field.origin)?;
+        let marked = self.render(&field.text, &field.origin, true)?;
         let piece = |(index, text): (usize, &str)| match index % 2 {
             0 => Piece::Written(text.to_owned()),
             _ => Piece::Value(text.to_owned()),
@@ -173,11 +213,11 @@ impl Scope<'_> {
         Ok(marked.split(MARK).enumerate().map(piece).collect())
     }
 
-    fn render(&self, environment: &Environment<'_>, text: &str, origin: &Origin) -> Result<String, Problem> {
+    fn render(&self, text: &str, origin: &Origin, is_marked: bool) -> Result<String, Problem> {
         if text.contains(MARK) {
             return Err(origin.problem("a value cannot hold a NUL character"));
         }
-        if !text.contains("{{") && !text.contains("{%") {
+        if !is_template(text) {
             return Ok(text.to_owned());
         }
         let placed = |problem: Problem| problem.at(origin.location());
@@ -186,8 +226,8 @@ impl Scope<'_> {
         for name in template.paths.iter().map(|path| root(path)) {
             context.extend(self.value(name)?.map(|value| (name, value)));
         }
-        let render = || environment.render_str(text, Value::from_pairs(context)).map_err(|error| cause(&error));
-        let rendered = bounds::within(template.is_simple, render).map_err(placed)?.map_err(|cause| {
+        let filled = self.templates.fill(text, template.is_simple, is_marked, context).map_err(placed)?;
+        let rendered = filled.map_err(|cause| {
             placed(template.paths.iter().find_map(|path| self.undefined(path)).unwrap_or_else(|| broken(cause, text)))
         })?;
         self.filled.update(|bytes| bytes + rendered.len());

@@ -20,7 +20,8 @@ use crate::scenario::{self, Name, Origin, Placed, Restart, Scenario, Text};
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first service's port in a preview.
-pub const STAND_IN_PORT: u16 = 50_731;
+const STAND_IN_PORT: u16 = 50_731;
+const MOST_SERVICES: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Service {
@@ -76,6 +77,14 @@ pub fn counters(scenario: &Scenario, scope: &Scope<'_>) -> Result<Map<Vec<Counte
         Ok((name.text.clone(), counter::groups(&service.counters, scope)?))
     };
     scenario.services.iter().map(one).collect()
+}
+
+/// A port for each service, for previews.
+pub fn stand_in_ports(scenario: &Scenario) -> Result<Vec<u16>, Problem> {
+    match scenario.services.keys().nth(MOST_SERVICES) {
+        Some(name) => Err(name.origin.problem(format!("the scenario has more than {MOST_SERVICES} services"))),
+        None => Ok((STAND_IN_PORT..).take(scenario.services.len()).collect()),
+    }
 }
 
 fn check_name(Name { text, origin }: &Name) -> Result<(), Problem> {

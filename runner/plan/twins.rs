@@ -1,5 +1,7 @@
 //! Finds variants that would measure the same thing although they are meant to differ.
 
+use std::collections::HashMap;
+
 use super::NO_SCRATCH;
 use super::cases::Case;
 use super::command::Command;
@@ -9,15 +11,17 @@ use crate::format::Warning;
 /// Every `setup` of an interleaved case runs before its first round. If two variants differ in nothing else, and
 /// neither uses its own scratch folder, both measure what the last `setup` left.
 pub fn warning(case: &Case<'_>, jobs: &[Job]) -> Option<Warning> {
-    let (first, others) = jobs.split_first()?;
-    let (common, setup) = (execution(first)?, setups(first));
-    let is_twin = |job: &Job| execution(job).as_ref() == Some(&common) && setups(job) != setup;
-    let twin = &case.variants.get(others.iter().position(is_twin)? + 1)?.name;
+    let mut firsts = HashMap::new();
+    let with_twin = |(index, job): (usize, &Job)| {
+        let first = *firsts.entry(execution(job)?).or_insert(index);
+        (setups(&jobs[first]) != setups(job)).then_some([first, index])
+    };
+    let [first, twin] = jobs.iter().enumerate().find_map(with_twin)?.map(|index| &case.variants[index].name);
     Some(Warning {
         kind: "same-command".to_owned(),
         message: format!(
-            "in case `{}`, the variants `{}` and `{twin}` differ only in `setup`, so both measure what the last one left",
-            case.name, case.variants[0].name
+            "in case `{}`, the variants `{first}` and `{twin}` differ only in `setup`, so both measure what the last one left",
+            case.name
         ),
         advice: Some("let `setup` build into `{{ tmp }}`, which each variant has to itself".to_owned()),
         case: Some(case.name.clone()),

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use regex::Regex;
-
+use super::scope::Templates;
 use crate::format::Warning;
 use crate::problem::closest;
 use crate::scenario::{Document, Name};
 
 /// A mistyped name in a variant or the matrix would otherwise compare a thing with itself.
-pub fn warnings(document: &Document) -> Vec<Warning> {
+pub fn warnings(document: &Document, templates: &Templates) -> Vec<Warning> {
     let scenario = &document.scenario;
     let workloads = || scenario.workloads.values();
     let variants = scenario.variants.values().chain(workloads().flat_map(|workload| workload.variants.values()));
@@ -18,18 +17,12 @@ pub fn warnings(document: &Document) -> Vec<Warning> {
     if differing.is_empty() {
         return Vec::new();
     }
-    let read = words_in_templates(&document.text);
+    let read: BTreeSet<String> = document.templates.iter().flat_map(|(_, it)| templates.names(&it.text)).collect();
     let warning = |name: &&Name| Warning {
         kind: "unused-param".to_owned(),
         message: format!("no `{{{{ }}}}` reads the param `{}`, so it changes nothing", name.text),
-        advice: closest(&name.text, read.iter().copied()).map(|meant| format!("did you mean `{meant}`?")),
+        advice: closest(&name.text, read.iter().map(String::as_str)).map(|meant| format!("did you mean `{meant}`?")),
         ..Warning::default()
     };
     differing.iter().filter(|name| !read.contains(name.text.as_str())).map(warning).collect()
-}
-
-fn words_in_templates(text: &str) -> BTreeSet<&str> {
-    let template = Regex::new(r"(?s)\{\{.*?\}\}|\{%.*?%\}").expect("the pattern is valid");
-    let words = |found: regex::Match<'_>| text[found.range()].split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    template.find_iter(text).flat_map(words).filter(|word| !word.is_empty()).collect()
 }

@@ -45,10 +45,10 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(&mut self, path: &Path, shown: &Path, route: PathBuf, origin: Origin) -> Result<()> {
-        let text = text::read(path, SIZE_LIMIT)?;
         let absolute = std::path::absolute(path).with_context(|| format!("cannot locate {}", shown.display()))?;
         let folder = parent(&absolute).canonicalize().unwrap_or_else(|_| parent(&absolute).to_owned());
-        let (path, file) = (folder.join(absolute.file_name().unwrap_or_default()), shown.display().to_string());
+        let (given, path, file) =
+            (path, folder.join(absolute.file_name().unwrap_or_default()), shown.display().to_string());
         if let Some(start) = self.open.iter().position(|(open, _)| *open == path) {
             let cycle: Vec<&str> = self.open[start..].iter().chain([&self.open[start]]).map(|it| &*it.1).collect();
             let problem = origin.problem(format!("`extends` goes in a cycle: {}", cycle.join(" → ")));
@@ -61,6 +61,7 @@ impl Reader<'_> {
         if self.open.len() + self.done.len() >= MOST_FILES {
             return Err(origin.problem(format!("the scenario is made of more than {MOST_FILES} files")).into());
         }
+        let text = text::read(given, SIZE_LIMIT)?;
         self.bytes += text.len();
         let source = Rc::new(Source { file, text, is_shown: true, folder, route: parent(&route).to_owned() });
         let mut root = top_level(&source)?;

@@ -241,6 +241,8 @@ impl FromText for Cpus {
             Some(number(first)?..=number(last)?).filter(|range| !range.is_empty())
         };
         let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+        // A list with more than there can be repeats itself, and could fill the memory.
+        let ranges = ranges.filter(|ranges| ranges.iter().map(|range| range.size_hint().0).sum::<usize>() <= 1 << 16);
         ranges.map(|ranges| Self(ranges.into_iter().flatten().collect())).ok_or_else(|| {
             Problem::input(format!("`{text}` is not a list of CPUs")).help("write `2`, `[2, 3]` or `2-5`")
         })

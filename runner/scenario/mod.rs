@@ -19,7 +19,7 @@ use serde::Deserialize;
 use extends::Part;
 pub use field::{Count, Cpus, Field, FromText, Name, Placed, Share, Short, Text};
 pub use model::*;
-pub use named::{FileKind, NamedFile};
+pub use named::{FileKind, NamedFile, is_template};
 pub use source::Origin;
 use source::Source;
 use tree::{Node, Value};

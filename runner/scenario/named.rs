@@ -75,7 +75,8 @@ pub fn templates(node: &Node, key: &str) -> Vec<(String, Text)> {
     }
 }
 
-fn is_template(text: &str) -> bool {
+/// Whether text has anything to fill in.
+pub fn is_template(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
 

@@ -13,9 +13,10 @@ use self::shown::{Shown, escaped};
 use super::run::Selection;
 use super::{Exit, console};
 use crate::exec::{Effect, Gates, Survey};
-use crate::format::{Check, figure};
+use crate::format::figure;
+use crate::format::words::count;
 use crate::pack::{self, Opened};
-use crate::plan::{Case, Outside, Plan};
+use crate::plan::{Case, Outside, Plan, PlannedCheck};
 use crate::record::{RECORD_FILE, SCENARIO_FILE};
 use crate::report::{Limits, Report, Spec};
 use crate::scenario::{Observe, Scenario};
@@ -55,7 +56,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         (total, is_exact) = (total + executions, is_exact && exact.is_some());
     }
     let tail = [page.computed(&outside), page.everywhere(), page.written(&reports), page.lacks()].concat();
-    let (cases, executions) = (counted(plan.cases.len() as u64, "case"), counted(total, "execution"));
+    let (cases, executions) = (count(plan.cases.len(), "case"), count(total as usize, "execution"));
     console::print(&format!("{tail}\nIn all: {cases}, {}{executions}\n", if is_exact { "" } else { "at least " }))?;
     plan.warnings.iter().for_each(console::warn);
     Ok(Exit::Done)
@@ -96,7 +97,7 @@ impl Page<'_> {
         });
         let any = outside.reads_any_variable.then(|| "any variable".to_owned());
         let rows = [
-            ("asks", self.plan.description.iter().map(|text| self.shown.text(text.trim())).collect()),
+            ("asks", self.plan.description.iter().map(|text| self.shown.prose(text.trim())).collect()),
             ("extends", bases.collect()),
             ("pack holds", packed.collect()),
             ("reads env", outside.variables.iter().map(|name| escaped(name)).chain(any).collect()),
@@ -106,22 +107,22 @@ impl Page<'_> {
 
     /// `rounds` is exact, or else the least. The count of executions comes with the text.
     fn case(&self, case: &Case<'_>, rounds: Result<u32, u32>, warmup: u32) -> Result<(String, u64)> {
-        let (Ok(count) | Err(count)) = rounds;
+        let (Ok(least) | Err(least)) = rounds;
         let at_least = if rounds.is_ok() { "" } else { "at least " };
         let mut variants = Vec::new();
         for variant in &case.variants {
             let job = self.plan.preview(case, variant)?;
-            let executions = self.survey.executions(self.plan, &job, count, warmup);
+            let executions = self.survey.executions(self.plan, &job, least, warmup);
             variants.push((&variant.name, rows::of_job(&job, self.shown), executions));
         }
         let is_shared =
             |(label, lines): &(String, Vec<String>)| variants.iter().all(|it| it.1.get(label) == Some(lines));
         let shared: Rows = variants[0].1.clone().into_iter().filter(is_shared).collect();
-        let (name, rounds) = (self.shown.text(&case.name), counted(count.into(), "round"));
-        let mut text = format!("\nCase {name}: {at_least}{rounds}, {}\n", counted(warmup.into(), "warm-up"));
+        let (name, rounds) = (self.shown.text(&case.name), count(least as usize, "round"));
+        let mut text = format!("\nCase {name}: {at_least}{rounds}, {}\n", count(warmup as usize, "warm-up"));
         text += &table(shared.clone(), 2);
         for (name, rows, executions) in &variants {
-            text += &format!("  variant {}: {at_least}{}\n", escaped(name), counted(*executions, "execution"));
+            text += &format!("  variant {}: {at_least}{}\n", escaped(name), count(*executions as usize, "execution"));
             text += &table(rows.clone().into_iter().filter(|(label, _)| !shared.contains_key(label)), 4);
         }
         Ok((text, variants.iter().map(|(_, _, executions)| executions).sum()))
@@ -153,19 +154,18 @@ impl Page<'_> {
             ("observe", Vec::from_iter(observe)),
             ("cpus", rows::cpus(&plan.schedule.cpus)),
             ("rounds", more.into_iter().map(|until| format!("go on {until}")).collect()),
-            ("check", plan.checks.iter().map(|planned| self.check(&planned.check)).collect()),
+            ("check", plan.checks.iter().map(|planned| self.check(planned)).collect()),
         ];
         let counters = counters.map(|(label, groups)| (label, rows::counters(groups, shown)));
         section("In every case", counters.chain(others.map(|(label, lines)| (label.to_owned(), lines))))
     }
 
-    fn check(&self, check: &Check) -> String {
-        let unit = self.plan.metrics.describe(check.metric.as_deref().unwrap_or(crate::format::WALL_TIME)).unit;
+    fn check(&self, PlannedCheck { check, unit, origin: _ }: &PlannedCheck) -> String {
         let parts = [
             Some(check.metric.clone().unwrap_or_else(|| "the main metric".to_owned())),
             check.max_regression.map(|share| format!("max-regression {}", percent(share))),
-            check.max.map(|limit| format!("max {}", figure::quantity(limit, &unit))),
-            check.min.map(|limit| format!("min {}", figure::quantity(limit, &unit))),
+            check.max.map(|limit| format!("max {}", figure::quantity(limit, unit))),
+            check.min.map(|limit| format!("min {}", figure::quantity(limit, unit))),
             check.case.as_ref().map(|glob| format!("case {glob}")),
             check.variant.as_ref().map(|glob| format!("variant {glob}")),
         ];
@@ -228,10 +228,6 @@ fn table<L: AsRef<str>>(rows: impl IntoIterator<Item = (L, Vec<String>)>, indent
         }
     }
     text
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn percent(share: f64) -> String {

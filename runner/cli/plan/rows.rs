@@ -12,7 +12,7 @@ use crate::plan::{
     Builtin, Command, CounterGroup, Diagnostic, Hooks, Job, Maker, MapFill, Object, ObjectProgram, Probe, ProbeKind,
     Ready, ReadyTest, Service, Source, Stop, Work,
 };
-use crate::scenario::{Action, Origin, ProgramScope, Restart};
+use crate::scenario::{Origin, ProgramScope, Restart};
 
 /// The lines under each label, in the order in which things happen.
 pub type Rows = Map<Vec<String>>;
@@ -203,12 +203,7 @@ fn probe(probe: &Probe, shown: &Shown) -> Vec<String> {
     let Probe { name, kind: _, place: _, action, counters, region: _, object, target, required, origin: _ } = probe;
     let (name, aim) = (escaped(name), aim(target, *required));
     let Some(Object { path, programs, maps }) = object else {
-        let action = match action {
-            Action::Count => "count",
-            Action::Latency => "latency",
-            Action::Empty => "empty",
-            Action::Printk => "printk",
-        };
+        let action = action.name();
         let counters: String = counters.iter().map(|event| format!(", {}", shown.text(&event.name))).collect();
         return vec![format!("{name}: {}, {action}{counters}{aim}", place(probe, shown))];
     };

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use crate::plan::{NO_SCRATCH, Outside, Plan, STAND_IN_PORT, quote};
+use crate::format::words;
+use crate::plan::{NO_SCRATCH, Outside, Plan};
+use crate::shell::{in_double, in_single, quote};
 
 /// A shorter value is no secret, and would be found in places that it has nothing to do with.
 const SHORTEST_SECRET: usize = 4;
@@ -20,7 +22,7 @@ impl Shown {
     /// `file` is the scenario or the pack. With no `outside`, the environment's values are printed.
     pub fn new(plan: &Plan<'_>, file: &Path, outside: Option<&Outside>) -> Result<Self, regex::Error> {
         let mut names = HashMap::from([(NO_SCRATCH.to_owned(), "{{ tmp }}".to_owned())]);
-        for (service, port) in plan.service_counters.keys().zip(STAND_IN_PORT..) {
+        for (service, port) in plan.service_counters.keys().zip(plan.stand_in_ports()) {
             names.insert(port.to_string(), format!("{{{{ services.{service}.port }}}}"));
         }
         let pack = plan.document.pack.as_ref();
@@ -29,8 +31,7 @@ impl Shown {
         for (name, value) in super::super::scenario::environment().into_iter().filter(|(name, _)| is_read(name)) {
             // As it stands, and as it would within either kind of quotes in a script.
             let value = value.trim();
-            let in_double = value.chars().flat_map(|c| "$`\"\\".contains(c).then_some('\\').into_iter().chain([c]));
-            let forms = [value.to_owned(), value.replace('\'', r"'\''"), in_double.collect()];
+            let forms = [value.to_owned(), in_single(value), in_double(value)];
             if value.len() >= SHORTEST_SECRET {
                 names.extend(forms.map(|form| (form, format!("{{{{ env.{name} }}}}"))));
             }
@@ -44,6 +45,11 @@ impl Shown {
     /// Text that is no part of a command.
     pub fn text(&self, text: &str) -> String {
         escaped(&self.named(text))
+    }
+
+    /// Text that nothing acts on, so that it keeps its accents and joiners.
+    pub fn prose(&self, text: &str) -> String {
+        words::line(&self.named(text))
     }
 
     pub fn path(&self, path: &Path) -> String {

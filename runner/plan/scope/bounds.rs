@@ -8,15 +8,15 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use regex::{Captures, Regex};
-use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::host::isolate::{self, Limits, Outcome};
 use crate::problem::Problem;
+use crate::scenario::is_template;
 
 /// The limit that counts is on CPU time, which a busy machine does not use up.
-const CPU_SECONDS: u64 = 1;
+const CPU_TIME: Duration = Duration::from_millis(500);
 const LIMITS: Limits = Limits { time: Duration::from_secs(60), memory: 48 << 20, output: 48 << 20 };
 /// The most text between the braces of a simple template.
 const LONGEST_CODE: usize = 2048;
@@ -40,7 +40,7 @@ pub fn is_simple(text: &str) -> bool {
         // A brace that stands before a tag opens another.
         "{_"
     });
-    length <= LONGEST_CODE && !rest.contains("{{") && !rest.contains("{%")
+    length <= LONGEST_CODE && !is_template(&rest)
 }
 
 /// `work` must only compute.
@@ -49,8 +49,7 @@ pub fn within<T: Serialize + DeserializeOwned>(is_simple: bool, work: impl FnOnc
         return Ok(work());
     }
     let outcome = isolate::run(LIMITS, |_| {
-        // It fails only if the limit is lower already.
-        let _ = setrlimit(Resource::Cpu, Rlimit { current: Some(CPU_SECONDS), maximum: Some(CPU_SECONDS) });
+        isolate::limit_cpu_time(CPU_TIME);
         work()
     });
     match outcome.map_err(|error| Problem::run(format!("cannot start a process for a template: {error}")))? {
