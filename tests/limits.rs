@@ -25,6 +25,7 @@ fn a_scenario_past_a_limit_is_refused() {
     let laughs: String = (1..30).map(|n| format!("x-{n}: &a{n} [*a{m}, *a{m}, *a{m}]\n", m = n - 1)).collect();
     let long = "x".repeat(500_000);
     let workload = "workloads: {w: {command: ls}}";
+    let services = Vec::from_iter((0..1001).map(|n| format!("s{n}: {{command: ls}}")));
     let square = format!("matrix: {{a: [{0}], b: [{0}]}}", numbers(300));
     for (text, expected) in [
         ("#".repeat(2 << 20), "larger than the limit of 1 MiB"),
@@ -45,9 +46,26 @@ fn a_scenario_past_a_limit_is_refused() {
             "grow past 16 MiB",
         ),
         (format!("params: {{long: {long}}}\n{workload}\n{square}"), "params take more than 1 GiB"),
+        (format!("{workload}\nrun: {{cpus: '{}0'}}", "0-65535,".repeat(10_000)), "not a list of CPUs"),
+        (format!("{workload}\nservices: {{{}}}", services.join(", ")), "more than 1000 services"),
     ] {
         let folder = Folder::new();
         in_little_memory(&folder, &folder.run_command(&text, &[])).says(expected).exits(2);
+    }
+}
+
+#[test]
+fn a_gate_on_many_cases_is_checked_in_little_memory() {
+    let (a, b) = (Vec::from_iter(0..100), Vec::from_iter(0..50));
+    let scenario = format!(
+        "version: 1\nworkloads: {{w: {{command: ls}}}}\nmatrix: {{a: {a:?}, b: {b:?}}}
+checks: [{{max-regression: 5%}}, {{metric: max-rss, max-regression: 5%}}]"
+    );
+    let folder = Folder::new();
+    // With one variant the baseline is a run like this one, which for so many comparisons has more than ten rounds.
+    for more in ["", "variants: {old: , new: }"] {
+        folder.write("s.yaml", format!("{scenario}\n{more}"));
+        in_little_memory(&folder, &folder.command(&["validate", "s.yaml"])).exits(0).prints("5000 cases");
     }
 }
 

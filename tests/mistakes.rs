@@ -55,6 +55,7 @@ const PLACED: &[(&str, &str)] = &[
     ("checks: [{metric: max-rss, max: »2ms}]", "must be a size"),
     ("reports: [{plugin: »tabel}]", "did you mean `table`?"),
     ("reports: [{plugin: csv, output: a}, »{plugin: json, output: a}]", "two reports write a"),
+    ("reports: [{plugin: csv, output: a}, »{plugin: json, output: ./a}]", "two reports write a"),
     ("run:\n»\trounds: 1", "indented with a tab"),
 ];
 
@@ -140,6 +141,24 @@ fn validate_checks_every_file_and_runs_nothing() {
 }
 
 #[test]
+fn any_two_variants_that_differ_only_in_setup_are_warned_of() {
+    let scenario = "version: 1
+workloads: {w: {setup: 'make {{ target }}', command: ./app}}
+variants: {other: {command: ls, params: {target: a}}, a: {params: {target: a}}, b: {params: {target: b}}}";
+    Folder::new().write("s.yaml", scenario).runner(&["validate", "s.yaml"]).exits(0).says("`a` and `b` differ only");
+}
+
+#[test]
+fn a_gate_on_a_built_ins_own_metric_is_no_mistake() {
+    for (workload, metric) in [("symbolize, with: {binary: app}", "allocs/op"), ("kallsyms", "parse-sec/op")] {
+        let scenario = format!(
+            "version: 1\nworkloads: {{w: {{builtin: {workload}}}}}\nchecks: [{{metric: {metric}, max-regression: 5%}}]"
+        );
+        Folder::new().write("s.yaml", scenario).runner(&["validate", "s.yaml"]).exits(0);
+    }
+}
+
+#[test]
 fn a_variants_param_that_nothing_reads_is_warned_of() {
     let scenario = |key| {
         format!(
@@ -153,5 +172,7 @@ fn a_variants_param_that_nothing_reads_is_warned_of() {
         .says("reads the param `sise`")
         .says("did you mean `size`?");
     folder.runner(&["validate", "s.yaml"]).exits(0).says("reads the param `sise`");
+    let commented_out = format!("{}\n# command: echo {{{{ sise }}}}", scenario("sise"));
+    folder.run(&commented_out, &["--rounds", "1"]).exits(0).says("reads the param `sise`");
     assert!(!folder.run(&scenario("size"), &["--rounds", "1"]).exits(0).stderr.contains("reads the param"));
 }

@@ -11,16 +11,21 @@ use crate::problem::Problem;
 
 /// Refuses the checks of a complete record if one of them could not have failed.
 pub fn vet_checks(record: &Record) -> Result<(), Problem> {
-    vetter(record)(&record.scenario.checks)
+    vet(&Grid::new(record), &record.scenario.checks)
 }
 
-/// Vets any checks against the samples of one record, which are sorted only once.
-pub fn vetter(record: &Record) -> impl Fn(&[Check]) -> Result<(), Problem> {
+/// Vets any checks against a record that stands for a longer one. `repeats` tells how many samples each one stands for,
+/// by its case and by whether it is of the earlier run.
+pub fn vetter(record: &Record, repeats: impl Fn(&str, bool) -> usize) -> impl Fn(&[Check]) -> Result<(), Problem> {
     let grid = Grid::new(record);
-    move |checks| vet(&grid, checks)
+    move |checks| vet_repeated(&grid, checks, &repeats)
 }
 
 pub fn vet(grid: &Grid, checks: &[Check]) -> Result<(), Problem> {
+    vet_repeated(grid, checks, &|_, _| 1)
+}
+
+fn vet_repeated(grid: &Grid, checks: &[Check], repeats: &dyn Fn(&str, bool) -> usize) -> Result<(), Problem> {
     let mut tested = IndexMap::new();
     for check in checks {
         let gates = gates::of(grid, check);
@@ -31,7 +36,7 @@ pub fn vet(grid: &Grid, checks: &[Check]) -> Result<(), Problem> {
         for gate in gates {
             if gate.kind != CheckKind::MaxRegression {
                 effective = true;
-            } else if let Some(sizes) = Sizes::of(grid, &gate) {
+            } else if let Some(sizes) = Sizes::of(grid, &gate, repeats) {
                 effective = true;
                 if sizes.method != Method::Exact {
                     tested.insert(gate.key(), sizes);
@@ -57,12 +62,13 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn of(grid: &Grid, gate: &Gate) -> Option<Self> {
+    fn of(grid: &Grid, gate: &Gate, repeats: &dyn Fn(&str, bool) -> usize) -> Option<Self> {
         let baseline = gate.baseline()?;
         let (old, new) = (baseline.measured(gate.metric)?, gate.column.measured(gate.metric)?);
         let method = grid.method(gate.metric, baseline);
         let rounds = (method == Method::Paired).then(|| Pairs::new(old, new).variant.len());
-        Some(Self { method, baseline_n: rounds.unwrap_or(old.values.len()), n: rounds.unwrap_or(new.values.len()) })
+        let size = |values: &[f64], is_earlier| rounds.unwrap_or(values.len()) * repeats(gate.row.name, is_earlier);
+        Some(Self { method, baseline_n: size(&old.values, baseline.earlier), n: size(&new.values, false) })
     }
 }
 

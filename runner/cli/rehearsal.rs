@@ -1,28 +1,54 @@
 //! Refuses a gate that could not fail before any time is spent on it.
 //!
-//! The analysis knows the rules, and judges records. So it is shown one with the shape that the run will have, and
-//! values that mean nothing. What only the workload's output can tell is left for the real record.
+//! The analysis knows the rules, and judges records. So it is shown one with the shape that the run will have: a sample
+//! of each variant that stands for all its rounds, with values that mean nothing. What only the workload's output can
+//! tell is left for the real record.
+
+use std::collections::HashMap;
 
 use crate::analysis::vetter;
 use crate::exec::{Executor, Gates};
 use crate::format::{self, Baseline, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
-use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, TRACE_BYTES, cost, counter_metrics};
+use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, TRACE_BYTES, Work, cost, counter_metrics};
 use crate::problem::Problem;
 
 /// More rounds than any number of comparisons needs.
 const PLENTY: u32 = 40;
 const STAND_IN: &str = "BENCHMARK";
 
-/// With no executor, every counter and probe is taken to be available.
-pub fn vet(plan: &Plan<'_>, executor: Option<&Executor<'_>>, baseline: Option<&Baseline>) -> Result<(), Problem> {
+/// What the variants are compared with.
+#[derive(Clone, Copy)]
+enum Against<'a> {
+    FirstVariant,
+    Record(&'a Baseline),
+    /// An earlier run of the same plan.
+    Itself,
+}
+
+/// For the run that is about to start.
+pub fn vet(plan: &Plan<'_>, executor: &Executor<'_>, baseline: Option<&Baseline>) -> Result<(), Problem> {
+    vet_against(plan, Some(executor), baseline.map_or(Against::FirstVariant, Against::Record))
+}
+
+/// For a host that has every counter and probe.
+pub fn vet_anywhere(plan: &Plan<'_>) -> Result<(), Problem> {
+    // A scenario with one variant can be a gate too, when it is run with `--baseline`.
+    let is_alone = plan.cases.iter().all(|case| case.variants.len() == 1);
+    vet_against(plan, None, if is_alone { Against::Itself } else { Against::FirstVariant })
+}
+
+fn vet_against(plan: &Plan<'_>, executor: Option<&Executor<'_>>, against: Against<'_>) -> Result<(), Problem> {
     if plan.checks.is_empty() {
         return Ok(());
     }
-    let record = rehearse(plan, executor, baseline)?;
+    let (record, rounds) = rehearse(plan, executor, against)?;
     let has_benchmarks = record.cases.iter().any(|case| case.parent.is_some());
-    let is_decidable = |check: &Check| !has_benchmarks || check.case.is_none() && baseline.is_none();
+    let is_decidable = |check: &Check| !has_benchmarks || check.case.is_none() && record.baseline.is_none();
     let decidable = || plan.checks.iter().filter(|planned| is_decidable(&planned.check));
-    let vet = vetter(&record);
+    let vet = vetter(&record, |case, is_earlier| match against {
+        Against::Record(_) if is_earlier => 1,
+        _ => rounds.get(case).map_or(1, |rounds| *rounds as usize),
+    });
     for planned in decidable() {
         vet(std::slice::from_ref(&planned.check)).map_err(|problem| problem.at(planned.origin.location()))?;
     }
@@ -31,15 +57,15 @@ pub fn vet(plan: &Plan<'_>, executor: Option<&Executor<'_>>, baseline: Option<&B
         .map_err(|problem| problem.at(plan.checks[0].origin.location()))
 }
 
-/// As if `--baseline` named an earlier run of the same plan.
-pub fn vet_with_any_baseline(plan: &Plan<'_>) -> Result<(), Problem> {
-    vet(plan, None, Some(&Baseline { samples: rehearse(plan, None, None)?.samples, ..Baseline::default() }))
-}
-
-fn rehearse(plan: &Plan<'_>, executor: Option<&Executor<'_>>, baseline: Option<&Baseline>) -> Result<Record, Problem> {
+/// The record, and the rounds of each of its cases.
+fn rehearse(
+    plan: &Plan<'_>,
+    executor: Option<&Executor<'_>>,
+    against: Against<'_>,
+) -> Result<(Record, HashMap<String, u32>), Problem> {
     let run = RunInfo { order: plan.schedule.order, ..RunInfo::default() };
-    let mut record = Record { run, baseline: baseline.cloned(), ..Record::default() };
-    let least = Gates::new(plan, baseline.is_some())?.least_rounds();
+    let (mut record, mut rounds_by_case) = (Record { run, ..Record::default() }, HashMap::new());
+    let least = Gates::new(plan, !matches!(against, Against::FirstVariant))?.least_rounds();
     let checked: Vec<&str> = plan.checks.iter().filter_map(|planned| planned.check.metric.as_deref()).collect();
     for case in &plan.cases {
         let fixed = plan.pace(case)?.rounds.filter(|_| plan.schedule.precision.is_none());
@@ -48,9 +74,9 @@ fn rehearse(plan: &Plan<'_>, executor: Option<&Executor<'_>>, baseline: Option<&
             let job = plan.preview(case, variant)?;
             let mut add = |case: &str, metrics: Map<format::Metric>, missing: Map<String>| {
                 let values = metrics.keys().filter(|name| !missing.contains_key(*name)).map(|name| (name.clone(), 1.0));
+                rounds_by_case.insert(case.to_owned(), rounds);
                 let (case, variant) = (case.to_owned(), variant.name.clone());
-                let sample = Sample { case, variant, metrics: values.collect(), missing, ..Sample::default() };
-                record.samples.extend((0..rounds).map(|round| Sample { round, ..sample.clone() }));
+                record.samples.push(Sample { case, variant, metrics: values.collect(), missing, ..Sample::default() });
                 record.metrics.extend(metrics);
             };
             let own = own_metrics(plan, executor, &job, &checked);
@@ -65,13 +91,21 @@ fn rehearse(plan: &Plan<'_>, executor: Option<&Executor<'_>>, baseline: Option<&
             }
         }
     }
-    Ok(record)
+    record.baseline = match against {
+        Against::FirstVariant => None,
+        Against::Record(baseline) => Some(baseline.clone()),
+        Against::Itself => Some(Baseline { samples: record.samples.clone(), ..Baseline::default() }),
+    };
+    Ok((record, rounds_by_case))
 }
 
 fn own_metrics(plan: &Plan<'_>, executor: Option<&Executor<'_>>, job: &Job, checked: &[&str]) -> Map<format::Metric> {
     let mut names: Vec<&str> = PROCESS_METRICS.map(|(name, _)| name).into();
     names.extend(job.ops.map(|_| SEC_PER_OP));
     names.extend(plan.metrics.is_measured(TRACE_BYTES).then_some(TRACE_BYTES));
+    if let Work::Builtin(builtin) = &job.work {
+        names.extend(builtin.more_metrics());
+    }
     match &job.parse {
         Some(Parse::Regex(patterns)) => names.extend(patterns.keys().map(String::as_str)),
         Some(Parse::Json) => names.extend(checked),

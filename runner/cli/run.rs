@@ -86,7 +86,7 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
         flags.render.load()?
     };
     let executor = Executor::new(&plan)?;
-    rehearsal::vet(&plan, Some(&executor), baseline.as_ref())?;
+    rehearsal::vet(&plan, &executor, baseline.as_ref())?;
     let gates = Gates::new(&plan, baseline.is_some())?;
 
     let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;

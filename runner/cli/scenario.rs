@@ -1,12 +1,13 @@
 //! `runner validate`, and the steps from a document to a plan and its reports.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
 
 use super::{Exit, console, fail, rehearsal};
-use crate::format::Map;
+use crate::format::{Map, words};
 use crate::plan::{Overrides, Plan, Scope};
 use crate::problem::Problem;
 use crate::report::{Limits, Report, Spec};
@@ -34,8 +35,7 @@ fn validate_one(file: &Path, overrides: &Overrides) -> Result<Exit> {
     let document = pack::open(file)?;
     let plan = check(&document, overrides)?;
     plan.warnings.iter().for_each(console::warn);
-    let cases = if plan.cases.len() == 1 { "1 case".to_owned() } else { format!("{} cases", plan.cases.len()) };
-    console::print(&format!("{}: ok, {cases}\n", file.display()))?;
+    console::print(&format!("{}: ok, {}\n", file.display(), words::count(plan.cases.len(), "case")))?;
     Ok(Exit::Done)
 }
 
@@ -43,17 +43,8 @@ fn validate_one(file: &Path, overrides: &Overrides) -> Result<Exit> {
 pub fn check<'s>(document: &'s Document, overrides: &Overrides) -> Result<Plan<'s>> {
     let plan = plan(document, overrides)?;
     reports(&plan, Limits::default())?;
-    vet_gates(&plan)?;
+    rehearsal::vet_anywhere(&plan)?;
     Ok(plan)
-}
-
-pub fn vet_gates(plan: &Plan<'_>) -> Result<(), Problem> {
-    // A scenario with one variant can be a gate too, when it is run with `--baseline`.
-    if plan.cases.iter().all(|case| case.variants.len() == 1) {
-        rehearsal::vet_with_any_baseline(plan)
-    } else {
-        rehearsal::vet(plan, None, None)
-    }
 }
 
 pub fn plan<'s>(document: &'s Document, overrides: &Overrides) -> Result<Plan<'s>, Problem> {
@@ -78,14 +69,14 @@ pub fn report_specs(plan: &Plan<'_>) -> Result<Vec<Spec>, Problem> {
         let path = scope.get(field)?;
         scenario::confine(plan.document.pack.as_deref(), Path::new(&path), &field.origin).map(|()| path)
     };
-    let mut outputs = Vec::new();
+    let mut outputs = HashSet::new();
     let spec = |Placed { value: report, origin }: &Placed<scenario::Report>| {
         let output = scope.optional(&report.output)?.map(PathBuf::from);
-        if let Some(file) = output.as_ref().filter(|file| outputs.contains(*file)) {
+        let place = output.as_ref().map(|it| PathBuf::from_iter(it.components().filter(|it| *it != Component::CurDir)));
+        if let Some(file) = place.filter(|file| !outputs.insert(file.clone())) {
             let problem = origin.problem(format!("two reports write {}", file.display()));
             return Err(problem.help("give each its own `output`"));
         }
-        outputs.extend(output.clone());
         Ok(Spec {
             plugin: report.plugin.as_ref().map(file).transpose()?,
             sha256: scope.optional(&report.sha256)?,

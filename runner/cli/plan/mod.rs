@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 use self::rows::Rows;
 use self::shown::{Shown, escaped};
 use super::run::Selection;
-use super::{Exit, console};
+use super::{Exit, console, rehearsal};
 use crate::exec::{Effect, Gates, Survey};
 use crate::format::figure;
 use crate::format::words::count;
@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         // A plugin is run to check its options.
         Report::load(&Spec { options: Default::default(), ..spec.clone() }, Limits::default())?;
     }
-    super::scenario::vet_gates(&plan)?;
+    rehearsal::vet_anywhere(&plan)?;
     let outside = Outside::of(&opened, &args.selection.set);
     let shown = Shown::new(&plan, &args.file, Some(&outside).filter(|_| !args.show_env))?;
     let page = Page { plan: &plan, shown: &shown, survey: &Survey::of(&plan)? };
