@@ -13,6 +13,7 @@ mod execution;
 mod extends;
 mod faults;
 mod gates;
+mod imports;
 mod installed;
 mod limits;
 mod list;
