@@ -30,6 +30,16 @@ fn json_gives_the_numbers_of_the_last_line_in_seconds_and_bytes() {
 }
 
 #[test]
+fn a_number_that_a_later_execution_does_not_print_is_missing() {
+    let folder = Folder::new();
+    folder.write("output", "{\"rps\": 1, \"p99\": 2}\n{\"rps\": 1, \"p99\": \"n/a\"}\n{\"rps\": 1}\n");
+    let scenario = "workloads: {w: {command: head -1 output, conclude: sed -i 1d output, parse: json}}";
+    folder.run(scenario, &["--rounds", "2"]).exits(0);
+    let missing = json!({"p99": "the workload printed no number for it"});
+    assert_eq!(column(&folder.record()["samples"], "missing"), json!([missing, missing]));
+}
+
+#[test]
 fn regex_takes_the_first_group_of_the_last_match() {
     let folder = Folder::new();
     let keys = r"parse: {regex: {took: '^took (\S+) \((\d+)\)$', absent: 'never (\d+)'}}";
@@ -57,6 +67,15 @@ fn gobench_makes_a_case_of_each_benchmark() {
     assert_eq!(record["samples"][1]["metrics"], json!({"sec/op": 110e-9, "B/s": 3e6, "B/op": 16.0}));
     assert_eq!(record["metrics"]["B/s"], json!({"unit": "B/s", "better": "higher"}));
     assert_eq!(parsed(&record["samples"][0]), json!({}));
+}
+
+#[test]
+fn a_benchmark_never_joins_the_samples_of_another_case() {
+    let folder = Folder::new();
+    for other in ["a/B/C: {command: 'true'}", "a/B: {command: echo BenchmarkC 1 9 ns/op, parse: gobench}"] {
+        let scenario = format!("workloads: {{a: {{command: echo BenchmarkB/C 1 5 ns/op, parse: gobench}}, {other}}}");
+        folder.run(&scenario, &["--rounds", "1"]).exits(3).says("has the name of another case, `a/B/C`");
+    }
 }
 
 #[test]

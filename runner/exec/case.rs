@@ -13,12 +13,22 @@ use super::{Executor, Progress, Run, Stage, repeats};
 use crate::diagnostics::Store;
 use crate::format::{self, Metric, Order, Sample, Warning};
 use crate::host::open_files;
-use crate::plan::{Case, CaseVariant};
+use crate::plan::{Case, CaseVariant, Plan};
+use crate::problem::Problem;
 use crate::record::Entry;
 use crate::scenario::Restart;
 
 /// The open files that it takes to start a hook. `cleanup` must find them even if a run fails for want of more.
 const HOOK_FILES: usize = 8;
+
+/// What lasts from one case to the next.
+pub struct Shared<'r> {
+    workloads: Spawner<'r>,
+    store: Store,
+    earlier: Option<Earlier>,
+    /// Those of the planned cases, and of the Go benchmarks so far.
+    case_names: HashSet<String>,
+}
 
 struct CaseRun<'a, 'r> {
     executor: &'a Executor<'a>,
@@ -29,17 +39,27 @@ struct CaseRun<'a, 'r> {
     store: &'a mut Store,
     rounds: Rounds,
     earlier: Option<&'a Earlier>,
+    case_names: &'a mut HashSet<String>,
     /// The cases and variants that the journal has been told of.
     announced: HashSet<(String, String)>,
+}
+
+impl<'r> Shared<'r> {
+    pub fn new(plan: &Plan<'_>, run: &Run<'r>) -> Self {
+        Self {
+            workloads: Spawner::new(run.interrupt),
+            store: Store::new(run.journal.folder()),
+            earlier: run.journal.record().baseline.as_ref().map(Earlier::new),
+            case_names: plan.cases.iter().map(|case| case.name.clone()).collect(),
+        }
+    }
 }
 
 pub fn run<'r>(
     executor: &Executor<'_>,
     index: usize,
     case: &Case<'_>,
-    earlier: Option<&Earlier>,
-    workloads: &mut Spawner<'r>,
-    store: &mut Store,
+    Shared { workloads, store, earlier, case_names }: &mut Shared<'r>,
     run: &mut Run<'r>,
 ) -> Result<()> {
     let (plan, folder) = (executor.plan, run.journal.folder().to_owned());
@@ -64,7 +84,8 @@ pub fn run<'r>(
         case,
         rounds: Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?,
         spawners: Spawners { workloads, hooks: Spawner::new(run.interrupt) },
-        earlier,
+        earlier: earlier.as_ref(),
+        case_names,
         store,
         run,
         announced: HashSet::new(),
@@ -168,6 +189,11 @@ impl CaseRun<'_, '_> {
         for (name, benchmark) in parsed.benchmarks {
             let case = format!("{parent}/{name}");
             if self.announced.insert((case.clone(), String::new())) {
+                if !self.case_names.insert(case.clone()) {
+                    let message =
+                        format!("the benchmark `{name}` of `{parent}` has the name of another case, `{case}`");
+                    return Err(Problem::run(message).help("rename one of the two workloads").into());
+                }
                 let named = |it: &CaseVariant<'_>| format::Variant { name: it.name.clone(), ..Default::default() };
                 self.run.journal.add(Entry::Case(format::Case {
                     name: case.clone(),

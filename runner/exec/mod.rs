@@ -20,7 +20,7 @@ pub use rounds::Gates;
 pub use survey::{Effect, Survey};
 
 use crate::counters::{self, Counters};
-use crate::diagnostics::{Diagnostics, Store};
+use crate::diagnostics::Diagnostics;
 use crate::format::{Map, Warning};
 use crate::host::Surroundings;
 use crate::host::cpus::StepAside;
@@ -141,7 +141,7 @@ impl<'p> Executor<'p> {
     }
 
     /// Why the top-level probes will be missing.
-    pub fn probes_missing(&self) -> Option<&Problem> {
+    fn probes_missing(&self) -> Option<&Problem> {
         self.prober.as_ref()?.as_ref().err()
     }
 
@@ -159,11 +159,9 @@ impl<'p> Executor<'p> {
         for warning in self.warnings() {
             run.journal.add(Entry::Warning(warning))?;
         }
-        let mut workloads = spawn::Spawner::new(run.interrupt);
-        let mut store = Store::new(run.journal.folder());
-        let earlier = run.journal.record().baseline.as_ref().map(precision::Earlier::new);
+        let mut shared = case::Shared::new(self.plan, &run);
         for (index, case) in self.plan.cases.iter().enumerate() {
-            case::run(self, index, case, earlier.as_ref(), &mut workloads, &mut store, &mut run)?;
+            case::run(self, index, case, &mut shared, &mut run)?;
         }
         Ok(run.interrupt.check()?)
     }

@@ -41,6 +41,8 @@ pub struct Variant<'e> {
     owes_cleanup: bool,
     /// Bound after the first `prepare`, when all that the hooks build exists.
     bound: Option<Bound<'e>>,
+    /// The metrics that its first execution printed, which every later one owes.
+    printed: Vec<String>,
     had_leftovers: bool,
     was_talkative: bool,
     _scratch: Scratch,
@@ -86,6 +88,7 @@ impl<'e> Variant<'e> {
             service_watchers: Map::new(),
             owes_cleanup: false,
             bound: None,
+            printed: Vec::new(),
             had_leftovers: false,
             was_talkative: false,
             _scratch: scratch,
@@ -307,7 +310,12 @@ impl<'e> Variant<'e> {
         Ok(parsed)
     }
 
-    fn adopt(&self, printed: Map<f64>, sample: &mut Sample) -> Result<(), Problem> {
+    fn adopt(&mut self, printed: Map<f64>, sample: &mut Sample) -> Result<(), Problem> {
+        if self.printed.is_empty() {
+            self.printed.extend(printed.keys().cloned());
+        }
+        let absent = self.printed.iter().filter(|name| !printed.contains_key(*name));
+        sample.missing.extend(absent.map(|name| (name.clone(), "the workload printed no number for it".to_owned())));
         let metrics = &self.executor.plan.metrics;
         let of_probes = self.job.probe_metrics();
         for (name, value) in printed {
