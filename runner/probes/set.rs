@@ -72,17 +72,11 @@ impl<'p> ProbeSet<'p> {
     pub fn describe(&self) -> Vec<(String, format::Probe)> {
         let describe = |(probe, Ready { target, program, .. }): (&Probe, &Ready)| {
             let place = target.place();
-            let action = match probe.action {
-                Action::Count => "count",
-                Action::Latency => "latency",
-                Action::Empty => "empty",
-                Action::Printk => "printk",
-            };
             let returns = if program.flavor.link == LinkKind::Session { "return-probe" } else { "exits" };
             let described = format::Probe {
                 kind: probe.kind.name().to_owned(),
                 place: probe.place.clone(),
-                action: action.to_owned(),
+                action: probe.action.name().to_owned(),
                 binary: place.map(|place| place.binary.clone()),
                 link: program.flavor.link.name().to_owned(),
                 returns: (probe.action == Action::Latency && probe.region.is_none()).then(|| returns.to_owned()),
