@@ -27,10 +27,14 @@ const GROUPS: &[Group] = &[
     ("verdicts", verdicts::false_alarms_and_power),
     ("compare", verdicts::large_files),
     ("report", report::warm_and_cold),
-    ("scale", scale::ten_times_the_size),
     ("go-symbols", symbols::go_table),
     ("kallsyms", symbols::kallsyms),
     ("bpf-map", symbols::map_fill),
+    ("many-samples", scale::samples),
+    ("many-cases", scale::cases),
+    ("many-hits", scale::probe_hits),
+    ("large-binary", scale::large_binary),
+    ("long-profile", scale::long_profile),
 ];
 
 fn main() -> ExitCode {
