@@ -172,6 +172,19 @@ variants: {{sleep: {{command: sleep 0.1}}, small: {{command: ./faults 0}}, large
 }
 
 #[test]
+fn a_long_command_adds_nothing_to_the_memory_of_the_next() {
+    let folder = Folder::new();
+    folder.compile("faults.c", "faults", &["-static"]);
+    let words = format!(" {}", "x".repeat(100_000)).repeat(18);
+    let scenario = format!(
+        "workloads: {{before: {{command: ./faults 0}}, long: {{command: true{words}}}, after: {{command: ./faults 0}}}}"
+    );
+    folder.run(&scenario, &["--rounds", "1"]).exits(0);
+    let [before, long, after] = values(&folder.record(), "default", "max-rss")[..] else { panic!() };
+    assert!(long > 1.8e6 && after < before + 0.6e6, "{before} {long} {after}");
+}
+
+#[test]
 fn cpus_pin_the_workload_and_move_the_runner_away() {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     if allowed.count() < 2 && !skip("it needs two CPUs") {

@@ -15,7 +15,7 @@ pub fn time_and_memory(bench: &mut Bench) {
     );
     let peer = bench.run(&["hyperfine", "--version"]);
     let detail = format!("{ours:.2} s; {} {theirs:.2} s", peer.trim());
-    bench.report("2,000 rounds of `true`, time ÷ hyperfine's", ours / theirs, AtMost(1.2), &detail);
+    bench.report("2,000 rounds of `true`, time ÷ hyperfine's", ours / theirs, AtMost(1.0), &detail);
 
     let request = bench.json(&[RUNNER, "bench", "true", "--rounds", "101", "--plugin", "json"]);
     let samples = request["record"]["samples"].as_array().expect("samples");

@@ -1,7 +1,7 @@
-//! The small process that forks, times and reaps.
+//! The small process that starts, times and reaps.
 //!
-//! A child's peak memory starts from that of the process that forked it, and a fork costs by that process's size,
-//! so the runner cannot be that process. The helper also never holds a BPF link, whose detach a child would pay for.
+//! The runner cannot be that process: its memory would count towards each child's peak, and a child would pay for
+//! the detach of the BPF links that it holds.
 //! When the runner closes the socket or dies, the helper kills every descendant and leaves.
 
 use std::ffi::CStr;
@@ -14,7 +14,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::child::{self, Mailbox};
+use super::board::Board;
+use super::child;
+use super::launcher::{self, Launcher};
 use super::protocol::{self, Ended, Launch, Reply, Step};
 use super::reap::{self, Waited};
 use super::stop::stop;
@@ -30,31 +32,47 @@ pub fn serve() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::thread::set_name(NAME)?;
     child::set_up_signals();
-    child::travel_light();
+    launcher::travel_light();
     // Orphans become our children instead of init's, however they daemonize.
     process::set_child_subreaper(Some(process::getpid()))?;
-    let mailbox = Mailbox::new()?;
+    let mut launcher = None;
     let result = loop {
-        if let Err(error) = serve_one(&socket, &mailbox) {
+        if let Err(error) = serve_one(&socket, &mut launcher) {
             break error;
         }
     };
+    drop(launcher);
     reap::kill_descendants();
     let runner_left = [io::ErrorKind::UnexpectedEof, io::ErrorKind::BrokenPipe, io::ErrorKind::ConnectionReset];
     if runner_left.contains(&result.kind()) { Ok(()) } else { Err(result) }
 }
 
-fn serve_one(socket: &UnixStream, mailbox: &Mailbox) -> io::Result<()> {
+fn serve_one(socket: &UnixStream, kept: &mut Option<Launcher>) -> io::Result<()> {
     linger(socket);
     let (launch, outputs) = protocol::receive::<Launch>(socket)?;
     let outputs: [OwnedFd; 2] = outputs.try_into().map_err(|_| io::Error::from_raw_os_error(libc::EMFILE))?;
-    let started = child::start(&launch, &outputs, socket, mailbox);
+    let started = start(&launch, &outputs, socket, kept.take());
     drop(outputs);
     let reply = match started {
-        Ok(pid) => supervise(pid, &launch, socket, mailbox)?,
-        Err(error) => Reply::NotStarted { step: Step::Fork, errno: error.raw_os_error().unwrap_or_default() },
+        Ok((pid, launcher)) => supervise(pid, &launch, socket, launcher, kept)?,
+        Err(error) => Reply::NotStarted { step: Step::Fork, errno: error.raw_os_error().unwrap_or(libc::EPIPE) },
     };
     protocol::send(socket, &reply, &[])
+}
+
+fn start(
+    launch: &Launch,
+    outputs: &[OwnedFd; 2],
+    socket: &UnixStream,
+    kept: Option<Launcher>,
+) -> io::Result<(Pid, Launcher)> {
+    let size = child::board_size(launch);
+    let mut launcher = match kept.filter(|launcher| launcher.board.size == size) {
+        Some(launcher) => launcher,
+        None => Launcher::fork(Board::new(size)?, outputs)?,
+    };
+    child::prepare(launch, socket.as_fd(), &mut launcher.board)?;
+    Ok((launcher.start(outputs)?, launcher))
 }
 
 /// Stays awake for a moment, since the next launch tends to follow at once and an idle CPU is slow to wake.
@@ -66,7 +84,14 @@ fn linger(socket: &UnixStream) {
     }
 }
 
-fn supervise(pid: Pid, launch: &Launch, socket: &UnixStream, mailbox: &Mailbox) -> io::Result<Reply> {
+/// Waits for a child. The launcher is `kept` for the next, unless it has to go with other descendants.
+fn supervise(
+    pid: Pid,
+    launch: &Launch,
+    socket: &UnixStream,
+    launcher: Launcher,
+    kept: &mut Option<Launcher>,
+) -> io::Result<Reply> {
     let pidfd = process::pidfd_open(pid, PidfdFlags::empty())?;
     if launch.suspend {
         protocol::send(socket, &Reply::Suspended { pid: pid.as_raw_pid() }, &[])?;
@@ -79,7 +104,10 @@ fn supervise(pid: Pid, launch: &Launch, socket: &UnixStream, mailbox: &Mailbox) 
         rustix::io::retry_on_intr(|| poll(&mut events, Some(&CHECK_EVERY)))?;
         let ended = (!events[0].revents().is_empty()).then(now);
         match (events[1].revents(), launch.stop) {
-            (PollFlags::RDHUP, Some(how)) if ended.is_none() => return stop(pid, how, socket),
+            (PollFlags::RDHUP, Some(how)) if ended.is_none() => {
+                drop(launcher);
+                return stop(pid, how, socket);
+            }
             (PollFlags::RDHUP, Some(_)) => {}
             (hung_up, _) if !hung_up.is_empty() => return Err(io::ErrorKind::UnexpectedEof.into()),
             _ => {}
@@ -94,8 +122,9 @@ fn supervise(pid: Pid, launch: &Launch, socket: &UnixStream, mailbox: &Mailbox) 
             }
         }
     };
-    let leftovers = if launch.spare_descendants { 0 } else { reap::kill_descendants() };
-    let note = mailbox.read();
+    let note = launcher.board.note();
+    *kept = Some(launcher).filter(|_| launch.spare_descendants || !reap::has_ordinary_children());
+    let leftovers = if kept.is_some() { 0 } else { reap::kill_descendants() };
     let duration = |time: Timespec| Duration::try_from(time).unwrap_or_default();
     let [user, system] =
         [usage.ru_utime, usage.ru_stime].map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000));

@@ -1,9 +1,11 @@
 //! Runs one process at a time through a helper, and watches its output, its timeout and the runner's signals.
 
+mod board;
 mod capture;
 mod child;
 mod helper;
 mod lasting;
+mod launcher;
 mod protocol;
 mod reap;
 mod stop;

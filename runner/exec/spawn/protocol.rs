@@ -36,7 +36,7 @@ pub struct Launch {
     pub stop: Option<Stop>,
 }
 
-/// C strings in one allocation. After each fork the helper pays a page fault for every page that it writes.
+/// C strings in one allocation, which is quick to send.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Strings(Vec<u8>);
 

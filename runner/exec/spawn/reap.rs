@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
 /// A process in an uninterruptible sleep, or one that became root, does not die at our word.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -43,6 +43,11 @@ pub fn wait() -> Waited {
         -1 => Waited::NoChildren,
         pid => Pid::from_raw(pid).map_or(Waited::AllRunning, |pid| Waited::Child(pid, status, usage)),
     }
+}
+
+/// Whether there is a child that signals its exit. Every orphan does, and the launcher does not.
+pub fn has_ordinary_children() -> bool {
+    process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
 }
 
 /// Kills children until there are none, since each one's own then become ours. Tells how many there were.
