@@ -175,9 +175,10 @@ variants: {{sleep: {{command: sleep 0.1}}, small: {{command: ./faults 0}}, large
 fn a_long_command_adds_nothing_to_the_memory_of_the_next() {
     let folder = Folder::new();
     folder.compile("faults.c", "faults", &["-static"]);
-    let words = format!(" {}", "x".repeat(100_000)).repeat(18);
+    let (word, words) = ("x".repeat(50_000), ", '{{ word }}'".repeat(36));
     let scenario = format!(
-        "workloads: {{before: {{command: ./faults 0}}, long: {{command: true{words}}}, after: {{command: ./faults 0}}}}"
+        "params: {{word: {word}}}
+workloads: {{before: {{command: ./faults 0}}, long: {{command: ['true'{words}]}}, after: {{command: ./faults 0}}}}"
     );
     folder.run(&scenario, &["--rounds", "1"]).exits(0);
     let [before, long, after] = values(&folder.record(), "default", "max-rss")[..] else { panic!() };

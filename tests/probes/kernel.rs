@@ -12,7 +12,7 @@ pub const GETSID: &str = if cfg!(target_arch = "x86_64") { "__x64_sys_getsid" } 
 
 fn with_asks() -> Folder {
     let folder = Folder::new();
-    folder.compile("asks.c", "asks", &[]);
+    folder.compile("asks.c", "asks", &["-g"]);
     folder
 }
 
