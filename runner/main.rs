@@ -10,6 +10,7 @@ mod doctor;
 mod exec;
 mod format;
 mod gobench;
+mod heap;
 mod host;
 mod http;
 mod pack;

@@ -7,26 +7,26 @@ use anyhow::Result;
 use super::Exit;
 use super::report::{RenderArgs, publish};
 use crate::compare::{self, Options};
-use crate::units;
+use crate::{heap, units};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// `[label=]path[#variant]`: a result folder, Go benchmark text or hyperfine's JSON. The first is the baseline
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<String>,
-    /// Shows and gates only this metric; may be repeated
+    /// Show and gate only this metric; may be repeated
     #[arg(long = "metric", value_name = "METRIC")]
     metrics: Vec<String>,
-    /// Exits with 1 if the main metric, or each --metric, got worse by more than this, such as 5%
-    #[arg(long, value_name = "SHARE", value_parser = units::parse_share)]
+    /// Exit with 1 if the main metric, or each --metric, got worse by more than this, such as 5%
+    #[arg(long, value_name = "X%", value_parser = units::parse_share)]
     max_regression: Option<f64>,
-    /// Fails a check that is inconclusive too
+    /// Fail a check that is inconclusive too
     #[arg(long, requires = "max_regression")]
     strict: bool,
-    /// Splits Go benchmark text into variants by a configuration key (note) or a name key (/size)
+    /// Split Go benchmark text into variants by a configuration key (note) or a name key (/size)
     #[arg(long, value_name = "KEY")]
     by: Option<String>,
-    /// Disregards a configuration key of Go benchmark text; may be repeated
+    /// Disregard a configuration key of Go benchmark text; may be repeated
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     ignore: Vec<String>,
     #[command(flatten)]
@@ -34,6 +34,7 @@ pub struct Args {
 }
 
 pub fn run(Args { inputs, metrics, max_regression, strict, by, ignore, render }: Args) -> Result<Exit> {
+    heap::pool();
     let options = Options { metrics, max_regression, strict, by, ignore };
     // The process is about to end, and freeing the samples of large inputs one by one would take a third of its time.
     let (record, profiles) = &*ManuallyDrop::new(compare::load(&inputs, &options)?);
