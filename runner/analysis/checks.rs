@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::comparison::{self, Key};
 use super::gates::{self, Gate};
 use super::grid::{Column, Grid};
 use super::words::percent;
@@ -11,8 +12,6 @@ use crate::format::{Better, CheckKind, CheckResult, CheckStatus, Comparison, Met
 
 /// A figure this close to its limit, relatively, is on it: 105 ns against 100 ns is 5%, whatever rounding makes of it.
 const ROUNDING: f64 = 1e-12;
-
-type Key<'a> = (&'a str, &'a str, &'a str);
 
 struct Outcome {
     status: CheckStatus,
@@ -25,8 +24,7 @@ pub fn evaluate(grid: &Grid, comparisons: &[Comparison]) -> Vec<CheckResult> {
     if gates.is_empty() {
         return Vec::new();
     }
-    let comparisons: HashMap<Key, &Comparison> =
-        comparisons.iter().map(|found| ((&*found.case, &*found.metric, &*found.variant), found)).collect();
+    let comparisons = comparison::by_key(comparisons);
     let regressions = gates.iter().filter(|gate| gate.kind == CheckKind::MaxRegression);
     let adjusted = holm(regressions.filter_map(|gate| Some((gate.key(), comparisons.get(&gate.key())?.p?))).collect());
 

@@ -3,11 +3,18 @@
 mod ticks;
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 
 use super::gates::rounds_needed;
 use super::grid::{Column, Grid, Row};
 use super::{ALPHA, math, paired, rank_sum, signed_rank, summary, unpaired};
 use crate::format::{Better, Comparison, Method, Verdict};
+
+/// The note on a change that the figures beside it seem to contradict.
+pub const BELIED: &str = "the medians tell another story; this compares round with round, and so is the better guide";
+
+/// The case, metric and variant, which name a comparison.
+pub type Key<'a> = (&'a str, &'a str, &'a str);
 
 /// What a method finds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,21 +38,22 @@ pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant:
     let (old, new) = (baseline.measured(metric)?, variant.measured(metric)?);
     let method = grid.method(metric, baseline);
     let mut notes = Vec::new();
-    let (mut baseline_n, mut n) = (old.values.len(), new.values.len());
-    let difference = match method {
-        Method::Paired => {
-            let pairs = paired::Pairs::new(old, new);
-            (baseline_n, n) = (pairs.baseline.len(), pairs.variant.len());
-            if pairs.repeats {
-                notes.push("a round that was recorded more than once counts once, with its median".to_owned());
-            }
-            paired::difference(&pairs.baseline, &pairs.variant)
-        }
-        Method::Unpaired => unpaired::difference(&old.sorted, &new.sorted),
-        Method::Exact => exact(summary::center(&old.sorted, true)?, summary::center(&new.sorted, true)?),
-    };
-    let medians = [summary::center(&old.sorted, false)?, summary::center(&new.sorted, false)?];
-    let allowed = ticks::allow_for(grid.record, metric, medians, difference);
+    let pairs = (method == Method::Paired).then(|| paired::Pairs::new(old, new));
+    let (baseline_n, n) = pairs
+        .as_ref()
+        .map_or((old.values.len(), new.values.len()), |pairs| (pairs.baseline.len(), pairs.variant.len()));
+    if pairs.as_ref().is_some_and(|pairs| pairs.repeats) {
+        notes.push("a round that was recorded more than once counts once, with its median".to_owned());
+    }
+    let medians = [
+        summary::center(&old.sorted, method == Method::Exact)?,
+        summary::center(&new.sorted, method == Method::Exact)?,
+    ];
+    let allowed = ticks::allow_for(grid.record, metric, medians, || match &pairs {
+        Some(pairs) => paired::difference(&pairs.baseline, &pairs.variant),
+        None if method == Method::Exact => exact(medians),
+        None => unpaired::difference(&old.sorted, &new.sorted),
+    });
     let Difference { delta, change, p, significant } = allowed.clone().unwrap_or_default();
 
     let all_equal = [&old.sorted, &new.sorted].iter().all(|side| [side[0], side[side.len() - 1]] == [old.sorted[0]; 2]);
@@ -54,9 +62,7 @@ pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant:
     } else if let Err(why) = allowed {
         notes.push(why);
     } else if method == Method::Paired && significant && is_belied(medians, delta, change) {
-        notes.push(
-            "the medians tell another story; this compares round with round, and so is the better guide".to_owned(),
-        );
+        notes.push(BELIED.to_owned());
     } else if p.is_some() && all_equal {
         notes.push("every sample has the same value".to_owned());
     } else if !significant && smallest_p(method, baseline_n, n) > ALPHA {
@@ -93,6 +99,10 @@ pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant:
     })
 }
 
+pub fn by_key(comparisons: &[Comparison]) -> HashMap<Key<'_>, &Comparison> {
+    comparisons.iter().map(|found| ((&*found.case, &*found.metric, &*found.variant), found)).collect()
+}
+
 /// Whether the medians move another way than a change, or outside its interval by under half or over twice as much.
 fn is_belied([old, new]: [f64; 2], delta: Estimate, change: Estimate) -> bool {
     let (found, seen) = match math::share(new - old, old) {
@@ -115,7 +125,7 @@ pub fn smallest_p(method: Method, baseline_n: usize, n: usize) -> f64 {
     }
 }
 
-fn exact(old: f64, new: f64) -> Difference {
+fn exact([old, new]: [f64; 2]) -> Difference {
     let delta = Estimate::new(Some(new - old), Some((new - old, new - old)));
     let change = delta.map(|delta| math::share(delta, old));
     Difference { delta, change, p: None, significant: delta.value.is_some_and(|delta| delta != 0.0) }

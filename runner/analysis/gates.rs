@@ -17,7 +17,7 @@ pub struct Gate<'a> {
 
 impl<'a> Gate<'a> {
     /// Names the comparison, which several checks may gate.
-    pub fn key(&self) -> (&'a str, &'a str, &'a str) {
+    pub fn key(&self) -> comparison::Key<'a> {
         (self.row.name, self.metric, &self.column.name)
     }
 

@@ -4,8 +4,12 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
+use super::comparison::BELIED;
 use super::math;
 use crate::format::{Analysis, Comparison, Geomean};
+
+/// Two shares whose product is this small are both nothing, whatever their signs.
+const ROUNDING: f64 = 1e-20;
 
 /// What one variant has of one metric, over the cases.
 #[derive(Default)]
@@ -19,10 +23,10 @@ pub fn geomeans(analysis: &Analysis) -> Vec<Geomean> {
         analysis.cases.iter().filter(|case| case.harness).map(|case| case.case.as_str()).collect();
     let mut metrics: IndexMap<&str, IndexMap<&str, Cells>> = IndexMap::new();
     for summary in analysis.summaries.iter().filter(|summary| !harnesses.contains(summary.case.as_str())) {
-        metrics.entry(&summary.metric).or_default().entry(&summary.variant).or_default().medians.extend(summary.median);
+        slot(slot(&mut metrics, &summary.metric), &summary.variant).medians.extend(summary.median);
     }
     for comparison in analysis.comparisons.iter().filter(|comparison| !harnesses.contains(comparison.case.as_str())) {
-        let cells = metrics.entry(&comparison.metric).or_default().entry(&comparison.variant).or_default();
+        let cells = slot(slot(&mut metrics, &comparison.metric), &comparison.variant);
         // Workloads with variants of their own may give one name different baselines, which do not average.
         if cells.comparisons.first().is_none_or(|first| first.baseline == comparison.baseline) {
             cells.comparisons.push(comparison);
@@ -41,9 +45,19 @@ pub fn geomeans(analysis: &Analysis) -> Vec<Geomean> {
     geomeans
 }
 
+/// There are nearly always so few names that searching them is quicker than hashing one.
+fn slot<'m, 'a, V: Default>(map: &'m mut IndexMap<&'a str, V>, name: &'a str) -> &'m mut V {
+    const FEW: usize = 8;
+    let place = map.keys().take(FEW).position(|known| *known == name);
+    match place {
+        Some(place) => &mut map[place],
+        None => map.entry(name).or_default(),
+    }
+}
+
 fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
     let mut notes = Vec::new();
-    let value = mean(cells.medians.iter().map(|median| median.ln())).and_then(|log| math::finite(log.exp()));
+    let value = of_medians(cells);
     if value.is_none() {
         notes.push("a geometric mean takes medians above zero".to_owned());
     }
@@ -54,6 +68,10 @@ fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
     if let Some(base) = baseline.as_deref().and_then(|baseline| variants.get(baseline)) {
         if [base.medians.len(), cells.medians.len()] != [cells.comparisons.len(); 2] {
             notes.push("the two sides have different cases; the change is over those that they share".to_owned());
+        } else if let (Some(change), Some(old), Some(new)) = (change, of_medians(base), value)
+            && change * (new / old - 1.0) < -ROUNDING
+        {
+            notes.push(BELIED.to_owned());
         }
         if cells.comparisons.iter().any(|comparison| comparison.delta.is_none()) {
             notes.push("not every case can be compared".to_owned());
@@ -62,6 +80,10 @@ fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
         }
     }
     Geomean { value, baseline, change, notes, ..Geomean::default() }
+}
+
+fn of_medians(cells: &Cells) -> Option<f64> {
+    math::finite(mean(cells.medians.iter().map(|median| median.ln()))?.exp())
 }
 
 /// There is none of no values, or where one is not finite.

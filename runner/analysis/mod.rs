@@ -29,6 +29,7 @@ pub use paired::half_width;
 pub use summary::median_half_width;
 pub use unpaired::half_width as unpaired_half_width;
 pub use vet::{vet_checks, vetter};
+pub use words::some_of;
 
 use std::mem::ManuallyDrop;
 
@@ -39,6 +40,8 @@ use grid::{Grid, Row};
 /// The significance level of every test. Every interval has the confidence `1 - ALPHA`.
 const ALPHA: f64 = 0.05;
 const ROWS_WORTH_A_THREAD: usize = 100;
+/// Variants that each have metrics of their own leave most cells empty.
+const MOST_RESERVED: usize = 100_000;
 
 /// Everything that reports and checks know of a record beyond its samples.
 pub fn analyze(record: &Record) -> Analysis {
@@ -64,6 +67,12 @@ pub fn analyze(record: &Record) -> Analysis {
 
 fn analyze_rows(grid: &Grid, rows: &[Row]) -> Analysis {
     let mut analysis = Analysis::default();
+    let cells = |skipped: usize| -> usize {
+        rows.iter().map(|row| row.metrics.len() * row.columns.len().saturating_sub(skipped)).sum()
+    };
+    analysis.summaries.reserve(cells(0).min(MOST_RESERVED));
+    analysis.comparisons.reserve(cells(1).min(MOST_RESERVED));
+    analysis.steps.reserve(cells(1).min(MOST_RESERVED));
     for row in rows {
         analysis.cases.push(row.layout());
         analysis.histograms.extend(row.columns.iter().flat_map(|column| histograms::pool(row, column)));

@@ -19,6 +19,10 @@ const DRIFT_ALPHA: f64 = 0.001;
 /// Fewer values have no usual level to stand out from.
 const FEWEST: usize = 5;
 const FEWEST_FOR_DRIFT: usize = 9;
+/// Beyond this many values, the drift that matters shrinks as the median's interval does,
+const LONG_SERIES: f64 = 500.0;
+/// down to this.
+const SMALLEST_DRIFT: f64 = 0.05;
 
 /// How many times the median the first value is, if it stands far above all the others.
 pub fn slow_first(series: &Series) -> Option<f64> {
@@ -37,18 +41,25 @@ pub fn outliers(series: &Series, skip: usize) -> Option<(usize, f64)> {
     (excess >= OUTLIER_WEIGHT * series.values.len() as f64).then_some((factors.len(), largest))
 }
 
-/// The median, and the value from which outliers start.
+/// The median, and the value from which outliers start, unless there plainly are none.
 fn fence(series: &Series) -> Option<(f64, f64)> {
     let median = math::middle(&series.sorted).filter(|median| *median > 0.0 && series.sorted.len() >= FEWEST)?;
+    if series.sorted[series.sorted.len() - 1] < OUTLIER_FACTOR * median {
+        return None;
+    }
     let deviation = math::middle(&math::sorted(series.sorted.iter().map(|value| (value - median).abs())))?;
     Some((median, (OUTLIER_FACTOR * median).max(median + OUTLIER_DEVIATIONS * deviation)))
 }
 
 /// The change from the first third of the values to the last, if it reaches `least` either way and is a trend even
-/// among `examined` series.
+/// among `examined` series. A long series claims more precision, and is held to less.
 pub fn drift(series: &Series, least: f64, examined: usize) -> Option<f64> {
     let (values, n) = (&series.values, series.values.len());
     if n < FEWEST_FOR_DRIFT {
+        return None;
+    }
+    let least = (least * (LONG_SERIES / n as f64).sqrt().min(1.0)).max(SMALLEST_DRIFT);
+    if series.sorted[n - 1] < (1.0 + least) * series.sorted[0] {
         return None;
     }
     let (early, late) = (math::median(&values[..n / 3])?, math::median(&values[n - n / 3..])?);

@@ -18,16 +18,27 @@ pub fn difference(baseline: &[f64], variant: &[f64]) -> Difference {
     let halves = restore_ties(pairs().map(|(old, new)| (new / 2.0 - old / 2.0, old.abs().max(new.abs()) / 2.0)));
     let delta = hodges_lehmann(&halves);
     let least = pairs().map(|(old, new)| old.min(new)).fold(f64::INFINITY, f64::min);
-    let (tested, shift, change) = if least > 0.0 {
+    let (tested, shift, delta, change) = if least > 0.0 {
         let logs = pairs().map(|(old, new)| log_ratio(old, new) / 2.0);
         let logs = restore_ties(logs.map(|log| (log, 0.5 + log.abs())));
         let shift = hodges_lehmann(&logs);
-        (logs, shift, shift.map(|log| math::finite(log.exp_m1())))
+        let delta = if sign(delta) == sign(shift) { delta } else { in_units(shift, base, variant) };
+        (logs, shift, delta, shift.map(|log| math::finite(log.exp_m1())))
     } else {
-        (halves, delta, delta.share_of(base, least == 0.0))
+        (halves, delta, delta, delta.share_of(base, least == 0.0))
     };
-    let direction = shift.value.and_then(|shift| shift.partial_cmp(&0.0)).unwrap_or(Ordering::Equal);
-    Difference::tested(delta, change, signed_rank::p_value(&tested), direction)
+    Difference::tested(delta, change, signed_rank::p_value(&tested), sign(shift))
+}
+
+fn sign(estimate: Estimate) -> Ordering {
+    estimate.value.and_then(|value| value.partial_cmp(&0.0)).unwrap_or(Ordering::Equal)
+}
+
+/// Differences weigh the slow rounds more than ratios do, so the two can point different ways. The ratios are what is
+/// tested, so the difference is then theirs: that between two values in this ratio, around the level of the medians.
+fn in_units(log_ratio: Estimate, base: f64, variant: &[f64]) -> Estimate {
+    let level = base.sqrt() * math::median(variant).unwrap_or(base).sqrt();
+    log_ratio.map(|log| math::finite(level * 2.0 * (log.abs() / 2.0).sinh().copysign(log)))
 }
 
 /// Half the width of the interval of the change, as a fraction. The two sides hold the same rounds in the same order.

@@ -1,5 +1,7 @@
 //! Order statistics of pairwise sums, which are too many to list for a large sample.
 
+use std::ops::Range;
+
 /// Up to this many sums, listing them is quicker than searching.
 const MOST_LISTED: u64 = 4096;
 
@@ -55,44 +57,80 @@ impl<'a> Sums<'a> {
     }
 
     fn select(&mut self, rank: u64) -> f64 {
-        if let Some(listed) = &mut self.listed {
-            return *listed.select_nth_unstable_by(rank as usize - 1, f64::total_cmp).1;
+        match &mut self.listed {
+            Some(listed) => nth(listed, rank - 1),
+            None => self.search(rank - 1),
         }
-        // Bisecting the bit patterns ends on a sum exactly, after at most 64 linear passes.
-        let mut low = ordinal(self.left[0] + self.right[0]);
-        let mut high = ordinal(self.left[self.left.len() - 1] + self.right[self.right.len() - 1]);
-        while low < high {
-            let middle = low.saturating_add_unsigned(high.abs_diff(low) / 2);
-            if self.at_most(from_ordinal(middle)) >= rank {
-                high = middle;
-            } else {
-                low = middle + 1;
-            }
-        }
-        from_ordinal(low)
     }
 
-    /// Rounding never reverses the order of sums, so the boundary moves one way.
-    fn at_most(&self, limit: f64) -> u64 {
+    /// Finds the sum that has `before` others before it, by Floyd and Rivest's method: a sample of the candidates gives a
+    /// pivot just beyond it, which rules most of them out. Chance decides how long that takes, and not the result.
+    fn search(&self, mut before: u64) -> f64 {
+        let mut random = fastrand::Rng::with_seed(0);
+        let row = |(index, value): (usize, &f64)| Row {
+            value: *value,
+            partners: self.first_partner(index)..self.right.len(),
+        };
+        let mut rows: Vec<Row> = self.left.iter().enumerate().map(row).collect();
+        loop {
+            let count: u64 = rows.iter().map(|row| row.partners.len() as u64).sum();
+            let stride = count.div_ceil(MOST_LISTED);
+            let mut sample = self.sample(&rows, stride, &mut random);
+            if stride == 1 {
+                return nth(&mut sample, before);
+            }
+            let (place, margin) = (before / stride, MOST_LISTED.isqrt());
+            let pivot = nth(&mut sample, if 2 * before < count { place + margin } else { place - margin });
+            let (below, up_to) = (self.cuts(&rows, |sum| sum < pivot), self.cuts(&rows, |sum| sum <= pivot));
+            let passed = |cuts: &[usize]| -> u64 {
+                rows.iter().zip(cuts).map(|(row, cut)| (cut - row.partners.start) as u64).sum()
+            };
+            if before < passed(&below) {
+                rows.iter_mut().zip(below).for_each(|(row, cut)| row.partners.end = cut);
+            } else if let Some(rest) = before.checked_sub(passed(&up_to)) {
+                before = rest;
+                rows.iter_mut().zip(up_to).for_each(|(row, cut)| row.partners.start = cut);
+            } else {
+                return pivot;
+            }
+            rows.retain(|row| !row.partners.is_empty());
+        }
+    }
+
+    /// One of each `stride` candidates.
+    fn sample(&self, rows: &[Row], stride: u64, random: &mut fastrand::Rng) -> Vec<f64> {
+        let (mut sample, mut passed, mut next) = (Vec::new(), 0, random.u64(..stride));
+        for Row { value, partners } in rows {
+            while next < passed + partners.len() as u64 {
+                sample.push(value + self.right[partners.start + (next - passed) as usize]);
+                next = sample.len() as u64 * stride + random.u64(..stride);
+            }
+            passed += partners.len() as u64;
+        }
+        sample
+    }
+
+    /// For each row, its first partner whose sum is not low. Rounding never reverses the order of sums, so the boundary
+    /// moves one way.
+    fn cuts(&self, rows: &[Row], is_low: impl Fn(f64) -> bool) -> Vec<usize> {
         let mut end = self.right.len();
-        let mut count = 0;
-        for (index, value) in self.left.iter().enumerate() {
-            while end > 0 && value + self.right[end - 1] > limit {
+        let cut = |Row { value, partners }: &Row| {
+            end = end.min(partners.end);
+            while end > partners.start && !is_low(value + self.right[end - 1]) {
                 end -= 1;
             }
-            count += end.saturating_sub(self.first_partner(index)) as u64;
-        }
-        count
+            end.max(partners.start)
+        };
+        rows.iter().map(cut).collect()
     }
 }
 
-/// Numbers the floats in their order.
-fn ordinal(value: f64) -> i64 {
-    let magnitude = value.abs().to_bits().cast_signed();
-    if value < 0.0 { -magnitude } else { magnitude }
+/// A value of the left list, and the places in the right one whose sums with it are still candidates.
+struct Row {
+    value: f64,
+    partners: Range<usize>,
 }
 
-fn from_ordinal(ordinal: i64) -> f64 {
-    let magnitude = f64::from_bits(ordinal.unsigned_abs());
-    if ordinal < 0 { -magnitude } else { magnitude }
+fn nth(values: &mut [f64], before: u64) -> f64 {
+    *values.select_nth_unstable_by(before as usize, f64::total_cmp).1
 }

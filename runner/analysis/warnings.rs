@@ -1,10 +1,13 @@
 //! What makes the statistics less sure, and what to do about it. There is at most one warning of each kind.
 
+use std::collections::HashMap;
+
+use super::comparison::{self, Key};
 use super::grid::{Column, Grid, Row, Series};
 use super::summary::{FEWEST_FOR_INTERVAL, median_half_width};
 use super::words::{self, count, percent};
-use super::{comparison, mismatch, noise};
-use crate::format::{Analysis, Better, Method, Order, Record, Status, Warning};
+use super::{mismatch, noise};
+use crate::format::{Analysis, Better, Comparison, Method, Order, Record, Status, Warning};
 
 /// The drift worth a warning where it can pose as a difference,
 const DRIFT_WHEN_UNPAIRED: f64 = 0.25;
@@ -68,8 +71,9 @@ pub fn collect(grid: &Grid, analysis: &Analysis) -> Vec<Warning> {
         Some(format!("drifted: {metric} {verb} by {} from the first samples to the last", percent(change.abs())))
     });
     if let Some(precision) = record.run.precision.filter(|_| record.status == Status::Complete) {
+        let comparisons = comparison::by_key(&analysis.comparisons);
         fold(Concern::Precision, 1, &|subject| {
-            let reached = half_width(grid, subject).filter(|reached| *reached > precision)?;
+            let reached = half_width(&comparisons, subject).filter(|reached| *reached > precision)?;
             Some(format!("reached a precision of ±{}, not the ±{} asked for", percent(reached), percent(precision)))
         });
     }
@@ -103,11 +107,11 @@ fn is_imported(record: &Record) -> bool {
 }
 
 /// What `run.precision` is held against: the change from the baseline, or a lone variant's median.
-fn half_width(grid: &Grid, Subject { row, column, series }: Subject) -> Option<f64> {
-    let Some(baseline) = row.baseline_of(column) else {
+fn half_width(comparisons: &HashMap<Key, &Comparison>, Subject { row, column, series }: Subject) -> Option<f64> {
+    if row.baseline_of(column).is_none() {
         return median_half_width(&series.values).filter(|_| row.columns.len() == 1);
-    };
-    let comparison = comparison::compare(grid, row, row.main_metric(), baseline, column)?;
+    }
+    let comparison = comparisons.get(&(row.name, row.main_metric(), &column.name))?;
     Some(comparison.high? / 2.0 - comparison.low? / 2.0)
 }
 

@@ -16,9 +16,14 @@ const ENOUGH: f64 = 5.0;
 const LEAST_GAP: f64 = 2.0;
 
 /// What is left of a difference between these medians once the ticks are allowed for, or why nothing is.
-pub fn allow_for(record: &Record, metric: &str, [old, new]: [f64; 2], found: Difference) -> Result<Difference, String> {
+pub fn allow_for(
+    record: &Record,
+    metric: &str,
+    [old, new]: [f64; 2],
+    find: impl FnOnce() -> Difference,
+) -> Result<Difference, String> {
     if ![USER_TIME, SYSTEM_TIME].contains(&metric) {
-        return Ok(found);
+        return Ok(find());
     }
     let tick = longest_tick(record);
     if old.min(new) < ENOUGH * tick && (new - old).abs() <= LEAST_GAP * tick {
@@ -29,7 +34,7 @@ pub fn allow_for(record: &Record, metric: &str, [old, new]: [f64; 2], found: Dif
         ));
     }
     // Less than a tick is no base for a ratio.
-    Ok(if old < tick { Difference { change: Estimate::default(), ..found } } else { found })
+    Ok(if old < tick { Difference { change: Estimate::default(), ..find() } } else { find() })
 }
 
 fn longest_tick(record: &Record) -> f64 {

@@ -1,8 +1,8 @@
 //! Comparisons that would mislead if they stood alone.
 
-use super::{around, assert_close, compared, max_regression, two};
+use super::{add, around, assert_close, compared, empty, max_regression, two};
 use crate::analysis::analyze;
-use crate::format::{Better, CheckStatus, Metric, Order, Record, SYSTEM_TIME, USER_TIME, Verdict};
+use crate::format::{Better, CheckStatus, Metric, Order, Record, SYSTEM_TIME, USER_TIME, Verdict, WALL_TIME};
 
 /// In milliseconds, on a host whose tick is 4 ms.
 fn cpu_times(metric: &str, old: &[f64], new: &[f64]) -> Record {
@@ -56,5 +56,32 @@ fn a_change_that_the_medians_contradict_says_so() {
         let found = compared(Order::Interleaved, &old, &new);
         assert_close(found.change, 0.1);
         assert_eq!(found.notes.iter().any(|note| note.contains("medians")), is_noted, "{middle}: {found:?}");
+    }
+}
+
+#[test]
+fn delta_points_the_way_of_change() {
+    // Three quick rounds halve and three slow ones gain a tenth. The middle pairs have one of each, whose mean
+    // difference is +4.75 and whose mean ratio is the root of 0.55.
+    let (old, new) = ([1.0, 1.0, 1.0, 100.0, 100.0, 100.0], [0.5, 0.5, 0.5, 110.0, 110.0, 110.0]);
+    let found = compared(Order::Interleaved, &old, &new);
+    let ratio = 0.55_f64.sqrt();
+    assert_close(found.change, ratio - 1.0);
+    // The medians are 50.5 and 55.25.
+    assert_close(found.delta, (50.5 * 55.25_f64).sqrt() * (ratio.sqrt() - 1.0 / ratio.sqrt()));
+    assert!(found.delta_low < found.delta && found.delta_high > Some(0.0), "{found:?}");
+}
+
+#[test]
+fn a_geomean_whose_change_is_against_its_figures_says_so() {
+    for (middle, is_noted) in [(19.0, true), (21.0, false)] {
+        let mut record = empty();
+        for case in ["a", "b"] {
+            add(&mut record, case, WALL_TIME, &[1.0, 2.0, 20.0, 40.0, 50.0], &[1.1, 2.2, middle, 44.0, 55.0]);
+        }
+        let found = analyze(&record).geomeans.remove(1);
+        assert_close(found.change, 0.1);
+        assert_close(found.value, middle);
+        assert_eq!(found.notes.iter().any(|note| note.contains("medians")), is_noted, "{found:?}");
     }
 }

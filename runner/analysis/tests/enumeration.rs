@@ -102,6 +102,22 @@ fn selection_equals_sorting_every_sum() {
 }
 
 #[test]
+fn a_search_of_many_rounds_equals_sorting_every_sum() {
+    let mut random = Rng::with_seed(6);
+    for spread in [0, 2, 300, 1_000_000] {
+        let (left, right) = (integers(&mut random, 1500, 0, spread), integers(&mut random, 400, 0, spread));
+        let [left, right] = [left, right].map(|values| math::sorted(values.iter().map(|value| value.powi(5))));
+        let across = math::sorted(left.iter().flat_map(|a| right.iter().map(move |b| a + b)));
+        let within = math::sorted(left.iter().enumerate().flat_map(|(at, a)| left[at..].iter().map(move |b| a + b)));
+        for (mut sums, all) in [(Sums::across(&left, &right), across), (Sums::within(&left), within)] {
+            for rank in (1..=all.len()).step_by(9973) {
+                assert_eq!(sums.ends(rank as u64), Some((all[rank - 1], all[all.len() - rank])), "{spread} {rank}");
+            }
+        }
+    }
+}
+
+#[test]
 fn intervals_end_where_the_test_starts_to_reject() {
     let mut random = Rng::with_seed(5);
     for (order, n) in

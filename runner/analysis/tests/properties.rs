@@ -78,6 +78,8 @@ proptest! {
         prop_assert!(is_finite(&(&found, half_width(&old, &new), median_half_width(&old))), "{found:?}");
         prop_assert!((0.0..=1.0).contains(&found.p.unwrap()));
         prop_assert!(!found.significant || found.p.unwrap() <= 0.05);
+        let is_opposed = |(change, delta): (f64, f64)| change.min(delta) < 0.0 && change.max(delta) > 0.0;
+        prop_assert!(!found.change.zip(found.delta).is_some_and(is_opposed), "{found:?}");
         for figures in [(found.low, found.change, found.high), (found.delta_low, found.delta, found.delta_high)] {
             if let (Some(low), Some(value), Some(high)) = figures {
                 prop_assert!(low <= value && value <= high, "{found:?}");

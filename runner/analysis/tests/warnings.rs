@@ -71,6 +71,15 @@ fn drift_warns_sooner_where_it_does_not_cancel() {
 }
 
 #[test]
+fn a_long_series_is_held_to_less_drift() {
+    let rising = |by: f64, n: u32| with_new(&Vec::from_iter((0..n).map(|at| 1.0 + by * f64::from(at) / f64::from(n))));
+    quiet(&rising(0.1, 1000));
+    quiet(&rising(0.05, 50_000));
+    // The thirds' medians are at 1/6 and 5/6 of the way.
+    only(&rising(0.1, 50_000), "drift", "rose by 6.56%", "cancel");
+}
+
+#[test]
 fn a_sequential_run_warns_only_if_it_compares() {
     only(&two(Order::Sequential, WALL_TIME, &[1.0; 6], &[1.0; 6]), "sequential", "one after the other", "order");
     quiet(&two(Order::Sequential, WALL_TIME, &[1.0; 6], &[]));
