@@ -187,8 +187,28 @@ fn endless_output_is_stopped() {
 
 #[test]
 fn data_that_would_swell_in_the_runner_counts_against_the_memory_limit() {
-    let wasm = responding(json!({"version": 1, "data": {"zeros": vec![0; 100_000]}, "template": ""}));
+    let wasm = responding(json!({"version": 1, "data": {"zeros": vec![0; 200_000]}, "template": ""}));
     render(&with_plugin(wasm), &["--plugin-memory", "4MiB"]).exits(3).says("passes the memory limit of 4 MiB");
+}
+
+#[test]
+fn a_template_gets_more_steps_for_more_data() {
+    let template = "{% for row in rows %}{{ row }}{% endfor %}";
+    let wasm = responding(json!({"version": 1, "data": {"rows": vec!["0123456789"; 20_000]}, "template": template}));
+    // That pays for 49,152 steps, and each row takes several.
+    let outcome = render(&with_plugin(wasm), &["--plugin-memory", "3MiB"]).exits(0);
+    assert_eq!(outcome.stdout, "0123456789".repeat(20_000));
+}
+
+#[test]
+fn a_plugin_need_not_read_a_request_however_long() {
+    let mut record = records::gate();
+    record.json["scenario"]["params"] = (0..100).map(|at| (at.to_string(), "x".repeat(200_000))).collect();
+    let folder = saved(&record);
+    folder.write("p.wasm", responding(json!({"version": 1, "template": "unread"})));
+    render(&folder, &[]).exits(0).prints("unread");
+    folder.write("p.wasm", command("", SLEEP));
+    render(&folder, &["--plugin-timeout", "100ms"]).exits(3).says("time limit");
 }
 
 #[test]
@@ -211,7 +231,7 @@ fn a_plugin_has_no_files_sockets_or_environment() {
 }
 
 #[test]
-fn a_plugin_can_do_without_the_samples_or_their_histograms() {
+fn a_plugin_can_do_without_the_samples_their_histograms_or_the_steps() {
     // It answers with the request as its data.
     let echo = |export: &str| {
         wat::parse_str(format!(
@@ -245,6 +265,9 @@ fn a_plugin_can_do_without_the_samples_or_their_histograms() {
         render(&folder, &[]).exits(0).json()
     };
     let mut expected = request("other");
+    let mut stepless = expected.clone();
+    assert_ne!(std::mem::replace(&mut stepless["analysis"]["steps"], json!([])), json!([]));
+    assert_eq!(request("runner_without_steps"), stepless);
     let lists = ["/record/samples", "/record/baseline/samples"];
     for list in lists {
         let samples = expected.pointer_mut(list).unwrap().as_array_mut().unwrap().iter_mut();

@@ -11,8 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::names;
 use crate::host::user::hand_over;
-
-const FOLDER: &str = "artifacts";
+use crate::record::ARTIFACTS_FOLDER;
 
 /// The artifacts of one result folder. Its paths start from that folder.
 pub struct Store {
@@ -51,13 +50,13 @@ impl Store {
         ending: &str,
         part: Option<usize>,
     ) -> Result<String> {
-        let of_case = self.folder(FOLDER, case);
+        let of_case = self.folder(ARTIFACTS_FOLDER, case);
         let of_variant = self.folder(&of_case, variant);
         let ending = part.map_or_else(|| format!("-{ending}"), |number| format!("-{ending}.{number}.part"));
         let path = self.claim(&of_variant, name, &ending);
         let whole = self.root.join(&path);
         let committed = || {
-            [FOLDER, &of_case, &of_variant].iter().try_for_each(|folder| make(&self.root.join(folder)))?;
+            [ARTIFACTS_FOLDER, &of_case, &of_variant].iter().try_for_each(|folder| make(&self.root.join(folder)))?;
             // Waiting for the disk in every round would disturb the next, and gzip's checksum guards a part.
             if part.is_none() {
                 draft.file().sync_data()?;

@@ -11,3 +11,4 @@ pub use read::{load, parse};
 pub const RECORD_FILE: &str = "record.json";
 pub const JOURNAL_FILE: &str = "journal.jsonl";
 pub const SCENARIO_FILE: &str = "scenario.yaml";
+pub const ARTIFACTS_FOLDER: &str = "artifacts";

@@ -1,59 +1,55 @@
 //! Reads JSON as a template's variables, within a budget of memory.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use minijinja::value::{Enumerator, Object, ObjectExt, Value};
+use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use super::size;
 
+/// The bytes that a list or an object takes beside its items, and that a key takes beside its text.
+const OVERHEAD: usize = 64;
+
 pub fn parse(json: &str, memory: u64) -> Result<Value, serde_json::Error> {
-    let left = Cell::new(memory);
-    Reader { memory, left: &left }.deserialize(&mut serde_json::Deserializer::from_str(json))
+    let mut reader = Reader { memory, spent: 0, values: Vec::new(), keys: Vec::new(), recent: VecDeque::new() };
+    reader.deserialize(&mut serde_json::Deserializer::from_str(json))
 }
 
 thread_local! {
-    static LAST_MISS: RefCell<Option<(String, Arc<Fields>)>> = const { RefCell::new(None) };
+    static LAST_MISS: RefCell<Option<(String, Arc<Keys>)>> = const { RefCell::new(None) };
 }
 
 /// The last key that was not found, and the keys that its object has.
 pub fn last_miss() -> Option<(String, Vec<String>)> {
-    let (key, fields) = LAST_MISS.take()?;
-    Some((key, fields.entries.iter().map(|(known, _)| known.to_string()).collect()))
+    let (key, keys) = LAST_MISS.take()?;
+    Some((key, keys.keys().cloned().collect()))
 }
 
 /// A JSON object. Its kebab-case keys can also be written as identifiers: `delta_low` finds `delta-low`.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Fields {
-    /// The keys are text.
-    entries: Vec<(Value, Value)>,
-    /// Empty while there are few. Most objects are small, and a table for each would triple their cost.
-    places: HashMap<String, usize>,
+    keys: Arc<Keys>,
+    values: Box<[Value]>,
 }
 
+/// The place of each key's value. The rows of a table all have the same, and share them.
+type Keys = IndexMap<String, usize>;
+
 impl Fields {
+    /// Searching this many keys is quicker than hashing one.
     const FEW: usize = 16;
 
     fn place(&self, key: &str) -> Option<usize> {
-        if self.places.is_empty() {
-            self.entries.iter().position(|(known, _)| known.as_str() == Some(key))
+        if self.keys.len() <= Self::FEW {
+            self.keys.iter().find(|(known, _)| *known == key).map(|(_, place)| *place)
         } else {
-            self.places.get(key).copied()
-        }
-    }
-
-    fn insert(&mut self, key: Value, value: Value) {
-        match key.as_str().and_then(|key| self.place(key)) {
-            Some(place) => self.entries[place].1 = value,
-            None => self.entries.push((key, value)),
-        }
-        if self.entries.len() > Self::FEW {
-            for place in self.places.len()..self.entries.len() {
-                self.places.insert(self.entries[place].0.to_string(), place);
-            }
+            self.keys.get(key).copied()
         }
     }
 }
@@ -65,23 +61,27 @@ impl Object for Fields {
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
         let Some(place) = self.place(key).or_else(|| self.place(&key.replace('_', "-"))) else {
-            LAST_MISS.set(Some((key.to_owned(), Arc::clone(self))));
+            LAST_MISS.set(Some((key.to_owned(), Arc::clone(&self.keys))));
             return None;
         };
-        Some(self.entries[place].1.clone())
+        Some(self.values[place].clone())
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        self.mapped_rev_enumerator(|fields| Box::new(fields.entries.iter().map(|(key, _)| key.clone())))
+        self.mapped_rev_enumerator(|fields| Box::new(fields.keys.keys().map(Value::from)))
     }
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
-        Some(self.entries.len())
+        Some(self.keys.len())
     }
 }
 
 /// Turns control characters into their pictures, such as `␛`, so that only a template can steer a terminal.
-fn defuse(text: &str) -> String {
+fn defuse(text: &str) -> Cow<'_, str> {
+    // The control characters beyond ASCII start with this byte. A test with no early exit takes many bytes at once.
+    if !text.bytes().fold(false, |found, byte| found | byte.is_ascii_control() | (byte == 0xc2)) {
+        return text.into();
+    }
     let mut chars = text.chars().peekable();
     let mut defused = String::with_capacity(text.len());
     while let Some(c) = chars.next() {
@@ -93,35 +93,64 @@ fn defuse(text: &str) -> String {
             _ => c,
         });
     }
-    defused
+    defused.into()
 }
 
-#[derive(Clone, Copy)]
-struct Reader<'a> {
+struct Reader<'de> {
     memory: u64,
-    left: &'a Cell<u64>,
+    spent: u64,
+    /// The items of the lists and objects that are open, so that each is allocated once, at its final size.
+    values: Vec<Value>,
+    keys: Vec<Key<'de>>,
+    recent: VecDeque<Arc<Keys>>,
 }
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Reader<'_> {
-    /// Charges for one value or key. Two bytes of JSON can take this much once they are read.
-    fn charge<E: Error>(self) -> Result<(), E> {
-        const COST: u64 = 64;
-        let left = self.left.get().checked_sub(COST);
-        self.left.set(left.ok_or_else(|| E::custom(format!("it passes the memory limit of {}", size(self.memory))))?);
+    /// Two bytes of JSON can take dozens once they are read.
+    fn charge<E: Error>(&mut self, bytes: usize) -> Result<(), E> {
+        self.spent += bytes as u64;
+        if self.spent > self.memory {
+            return Err(E::custom(format!("it passes the memory limit of {}", size(self.memory))));
+        }
         Ok(())
+    }
+
+    /// Takes the keys of the object that has just ended, which are those from `start` on.
+    fn take_keys<E: Error>(&mut self, start: usize) -> Result<Arc<Keys>, E> {
+        const MOST_RECENT: usize = 32;
+        let written = || self.keys[start..].iter().map(|key| &*key.0);
+        let is_same = |known: &&Arc<Keys>| {
+            known.len() == written().len()
+                && known.iter().zip(written().enumerate()).all(|((a, at), (place, b))| a == b && *at == place)
+        };
+        let keys = match self.recent.iter().find(is_same) {
+            Some(known) => Arc::clone(known),
+            None => {
+                let keys: Arc<Keys> = Arc::new(written().map(|key| defuse(key).into_owned()).zip(0..).collect());
+                self.recent.truncate(MOST_RECENT - 1);
+                self.recent.push_front(Arc::clone(&keys));
+                self.charge(OVERHEAD + keys.keys().map(|key| OVERHEAD + key.len()).sum::<usize>())?;
+                keys
+            }
+        };
+        self.keys.truncate(start);
+        Ok(keys)
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
+impl<'de> DeserializeSeed<'de> for &mut Reader<'de> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        self.charge()?;
+        self.charge(size_of::<Value>())?;
         deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Reader<'_> {
+impl<'de> Visitor<'de> for &mut Reader<'de> {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -149,23 +178,28 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Value, E> {
-        Ok(if text.contains(char::is_control) { defuse(text).into() } else { text.into() })
+        Ok(Value::from(&*defuse(text)))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = access.next_element_seed(self)? {
-            items.push(item);
+        self.charge(OVERHEAD)?;
+        let start = self.values.len();
+        while let Some(item) = access.next_element_seed(&mut *self)? {
+            self.values.push(item);
         }
-        Ok(items.into())
+        Ok(Value::from_object(self.values.split_off(start)))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut fields = Fields::default();
-        while let Some((key, value)) = access.next_entry_seed(self, self)? {
-            fields.insert(key, value);
+        self.charge(OVERHEAD)?;
+        let (first_key, first_value) = (self.keys.len(), self.values.len());
+        while let Some(key) = access.next_key()? {
+            let value = access.next_value_seed(&mut *self)?;
+            self.keys.push(key);
+            self.values.push(value);
         }
-        Ok(Value::from_object(fields))
+        let (keys, values) = (self.take_keys(first_key)?, self.values.split_off(first_value).into());
+        Ok(Value::from_object(Fields { keys, values }))
     }
 }
 
@@ -184,5 +218,19 @@ mod tests {
             assert!((1..count).all(|at| object.get_attr(&format!("k-{at}")).unwrap() == Value::from(at)));
             assert!(object.get_attr("k").unwrap().is_undefined());
         }
+    }
+
+    #[test]
+    fn objects_share_their_keys_only_if_all_are_the_same() {
+        let json =
+            r#"[{"a": 1, "a": 2}, {"a": 3}, {"a": 4, "b": {"b": 5, "\u0061": 6}}, {"b": 7, "a": 8}, {}, {"a": 9}]"#;
+        let expected: serde_json::Value = serde_json::from_str(json).unwrap();
+        assert_eq!(serde_json::to_string(&parse(json, 1 << 20).unwrap()).unwrap(), expected.to_string());
+    }
+
+    #[test]
+    fn keys_are_defused_as_values_are() {
+        let object = parse(r#"{"a\u001b": "\u009b\u007f µ"}"#, 1 << 20).unwrap();
+        assert_eq!(object.get_attr("a␛").unwrap(), Value::from("\u{fffd}\u{fffd} µ"));
     }
 }

@@ -5,6 +5,7 @@
 mod cache;
 mod compile;
 mod data;
+mod feed;
 mod filters;
 pub mod output;
 mod pipe;
@@ -23,7 +24,7 @@ use serde_json::Value;
 
 use self::output::Destination;
 use self::plugin::Plugin;
-use self::request::Samples;
+use self::request::Request;
 pub use self::request::Subject;
 use self::template::Template;
 use crate::format::{Map, Terminal};
@@ -115,14 +116,12 @@ impl Report {
     pub fn render(&self, subject: &Subject, stdout: Terminal) -> Result<Rendered> {
         let path = self.destination.path();
         let terminal = if path.is_none() { stdout } else { Terminal::default() };
+        let request = Request { subject, options: &self.options, terminal };
         let fill = |template: &Template, data: &str| template.render(data, path, terminal, self.limits);
         let (text, files, plugin) = match &self.source {
-            Source::Template(template) => {
-                (fill(template, &subject.request(&self.options, terminal, Samples::Whole)?)?, Map::new(), "")
-            }
+            Source::Template(template) => (fill(template, &request.text()?)?, Map::new(), ""),
             Source::Plugin(plugin, replacement) => {
-                let request = subject.request(&self.options, terminal, plugin.samples())?;
-                let response = plugin.call(request, self.limits)?;
+                let response = plugin.call(&request, self.limits)?;
                 let own = response.template.map(|source| Template::of_plugin(plugin.name(), source));
                 let text = match replacement.as_ref().or(own.as_ref()) {
                     Some(template) => fill(template, response.data.get())?,

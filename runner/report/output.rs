@@ -11,10 +11,10 @@ use anyhow::{Context, Result};
 use super::Rendered;
 use crate::host::user::hand_over;
 use crate::problem::Problem;
-use crate::record::{JOURNAL_FILE, RECORD_FILE, SCENARIO_FILE};
+use crate::record::{ARTIFACTS_FOLDER, JOURNAL_FILE, RECORD_FILE, SCENARIO_FILE};
 
 /// What the runner itself keeps in a result folder.
-const RESERVED: [&str; 4] = [RECORD_FILE, SCENARIO_FILE, JOURNAL_FILE, "artifacts"];
+const RESERVED: [&str; 4] = [RECORD_FILE, SCENARIO_FILE, JOURNAL_FILE, ARTIFACTS_FOLDER];
 
 /// Where a report goes.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,8 +10,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::request::Samples;
-use super::sandbox::Program;
+use super::request::{Request, Without};
+use super::sandbox::{Ended, Program};
 use super::{Limits, Subject, output, size};
 use crate::format::{Analysis, Map, Record, Response, Terminal, VERSION};
 use crate::problem::Problem;
@@ -28,6 +28,9 @@ const WITHOUT_SAMPLES: &str = "runner_without_samples";
 
 /// A plugin that exports this name gets samples that have no `histograms`.
 const WITHOUT_SAMPLE_HISTOGRAMS: &str = "runner_without_sample_histograms";
+
+/// A plugin that exports this name gets an analysis whose `steps` are empty.
+const WITHOUT_STEPS: &str = "runner_without_steps";
 
 /// A plugin that exports this name is tried on an empty record when it is loaded, so that it can refuse its options.
 const DRY_RUN: &str = "runner_dry_run";
@@ -61,24 +64,13 @@ impl Plugin {
         &self.name
     }
 
-    pub fn samples(&self) -> Samples {
-        if self.program.exports(WITHOUT_SAMPLES) {
-            Samples::None
-        } else if self.program.exports(WITHOUT_SAMPLE_HISTOGRAMS) {
-            Samples::WithoutHistograms
-        } else {
-            Samples::Whole
-        }
-    }
-
     pub fn vet_options(&self, options: &Map<Value>, limits: Limits) -> Result<()> {
         if options.is_empty() || !self.program.exports(DRY_RUN) {
             return Ok(());
         }
         let record = Record { version: VERSION, ..Record::default() };
         let subject = Subject { record: &record, analysis: &Analysis::default(), profiles: &[] };
-        let request = subject.request(options, Terminal::default(), Samples::None)?;
-        let ended = self.program.run(&self.name, request, limits)?;
+        let ended = self.run(&Request { subject: &subject, options, terminal: Terminal::default() }, limits)?;
         if ended.code != 0 {
             return Err(Problem::input(format!("plugin `{}` refuses its options", self.name))
                 .output(&ended.stderr)
@@ -87,8 +79,8 @@ impl Plugin {
         Ok(())
     }
 
-    pub fn call(&self, request: String, limits: Limits) -> Result<Response<Box<RawValue>>> {
-        let ended = self.program.run(&self.name, request, limits)?;
+    pub fn call(&self, request: &Request, limits: Limits) -> Result<Response<Box<RawValue>>> {
+        let ended = self.run(request, limits)?;
         if ended.code != 0 {
             let message = format!("plugin `{}` failed with exit code {}", self.name, ended.code);
             return Err(Problem::run(message).output(&ended.stderr).into());
@@ -100,6 +92,16 @@ impl Plugin {
             })?;
         }
         Ok(response)
+    }
+
+    fn run(&self, request: &Request, limits: Limits) -> Result<Ended> {
+        let [samples, sample_histograms, steps] =
+            [WITHOUT_SAMPLES, WITHOUT_SAMPLE_HISTOGRAMS, WITHOUT_STEPS].map(|name| self.program.exports(name));
+        self.program.run(
+            &self.name,
+            |stdin| request.write(Without { samples, sample_histograms, steps }, stdin),
+            limits,
+        )
     }
 
     fn parse(&self, json: &[u8]) -> Result<Response<Box<RawValue>>, Problem> {

@@ -1,10 +1,14 @@
 //! Writes the request.
 
-use anyhow::Result;
+use std::io::{self, Write};
+
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::format::{Analysis, Baseline, Map, Profile, Record, Sample, Terminal, VERSION};
+use crate::format::{
+    Analysis, Baseline, CaseLayout, CheckResult, Comparison, Geomean, Map, PooledHistogram, Profile, Record, Sample,
+    Summary, Terminal, VERSION, Warning,
+};
 
 /// What every report of one record is about.
 pub struct Subject<'a> {
@@ -13,37 +17,78 @@ pub struct Subject<'a> {
     pub profiles: &'a [Profile],
 }
 
-/// How much of the samples a request holds.
-#[derive(Clone, Copy)]
-pub(super) enum Samples {
-    Whole,
-    WithoutHistograms,
-    None,
+/// What a plugin does without.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Without {
+    pub samples: bool,
+    pub sample_histograms: bool,
+    pub steps: bool,
 }
 
 /// [`crate::format::Request`], over borrowed parts.
+pub(super) struct Request<'a> {
+    pub subject: &'a Subject<'a>,
+    pub options: &'a Map<Value>,
+    pub terminal: Terminal,
+}
+
 #[derive(Serialize)]
-struct Request<'a> {
+struct Written<'a> {
     version: u32,
     options: &'a Map<Value>,
     terminal: Terminal,
     record: &'a Record,
-    analysis: &'a Analysis,
+    analysis: WrittenAnalysis<'a>,
     profiles: &'a [Profile],
 }
 
-impl Subject<'_> {
-    pub(super) fn request(&self, options: &Map<Value>, terminal: Terminal, samples: Samples) -> Result<String> {
-        let Self { record, analysis, profiles } = *self;
-        let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples);
-        let record = match samples {
-            Samples::None => &with_samples(record, |_| Vec::new()),
-            Samples::WithoutHistograms if record.samples.iter().chain(earlier).any(|it| !it.histograms.is_empty()) => {
-                &with_samples(record, |samples| samples.iter().map(without_histograms).collect())
-            }
-            _ => record,
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct WrittenAnalysis<'a> {
+    cases: &'a [CaseLayout],
+    summaries: &'a [Summary],
+    comparisons: &'a [Comparison],
+    steps: &'a [Comparison],
+    geomeans: &'a [Geomean],
+    histograms: &'a [PooledHistogram],
+    checks: &'a [CheckResult],
+    checks_error: &'a Option<String>,
+    warnings: &'a [Warning],
+}
+
+impl Request<'_> {
+    pub fn write(&self, without: Without, json: impl Write) -> io::Result<()> {
+        let Self { subject: &Subject { record, analysis, profiles }, options, terminal } = *self;
+        let mut samples = record.samples.iter().chain(record.baseline.iter().flat_map(|baseline| &baseline.samples));
+        let record = if without.samples {
+            &with_samples(record, |_| Vec::new())
+        } else if without.sample_histograms && samples.any(|sample| !sample.histograms.is_empty()) {
+            &with_samples(record, |samples| samples.iter().map(without_histograms).collect())
+        } else {
+            record
         };
-        Ok(serde_json::to_string(&Request { version: VERSION, options, terminal, record, analysis, profiles })?)
+        let Analysis { cases, summaries, comparisons, steps, geomeans, histograms, checks, checks_error, warnings } =
+            analysis;
+        let steps = if without.steps { &[] } else { &steps[..] };
+        let analysis = WrittenAnalysis {
+            cases,
+            summaries,
+            comparisons,
+            steps,
+            geomeans,
+            histograms,
+            checks,
+            checks_error,
+            warnings,
+        };
+        Ok(serde_json::to_writer(json, &Written { version: VERSION, options, terminal, record, analysis, profiles })?)
+    }
+
+    /// With nothing left out.
+    pub fn text(&self) -> anyhow::Result<String> {
+        let mut json = Vec::new();
+        self.write(Without::default(), &mut json)?;
+        Ok(String::from_utf8(json)?)
     }
 }
 
@@ -92,7 +137,7 @@ mod tests {
     fn the_request_is_the_documented_type() {
         let typed = crate::format::Request { version: VERSION, ..Default::default() };
         let subject = Subject { record: &typed.record, analysis: &typed.analysis, profiles: &typed.profiles };
-        let written = subject.request(&typed.options, typed.terminal, Samples::Whole).unwrap();
+        let written = Request { subject: &subject, options: &typed.options, terminal: typed.terminal }.text().unwrap();
         assert_eq!(written, serde_json::to_string(&typed).unwrap());
     }
 }

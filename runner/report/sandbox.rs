@@ -1,17 +1,18 @@
 //! Links a WASI command, and runs it with nothing but its three standard streams.
 
+use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use wasmtime::{Config, Engine, InstancePre, Linker, OptLevel, ResourceLimiter, Store, Trap};
 use wasmtime_wasi::p1::{self, WasiP1Ctx};
-use wasmtime_wasi::p2::pipe::MemoryInputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
 use super::pipe::Pipe;
-use super::{Limits, compile, size};
+use super::{Limits, compile, feed, size};
+use crate::heap;
 use crate::problem::Problem;
 
 pub const HOW_TO_BUILD: &str =
@@ -76,17 +77,20 @@ impl Program {
         self.0.module().get_export(name).is_some()
     }
 
-    pub fn run(&self, name: &str, stdin: String, limits: Limits) -> Result<Ended> {
+    /// `write` writes the standard input, on a thread of its own.
+    pub fn run(
+        &self,
+        name: &str,
+        write: impl FnOnce(&mut feed::Writer) -> io::Result<()> + Send,
+        limits: Limits,
+    ) -> Result<Ended> {
         /// Longer waits overflow the clocks.
         const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
         let time = limits.time.min(FOREVER);
+        let (mut writer, stdin) = feed::new();
         let (stdout, stderr) = (Pipe::whole(limits.output), Pipe::tail(limits.output));
-        let wasi = WasiCtxBuilder::new()
-            .arg("plugin")
-            .stdin(MemoryInputPipe::new(stdin))
-            .stdout(stdout.clone())
-            .stderr(stderr.clone())
-            .build_p1();
+        let wasi =
+            WasiCtxBuilder::new().arg("plugin").stdin(stdin).stdout(stdout.clone()).stderr(stderr.clone()).build_p1();
         let engine = self.0.module().engine();
         let mut store = Store::new(engine, Guest { wasi, budget: Budget(limits.memory) });
         store.limiter(|guest| &mut guest.budget);
@@ -96,13 +100,16 @@ impl Program {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
         let outcome = thread::scope(|scope| {
             let (_running, ended) = mpsc::channel::<()>();
-            scope.spawn(move || {
+            thread::Builder::new().spawn_scoped(scope, move || {
                 if ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout) {
                     engine.increment_epoch();
                 }
-            });
-            runtime.block_on(async { tokio::time::timeout(time, self.start(&mut store)).await })
-        });
+            })?;
+            // It fails only once the store is gone, when the guest has no more use for the rest.
+            thread::Builder::new().spawn_scoped(scope, move || write(&mut writer).and_then(|()| writer.flush()))?;
+            io::Result::Ok(runtime.block_on(async { tokio::time::timeout(time, self.start(store)).await }))
+        })
+        .with_context(|| format!("cannot start a thread for plugin `{name}`"))?;
 
         let stderr = String::from_utf8_lossy(&stderr.take()).into_owned();
         let code = match outcome.unwrap_or_else(|_| Err(Exceeded::Time.into())) {
@@ -115,13 +122,16 @@ impl Program {
         Ok(Ended { code, stdout: stdout.take(), stderr })
     }
 
-    async fn start(&self, store: &mut Store<Guest>) -> wasmtime::Result<()> {
-        let instance = self.0.instantiate_async(&mut *store).await?;
-        // A library built for wasm32-wasip1 sets its libc up here.
-        if let Ok(initialize) = instance.get_typed_func::<(), ()>(&mut *store, "_initialize") {
-            initialize.call_async(&mut *store, ()).await?;
+    async fn start(&self, mut store: Store<Guest>) -> wasmtime::Result<()> {
+        let instance = self.0.instantiate_async(&mut store).await?;
+        if let Some(memory) = instance.get_memory(&mut store, "memory") {
+            heap::prefer_huge_pages(memory.data_ptr(&store), store.engine().get_memory_reservation() as usize);
         }
-        instance.get_typed_func::<(), ()>(&mut *store, "_start")?.call_async(store, ()).await
+        // A library built for wasm32-wasip1 sets its libc up here.
+        if let Ok(initialize) = instance.get_typed_func::<(), ()>(&mut store, "_initialize") {
+            initialize.call_async(&mut store, ()).await?;
+        }
+        instance.get_typed_func::<(), ()>(&mut store, "_start")?.call_async(&mut store, ()).await
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::Subject;
-use super::request::Samples;
+use super::request::Request;
 use crate::format::{Map, Terminal};
 use crate::host::user::hand_over;
 use crate::problem::Problem;
@@ -43,7 +43,7 @@ pub fn create(folder: &Path, language: Language) -> Result<String> {
     fs::create_dir(folder).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => Problem::input(format!("{} is there already", folder.display()))
             .help("choose another name; nothing is ever overwritten"),
-        _ => Problem::input(format!("cannot create {}: {error}", folder.display()))
+        _ => Problem::of_file(&format!("cannot create {}", folder.display()), &error)
             .help("name a new folder inside one that you can write to"),
     })?;
     let written = files.iter().try_for_each(|(path, text)| {
@@ -104,7 +104,7 @@ fn files(name: &str, language: Language) -> Result<Map<String>> {
 fn request() -> Result<String> {
     let record = record::parse(RECORD, Path::new("sample"))?;
     let subject = Subject { record: &record, analysis: &analysis::analyze(&record), profiles: &[] };
-    let json = subject.request(&Map::new(), Terminal::default(), Samples::Whole)?;
+    let json = Request { subject: &subject, options: &Map::new(), terminal: Terminal::default() }.text()?;
     super::pretty::indent(&json, usize::MAX).context("cannot write the sample request")
 }
 

@@ -57,6 +57,8 @@ impl Template {
     /// Renders with the keys of the JSON object `data` as variables. `output` is the file that the text is for.
     pub fn render(&self, data: &str, output: Option<&Path>, terminal: Terminal, limits: Limits) -> Result<String> {
         let markup = is_markup(Path::new(&self.file)) || output.is_some_and(is_markup);
+        // A template that only lays out its data takes steps in proportion to it.
+        let fuel = limits.memory / BYTES_PER_FUEL + data.len() as u64;
         self.isolated(limits, Fault::Run, |text| {
             let data = data::parse(data, limits.memory)
                 .map_err(|error| Mishap::new(format!("cannot use its data: {error}")))?;
@@ -65,7 +67,7 @@ impl Template {
                 return Err(Mishap { help, ..Mishap::new("cannot use its data: it is not a JSON object".into()) });
             }
             let mut environment = environment(Terminal { color: terminal.color && !markup, ..terminal }, markup)?;
-            environment.set_fuel(Some(limits.memory / BYTES_PER_FUEL));
+            environment.set_fuel(Some(fuel));
             let template = environment.template_from_named_str(&self.file, &self.source)?;
             match template.render_captured_to(data.clone(), text) {
                 // The process is about to end, which frees it all at once.
