@@ -268,3 +268,14 @@ fn inputs_that_disagree_on_a_direction_are_refused() {
     let side = |better| format!("Unit hits better={better}\nBenchmarkA 1 5 hits\n");
     compare(&two_files(side("lower"), side("higher")), "a b").exits(2).says("which way is better for `hits`");
 }
+
+#[test]
+fn a_warning_that_holds_for_many_cases_is_one_line() {
+    let warning = |case: &str, what: &str| json!({"kind": "k", "case": case, "message": format!("case `{case}` {what}"), "advice": "mend it"});
+    let mut record = record(&[("default", 1.0)]);
+    record["warnings"] = (0..30).map(|at| warning(&format!("c{at}"), "leaks")).chain([warning("c1", "hums")]).collect();
+    let folder = two_files(record.to_string(), "");
+    let expected = "warning: case `c0` leaks; likewise in `c1`, `c2`, `c3` and 26 more\n\
+                    warning: case `c1` hums\nhelp: mend it\n";
+    assert_eq!(folder.runner(&["report", "a"]).exits(0).stderr, expected);
+}

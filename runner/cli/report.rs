@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use super::{Exit, console, fail};
-use crate::format::{Analysis, CheckStatus, Map, Profile, Record, Status, Terminal, Warning};
+use crate::format::{Analysis, CheckStatus, Profile, Record, Status, Terminal, Warning};
 use crate::problem::Problem;
 use crate::report::output::{Destination, Writer};
 use crate::report::{Limits, Report, Spec, Subject};
-use crate::{analysis, diagnostics, record, units};
+use crate::{analysis, diagnostics, heap, record, units};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,6 +58,7 @@ pub struct LimitArgs {
 
 /// Only renders: the checks had their say when the record was made.
 pub fn run(args: &Args) -> Result<Exit> {
+    heap::pool();
     let mut record = ManuallyDrop::new(record::load(&args.record)?);
     let folder = if args.record.is_dir() { Some(args.record.as_path()) } else { args.record.parent() };
     let profiles = folder.map(|folder| diagnostics::profiles(&mut record, folder)).unwrap_or_default();
@@ -65,6 +67,7 @@ pub fn run(args: &Args) -> Result<Exit> {
 
 /// Analyzes a record, renders its reports, and applies its checks if it is complete.
 pub fn publish(reports: &[Report], record: &Record, profiles: &[Profile], folder: Option<&Path>) -> Result<Exit> {
+    heap::pool();
     let analysis = ManuallyDrop::new(analysis::analyze(record));
     let rendered = render(reports, record, &analysis, profiles, folder)?;
     if record.status != Status::Complete {
@@ -120,22 +123,34 @@ fn terminal() -> Terminal {
 /// Prints warnings, but not so many of one kind that they push the report off the screen.
 fn warn<'a>(warnings: impl Iterator<Item = &'a Warning>) {
     const MOST_OF_A_KIND: usize = 10;
-    let mut counts = Map::<usize>::new();
+    let mut kinds = IndexMap::<_, IndexMap<_, Vec<&Warning>>>::new();
     for warning in warnings {
-        let count = counts.entry(warning.kind.clone()).or_default();
-        *count += 1;
-        if *count <= MOST_OF_A_KIND {
-            console::warn(warning);
+        let case = warning.case.as_ref().map(|case| format!("`{case}`"));
+        let gist = case.map_or_else(|| warning.message.clone(), |case| warning.message.replacen(&case, "", 1));
+        kinds.entry(&warning.kind).or_default().entry((gist, &warning.advice)).or_default().push(warning);
+    }
+    for (kind, groups) in kinds {
+        let mut shown = groups.values().take(MOST_OF_A_KIND).map(|alike| as_one(alike)).peekable();
+        while let Some(mut warning) = shown.next() {
+            warning.advice.take_if(|advice| shown.peek().is_some_and(|next| next.advice.as_ref() == Some(advice)));
+            console::warn(&warning);
+        }
+        let others: usize = groups.values().skip(MOST_OF_A_KIND).map(Vec::len).sum();
+        if others > 0 {
+            let (message, advice) = (format!("{others} more of the kind `{kind}`"), "`--plugin json` lists them all");
+            console::warn(&Warning { message, advice: Some(advice.into()), ..Warning::default() });
         }
     }
-    for (kind, count) in counts.into_iter().filter(|(_, count)| *count > MOST_OF_A_KIND) {
-        let message = format!("{} more of the kind `{kind}`", count - MOST_OF_A_KIND);
-        console::warn(&Warning {
-            message,
-            advice: Some("`--plugin json` lists them all".into()),
-            ..Warning::default()
-        });
+}
+
+/// The first of some warnings that differ only in their case, and the names of the other cases.
+fn as_one(alike: &[&Warning]) -> Warning {
+    let mut first = alike[0].clone();
+    let cases: IndexSet<&str> = alike.iter().filter_map(|warning| warning.case.as_deref()).collect();
+    if cases.len() > 1 {
+        first.message += &format!("; likewise in {}", analysis::some_of(cases.into_iter().skip(1)));
     }
+    first
 }
 
 fn apply_checks(analysis: &Analysis, strict: bool) -> Exit {
@@ -156,6 +171,7 @@ fn apply_checks(analysis: &Analysis, strict: bool) -> Exit {
                     kind: "inconclusive-check".into(),
                     message: format!("check inconclusive: {about}"),
                     advice: Some(format!("--strict makes this a failure{remedy}")),
+                    case: Some(check.case.clone()),
                     ..Warning::default()
                 });
                 continue;
