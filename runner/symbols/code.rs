@@ -10,6 +10,7 @@ use object::{Architecture, Object, ObjectKind, ObjectSection, ObjectSymbol, Relo
 use wildmatch::WildMatch;
 
 use super::elf::Elf;
+use super::frame::Frames;
 use super::functions::{self, Function};
 use super::{clones, debug_file, demangle, go, names, plt};
 use crate::problem::Problem;
@@ -210,7 +211,8 @@ impl Code {
 
     /// The source file of the Go function at an address. `None` for any other code.
     pub fn go_source(&self, address: u64) -> Option<String> {
-        let frames = self.go_table().filter(|table| table.covers(address))?.frames(address).ok()??;
+        let mut frames = Frames::new();
+        self.go_table().filter(|table| table.covers(address))?.frames(address, &mut frames).ok()?;
         Some(frames.last()?.file.as_deref().unwrap_or_default().to_owned())
     }
 

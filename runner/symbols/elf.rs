@@ -133,11 +133,13 @@ impl Elf {
         code.any(|section| address.checked_sub(section.address()).is_some_and(|at| at < section.size()))
     }
 
+    #[inline]
     fn segment_at(&self, address: u64) -> Option<&Segment> {
         self.segments.iter().find(|segment| address.checked_sub(segment.address).is_some_and(|at| at < segment.size))
     }
 
     /// What the file holds from a link-time address to the end of its segment.
+    #[inline]
     pub(super) fn bytes_at(&self, address: u64) -> Option<&[u8]> {
         let segment = self.segment_at(address)?;
         let start = segment.offset + (address - segment.address);
@@ -156,6 +158,7 @@ impl Elf {
         ElfFile64::parse(self.bytes()).ok()
     }
 
+    #[inline]
     pub(super) fn bytes(&self) -> &[u8] {
         match &self.data {
             Data::Mapped(mapping) => mapping,

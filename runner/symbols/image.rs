@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use super::dwarf::Dwarf;
 use super::elf::{Elf, Stamp};
-use super::frame::{Frame, Resolved, Unresolved};
+use super::frame::{Frame, Frames, Resolved, Unresolved};
 use super::functions::{self, ByAddress, Function};
 use super::{debug_file, demangle, go, plt, unsized_code};
 
@@ -32,11 +32,16 @@ impl Image {
     /// `address` is a link-time one, as `nm` prints it.
     pub fn resolve(&self, address: u64) -> Resolved<'_> {
         let go = self.go_table().filter(|table| table.covers(address));
-        if let Some(table) = go
-            && let Some(frames) = table.frames(address)?
-        {
-            return Ok(frames);
+        let mut frames = Frames::new();
+        if let Some(table) = &go {
+            table.frames(address, &mut frames)?;
         }
+        if frames.is_empty() { self.resolve_natively(address, go) } else { Ok(frames) }
+    }
+
+    /// `go` is Go's table, if that covers the address and has no frames for it.
+    #[inline(never)]
+    fn resolve_natively(&self, address: u64, go: Option<go::Table<'_>>) -> Resolved<'_> {
         let native = self.native();
         let symbol = native.functions.find(address);
         let dwarf = native.dwarf.as_ref().ok().and_then(Option::as_ref);

@@ -176,7 +176,7 @@ fn no_one_file(
         return problem.help(format!("write enough of the path's end to tell them apart: {}{more}", listed.join(", ")));
     }
     let last = name.rsplit('/').next().unwrap_or_default();
-    let near = closest(last, all.iter().filter_map(|(path, _)| path.file_name()?.to_str()));
+    let near = closest(last, all.keys().filter_map(|path| path.file_name()?.to_str()));
     let near = near.and_then(|near| all.iter().find(|(path, _)| path.ends_with(near) && !path.ends_with(name)));
     let help = match near {
         Some((path, _)) => format!("did you mean `{}`?", path.display()),

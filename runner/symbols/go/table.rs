@@ -60,12 +60,10 @@ impl<'a> Table<'a> {
         self.code().is_some_and(|code| code.contains(&address))
     }
 
-    /// For an address that it covers. `None` in the padding after a function, and in C code, which it lists without
-    /// saying where it ends.
-    pub fn frames(&self, address: u64) -> Result<Option<Frames<'a>>, Unresolved> {
-        let mut frames = Frames::new();
-        self.unfold(address, &mut frames).ok_or(CORRUPT)?;
-        Ok(Some(frames).filter(|it| !it.is_empty()))
+    /// Fills an empty list, for an address that it covers. There are none in the padding after a function, and in C
+    /// code, which it lists without saying where it ends.
+    pub fn frames(&self, address: u64, frames: &mut Frames<'a>) -> Result<(), Unresolved> {
+        self.unfold(address, frames).ok_or(CORRUPT)
     }
 
     /// For an address that it covers and has no frames for.
@@ -263,11 +261,13 @@ impl<'a> Table<'a> {
     }
 
     /// The value at a distance from the function's entry.
+    #[inline(always)]
     fn value(&self, runs: u32, distance: u64) -> Option<i32> {
         self.runs(runs).value_at(distance)
     }
 
     /// An offset of zero means that there are none.
+    #[inline(always)]
     fn runs(&self, offset: u32) -> Runs<'a> {
         let encoded = self.data.get(self.header.runs + offset as usize..).filter(|_| offset != 0).unwrap_or_default();
         Runs::new(encoded, self.header.quantum)

@@ -7,7 +7,7 @@ use gimli::{UnitOffset, constants as dw};
 use rayon::prelude::*;
 use wildmatch::WildMatch;
 
-use super::{EntryId, Source, Unit, number, referent};
+use super::{EntryId, Parents, Source, Unit, number, referent};
 use crate::symbols::{code, demangle, names};
 
 /// How many entries may each complete the one before. Compilers make three.
@@ -218,8 +218,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Each offset from which the entries of a unit have another parent, and that parent.
-fn parents(unit: &Unit<'_>) -> gimli::Result<Vec<(UnitOffset, Option<UnitOffset>)>> {
+fn parents(unit: &Unit<'_>) -> gimli::Result<Parents> {
     let (mut entries, mut around, mut changes) = (unit.entries_raw(None)?, Vec::new(), Vec::new());
     while !entries.is_empty() {
         let offset = entries.next_offset();

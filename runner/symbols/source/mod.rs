@@ -27,9 +27,11 @@ pub struct Source<'a> {
 struct LazyUnit<'a> {
     header: UnitHeader<Reader<'a>>,
     unit: OnceLock<gimli::Result<Unit<'a>>>,
-    /// Each offset from which entries have another parent, and that parent.
-    parents: OnceLock<gimli::Result<Vec<(UnitOffset, Option<UnitOffset>)>>>,
+    parents: OnceLock<gimli::Result<Parents>>,
 }
+
+/// Each offset from which the entries of a unit have another parent, and that parent.
+type Parents = Vec<(UnitOffset, Option<UnitOffset>)>;
 
 /// An entry's offset in `.debug_info`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
