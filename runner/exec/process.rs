@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use super::spawn::{End, Ended, Finished, Launch, Spawner, Stdout, Step};
-use crate::host::Surroundings;
 use crate::host::user::{self, User};
+use crate::host::{OWN_EXECUTABLE, Surroundings};
 use crate::plan::{Command, Job, Service, Source, Work};
 use crate::probes::Subject;
 use crate::problem::Problem;
 use crate::scenario::Origin;
-use crate::workloads::{self, OWN_EXECUTABLE};
+use crate::workloads;
 
 pub struct Process {
     pub launch: Launch,

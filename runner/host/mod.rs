@@ -12,3 +12,6 @@ pub mod user;
 pub use facts::{facts, perf_event_paranoid};
 pub use scratch::Scratch;
 pub use surroundings::Surroundings;
+
+/// The running binary, even after its file has been replaced.
+pub const OWN_EXECUTABLE: &str = "/proc/self/exe";

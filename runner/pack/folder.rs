@@ -16,9 +16,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use crate::host::Scratch;
+use crate::host::{OWN_EXECUTABLE, Scratch};
 use crate::problem::Problem;
-use crate::workloads::OWN_EXECUTABLE;
 
 /// The argument that makes the runner the keeper.
 pub const ARGUMENT: &str = "--keep-unpacked";

@@ -9,12 +9,12 @@ use super::function::Function;
 use super::role::{Role, Roles};
 use super::{region, usdt, x86};
 use crate::format::{Addresses, Binary};
-use crate::host::Surroundings;
+use crate::host::{OWN_EXECUTABLE, Surroundings};
 use crate::plan::{Builtin, Probe, ProbeKind};
 use crate::problem::Problem;
 use crate::scenario::Action;
 use crate::symbols::{Code, Elf, Stamp, find_library};
-use crate::workloads::{self, OWN_EXECUTABLE};
+use crate::workloads;
 
 #[derive(Clone, Debug)]
 pub struct Place {

@@ -15,8 +15,6 @@ use crate::format::{Map, SEC_PER_OP};
 use crate::plan::{Builtin, MapFill};
 use crate::problem::Problem;
 
-/// The running binary, even after its file has been replaced.
-pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
 /// The first argument that makes the runner a built-in workload. The second is the built-in, as JSON.
 pub const ARGUMENT: &str = "__builtin";
 

@@ -32,8 +32,7 @@ use protocol::{Release, Reply};
 pub use reap::Orphans;
 
 use super::interrupt::Interrupt;
-use crate::host::open_files;
-use crate::workloads::OWN_EXECUTABLE;
+use crate::host::{OWN_EXECUTABLE, open_files};
 
 /// The only argument, when the runner is to be a helper.
 pub const ARGUMENT: &str = "__helper";
