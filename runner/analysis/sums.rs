@@ -4,6 +4,7 @@ use std::ops::Range;
 
 /// Up to this many sums, listing them is quicker than searching.
 const MOST_LISTED: u64 = 4096;
+const SMALLEST_SAMPLE: u64 = 128;
 
 /// Every sum of one value from each of two sorted, finite lists.
 pub struct Sums<'a> {
@@ -72,14 +73,17 @@ impl<'a> Sums<'a> {
             partners: self.first_partner(index)..self.right.len(),
         };
         let mut rows: Vec<Row> = self.left.iter().enumerate().map(row).collect();
+        // A larger sample saves passes over the rows, so it may cost as much as one.
+        let size = (rows.len() as u64).clamp(SMALLEST_SAMPLE, MOST_LISTED);
         loop {
             let count: u64 = rows.iter().map(|row| row.partners.len() as u64).sum();
-            let stride = count.div_ceil(MOST_LISTED);
+            let stride = count.div_ceil(size);
             let mut sample = self.sample(&rows, stride, &mut random);
             if stride == 1 {
                 return nth(&mut sample, before);
             }
-            let (place, margin) = (before / stride, MOST_LISTED.isqrt());
+            // The margin is about two standard deviations of the place.
+            let (place, margin) = (before / stride, (2 * before.min(count - before) / stride).isqrt() + 1);
             let pivot = nth(&mut sample, if 2 * before < count { place + margin } else { place - margin });
             let (below, up_to) = (self.cuts(&rows, |sum| sum < pivot), self.cuts(&rows, |sum| sum <= pivot));
             let passed = |cuts: &[usize]| -> u64 {
