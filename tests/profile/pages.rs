@@ -32,6 +32,20 @@ fn both_reports_zoom_and_search() {
 }
 
 #[test]
+fn a_graph_ends_where_its_frames_become_too_thin_to_see() {
+    let stacks = [("main;wide", 10_000), ("main;thin;thinner;deepest", 10)];
+    let pages = pages(&made_up(&[("old", 1, &stacks, json!({}))]));
+    let visits = [true, false].map(|scripts| pages.each_ref().map(|it| Visit { scripts, ..Visit::new(it, DESKTOP) }));
+    let question = r#"const shown = () => all(".frame:not(.hidden)").map((it) => it.dataset.short).join(" ");
+        const before = shown();
+        all("input").forEach((input) => type(input, "thinner"));
+        return [before, shown()];"#;
+    let (cut, found) = ("all main thin wide", "all main thin thinner wide");
+    let expected = [[cut, found], [cut, found], [cut, cut], [cut, cut]].map(|it| json!(it));
+    assert_eq!(ask_each(visits.as_flattened(), question), expected);
+}
+
+#[test]
 fn the_keyboard_reaches_every_frame_of_the_page() {
     let [page, _] = pages(&before_and_after());
     let answer = Visit::new(&page, PHONE).ask(

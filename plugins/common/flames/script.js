@@ -1,7 +1,7 @@
 // Zooms and searches in flame graphs. A graph is `{ panels, focus }`. Names only ever pass through `textContent`.
 const flames = (() => {
   "use strict";
-  const NARROWEST_FRAME = 0.5, CHARACTER = 7.3;
+  const NARROWEST_FRAME = 0.5, NARROW = 3, CHARACTER = 7.3;
   let pointed = [];
 
   function readPanel(element, graph) {
@@ -40,21 +40,22 @@ const flames = (() => {
   function drawPanel(panel, room, pattern) {
     const id = panel.graph.focus?.id ?? 0, focus = panel.byId.get(id);
     const pixels = room / Math.max(...panel.graph.panels.map((twin) => twin.byId.get(id)?.width ?? 0));
-    let rows = 0;
+    const calls = (frame) => Boolean(focus) && frame.id < focus.id && focus.id < frame.end;
+    const widthOf = (frame) => pixels * (calls(frame) ? focus.width : focus?.id <= frame.id && frame.id < focus.end ? frame.width : 0);
+    // Rows of nothing but narrow frames look blank, so they are left off the end, unless they hold a match.
+    const earnsRow = (frame) => widthOf(frame) >= (frame === focus || matches(frame, pattern) ? NARROWEST_FRAME : NARROW);
+    const rows = panel.frames.filter(earnsRow).reduce((most, frame) => Math.max(most, frame.depth + 1), 0);
     for (const frame of panel.frames) {
-      const isCaller = Boolean(focus) && frame.id < focus.id && focus.id < frame.end;
-      const isInside = Boolean(focus) && focus.id <= frame.id && frame.id < focus.end;
-      const width = isCaller ? focus.width * pixels : isInside ? frame.width * pixels : 0;
-      frame.element.classList.toggle("hidden", width < NARROWEST_FRAME);
-      if (width < NARROWEST_FRAME) continue;
+      const isCaller = calls(frame), width = widthOf(frame), isHidden = width < NARROWEST_FRAME || frame.depth >= rows;
+      frame.element.classList.toggle("hidden", isHidden);
+      if (isHidden) continue;
       const x = isCaller ? 0 : (frame.x - focus.x) * pixels;
       set(frame.rect, { x, width });
       set(frame.text, { x });
       frame.text.textContent = label(frame, Math.floor((width - 6) / CHARACTER));
-      frame.element.classList.toggle("narrow", width < 3);
+      frame.element.classList.toggle("narrow", width < NARROW);
       frame.element.classList.toggle("caller", isCaller);
       frame.element.classList.toggle("match", matches(frame, pattern));
-      rows = Math.max(rows, frame.depth + 1);
     }
     return rows;
   }

@@ -12,7 +12,7 @@ pub fn label(name: &str, short: &str, mark: &str, room: usize) -> String {
     }
 }
 
-/// A function's name without its package, type and arguments. A closure or a clone keeps its function's.
+/// A function's name without its package, type and arguments. A closure keeps its function's.
 pub fn unqualified(name: &str) -> String {
     let mut depth = 0usize;
     let is_outside = |character: &char| {
@@ -27,7 +27,7 @@ pub fn unqualified(name: &str) -> String {
     let bare: String = name.chars().filter(is_outside).collect();
     let is_made_up = |part: &str| {
         let stem = part.trim_end_matches(|character: char| character.is_ascii_digit());
-        part.starts_with('{') || ["", "func", "cold", "part", "isra", "constprop"].contains(&stem)
+        part.starts_with('{') || matches!(stem, "" | "func")
     };
     let own = bare.rsplit([':', '.']).find(|part| !is_made_up(part));
     // An operator's name has brackets of its own, and a JIT's ends in a file and a line.
@@ -54,7 +54,7 @@ mod tests {
             ("<alloc::vec::Vec<T> as core::ops::Drop>::drop", "drop"),
             ("app::parse::{{closure}}", "parse::{{closure}}"),
             ("ns::Map<a::B>::find(a::B const&)", "find"),
-            ("msort.part.0", "msort.part.0"),
+            ("main.part", "part"),
             ("vfs_read [kernel]", "vfs_read"),
             ("[libz.so.1]", "[libz.so.1]"),
             ("ns::operator<(A, A)", "ns::operator<(A, A)"),

@@ -11,6 +11,8 @@ use crate::profiles::{self, Summed};
 // In pixels, as in the script.
 const CHARACTER: f64 = 7.3;
 const NARROWEST: f64 = 0.5;
+/// A row with no frame this wide looks blank.
+const NARROW: f64 = 3.0;
 /// C++ and Rust have names that would fill the screen.
 const LONGEST_NAME: usize = 600;
 
@@ -34,7 +36,7 @@ struct Frame {
     /// In percent of the panel's width.
     x: f64,
     width: f64,
-    /// Whether it is too narrow to see before a zoom.
+    /// Whether it shows only after a zoom, being too narrow or below the last row.
     hidden: bool,
     class: String,
     /// Such as `▲ +20%`, or nothing.
@@ -83,8 +85,11 @@ impl<'a> Sheet<'a> {
 
     pub fn panel(&self, side: usize, width: usize) -> Panel {
         let nodes = self.tree.0.iter().enumerate().filter(|(_, node)| node.sides[side].total.value > self.least);
-        let frames: Vec<Frame> = nodes.map(|(id, node)| self.frame(id, node, side, width as f64)).collect();
-        let rows = frames.iter().filter(|frame| !frame.hidden).map(|frame| frame.depth + 1).max().unwrap_or(0);
+        let mut frames: Vec<Frame> = nodes.map(|(id, node)| self.frame(id, node, side, width as f64)).collect();
+        let earns_row =
+            |frame: &&Frame| !frame.hidden && (frame.depth == 0 || frame.width / 100.0 * width as f64 >= NARROW);
+        let rows = frames.iter().filter(earns_row).map(|frame| frame.depth + 1).max().unwrap_or(0);
+        frames.iter_mut().for_each(|frame| frame.hidden |= frame.depth >= rows);
 
         let summed @ Summed { profile, total, .. } = &self.group[side];
         let executions = count(profile.executions as usize, "execution");
@@ -96,7 +101,7 @@ impl<'a> Sheet<'a> {
             facts.extend((sampling.throttled > 0).then(|| "⚠ throttled".to_owned()));
         }
         let (variant, caption) = (line(&shortened(&profile.variant, 32)), line(&facts.join("  ·  ")));
-        Panel { variant, total: line(&summed.write(total.value)), caption, width, rows, frames }
+        Panel { variant, total: summed.write(total.value), caption, width, rows, frames }
     }
 
     fn frame(&self, id: usize, node: &Node, side: usize, panel_width: f64) -> Frame {
