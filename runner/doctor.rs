@@ -115,7 +115,7 @@ fn noise(host: &Host) -> [Finding; 5] {
     };
     let switch =
         |on: Option<bool>, effect: &str| on.map(|on| (!on, if on { format!("on: {effect}") } else { "off".into() }));
-    let cpus = f64::from(host.cpus.unwrap_or(1));
+    let cpus = f64::from(host.cpu_count.unwrap_or(1));
     let hypervisor = |name: String| match name.as_str() {
         "none" => (true, "bare metal".to_owned()),
         _ => (false, format!("{name}: other guests can take time and cache from a run")),
@@ -161,7 +161,7 @@ mod tests {
             governor: Some(if noisy { "performance,powersave" } else { "performance" }.into()),
             turbo: Some(noisy),
             smt: Some(noisy),
-            cpus: Some(8),
+            cpu_count: Some(8),
             load: Some(if noisy { 3.0 } else { 0.4 }),
             virtualization: Some(if noisy { "kvm" } else { "none" }.into()),
             ..Host::default()

@@ -16,7 +16,7 @@ fn its_facts_are_true_and_the_record_keeps_them() {
     let mut host = folder.runner(&["doctor", "--json"]).exits(0).json()["host"].clone();
     let ask = |program, flag| Outcome::of(Command::new(program).arg(flag)).stdout.trim().to_owned();
     assert_eq!(host["kernel"], ask("uname", "-r"));
-    assert_eq!(host["cpus"].to_string(), ask("getconf", "_NPROCESSORS_ONLN"));
+    assert_eq!(host["cpu-count"].to_string(), ask("getconf", "_NPROCESSORS_ONLN"));
 
     folder.run("workloads: {w: {command: 'true'}}\ncounters: [cycles:u]", &["--rounds", "1"]).exits(0);
     let record = folder.record();

@@ -332,7 +332,7 @@ fn code_keeps_one_name_across_builds_and_namesakes_stay_apart() {
     let named = names("./app 20000000", "./app 20000000 20000000");
     assert_eq!(["work", "work (a.c)", "work (b.c)"].map(|name| has(&named[0], name)), [false, true, false]);
     assert_eq!(["work", "work (a.c)", "work (b.c)"].map(|name| has(&named[1], name)), [false, true, true]);
-    let variations = column(&column(&folder.record()["artifacts"], "sampling"), "deviations");
+    let variations = column(&column(&folder.record()["artifacts"], "sampling"), "function-deviations");
     let varies = |at: usize| ["work", "work (a.c)", "work (b.c)"].map(|name| variations[at][name].is_number());
     assert_eq!([varies(0), varies(1)], [[true, false, false], [false, true, true]]);
     assert!(names("./old 20000000", "./new 20000000").iter().all(|names| has(names, "[program]")));

@@ -151,6 +151,36 @@ fn the_verdict_claims_only_what_was_found() {
 }
 
 #[test]
+fn both_ends_of_an_interval_are_written_alike() {
+    let mut record = Record::new("", 8);
+    record.measure("x", "a", &[("B/s", 1.0, 0.0)]).measure("x", "b", &[("B/s", 9.8, 0.3)]);
+    for (plugin, options, interval) in [
+        ("table", &[][..], "[8.37×, 11.5×]"),
+        ("table", &["width=40"], "8.37×…11.5×"),
+        ("junit", &[], " 9.91× (8.37× to 11.5×)"),
+    ] {
+        let text = text(&record, plugin, options);
+        assert!(text.contains(interval), "{text}");
+    }
+}
+
+#[test]
+fn cases_with_names_of_their_own_are_all_shown() {
+    const CASES: usize = 300;
+    let mut record = Record::new("", 1);
+    for case in 0..CASES {
+        let [case, variant, metric] = ["case", "variant", "metric"].map(|what| format!("{what}-{case}-"));
+        record.measure(&case, "old", &[(&metric, 1.0, 0.0)]).measure(&case, &variant, &[(&metric, 1.0, 0.0)]);
+    }
+    for plugin in ["table", "gobench", "html"] {
+        let text = text(&record, plugin, &[]);
+        assert!((0..CASES).all(|case| text.contains(&format!("variant-{case}-"))), "{plugin}");
+    }
+    report(&record, "table", &[]).exits(0).prints("no clear difference from old in 300 metrics");
+    report(&record, "table", &["metrics=x"]).exits(3).says("no metric `x`; it has `metric-0-`").says("and 260 more");
+}
+
+#[test]
 fn harness_cases_show_only_on_request() {
     assert!(!text(&records::go_run(), "table", &[]).contains("wall-time"));
     report(&records::go_run(), "table", &["harness=true"]).exits(0).prints("go: wall-time");

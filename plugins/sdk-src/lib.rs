@@ -41,6 +41,7 @@ pub type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 ///   the analysis.
 /// - `without_sample_histograms`: the samples arrive without their `histograms`, which can be most of a request.
 ///   The analysis still has them pooled.
+/// - `without_steps`: the analysis's `steps` arrive empty. They are as many as its comparisons.
 /// - `dry_run`: given options, the plugin is also called on an empty record before any workload runs, so that it
 ///   can refuse them early.
 #[macro_export]
@@ -54,6 +55,11 @@ macro_rules! plugin {
         #[doc(hidden)]
         #[unsafe(no_mangle)]
         pub extern "C" fn runner_without_sample_histograms() {}
+    };
+    (@flag without_steps) => {
+        #[doc(hidden)]
+        #[unsafe(no_mangle)]
+        pub extern "C" fn runner_without_steps() {}
     };
     (@flag dry_run) => {
         #[doc(hidden)]

@@ -30,7 +30,7 @@ fn facts(host: &Host) -> [(&'static str, Option<String>); 8] {
     let switch = |on: bool| if on { "on" } else { "off" }.to_owned();
     [
         ("cpu", host.cpu.clone()),
-        ("cpus", host.cpus.map(|cpus| cpus.to_string())),
+        ("cpu-count", host.cpu_count.map(|cpus| cpus.to_string())),
         ("arch", host.arch.clone()),
         ("kernel", host.kernel.clone()),
         ("governor", host.governor.clone()),

@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     }
     let summary = [
         host.kernel.map(|release| format!("Linux {release}")),
-        host.cpus.zip(host.cpu).map(|(count, model)| format!("{count} × {model}")),
+        host.cpu_count.zip(host.cpu).map(|(count, model)| format!("{count} × {model}")),
         host.memory.map(|bytes| figure::quantity(bytes as f64, "B")),
     ];
     let mut text = summary.into_iter().flatten().collect::<Vec<_>>().join(", ") + "\n\n";

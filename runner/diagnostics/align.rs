@@ -43,9 +43,9 @@ fn rename(profile: &mut Profile, new_name: impl Fn(&Function) -> Option<String>)
         let old_label = function.label();
         function.name = name;
         if let Some(sampling) = &mut profile.sampling
-            && let Some(deviation) = sampling.deviations.swap_remove(&old_label)
+            && let Some(deviation) = sampling.function_deviations.swap_remove(&old_label)
         {
-            sampling.deviations.insert(function.label(), deviation);
+            sampling.function_deviations.insert(function.label(), deviation);
         }
     }
 }

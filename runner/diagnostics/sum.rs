@@ -76,7 +76,7 @@ impl Sum {
         self.settle()?;
         let (executions, profile) = (self.executions(), self.merger.finish());
         let mean = self.variation.total() / f64::from(executions.max(1));
-        let (deviation, deviations) = self.variation.deviations(1.0, |label| label);
+        let (deviation, function_deviations) = self.variation.deviations(1.0, |label| label);
         let sampling = stacks::extract(&profile, 1, &mut Budget::default()).ok().and_then(|shown| {
             let is_clock = profile.period_type.is_some_and(|period| profile.text(period.unit) == Ok("nanoseconds"));
             let kind = profile.sample_types[stacks::shown_column(&profile).ok()?].kind;
@@ -90,7 +90,7 @@ impl Sum {
                 samples: stacks::samples(&shown),
                 unsampled: (coverage > 0.0 && coverage < 1.0).then(|| mean / coverage - mean),
                 deviation,
-                deviations,
+                function_deviations,
                 ..Sampling::default()
             })
         });

@@ -16,17 +16,20 @@ pub fn quantity(value: f64, unit: &str) -> String {
 
 /// Like [`quantity`], but in the scale of a smaller `neighbour` where four digits allow, so that the two compare
 /// at a glance: `1020 µs` beside `980.0 µs`.
+#[doc(hidden)]
 pub fn quantity_beside(value: f64, unit: &str, neighbour: f64) -> String {
     let shared = scale(neighbour, unit);
     let shares = neighbour != 0.0 && neighbour.abs() <= value.abs() && value.abs() / shared.0 < 9999.5;
     let (size, suffix) = if shares { shared } else { scale(value, unit) };
     let whole = value == 0.0 || (unit != "s" && size == 1.0 && (value / value.round() - 1.0).abs() < 1e-12);
-    let number = if whole { (value.round() as i64).to_string() } else { digits(value / size, 4) };
-    number + &suffix
+    let mut text = if whole { fixed(value.round() + 0.0, 0) } else { digits(value / size, 4) };
+    text.extend(suffix);
+    text
 }
 
-/// What to divide a value by, and what to write after the result: `(1e-6, " µs")`.
-pub fn scale(value: f64, unit: &str) -> (f64, String) {
+/// What to divide a value by, and the parts to write after the result: `(1e-6, [" ", "µ", "s"])`.
+#[doc(hidden)]
+pub fn scale(value: f64, unit: &str) -> (f64, [&str; 3]) {
     let ladder = match unit {
         "s" => SECONDS,
         "B" | "B/s" => BINARY,
@@ -36,10 +39,10 @@ pub fn scale(value: f64, unit: &str) -> (f64, String) {
     let reached = |(size, _): &&(f64, &str)| if value == 0.0 { *size == 1.0 } else { value.abs() / size >= 0.99995 };
     let (size, prefix) = *ladder.iter().rfind(reached).unwrap_or(&ladder[0]);
     let suffix = match unit {
-        "s" | "B" | "B/s" => [" ", prefix, unit].concat(),
-        "" | "count" => prefix.to_owned(),
-        "1/s" => [prefix, "/s"].concat(),
-        _ => [prefix, " ", unit].concat(),
+        "s" | "B" | "B/s" => [" ", prefix, unit],
+        "" | "count" => [prefix, "", ""],
+        "1/s" => [prefix, "/s", ""],
+        _ => [prefix, " ", unit],
     };
     (size, suffix)
 }
@@ -47,16 +50,65 @@ pub fn scale(value: f64, unit: &str) -> (f64, String) {
 /// A fraction as a signed percentage, `-17.20%`, or from tenfold on as a factor, `12.5×`.
 pub fn change(fraction: f64, decimals: usize) -> String {
     if !(-11.0..9.0).contains(&fraction) {
-        return format!("{}×", digits(fraction + 1.0, 3));
+        return digits(fraction + 1.0, 3) + "×";
     }
     // Only what has vanished may read as -100%.
     let nearly_all = fraction > -1.0 && fraction < -0.99;
     let decimals = if nearly_all { decimals.max((-(fraction + 1.0).log10()) as usize).min(8) } else { decimals };
-    if fraction == 0.0 { format!("{:.decimals$}%", 0.0) } else { format!("{:+.decimals$}%", fraction * 100.0) }
+    let mut text = fixed(fraction * 100.0 + 0.0, decimals) + "%";
+    if fraction > 0.0 {
+        text.insert(0, '+');
+    }
+    text
 }
 
 /// A number to so many significant digits, or to the unit if it has more.
 pub fn digits(value: f64, digits: usize) -> String {
+    quick_digits(value, digits).unwrap_or_else(|| any_digits(value, digits))
+}
+
+/// A number with so many decimals, as `format!("{value:.decimals$}")` writes it, but several times sooner.
+#[doc(hidden)]
+pub fn fixed(value: f64, decimals: usize) -> String {
+    match steps(value, decimals) {
+        Some(steps) => write(value.is_sign_negative(), steps, decimals),
+        None => format!("{value:.decimals$}"),
+    }
+}
+
+const POWERS: [u32; 10] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
+
+/// The size of a value in steps of its last decimal, unless it is so near a tie that multiplying could tip it.
+fn steps(value: f64, decimals: usize) -> Option<u32> {
+    let steps = value.abs() * f64::from(*POWERS.get(decimals)?);
+    let rest = steps - f64::from(steps as u32);
+    (steps < 1e9 && (rest - 0.5).abs() > 1e-6).then_some((steps + 0.5) as u32)
+}
+
+fn write(is_negative: bool, steps: u32, decimals: usize) -> String {
+    // With room for a unit.
+    let mut text = String::with_capacity(16);
+    if is_negative {
+        text.push('-');
+    }
+    for place in (0..=decimals.max(steps.checked_ilog10().unwrap_or(0) as usize)).rev() {
+        if place + 1 == decimals {
+            text.push('.');
+        }
+        text.push(char::from(b'0' + (steps / POWERS[place] % 10) as u8));
+    }
+    text
+}
+
+/// For the sizes that scaling to a prefix gives.
+fn quick_digits(value: f64, digits: usize) -> Option<String> {
+    let decimals = digits.checked_sub(1 + (value.abs() as u32).checked_ilog10()? as usize)?;
+    // Rounding up may give another digit.
+    let steps = steps(value, decimals).filter(|steps| POWERS.get(digits).is_some_and(|most| steps < most))?;
+    Some(write(value < 0.0, steps, decimals))
+}
+
+fn any_digits(value: f64, digits: usize) -> String {
     let scientific = format!("{:.*e}", digits.saturating_sub(1), value + 0.0);
     // The exponent is read after rounding, which may have raised it.
     match scientific.rsplit('e').next().and_then(|exponent| exponent.parse::<i64>().ok()) {
@@ -67,7 +119,19 @@ pub fn digits(value: f64, digits: usize) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{change, quantity, quantity_beside};
+    use super::{any_digits, change, digits, fixed, quantity, quantity_beside};
+
+    #[test]
+    fn the_quick_ways_write_what_the_standard_library_does() {
+        let ends = [0.0, 0.5, 1.005, 2.5, 9.9995, 9.99951, 999_999_999.6, 5e9, 1e300, 5e-324];
+        let sweep = (0..4000).flat_map(|at| [200.0, 7.0, 0.003].map(|divisor| f64::from(at) / divisor));
+        for value in sweep.chain(ends).flat_map(|it| [it, it.next_up(), it.next_down(), -it]) {
+            for count in [0, 1, 2, 4, 9, 10] {
+                assert_eq!(fixed(value, count), format!("{value:.count$}"));
+                assert_eq!(digits(value, count), any_digits(value, count));
+            }
+        }
+    }
 
     #[test]
     fn quantities_scale_and_keep_four_digits() {

@@ -19,7 +19,7 @@ pub struct Host {
     /// The processor's model.
     pub cpu: Option<String>,
     /// The number of logical CPUs that are online.
-    pub cpus: Option<u32>,
+    pub cpu_count: Option<u32>,
     /// The size of the memory.
     pub memory: Option<u64>,
     /// The CPU frequency governors in use, joined by commas.

@@ -1,7 +1,8 @@
 //! The JSON that leaves the runner: the record, its analysis, and a plugin's request and response.
 //!
 //! The plugin SDK compiles these same files, so they import nothing from the rest of the runner.
-//! Every name here is public for good. A new field needs a default, so that older files still open.
+//! Every name here is public for good, but for those that are `#[doc(hidden)]`. A new field needs a default, so that
+//! older files still open.
 
 mod analysis;
 mod artifact;
@@ -11,6 +12,7 @@ mod plugin;
 mod probe;
 mod profile;
 mod record;
+#[doc(hidden)]
 pub mod words;
 
 pub use analysis::*;

@@ -91,11 +91,12 @@ pub struct Sampling {
     /// The standard deviation of an execution's total, in the profile's unit. It needs two executions.
     pub deviation: Option<f64>,
     /// The same for the own share of each of the hottest functions, by name. The kernel's end in ` [kernel]`.
-    pub deviations: Map<f64>,
+    pub function_deviations: Map<f64>,
 }
 
 impl Function {
-    /// A name that tells the kernel's functions from their namesakes: its key in `deviations`.
+    /// A name that tells the kernel's functions from their namesakes: its key in `function-deviations`.
+    #[doc(hidden)]
     pub fn label(&self) -> String {
         if self.kernel && !self.name.starts_with('[') { format!("{} [kernel]", self.name) } else { self.name.clone() }
     }

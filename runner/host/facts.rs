@@ -43,7 +43,8 @@ impl Files<'_> {
         Host {
             os: self.field("etc/os-release", "PRETTY_NAME", '=').map(|name| name.trim_matches('"').to_owned()),
             cpu: field(&cpuinfo, "model name", ':').or_else(|| arm_model(&cpuinfo)),
-            cpus: Some(cpuinfo.lines().filter(|line| line.starts_with("processor")).count() as u32).filter(|n| *n > 0),
+            cpu_count: Some(cpuinfo.lines().filter(|line| line.starts_with("processor")).count() as u32)
+                .filter(|n| *n > 0),
             memory: self.field("proc/meminfo", "MemTotal", ':').and_then(kibibytes),
             governor: self.governors(),
             turbo: (self.flag("sys/devices/system/cpu/intel_pstate/no_turbo").map(|off| !off))
@@ -142,7 +143,7 @@ mod tests {
         let expected = Host {
             os: Some("Some Linux 9".into()),
             cpu: Some("Core i7".into()),
-            cpus: Some(2),
+            cpu_count: Some(2),
             memory: Some(16384),
             governor: Some("performance,powersave".into()),
             turbo: Some(true),
@@ -164,6 +165,6 @@ mod tests {
             ("sys/devices/system/clocksource/clocksource0/available_clocksource", "tsc kvm-clock\n"),
         ]);
         assert_eq!(host.virtualization.as_deref(), Some("kvm"));
-        assert_eq!((host.governor, host.turbo, host.smt, host.cpus), (None, None, None, None));
+        assert_eq!((host.governor, host.turbo, host.smt, host.cpu_count), (None, None, None, None));
     }
 }

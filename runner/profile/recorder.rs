@@ -73,10 +73,15 @@ impl<'s> Recorder<'s> {
             format!("Executions: {executions}, summed. Sampled by {} at about {} Hz", event.name, sampler.frequency);
         let profile = progress.merged.into_pprof(what, &comment);
         let shared = stacks::namesakes(&profile);
-        let (deviation, deviations) = progress
+        let (deviation, function_deviations) = progress
             .variation
             .deviations(per_unit, |[plain, qualified]| if shared.contains(plain.as_str()) { qualified } else { plain });
-        Some(Recorded { profile, executions, sampling: Sampling { deviation, deviations, ..sampling }, warnings })
+        Some(Recorded {
+            profile,
+            executions,
+            sampling: Sampling { deviation, function_deviations, ..sampling },
+            warnings,
+        })
     }
 
     fn add(&self, tally: Tally) {

@@ -37,7 +37,7 @@ fn a_load_shorter_than_a_second_shows_with_its_known_totals() {
     assert_near(shown(&profiles[0], "main.spin"), 0.2);
     assert_eq!(shown(&profiles[1], "main.drop"), 10.0 * MIB);
     assert_eq!(profiles[0]["sampling"]["frequency"], 100);
-    assert_eq!(profiles[1]["sampling"]["deviations"]["main.drop"], 0.0);
+    assert_eq!(profiles[1]["sampling"]["function-deviations"]["main.drop"], 0.0);
     folder.runner(&["report", "out"]).exits(0).prints("main.spin").prints("10.0 MiB");
     folder.runner(&["report", "out", "--plugin", "flamegraph"]).exits(0).prints("main.heavy").prints("10.0 MiB");
 }

@@ -60,7 +60,8 @@ pub fn made_up(variants: &[Made<'_>]) -> Folder {
 /// `parse` halves, `grown` is new, and the others differ by chance: `slight` by few samples, and `moody` by as much
 /// as it does from one execution to the next. The second variant has twice the rounds.
 pub fn before_and_after() -> Folder {
-    let sampling = json!({"event": "cpu-clock", "frequency": 1000, "deviation": 0.001, "deviations": {"moody": 0.1}});
+    let sampling =
+        json!({"event": "cpu-clock", "frequency": 1000, "deviation": 0.001, "function-deviations": {"moody": 0.1}});
     let old = [("main;parse", 2000), ("main;slight", 100), ("main;moody", 1000), ("main;steady", 3000)];
     let new =
         [("main;parse", 2000), ("main;slight", 240), ("main;moody", 3000), ("main;steady", 6000), ("main;grown", 400)];

@@ -25,7 +25,7 @@ fn quoted(text: &str) -> impl Iterator<Item = String> {
     text.split('`').skip(1).step_by(2).map(str::to_owned)
 }
 
-/// Every key, written as in `tables[].lines`.
+/// Every key, written as in `tables[].spans`.
 fn paths(value: &Value, prefix: &str, found: &mut BTreeSet<String>) {
     match value {
         Value::Array(items) => items.iter().for_each(|item| paths(item, &format!("{prefix}[]"), found)),

@@ -43,6 +43,19 @@ fn a_large_record_fits_a_comment_and_keeps_the_worst() {
 }
 
 #[test]
+fn a_fold_counts_each_change_in_a_row() {
+    let mut record = Record::new("app", 8);
+    for probe in (0..10).map(|probe| format!("probe{probe}")) {
+        let [p50, p90] = ["p50", "p90"].map(|figure| format!("{probe}.{figure}"));
+        record.measure(&probe, "old", &[("wall-time", 1.0, 0.0), (&p50, 1.0, 0.01), (&p90, 1.0, 0.01)]);
+        record.measure(&probe, "new", &[("wall-time", 1.0, 0.0), (&p50, 2.0, 0.01), (&p90, 2.0, 0.01)]);
+        record.observe(&probe, "latency");
+    }
+    let comment = text(&record, "markdown", &[]);
+    assert!(comment.contains("More rows: 20 changes for the worse"), "{comment}");
+}
+
+#[test]
 fn nothing_is_cut_from_an_ordinary_record() {
     for record in super::all_records() {
         let comment = text(&record, "markdown", &[]);

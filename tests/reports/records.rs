@@ -13,7 +13,7 @@ impl Record {
         let lower = |unit| json!({"unit": unit, "better": "lower"});
         let json = json!({
             "version": 1, "status": "complete", "scenario": {"name": name},
-            "host": {"cpu": "Example CPU @ 3.00GHz", "cpus": 8, "kernel": "6.12.0", "arch": "x86_64"},
+            "host": {"cpu": "Example CPU @ 3.00GHz", "cpu-count": 8, "kernel": "6.12.0", "arch": "x86_64"},
             "metrics": {
                 "sec/op": lower("s"), "wall-time": lower("s"), "user-time": lower("s"), "system-time": lower("s"),
                 "max-rss": lower("B"), "page-faults": lower("count"), "cycles": lower("count"), "B/op": lower("B"),

@@ -1,6 +1,6 @@
 //! Writes one summary or one comparison as cells.
 
-use runner_sdk::{Comparison, Method, Summary, Verdict, figure};
+use runner_sdk::{Comparison, Geomean, Method, Summary, Verdict, figure};
 
 use crate::names::line;
 use crate::table::{Cell, Notes, Tone};
@@ -25,19 +25,35 @@ pub fn median(
     let Some(median) = summary.median else {
         return Cell::missing(summary.missing.as_deref().unwrap_or("it was not measured"), notes);
     };
-    let mut text = line(&figure::quantity_beside(median, unit, neighbour.unwrap_or(median)));
-    if density == Density::Tight && matches!(unit, "s" | "B" | "B/s") {
+    let mut text = figure::quantity_beside(median, unit, neighbour.unwrap_or(median));
+    if !matches!(unit, "s" | "B" | "B/s" | "") {
+        text = line(&text);
+    } else if density == Density::Tight {
         text.retain(|c| c != ' ');
         // The metric's name says it already.
         if summary.metric == unit {
             text.truncate(text.len() - unit.len());
         }
     }
-    let suffix = spread(summary, median, unit, density).map_or(String::new(), |spread| match density {
-        Density::Roomy => format!(" ± {spread}"),
-        Density::Tight => format!(" ±{spread}"),
-    });
-    Cell { text, suffix, ..Cell::default() }.noted(caveats(summary), notes)
+    let suffix = spread(summary, median, unit, density).unwrap_or_default();
+    Cell { text, suffix, ..Cell::default() }.noted(&summary.notes, notes).noted(gaps(summary), notes)
+}
+
+/// One variant's mean, in the scale of the least of `all`.
+pub fn geomean(geomean: &Geomean, all: &[&Geomean], unit: &str, density: Density, notes: &mut Notes) -> Cell {
+    let mut summary = Summary::default();
+    (summary.metric, summary.median) = (geomean.metric.clone(), geomean.value);
+    let cell = match geomean.value {
+        Some(_) => median(Some(&summary), unit, least(all.iter().filter_map(|it| it.value)), density, notes),
+        None => Cell::new("–", Tone::Quiet),
+    };
+    cell.noted(&geomean.notes, notes)
+}
+
+/// It is not tested for significance, so it gets no colour. Beside no mean, it would only mislead.
+pub fn geomean_change(geomean: &Geomean) -> Cell {
+    let change = geomean.value.and(geomean.change).map(|change| figure::change(change, 2));
+    Cell::new(change.unwrap_or_default(), Tone::Plain)
 }
 
 /// The median whose scale the others share.
@@ -52,11 +68,6 @@ pub fn range(summary: &Summary, unit: &str) -> Option<String> {
     Some(format!("{} … {}", end(min), end(max)))
 }
 
-/// The footnotes to a median.
-pub fn caveats(summary: &Summary) -> Vec<String> {
-    summary.notes.iter().cloned().chain(gaps(summary)).collect()
-}
-
 /// The footnotes on what was not seen: samples that lack the metric, and time for which a counter did not run.
 pub fn gaps(summary: &Summary) -> impl Iterator<Item = String> {
     let partial = summary.missing.iter().map(|reason| format!("some samples lack it: {reason}"));
@@ -68,26 +79,29 @@ pub fn gaps(summary: &Summary) -> impl Iterator<Item = String> {
     partial.chain(multiplexed)
 }
 
-/// A value to so many digits, with its unit scaled to suit. A whole count needs no decimals.
-pub fn rounded(value: f64, unit: &str, digits: usize) -> String {
+/// A value to so many digits, with its unit scaled to suit.
+pub fn scaled(value: f64, unit: &str, digits: usize) -> String {
     let (size, suffix) = figure::scale(value, unit);
-    let is_whole = value == 0.0 || unit != "s" && size == 1.0 && value.fract() == 0.0;
-    line(&(if is_whole { format!("{:.0}", value + 0.0) } else { figure::digits(value / size, digits) } + &suffix))
+    line(&(if value == 0.0 { "0".to_owned() } else { figure::digits(value / size, digits) } + &suffix.concat()))
 }
 
-/// The larger side of the median's interval.
+/// Like [`scaled`], but a whole count needs no decimals.
+pub fn rounded(value: f64, unit: &str, digits: usize) -> String {
+    let is_whole = unit != "s" && figure::scale(value, unit).0 == 1.0 && value.fract() == 0.0;
+    scaled(value, unit, if is_whole { 1 } else { digits })
+}
+
+/// ` ± 9%`: the larger side of the median's interval.
 pub fn spread(summary: &Summary, median: f64, unit: &str, density: Density) -> Option<String> {
     let side = (summary.high? - median).max(median - summary.low?);
-    let percent = 100.0 * side / median.abs();
-    side.is_finite().then(|| match percent {
-        _ if side == 0.0 => "0%".to_owned(),
-        ..0.95 if density == Density::Roomy => format!("{:.1}%", percent.max(0.1)),
-        ..1000.0 => format!("{percent:.0}%"),
-        _ => {
-            let (size, suffix) = figure::scale(side, unit);
-            line(&(figure::digits(side / size, 2) + &suffix))
-        }
-    })
+    let percent = if side == 0.0 { 0.0 } else { 100.0 * side / median.abs() };
+    let mut text = side.is_finite().then(|| match percent {
+        ..0.95 if side != 0.0 && density == Density::Roomy => figure::fixed(percent.max(0.1), 1) + "%",
+        ..1000.0 => figure::fixed(percent, 0) + "%",
+        _ => scaled(side, unit, 2),
+    })?;
+    text.insert_str(0, if density == Density::Roomy { " ± " } else { " ±" });
+    Some(text)
 }
 
 /// `-17.20%`, or `~` for what may be noise.
@@ -115,27 +129,40 @@ pub fn tone(comparison: &Comparison) -> Tone {
 
 /// `[-18.0%, -16.2%]`. An exact metric has none, and nor has a comparison of too few samples.
 pub fn interval(comparison: &Comparison, unit: &str, density: Density) -> Cell {
-    let end = |end: f64| match density {
+    let percent = |end: f64| match density {
         _ if end == 0.0 => "0%".to_owned(),
         Density::Roomy => figure::change(end, 1 + usize::from(end.abs() < 0.001)),
         Density::Tight => figure::change(end, usize::from(end.abs() < 0.9995)),
     };
-    let relative = comparison.low.zip(comparison.high).map(|(low, high)| (end(low), end(high)));
-    let absolute = || Some((signed(comparison.delta_low?, unit), signed(comparison.delta_high?, unit)));
-    let ends = relative.or_else(absolute).filter(|_| comparison.p.is_some());
-    let text = ends.map(|(low, high)| match density {
-        Density::Roomy => format!("[{low}, {high}]"),
-        Density::Tight if high.ends_with('%') => format!("{}…{high}", low.trim_end_matches('%')),
-        Density::Tight => format!("{low}…{high}"),
+    let text = ends(comparison, unit, percent).filter(|_| comparison.p.is_some()).map(|[low, high]| match density {
+        Density::Roomy => ["[", &low, ", ", &high, "]"].concat(),
+        Density::Tight if high.ends_with('%') => [low.trim_end_matches('%'), "…", &high].concat(),
+        Density::Tight => [&low, "…", &high].concat(),
     });
     Cell::new(text.unwrap_or_default(), Tone::Quiet)
+}
+
+/// The ends of a comparison's interval: as changes if it has those, and else in the metric's unit.
+pub fn ends(comparison: &Comparison, unit: &str, write: impl Fn(f64) -> String) -> Option<[String; 2]> {
+    let relative = comparison.low.zip(comparison.high).map(|(low, high)| alike([low, high], write));
+    relative.or_else(|| Some([comparison.delta_low?, comparison.delta_high?].map(|end| signed(end, unit))))
+}
+
+/// Changes that are read together. If `write` makes a factor of one, all become factors.
+pub fn alike<const N: usize>(changes: [f64; N], write: impl Fn(f64) -> String) -> [String; N] {
+    let texts = changes.map(write);
+    if texts.iter().any(|text| text.ends_with('×')) {
+        changes.map(|change| figure::digits(1.0 + change, 3) + "×")
+    } else {
+        texts
+    }
 }
 
 pub fn p_value(comparison: &Comparison, density: Density) -> Cell {
     let text = comparison.p.map(|p| match density {
         Density::Roomy if p < 0.0005 => "<0.001".to_owned(),
         Density::Tight if p < 0.0005 => "<.001".to_owned(),
-        _ => format!("{p:.3}"),
+        _ => figure::fixed(p, 3),
     });
     Cell::new(text.unwrap_or_default(), Tone::Quiet)
 }
@@ -144,6 +171,22 @@ pub fn p_value(comparison: &Comparison, density: Density) -> Cell {
 pub fn sizes(comparison: &Comparison) -> String {
     let Comparison { n, baseline_n, .. } = comparison;
     if n == baseline_n { n.to_string() } else { format!("{baseline_n}+{n}") }
+}
+
+/// The number of samples, if it is the same wherever there are any.
+pub fn common_n(sizes: impl Iterator<Item = usize>) -> Option<usize> {
+    let mut sizes = sizes.filter(|n| *n > 0);
+    sizes.next().filter(|first| sizes.all(|n| n == *first))
+}
+
+/// A table's title, with its [`common_n`].
+pub fn titled(title: String, n: Option<usize>) -> String {
+    title + &n.map_or(String::new(), |n| format!(" (n={n})"))
+}
+
+/// A share that the scenario gave, as it was typed: `0.5%`.
+pub fn as_typed(share: f64) -> String {
+    format!("{}%", (share * 1e8).round() / 1e6)
 }
 
 pub fn signed(delta: f64, unit: &str) -> String {

@@ -1,4 +1,5 @@
-//! A table laid out for a terminal. Aligning here leaves a template one step for each line, not several for each cell.
+//! A table laid out for a terminal. Aligning here leaves a template one step for each change of style, and with no
+//! colour one for the whole table.
 
 use serde::Serialize;
 
@@ -10,40 +11,37 @@ pub struct Drawn {
     pub title: String,
     /// Whether it shows a main metric.
     pub main: bool,
-    pub lines: Vec<Line>,
-}
-
-#[derive(Default, Serialize)]
-pub struct Line {
     pub spans: Vec<Span>,
-    /// For a line of prose, which may need wrapping: the indent of its later parts.
-    pub indent: Option<usize>,
 }
 
 #[derive(Serialize)]
 pub struct Span {
+    /// It holds the line breaks.
     pub text: String,
     /// A name that the filter `style` takes.
     pub style: Option<&'static str>,
+    /// For a line of prose that needs wrapping: the indent of its later parts.
+    pub indent: Option<usize>,
 }
 
 struct Pen {
     color: bool,
-    lines: Vec<Line>,
-    line: Line,
+    columns: usize,
+    spans: Vec<Span>,
+    /// Spaces that are written only if text follows them on the line.
+    owed: usize,
 }
 
-/// Without `color`, each line is one span.
-pub fn draw(tables: Vec<Table>, color: bool) -> Vec<Drawn> {
+pub fn draw(tables: Vec<Table>, color: bool, columns: usize) -> Vec<Drawn> {
     let one = |table: Table| {
-        let mut pen = Pen { color, lines: Vec::new(), line: Line::default() };
+        let mut pen = Pen { color, columns, spans: Vec::new(), owed: 0 };
         pen.label(&table.title, Some("bold"), table.label_width, 0);
         for column in &table.columns {
             let spare = (column.width + column.suffix_width).saturating_sub(width(&column.title));
             let before = if column.align == Align::Right { spare } else { 0 };
-            pen.pad(GAP + before, "");
+            pen.owed += GAP + before;
             pen.write(&column.title, Some("underline"));
-            pen.pad(spare - before, "");
+            pen.owed += spare - before;
         }
         pen.end_line();
         for row in &table.rows {
@@ -52,7 +50,7 @@ pub fn draw(tables: Vec<Table>, color: bool) -> Vec<Drawn> {
         for note in &table.notes {
             pen.prose(&format!("{} {}", note.mark, note.text), Some("dim"), 2);
         }
-        Drawn { title: table.title, main: table.main, lines: pen.lines }
+        Drawn { title: table.title, main: table.main, spans: pen.spans }
     };
     tables.into_iter().map(one).collect()
 }
@@ -85,35 +83,44 @@ impl Pen {
     }
 
     fn prose(&mut self, text: &str, style: Option<&'static str>, indent: usize) {
-        self.write(text, style);
-        self.line.indent = Some(indent);
+        let text = text.trim_end();
+        if width(text) > self.columns {
+            self.spans.push(Span { text: text.to_owned(), style: style.filter(|_| self.color), indent: Some(indent) });
+        } else {
+            self.write(text, style);
+        }
         self.end_line();
     }
 
-    /// Writes the spaces that `text` leaves of `columns`.
+    /// Adds the spaces that `text` leaves of `columns`.
     fn pad(&mut self, columns: usize, text: &str) {
-        const SPACES: &str = "                ";
-        let mut left = columns.saturating_sub(width(text));
-        while left > 0 {
-            let count = left.min(SPACES.len());
-            self.write(&SPACES[..count], None);
-            left -= count;
-        }
+        self.owed += columns.saturating_sub(width(text));
     }
 
     fn write(&mut self, text: &str, style: Option<&'static str>) {
-        let style = style.filter(|_| self.color);
-        match self.line.spans.last_mut() {
-            Some(last) if last.style == style || text.is_empty() => last.text += text,
-            _ => self.line.spans.push(Span { text: text.to_owned(), style }),
+        if !text.is_empty() {
+            let spaces = std::mem::take(&mut self.owed);
+            if spaces > 0 {
+                self.text(None).extend(std::iter::repeat_n(' ', spaces));
+            }
+            self.text(style.filter(|_| self.color)).push_str(text);
         }
     }
 
     fn end_line(&mut self) {
-        if let Some(last) = self.line.spans.last_mut() {
-            last.text.truncate(last.text.trim_end().len());
+        self.owed = 0;
+        let text = self.text(None);
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+
+    /// The text of the last span, which is a new one unless that has this style.
+    fn text(&mut self, style: Option<&'static str>) -> &mut String {
+        if self.spans.last().is_none_or(|last| last.style != style || last.indent.is_some()) {
+            self.spans.push(Span { text: String::new(), style, indent: None });
         }
-        self.lines.push(std::mem::take(&mut self.line));
+        let last = self.spans.len() - 1;
+        &mut self.spans[last].text
     }
 }
 

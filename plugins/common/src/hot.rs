@@ -62,8 +62,8 @@ fn changes(old: &Summed, new: &Summed, names: &Names, most_rows: usize) -> Table
             Some(why) => [Cell::missing(why, &mut notes), Cell::default()],
             None if !is_change => [Cell::new("~", Tone::Quiet), Cell::default()],
             None => {
-                let ratio = profiles::ratio(before, after);
-                [Cell::new([sign, &new.write(after - before)].concat(), tone), Cell::new(ratio, tone)]
+                let ratio = Cell { repeats: true, ..Cell::new(profiles::ratio(before, after), tone) };
+                [Cell::new([sign, &new.write(after - before)].concat(), tone), ratio]
             }
         });
         rows.push(Row { label: label(name), cells });

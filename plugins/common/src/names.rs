@@ -58,5 +58,5 @@ pub fn quoted(name: &str) -> String {
 pub fn width(text: &str) -> usize {
     // Figures are made of these, and need no table.
     let count = |count, c| matches!(c, ' '..='~' | 'µ' | '±' | '…').then_some(count + 1);
-    text.chars().try_fold(0, count).unwrap_or_else(|| text.width())
+    if text.is_ascii() { text.len() } else { text.chars().try_fold(0, count).unwrap_or_else(|| text.width()) }
 }

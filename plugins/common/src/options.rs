@@ -55,8 +55,12 @@ pub fn require(kind: &str, name: &str, known: &[&str]) -> Result<()> {
     Err(format!("the record has no {kind} `{name}`; it has {}", list(known)).into())
 }
 
+/// The runner shows only the end of a long message.
 fn list(names: &[&str]) -> String {
-    format!("`{}`", names.join("`, `"))
+    const MOST: usize = 40;
+    let (shown, others) = names.split_at(names.len().min(MOST));
+    let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    format!("`{}`{more}", shown.join("`, `"))
 }
 
 /// A name such as `1.5` or `true` arrives typed.

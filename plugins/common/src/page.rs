@@ -87,7 +87,7 @@ pub fn config(record: &Record) -> Vec<(&String, &String)> {
 fn host(record: &Record) -> String {
     let host = &record.host;
     let kernel = host.kernel.as_ref().map(|kernel| format!("Linux {kernel}"));
-    let cpus = host.cpus.map(|cpus| count(cpus as usize, "CPU"));
+    let cpus = host.cpu_count.map(|cpus| count(cpus as usize, "CPU"));
     [host.cpu.clone(), cpus, kernel].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
@@ -95,8 +95,7 @@ fn checks(view: &View) -> Vec<Check> {
     /// More passes than this are counted and not listed.
     const MOST_PASSES: usize = 10;
     let request = view.request;
-    // The runner then applies no check, so showing one as passed would mislead.
-    if request.record.status != Status::Complete || request.analysis.checks_error.is_some() {
+    if !view.applies_checks() {
         return Vec::new();
     }
     let mut checks = Vec::new();

@@ -4,6 +4,8 @@ use std::f64::consts::FRAC_PI_2;
 
 use runner_sdk::{Map, Profile, figure};
 
+use crate::cells;
+
 /// The chance that any of the changes found between two profiles of the same thing is called real.
 const FALSE_ALARMS: f64 = 0.05;
 /// A difference of fewer samples is never significant, so it does not count among the things tested.
@@ -111,15 +113,14 @@ impl<'a> Summed<'a> {
 
     /// A value to three digits, which is as many as samples can give.
     pub fn write(&self, value: f64) -> String {
-        let (size, suffix) = figure::scale(value, &self.profile.unit);
-        if value == 0.0 { format!("0{suffix}") } else { figure::digits(value / size, 3) + &suffix }
+        cells::scaled(value, &self.profile.unit, 3)
     }
 
     /// An amount of which `own` is in the code of `function` itself.
     pub fn estimate(&self, amount: Amount, function: Option<usize>, own: f64) -> Estimate {
         let Some(sampling) = &self.profile.sampling else { return Estimate { amount, deviation: 0.0 } };
         let of_function = function.and_then(|function| {
-            let deviation = sampling.deviations.get(&self.profile.functions.get(function)?.label())?;
+            let deviation = sampling.function_deviations.get(&self.profile.functions.get(function)?.label())?;
             Some(deviation * own / self.own[function].value)
         });
         // What has no figure of its own is taken to vary as the whole does. `max` passes over the 0 / 0 of nothing.

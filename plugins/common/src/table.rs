@@ -60,6 +60,9 @@ pub struct Cell {
     /// How large the change is that it shows, to rank it by: the logarithm of its ratio, without the sign.
     #[serde(skip)]
     pub size: f64,
+    /// It shows the same change as the cell before it, in another way.
+    #[serde(skip)]
+    pub repeats: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]

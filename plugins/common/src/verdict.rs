@@ -6,12 +6,13 @@ use crate::cells::{self, Density};
 use crate::names::{Names, count, line, quoted};
 use crate::view::{View, distinct};
 
-/// More variants of one case than this are counted and not named.
+/// More metrics than this, or variants of one case, are counted and not named.
 const MOST_NAMED: usize = 3;
 
 /// `metric` stands in for each case's main one.
 pub fn verdict(view: &View, metric: Option<&str>) -> String {
-    let cases = view.cases.iter().filter(|case| !case.harness || view.cases.iter().all(|case| case.harness));
+    let has_others = view.cases.iter().any(|case| !case.harness);
+    let cases = view.cases.iter().filter(|case| !(case.harness && has_others));
     let cells: Vec<(&str, &str, &str)> = cases
         .flat_map(|case| {
             case.variants.iter().map(|variant| (&*case.case, metric.unwrap_or(&case.main_metric), &**variant))
@@ -46,8 +47,7 @@ impl Speaker<'_> {
             [] => "nothing was measured".to_owned(),
             [(summary, median)] => {
                 let unit = self.view.unit(&summary.metric);
-                let spread = cells::spread(summary, *median, unit, Density::Roomy);
-                let spread = spread.map_or(String::new(), |spread| format!(" ± {spread}"));
+                let spread = cells::spread(summary, *median, unit, Density::Roomy).unwrap_or_default();
                 format!(
                     "{} is {}{spread}, with nothing to compare it with",
                     summary.metric,
@@ -66,11 +66,11 @@ impl Speaker<'_> {
         let (metric, unit) = (&comparison.metric, self.view.unit(&comparison.metric));
         if !comparison.significant {
             let between = format!("{variant} and {baseline}");
-            return match bounds(comparison, unit) {
+            return match cells::ends(comparison, unit, percent) {
                 _ if is_same(comparison) => {
                     format!("{between} have the same {metric}")
                 }
-                Some((low, high)) => {
+                Some([low, high]) => {
                     format!("no clear difference between {between}: {metric} could differ by {low} to {high}")
                 }
                 None => format!("no clear difference between {between}: there are too few samples to tell"),
@@ -82,9 +82,9 @@ impl Speaker<'_> {
             Some(Verdict::Worse) => format!("is {worse} than"),
             _ => "differs from".to_owned(),
         };
-        let interval = bounds(comparison, unit)
+        let interval = cells::ends(comparison, unit, percent)
             .filter(|_| comparison.low != comparison.high || comparison.delta_low != comparison.delta_high);
-        let interval = interval.map_or(String::new(), |(low, high)| format!(" ({low} to {high})"));
+        let interval = interval.map_or(String::new(), |[low, high]| format!(" ({low} to {high})"));
         let amount = match (comparison.change, comparison.low.zip(comparison.high)) {
             // Far from the baseline, a factor says more than a percentage.
             (Some(change), Some((low, high))) if is_time(metric) && low > -1.0 && !(-0.5..1.0).contains(&change) => {
@@ -92,7 +92,10 @@ impl Speaker<'_> {
                 let (least, most) = if change < 0.0 { (high, low) } else { (low, high) };
                 format!("by a factor of {} ({} to {})", factor(change), factor(least), factor(most))
             }
-            (Some(change), _) => format!("{metric} {}{interval}", percent(change)),
+            (Some(change), Some((low, high))) => {
+                format!("{metric} {}{interval}", cells::alike([change, low, high], percent)[0])
+            }
+            (Some(change), None) => format!("{metric} {}{interval}", percent(change)),
             (None, _) => {
                 format!("{metric} {}{interval}", comparison.delta.map_or("changed".into(), |d| cells::signed(d, unit)))
             }
@@ -121,7 +124,9 @@ impl Speaker<'_> {
         let total = comparisons.len();
 
         if unclear.len() == total {
-            let metrics = all(|c| &c.metric).join(" or ");
+            let metrics = all(|c| &c.metric);
+            let metrics =
+                if metrics.len() > MOST_NAMED { count(metrics.len(), "metric") } else { metrics.join(" or ") };
             return format!("no clear difference from {against} in {metrics}{}", hidden(&unclear));
         }
         if let ([_], ..=MOST_NAMED) = (&cases[..], total) {
@@ -167,8 +172,7 @@ impl Speaker<'_> {
     }
 
     fn geomean(&self, variant: &str, metric: &str) -> Option<String> {
-        let mut geomeans = self.view.request.analysis.geomeans.iter();
-        let geomean = geomeans.find(|geomean| geomean.variant == variant && geomean.metric == metric)?;
+        let geomean = self.view.geomeans(metric).iter().find(|geomean| geomean.variant == variant)?;
         let change = geomean.value.and(geomean.change)?;
         Some(format!("; geomean {}", percent(change)))
     }
@@ -192,12 +196,6 @@ fn hidden(unclear: &[&Comparison]) -> String {
         None if open.clone().any(|c| c.delta_low.is_none()) => " (too few samples: any amount could hide)".to_owned(),
         None => " (a change from zero could hide)".to_owned(),
     }
-}
-
-/// The ends of the interval, as a change if there is one.
-fn bounds(comparison: &Comparison, unit: &str) -> Option<(String, String)> {
-    let relative = comparison.low.zip(comparison.high).map(|(low, high)| (percent(low), percent(high)));
-    relative.or_else(|| Some((cells::signed(comparison.delta_low?, unit), cells::signed(comparison.delta_high?, unit))))
 }
 
 fn percent(fraction: f64) -> String {

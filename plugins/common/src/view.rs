@@ -1,8 +1,11 @@
 //! Finds the figures of an analysis by case, metric and variant.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
-use runner_sdk::{Case, CaseLayout, Comparison, PooledHistogram, Request, Summary};
+use runner_sdk::{Case, CaseLayout, Comparison, Geomean, PooledHistogram, Request, Result, Status, Summary};
+
+use crate::options::require;
 
 pub struct View<'a> {
     pub request: &'a Request,
@@ -14,6 +17,8 @@ pub struct View<'a> {
     summaries: Index<'a, Summary>,
     comparisons: Index<'a, Comparison>,
     histograms: Index<'a, PooledHistogram>,
+    /// By metric.
+    geomeans: HashMap<&'a str, Vec<&'a Geomean>>,
 }
 
 impl<'a> View<'a> {
@@ -21,8 +26,11 @@ impl<'a> View<'a> {
     pub fn new(request: &'a Request, harness: bool) -> Self {
         let analysis = &request.analysis;
         let harness = harness || analysis.cases.iter().all(|case| case.harness);
+        let mut geomeans = HashMap::<_, Vec<_>>::new();
+        analysis.geomeans.iter().for_each(|it| geomeans.entry(&*it.metric).or_default().push(it));
         Self {
             request,
+            geomeans,
             cases: analysis.cases.iter().filter(|case| harness || !case.harness).collect(),
             has_backticks: (analysis.cases.iter())
                 .flat_map(|case| case.variants.iter().chain(&case.metrics).chain([&case.case]))
@@ -39,6 +47,11 @@ impl<'a> View<'a> {
         self.listed.get(case).copied()
     }
 
+    /// The operations in one execution.
+    pub fn ops(&self, case: &str, variant: &str) -> Option<u64> {
+        self.listed(case)?.variants.iter().find(|listed| listed.name == variant)?.ops
+    }
+
     pub fn summary(&self, case: &str, metric: &str, variant: &str) -> Option<&'a Summary> {
         self.summaries.get(case, metric, variant)
     }
@@ -49,6 +62,20 @@ impl<'a> View<'a> {
 
     pub fn histogram(&self, case: &str, name: &str, variant: &str) -> Option<&'a PooledHistogram> {
         self.histograms.get(case, name, variant)
+    }
+
+    pub fn geomeans(&self, metric: &str) -> &[&'a Geomean] {
+        self.geomeans.get(metric).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether the runner applied the checks. If not, showing one as passed would mislead.
+    pub fn applies_checks(&self) -> bool {
+        self.request.record.status == Status::Complete && self.request.analysis.checks_error.is_none()
+    }
+
+    /// Refuses a metric that an option names and no case has.
+    pub fn require_metrics(&self, chosen: &[String]) -> Result<()> {
+        chosen.iter().try_for_each(|metric| require("metric", metric, &metrics(&self.cases)))
     }
 
     /// A Go metric is named for its unit, which need not then follow every figure.
@@ -69,7 +96,10 @@ impl<'a> View<'a> {
 pub struct Index<'a, T> {
     key: fn(&T) -> Key<'_>,
     /// Those of each case that has few, which are quicker to go through than to hash.
-    few: HashMap<&'a str, &'a [T]>,
+    few: Vec<(&'a str, &'a [T])>,
+    /// The place of each case in `few`, and of the last that was found. Reports mostly go through them in order.
+    places: HashMap<&'a str, usize>,
+    last: Cell<usize>,
     others: HashMap<Key<'a>, &'a T>,
 }
 
@@ -83,17 +113,23 @@ pub fn index(comparisons: &[Comparison]) -> Index<'_, Comparison> {
 impl<'a, T> Index<'a, T> {
     fn new(all: &'a [T], key: fn(&T) -> Key<'_>) -> Self {
         const FEW: usize = 16;
-        let (mut few, mut others) = (HashMap::new(), HashMap::new());
+        let (mut few, mut places, mut others) = (Vec::new(), HashMap::new(), HashMap::new());
         for stretch in all.chunk_by(|a, b| key(a).0 == key(b).0) {
-            let hashed = if stretch.len() > FEW { Some(stretch) } else { few.insert(key(&stretch[0]).0, stretch) };
-            others.extend(hashed.into_iter().flatten().map(|it| (key(it), it)));
+            let case = key(&stretch[0]).0;
+            if stretch.len() <= FEW && *places.entry(case).or_insert(few.len()) == few.len() {
+                few.push((case, stretch));
+            } else {
+                others.extend(stretch.iter().map(|it| (key(it), it)));
+            }
         }
-        Self { key, few, others }
+        Self { key, few, places, last: Cell::new(0), others }
     }
 
     pub fn get(&self, case: &str, metric: &str, variant: &str) -> Option<&'a T> {
+        let near = (self.last.get()..self.few.len()).take(2).find(|at| self.few[*at].0 == case);
+        let place = near.or_else(|| self.places.get(case).copied()).inspect(|at| self.last.set(*at));
         let is_it = |it: &&T| matches!((self.key)(it), (_, its, of) if its == metric && of == variant);
-        let listed = self.few.get(case).and_then(|few| few.iter().find(is_it));
+        let listed = place.and_then(|at| self.few[at].1.iter().find(is_it));
         listed.or_else(|| self.others.get(&(case, metric, variant)).copied())
     }
 }

@@ -1,14 +1,13 @@
 //! `csv`: tidy rows for a spreadsheet. Figures are unscaled, and one that does not exist is an empty field.
 
 use plugin_common::options::Options;
-use plugin_common::request::WithoutSteps;
 use plugin_common::view::View;
 use runner_sdk::serde_json::json;
 use runner_sdk::serde_json::value::{RawValue, to_raw_value};
-use runner_sdk::{BASELINE_SUFFIX, CheckKind, Response, Result, Status};
+use runner_sdk::{BASELINE_SUFFIX, CheckKind, Request, Response, Result};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, without_sample_histograms, dry_run);
+runner_sdk::plugin!(report, without_sample_histograms, without_steps, dry_run);
 
 #[derive(Serialize)]
 struct Data {
@@ -25,8 +24,8 @@ macro_rules! row {
     ($($field:expr),* $(,)?) => { to_raw_value(&json!([$($field),*])).expect("any value can be written") };
 }
 
-fn report(request: WithoutSteps) -> Result<Response<Data>> {
-    let request = request.keep();
+fn report(request: Request) -> Result<Response<Data>> {
+    let request = plugin_common::keep(request);
     let view = View::new(request, true);
     let options = Options::new(&request.options, &["rows", "bom"])?;
     let (columns, rows) = match options.text("rows")?.as_deref() {
@@ -46,7 +45,7 @@ fn summaries(view: &View) -> Sheet {
     const COLUMNS: &[&str] = &[
         "case", "variant", "metric", "unit", "n", "median", "low", "high", "min", "max",
         "baseline", "delta", "delta-low", "delta-high", "change", "change-low", "change-high", "p", "significant",
-        "verdict", "running", "missing", "status",
+        "verdict", "running", "missing", "run-status",
     ];
     let rows = view.request.analysis.summaries.iter().map(|s| {
         let c = view.comparison(&s.case, &s.metric, &s.variant);
@@ -81,7 +80,8 @@ fn summaries(view: &View) -> Sheet {
 
 /// A row for each metric of each sample, in the order in which they ran.
 fn samples(view: &View) -> Sheet {
-    const COLUMNS: &[&str] = &["case", "variant", "round", "metric", "unit", "value", "running", "missing", "status"];
+    const COLUMNS: &[&str] =
+        &["case", "variant", "round", "metric", "unit", "value", "running", "missing", "run-status"];
     let record = &view.request.record;
     let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples).map(|sample| (sample, BASELINE_SUFFIX));
     let mut rows = Vec::new();
@@ -97,23 +97,35 @@ fn samples(view: &View) -> Sheet {
     (COLUMNS, rows)
 }
 
-/// A row for each check, case and variant. An outcome is left empty if the runner applied no check.
+/// A row for each check, case and variant. A status is left empty if the runner applied no check.
 fn checks(view: &View) -> Sheet {
-    const COLUMNS: &[&str] =
-        &["case", "variant", "metric", "kind", "unit", "limit", "value", "adjusted-p", "outcome", "reason", "status"];
-    let (analysis, status) = (&view.request.analysis, view.request.record.status);
-    let are_applied = status == Status::Complete && analysis.checks_error.is_none();
+    const COLUMNS: &[&str] = &[
+        "case",
+        "variant",
+        "metric",
+        "kind",
+        "unit",
+        "limit",
+        "value",
+        "adjusted-p",
+        "status",
+        "reason",
+        "run-status",
+    ];
+    let (analysis, run_status) = (&view.request.analysis, view.request.record.status);
     let rows = analysis.checks.iter().map(|c| {
         let unit = if c.kind == CheckKind::MaxRegression { "fraction" } else { unit(view, &c.metric) };
-        let (outcome, reason) = (are_applied.then_some(c.status), analysis.checks_error.as_ref().unwrap_or(&c.reason));
-        row![c.case, c.variant, c.metric, c.kind, unit, c.limit, c.value, c.adjusted_p, outcome, reason, status]
+        let (status, reason) =
+            (view.applies_checks().then_some(c.status), analysis.checks_error.as_ref().unwrap_or(&c.reason));
+        row![c.case, c.variant, c.metric, c.kind, unit, c.limit, c.value, c.adjusted_p, status, reason, run_status]
     });
     (COLUMNS, rows.collect())
 }
 
 /// A row for each bucket that holds a value, over all samples.
 fn histograms(view: &View) -> Sheet {
-    const COLUMNS: &[&str] = &["case", "variant", "histogram", "unit", "n", "low", "high", "count", "floor", "status"];
+    const COLUMNS: &[&str] =
+        &["case", "variant", "histogram", "unit", "n", "low", "high", "count", "floor", "run-status"];
     let status = view.request.record.status;
     let rows = view.request.analysis.histograms.iter().flat_map(|h| {
         let (unit, floor) = (&h.histogram.unit, h.histogram.floor);

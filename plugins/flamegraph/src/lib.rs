@@ -9,7 +9,7 @@ use plugin_common::view::distinct;
 use runner_sdk::{Profile, Request, Response, Result};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, without_samples, dry_run);
+runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
 
 // In pixels. The script reads what it needs from the picture.
 /// What a viewer that runs no script is taken to have.

@@ -7,14 +7,13 @@ use std::collections::HashMap;
 use plugin_common::names::line;
 use plugin_common::options::{Options, require};
 use plugin_common::page;
-use plugin_common::request::WithoutSteps;
-use plugin_common::view::{View, distinct};
-use runner_sdk::{Map, Record, Response, Result, Sample};
+use plugin_common::view::View;
+use runner_sdk::{Map, Record, Request, Response, Result, Sample};
 use serde::Serialize;
 
 use self::spelling::Spellings;
 
-runner_sdk::plugin!(report, without_sample_histograms, dry_run);
+runner_sdk::plugin!(report, without_sample_histograms, without_steps, dry_run);
 
 #[derive(Serialize)]
 struct Data {
@@ -32,8 +31,8 @@ struct Block {
     lines: Vec<String>,
 }
 
-fn report(request: WithoutSteps) -> Result<Response<Data>> {
-    let request = request.keep();
+fn report(request: Request) -> Result<Response<Data>> {
+    let request = plugin_common::keep(request);
     let options = Options::new(&request.options, &["variant", "harness"])?;
     let view = View::new(request, options.flag("harness")?);
     let record = &request.record;
@@ -41,31 +40,35 @@ fn report(request: WithoutSteps) -> Result<Response<Data>> {
     for sample in &record.samples {
         series.entry((&sample.case, &sample.variant)).or_default().push(sample);
     }
-    let cells = view.cases.iter().flat_map(|case| case.variants.iter().map(|variant| (&*case.case, &**variant)));
-    let mut variants = distinct(cells.filter(|cell| series.contains_key(cell)).map(|(_, variant)| variant));
+    let mut cases_of = Map::<Vec<_>>::new();
+    for case in &view.cases {
+        for variant in &case.variants {
+            if let Some(samples) = series.get(&(&*case.case, &**variant)) {
+                cases_of.entry(variant.clone()).or_default().push((case, samples));
+            }
+        }
+    }
     let only = options.text("variant")?;
     if let Some(only) = &only {
-        require("variant", only, &variants)?;
-        variants.retain(|variant| variant == only);
+        require("variant", only, &Vec::from_iter(cases_of.keys().map(String::as_str)))?;
+        cases_of.retain(|variant, _| variant == only);
     }
 
     let spellings = Spellings::new(&view);
     let mut blocks: Vec<Block> = Vec::new();
     let mut package = "";
-    for variant in variants {
+    for (variant, cases) in &cases_of {
         let mut config = Map::new();
         // benchstat would take files that differ in `variant` for different experiments, and not compare them.
         if only.is_none() {
             config.insert("variant".to_owned(), spellings.variant(variant));
         }
-        for case in &view.cases {
-            let Some(samples) = series.get(&(&*case.case, variant)) else { continue };
-            let listed = view.listed(&case.case);
-            let own_package = listed.and_then(|case| case.package.as_deref()).unwrap_or_default();
+        for (case, samples) in cases {
+            let own_package = view.listed(&case.case).and_then(|case| case.package.as_deref()).unwrap_or_default();
             if std::mem::replace(&mut package, own_package) != own_package {
                 config.insert("pkg".to_owned(), line(own_package));
             }
-            let ops = listed.and_then(|case| case.variants.iter().find(|known| known.name == variant)?.ops);
+            let ops = view.ops(&case.case, variant);
             let lines = samples.iter().filter_map(|sample| spellings.result(sample, &case.metrics, ops));
             match blocks.last_mut() {
                 Some(block) if config.is_empty() => block.lines.extend(lines),

@@ -1,5 +1,6 @@
 //! What a reader needs to trust a run or to repeat it: its warnings, files, hosts and scenario.
 
+use plugin_common::cells::as_typed;
 use plugin_common::names::{count, line};
 use plugin_common::page::sentence;
 use runner_sdk::{Binary, Check, Host, Map, Order, Record, Variant, figure};
@@ -124,7 +125,7 @@ fn host_facts(host: &Host) -> Vec<(&'static str, Option<String>)> {
     vec![
         ("name", host.name.clone()),
         ("processor", host.cpu.clone()),
-        ("CPUs", host.cpus.map(|cpus| cpus.to_string())),
+        ("CPUs", host.cpu_count.map(|cpus| cpus.to_string())),
         ("memory", host.memory.map(|bytes| figure::quantity(bytes as f64, "B"))),
         ("architecture", host.arch.clone()),
         ("system", host.os.clone()),
@@ -160,7 +161,7 @@ fn run(record: &Record) -> Vec<Fact> {
         ("samples", Some(record.samples.len().to_string())),
         ("order", Some(order.to_owned())),
         ("warm-up", run.warmup.map(|rounds| count(rounds as usize, "round"))),
-        ("precision", run.precision.map(|share| format!("±{}", percent(share)))),
+        ("precision", run.precision.map(|share| format!("±{}", as_typed(share)))),
         ("pinned to CPUs", Some(cpus).filter(|cpus| !cpus.is_empty())),
         ("strict", run.strict.then(|| "an inconclusive check fails the run".to_owned())),
         ("seed", run.seed.map(|seed| seed.to_string())),
@@ -182,7 +183,7 @@ fn limit(record: &Record, check: &Check) -> String {
         Some(check.metric.clone().unwrap_or_else(|| "the main metric".to_owned())),
         check.variant.as_ref().map(|glob| format!("of {glob}")),
         check.case.as_ref().map(|glob| format!("in {glob}")),
-        check.max_regression.map(|share| format!("may get at most {} worse", percent(share))),
+        check.max_regression.map(|share| format!("may get at most {} worse", as_typed(share))),
         check.max.map(|most| format!("may be at most {}", figure::quantity(most, unit))),
         check.min.map(|least| format!("must be at least {}", figure::quantity(least, unit))),
     ];
@@ -231,9 +232,4 @@ fn variant_facts(variant: &Variant, matrix: &Map<String>) -> Vec<Fact> {
 
 fn fact(name: &str, value: &str) -> Fact {
     Fact { name: line(name), value: line(value) }
-}
-
-/// As it was typed.
-fn percent(share: f64) -> String {
-    format!("{}%", (share * 1e8).round() / 1e6)
 }

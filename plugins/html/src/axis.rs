@@ -70,7 +70,7 @@ impl Axis {
         }
         let decimals = (-step.log10() - 1e-9).ceil().max(0.0) as usize;
         let multiples = (0..=MOST_TICKS).map(|at| ((low / step).ceil() + at as f64) * step + 0.0);
-        multiples.map(|it| (it * size, line(&format!("{it:.decimals$}{suffix}")))).collect()
+        multiples.map(|it| (it * size, line(&format!("{it:.decimals$}{}", suffix.concat())))).collect()
     }
 
     fn powers(&self, unit: &str) -> Vec<(f64, String)> {

@@ -8,7 +8,7 @@ use plugin_common::names::{count, line};
 use plugin_common::table::{Cell, Note, Notes, Tone};
 use plugin_common::view::distinct;
 use plugin_common::{probes, verdict};
-use runner_sdk::{BASELINE_SUFFIX, Better, CaseLayout, CheckKind, Comparison, Method, Summary, Verdict, figure};
+use runner_sdk::{BASELINE_SUFFIX, Better, CaseLayout, CheckKind, Comparison, Map, Method, Verdict, figure};
 use serde::Serialize;
 
 use crate::Source;
@@ -16,6 +16,8 @@ use crate::axis::{self, Tick};
 
 /// Past this many rows, only the tables of main metrics are added.
 const MOST_ROWS: usize = 2500;
+/// The tables that are left out are named up to this many.
+const MOST_NAMED: usize = 20;
 /// What a row can say of its change, with the bad news first.
 const WORDS: [&str; 7] = ["slower", "worse", "faster", "better", "different", "unclear", "same"];
 
@@ -73,6 +75,8 @@ struct Item<'a> {
     variant: &'a str,
     comparison: Option<&'a Comparison>,
     limit: Option<f64>,
+    /// The median whose scale the case's variants share.
+    least: Option<f64>,
 }
 
 /// Changes by the logarithm of their ratio, so that a halving is as far from zero as a doubling.
@@ -81,35 +85,38 @@ struct Scale(f64);
 /// Many cases get a table for each metric. A lone case gets one for its main metric, and one for the others.
 pub fn sheets(source: &Source, left_out: &mut Option<String>) -> Vec<Sheet> {
     let (view, limits) = (source.view, limits(source));
-    let mut subjects = Vec::new();
+    let (mut by_metric, mut mains) = (Map::<Vec<Item>>::new(), Vec::new());
     for case in &view.cases {
         let in_rows = if source.chosen.is_empty() { probes::metrics(view, case) } else { Vec::new() };
         let metrics = source.metrics(case).into_iter().filter(|metric| !in_rows.contains(metric));
-        subjects.extend(metrics.enumerate().map(|(at, metric)| (*case, metric, at == 0)));
+        for (at, metric) in metrics.enumerate() {
+            mains.extend((at == 0).then_some(metric));
+            by_metric.entry(metric.to_owned()).or_default().extend(items(source, case, metric, &limits));
+        }
     }
-    let items = |wanted: &dyn Fn(&str) -> bool| -> Vec<Item> {
-        let subjects = subjects.iter().filter(|(_, metric, _)| wanted(metric));
-        subjects.flat_map(|(case, metric, _)| items(source, case, metric, &limits)).collect()
-    };
-    let mains = distinct(subjects.iter().filter(|(.., is_main)| *is_main).map(|(_, metric, _)| *metric));
-    let others = distinct(subjects.iter().map(|(_, metric, _)| *metric).filter(|metric| !mains.contains(metric)));
-    let mut sheets: Vec<_> = mains.iter().map(|main| sheet(source, &items(&|it| it == *main), true)).collect();
+    let has_geomeans = are_alike(&view.cases);
+    let sheet = |items: &[Item], main| sheet(source, items, main, has_geomeans);
+    let take = |main: &str| sheet(&std::mem::take(&mut by_metric[main]), true);
+    let mut sheets: Vec<_> = distinct(mains.into_iter()).into_iter().map(take).collect();
+    by_metric.retain(|_, items| !items.is_empty());
     if view.cases.len() == 1 {
-        sheets.extend((!others.is_empty()).then(|| sheet(source, &items(&|it| others.contains(&it)), false)));
+        let others = Vec::from_iter(by_metric.into_values().flatten());
+        sheets.extend((!others.is_empty()).then(|| sheet(&others, false)));
         return sheets;
     }
     let (mut rows, mut dropped) = (sheets.iter().map(|sheet| sheet.rows.len()).sum::<usize>(), Vec::new());
-    for metric in others {
-        let items = items(&|it| it == metric);
+    for (metric, items) in &by_metric {
         if rows + items.len() > MOST_ROWS {
             dropped.push(line(metric));
         } else {
             rows += items.len();
-            sheets.push(sheet(source, &items, false));
+            sheets.push(sheet(items, false));
         }
     }
     *left_out = (!dropped.is_empty()).then(|| {
-        format!("{} ({}); the option metrics chooses others", count(dropped.len(), "table"), dropped.join(", "))
+        let named = dropped[..dropped.len().min(MOST_NAMED)].join(", ");
+        let others = if dropped.len() > MOST_NAMED { ", …" } else { "" };
+        format!("{} ({named}{others}); the option metrics chooses others", count(dropped.len(), "table"))
     });
     sheets
 }
@@ -118,7 +125,7 @@ pub fn sheets(source: &Source, left_out: &mut Option<String>) -> Vec<Sheet> {
 fn limits<'a>(source: &Source<'a>) -> HashMap<[&'a str; 3], f64> {
     let request = source.view.request;
     let mut limits = HashMap::new();
-    let is_applied = crate::gate(request).is_some();
+    let is_applied = source.view.applies_checks();
     for check in request.analysis.checks.iter().filter(|check| is_applied && check.kind == CheckKind::MaxRegression) {
         let falls = request.record.metrics.get(&check.metric).is_some_and(|it| it.better == Some(Better::Higher));
         let limit = if falls { -check.limit } else { check.limit };
@@ -135,9 +142,10 @@ fn items<'a>(
     metric: &'a str,
     limits: &HashMap<[&str; 3], f64>,
 ) -> Vec<Item<'a>> {
+    let least = cells::least(case.variants.iter().filter_map(|it| source.view.summary(&case.case, metric, it)?.median));
     let item = |variant: &'a String| {
         let limit = limits.get(&[&*case.case, metric, variant]).copied();
-        Item { case, metric, variant, comparison: source.view.comparison(&case.case, metric, variant), limit }
+        Item { case, metric, variant, comparison: source.view.comparison(&case.case, metric, variant), limit, least }
     };
     let mut items: Vec<Item> = case.variants.iter().map(item).collect();
     let baselines: HashSet<&str> = items.iter().filter_map(|item| Some(&*item.comparison?.baseline)).collect();
@@ -145,7 +153,7 @@ fn items<'a>(
     items
 }
 
-fn sheet(source: &Source, items: &[Item], main: bool) -> Sheet {
+fn sheet(source: &Source, items: &[Item], main: bool, has_geomeans: bool) -> Sheet {
     let Source { view, names, .. } = source;
     let comparisons: Vec<_> = items.iter().filter_map(|item| item.comparison).collect();
     let metrics = distinct(items.iter().map(|item| item.metric));
@@ -173,7 +181,11 @@ fn sheet(source: &Source, items: &[Item], main: bool) -> Sheet {
         row
     };
     let rows: Vec<Row> = items.iter().map(&mut labelled).collect();
-    let geomeans = if subject == "case" { geomeans(source, metrics[0], is_headed, &mut notes) } else { Vec::new() };
+    let geomeans = if subject == "case" && has_geomeans {
+        geomeans(source, metrics[0], is_headed, &mut notes)
+    } else {
+        Vec::new()
+    };
     let tally = WORDS.iter().filter_map(|word| {
         let number = rows.iter().filter(|row| row.word == *word).count();
         (number > 0).then(|| format!("{number} {word}"))
@@ -202,8 +214,7 @@ fn sheet(source: &Source, items: &[Item], main: bool) -> Sheet {
 fn row(source: &Source, item: &Item, scale: &Scale, notes: &mut Notes) -> Row {
     let (view, unit) = (source.view, source.view.unit(item.metric));
     let summary = |variant: &str| view.summary(&item.case.case, item.metric, variant);
-    let least = cells::least(item.case.variants.iter().filter_map(|variant| summary(variant)?.median));
-    let own = summary(item.variant);
+    let (own, least) = (summary(item.variant), item.least);
     let Some(comparison) = item.comparison else {
         let n = own.filter(|own| own.n > 0).map_or(String::new(), |own| own.n.to_string());
         let range = own.and_then(|own| cells::range(own, unit)).unwrap_or_default();
@@ -232,34 +243,26 @@ fn row(source: &Source, item: &Item, scale: &Scale, notes: &mut Notes) -> Row {
 }
 
 /// Means over cases with unlike variants would stand side by side and not compare.
+fn are_alike(cases: &[&CaseLayout]) -> bool {
+    let widest = cases.iter().map(|case| &case.variants).max_by_key(|variants| variants.len());
+    let all: HashSet<&String> = widest.into_iter().flatten().collect();
+    cases.iter().all(|case| !case.harness && case.variants.iter().all(|variant| all.contains(variant)))
+}
+
 fn geomeans(source: &Source, metric: &str, is_headed: bool, notes: &mut Notes) -> Vec<Row> {
-    let (view, unit) = (source.view, source.view.unit(metric));
-    let widest = view.cases.iter().map(|case| &case.variants).max_by_key(|variants| variants.len());
-    let is_alike = |case: &&CaseLayout| widest.is_some_and(|all| case.variants.iter().all(|it| all.contains(it)));
-    if view.cases.iter().any(|case| case.harness) || !view.cases.iter().all(is_alike) {
-        return Vec::new();
-    }
-    let all: Vec<_> = view.request.analysis.geomeans.iter().filter(|geomean| geomean.metric == metric).collect();
-    let least = all.iter().filter_map(|geomean| geomean.value).reduce(f64::min);
+    let (all, unit) = (source.view.geomeans(metric), source.view.unit(metric));
     let mut cell = |variant: &str| match all.iter().find(|geomean| geomean.variant == variant) {
-        Some(geomean) if geomean.value.is_some() => {
-            let mut summary = Summary::default();
-            (summary.median, summary.notes) = (geomean.value, geomean.notes.clone());
-            cells::median(Some(&summary), unit, least, Roomy, notes)
-        }
-        geomean => Cell::new("–", Tone::Quiet).noted(geomean.into_iter().flat_map(|it| &it.notes), notes),
+        Some(geomean) => cells::geomean(geomean, all, unit, Roomy, notes),
+        None => Cell::new("–", Tone::Quiet),
     };
     let compared = all.iter().filter(|geomean| !all.iter().any(|it| it.baseline.as_ref() == Some(&geomean.variant)));
-    let rows = compared.map(|geomean| {
-        let change = geomean.value.and(geomean.change).map(|change| figure::change(change, 2));
-        Row {
-            label: "geomean".into(),
-            variant: if is_headed { String::new() } else { source.names.heading(&geomean.variant) },
-            baseline: geomean.baseline.as_deref().map(&mut cell).unwrap_or_default(),
-            median: cell(&geomean.variant),
-            change: Cell::new(change.unwrap_or_default(), Tone::Plain),
-            ..Row::default()
-        }
+    let rows = compared.map(|geomean| Row {
+        label: "geomean".into(),
+        variant: if is_headed { String::new() } else { source.names.heading(&geomean.variant) },
+        baseline: geomean.baseline.as_deref().map(&mut cell).unwrap_or_default(),
+        median: cell(&geomean.variant),
+        change: cells::geomean_change(geomean),
+        ..Row::default()
     });
     rows.collect()
 }

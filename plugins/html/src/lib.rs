@@ -8,18 +8,17 @@ mod samples;
 
 use plugin_common::flames::{self, Graph};
 use plugin_common::names::{Names, count, line};
-use plugin_common::options::{Options, require};
+use plugin_common::options::Options;
 use plugin_common::page::Page;
 use plugin_common::probes::Probes;
-use plugin_common::request::WithoutSteps;
 use plugin_common::table::Table;
 use plugin_common::verdict::verdict;
 use plugin_common::view::{self, View};
 use plugin_common::{hot, layout, profiles};
-use runner_sdk::{CaseLayout, CheckStatus, Request, Response, Result, Status};
+use runner_sdk::{CaseLayout, CheckStatus, Request, Response, Result};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, without_sample_histograms, dry_run);
+runner_sdk::plugin!(report, without_sample_histograms, without_steps, dry_run);
 
 /// The rows for each profile, unless an option says otherwise.
 const FUNCTIONS: usize = 10;
@@ -77,12 +76,12 @@ struct Source<'a> {
     chosen: Vec<String>,
 }
 
-fn report(request: WithoutSteps) -> Result<Response<Data>> {
-    let request = request.keep();
+fn report(request: Request) -> Result<Response<Data>> {
+    let request = plugin_common::keep(request);
     let options = Options::new(&request.options, &["metrics", "harness", "functions", "title"])?;
     let view = View::new(request, options.flag("harness")?);
-    let (chosen, all) = (options.list("metrics")?, view::metrics(&view.cases));
-    chosen.iter().try_for_each(|metric| require("metric", metric, &all))?;
+    let chosen = options.list("metrics")?;
+    view.require_metrics(&chosen)?;
     let source = Source { view: &view, names: Names::new(&view), chosen };
     let Source { names, chosen, .. } = &source;
     let (page, probes) = (Page::new(&view), Probes::new(&view, None)?);
@@ -90,7 +89,7 @@ fn report(request: WithoutSteps) -> Result<Response<Data>> {
     let data = Data {
         page: Page { title: options.text("title")?.map_or(page.title, |title| line(&title)), ..page },
         verdict: verdict(&view, chosen.first().map(String::as_str)),
-        gate: gate(request),
+        gate: gate(&view),
         legend: names.legend(),
         changes: changes::sheets(&source, &mut left_out.changes),
         samples: samples::cases(&source, &mut left_out.samples),
@@ -108,10 +107,10 @@ fn report(request: WithoutSteps) -> Result<Response<Data>> {
     Ok(Response::new(data).template(template.concat()))
 }
 
-fn gate(request: &Request) -> Option<CheckStatus> {
-    let occurs = |status: &CheckStatus| request.analysis.checks.iter().any(|check| check.status == *status);
+fn gate(view: &View) -> Option<CheckStatus> {
+    let occurs = |status: &CheckStatus| view.request.analysis.checks.iter().any(|check| check.status == *status);
     let worst = [CheckStatus::Fail, CheckStatus::Inconclusive, CheckStatus::Pass].into_iter().find(occurs);
-    worst.filter(|_| request.record.status == Status::Complete && request.analysis.checks_error.is_none())
+    worst.filter(|_| view.applies_checks())
 }
 
 fn graphs(source: &Source, functions: usize, left_out: &mut Option<String>) -> Vec<Profile> {

@@ -206,11 +206,11 @@ impl Drift {
 
     fn edges(&self, unit: &str) -> Option<[String; 2]> {
         let decimals = (-self.reach.log10() - 0.5).clamp(0.0, 6.0) as usize;
-        let edge = |distance: f64| match self.is_relative {
-            true => figure::change(distance.min(700.0).exp_m1(), decimals),
-            false => cells::signed(distance, unit),
-        };
-        (self.reach > 0.0).then(|| [edge(-self.reach), edge(self.reach)])
+        let edges = [-self.reach, self.reach];
+        (self.reach > 0.0).then(|| match self.is_relative {
+            true => cells::alike(edges.map(|it| it.min(700.0).exp_m1()), |change| figure::change(change, decimals)),
+            false => edges.map(|it| cells::signed(it, unit)),
+        })
     }
 
     fn distance(&self, value: f64, series: &Series) -> f64 {

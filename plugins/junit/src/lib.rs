@@ -5,16 +5,16 @@ mod figures;
 
 use std::collections::HashMap;
 
+use plugin_common::cells::as_typed;
 use plugin_common::names::{line, quoted};
 use plugin_common::options::Options;
 use plugin_common::page::{self, Page};
-use plugin_common::request::WithoutSteps;
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
-use runner_sdk::{CheckKind, CheckResult, CheckStatus, Response, Result, Status, WALL_TIME, figure};
+use runner_sdk::{CheckKind, CheckResult, CheckStatus, Request, Response, Result, Status, WALL_TIME, figure};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, without_samples, dry_run);
+runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
 
 #[derive(Serialize)]
 struct Data {
@@ -46,8 +46,8 @@ struct Problem {
     message: String,
 }
 
-fn report(request: WithoutSteps) -> Result<Response<Data>> {
-    let request = request.keep();
+fn report(request: Request) -> Result<Response<Data>> {
+    let request = plugin_common::keep(request);
     let options = Options::new(&request.options, &["title", "harness"])?;
     let view = View::new(request, options.flag("harness")?);
     let (record, page) = (&request.record, Page::new(&view));
@@ -87,7 +87,7 @@ fn check(view: &View, check: &CheckResult, is_void: bool) -> Test {
     let limit = match check.kind {
         CheckKind::Max => format!("max {bound}"),
         CheckKind::Min => format!("min {bound}"),
-        _ => format!("max-regression {}%", (check.limit * 1e8).round() / 1e6),
+        _ => format!("max-regression {}", as_typed(check.limit)),
     };
     let reason = page::sentence(view, &check.reason);
     let problem = match check.status {

@@ -8,16 +8,15 @@ use plugin_common::layout::{Layout, Room, lay_out};
 use plugin_common::names::{count, line};
 use plugin_common::options::Options;
 use plugin_common::page::{self, Check, Page};
-use plugin_common::request::WithoutSteps;
 use plugin_common::table::{Table, Tone};
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
-use runner_sdk::{CheckStatus, Response, Result};
+use runner_sdk::{CheckStatus, Request, Response, Result};
 use serde::Serialize;
 
 use self::budget::Budget;
 
-runner_sdk::plugin!(report, without_samples, dry_run);
+runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
 
 const OPTIONS: &[&str] = &["metrics", "harness", "sort-probes", "histograms", "functions", "title", "max-length"];
 
@@ -54,8 +53,8 @@ struct Fold {
     lines: Vec<String>,
 }
 
-fn report(request: WithoutSteps) -> Result<Response<Data>> {
-    let request = request.keep();
+fn report(request: Request) -> Result<Response<Data>> {
+    let request = plugin_common::keep(request);
     let options = Options::new(&request.options, OPTIONS)?;
     let metrics = options.list("metrics")?;
     let mut budget = match options.count("max-length")?.unwrap_or(MAX_LENGTH) {
@@ -89,9 +88,9 @@ fn report(request: WithoutSteps) -> Result<Response<Data>> {
         let title = format!("{title}{}", tally(&tables));
         folds.push(Fold { title, tables: budget.tables(tables, usize::MAX), lines: Vec::new() });
     }
-    let drawn = draw(histograms, false).into_iter().map(|drawn| {
-        let lines = drawn.lines.into_iter().map(|line| line.spans.into_iter().map(|span| span.text).collect());
-        lines.chain([String::new()]).collect()
+    let drawn = draw(histograms, false, usize::MAX).into_iter().map(|drawn| {
+        // The last line break leaves an empty line before the next histogram.
+        String::from_iter(drawn.spans.into_iter().map(|span| span.text)).split('\n').map(str::to_owned).collect()
     });
     folds.insert(0, Fold { title: "Histograms".to_owned(), tables: Vec::new(), lines: budget.blocks(drawn) });
     folds.retain(|fold| !fold.tables.is_empty() || !fold.lines.is_empty());
@@ -112,15 +111,8 @@ fn checks(checks: Vec<Check>, budget: &mut Budget) -> Vec<Check> {
 
 /// `: 1 change for the worse, 2 for the better`, so that a fold hides no finding.
 fn tally(tables: &[Table]) -> String {
-    let cells = || {
-        tables.iter().flat_map(|table| &table.rows).flat_map(|row| {
-            // A row of functions has two cells for one change.
-            let mut tones: Vec<Tone> = row.cells.iter().map(|cell| cell.tone).collect();
-            tones.dedup();
-            tones
-        })
-    };
-    match [Tone::Worse, Tone::Better].map(|tone| cells().filter(|it| *it == tone).count()) {
+    let cells = || tables.iter().flat_map(|table| &table.rows).flat_map(|row| &row.cells).filter(|it| !it.repeats);
+    match [Tone::Worse, Tone::Better].map(|tone| cells().filter(|it| it.tone == tone).count()) {
         [0, 0] => String::new(),
         [0, better] => format!(": {} for the better", count(better, "change")),
         [worse, 0] => format!(": {} for the worse", count(worse, "change")),

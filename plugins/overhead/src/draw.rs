@@ -29,8 +29,7 @@ pub fn explanation(cases: &[Case]) -> String {
 
 fn build(case: &Case, density: Density) -> Table {
     let mut notes = Notes::default();
-    let mut sizes = case.rows.iter().filter_map(|row| row.summary).map(|summary| summary.n).filter(|n| *n > 0);
-    let n = sizes.next().filter(|first| sizes.all(|n| n == *first));
+    let n = cells::common_n(case.rows.iter().filter_map(|row| Some(row.summary?.n)));
     let rows = case.rows.iter().map(|row| {
         let plain = |text: Option<String>| Cell::new(text.unwrap_or_default(), Tone::Plain);
         let cells = vec![
@@ -46,10 +45,8 @@ fn build(case: &Case, density: Density) -> Table {
     let rows = rows.collect();
     let median = if case.metric == SEC_PER_OP { "per op".to_owned() } else { line(case.metric) };
     let headings = ["calls", "total", &median, "to baseline", "to previous", "n"].map(str::to_owned);
-    let title = line(case.case) + &n.map_or(String::new(), |n| format!(" (n={n})"));
-    let mut table = Table::new(title, headings.into(), rows, notes);
-    table.main = true;
-    table
+    let title = cells::titled(line(case.case), n);
+    Table { main: true, ..Table::new(title, headings.into(), rows, notes) }
 }
 
 /// `+1.23 µs [1.20, 1.26]`, or `noise (±9.2 µs)`.
@@ -66,16 +63,14 @@ fn difference(comparison: Option<&Comparison>, unit: &str, density: Density, not
         let ends = ends.filter(|(low, high)| comparison.p.is_some() && low.is_finite() && high.is_finite());
         let end = |end: f64| if estimate.contains('e') { figure::digits(end, 3) } else { format!("{end:.decimals$}") };
         Cell {
-            text: line(&format!("{}{estimate}{suffix}", if delta > 0.0 { "+" } else { "" })),
+            text: line(&format!("{}{estimate}{}", if delta > 0.0 { "+" } else { "" }, suffix.concat())),
             suffix: ends.map_or(String::new(), |(low, high)| format!(" [{}{comma}{}]", end(low), end(high))),
             tone: Tone::Strong,
             ..Cell::default()
         }
     } else {
-        let reach = interval.map(|(low, high)| low.abs().max(high.abs())).map(|reach| {
-            let (size, suffix) = figure::scale(reach, unit);
-            line(&format!(" (±{}{suffix})", figure::digits(reach / size, 3)))
-        });
+        let reach = interval.map(|(low, high)| low.abs().max(high.abs()));
+        let reach = reach.map(|reach| format!(" (±{})", cells::scaled(reach, unit, 3)));
         let word = if reach.is_some() { "noise" } else { "too few rounds" };
         Cell { suffix: reach.unwrap_or_default(), ..Cell::new(word, Tone::Quiet) }
     };

@@ -2,8 +2,6 @@
 
 mod draw;
 
-use std::collections::HashMap;
-
 use plugin_common::drawn::{self, Drawn};
 use plugin_common::options::Options;
 use plugin_common::page::Page;
@@ -11,7 +9,7 @@ use plugin_common::view::{self, View};
 use runner_sdk::{Comparison, Request, Response, Result, SEC_PER_OP, Summary};
 use serde::Serialize;
 
-runner_sdk::plugin!(start, without_samples, dry_run);
+runner_sdk::plugin!(report, without_samples, dry_run);
 
 #[derive(Serialize)]
 struct Data<'a> {
@@ -43,19 +41,15 @@ struct Row<'a> {
     to_previous: Option<&'a Comparison>,
 }
 
-fn start(request: Request) -> Result<Response<Data<'static>>> {
-    // The response borrows from the request, and the program ends once it is written.
-    report(Box::leak(Box::new(request)))
-}
-
-fn report(request: &Request) -> Result<Response<Data<'_>>> {
+fn report(request: Request) -> Result<Response<Data<'static>>> {
+    let request = plugin_common::keep(request);
     let options = Options::new(&request.options, &["harness", "width"])?;
     let width = options.width(request)?;
     let view = View::new(request, options.flag("harness")?);
     let cases = cases(&view);
     let data = Data {
         page: Page::new(&view),
-        tables: drawn::draw(cases.iter().map(|case| draw::table(case, width)).collect(), request.terminal.color),
+        tables: drawn::draw(cases.iter().map(|case| draw::table(case, width)).collect(), request.terminal.color, width),
         explanation: draw::explanation(&cases),
         cases,
         width,
@@ -65,18 +59,15 @@ fn report(request: &Request) -> Result<Response<Data<'_>>> {
 
 fn cases<'a>(view: &View<'a>) -> Vec<Case<'a>> {
     let steps = view::index(&view.request.analysis.steps);
-    let ops: HashMap<(&str, &str), u64> = (view.request.record.cases.iter())
-        .flat_map(|case| case.variants.iter().filter_map(|variant| Some(((&*case.name, &*variant.name), variant.ops?))))
-        .collect();
     let cases = view.cases.iter().map(|layout| {
         let (case, metric) = (&*layout.case, &*layout.main_metric);
         let rows = layout.variants.iter().map(|variant| {
             let summary = view.summary(case, metric, variant);
-            let calls = ops.get(&(case, variant)).copied().filter(|_| metric == SEC_PER_OP);
-            let total = summary.and_then(|summary| Some(summary.median? * calls? as f64));
+            let ops = view.ops(case, variant).filter(|_| metric == SEC_PER_OP);
+            let total = summary.and_then(|summary| Some(summary.median? * ops? as f64));
             Row {
                 variant,
-                ops: calls,
+                ops,
                 total: total.filter(|total| total.is_finite()),
                 summary,
                 to_baseline: view.comparison(case, metric, variant),

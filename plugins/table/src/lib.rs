@@ -5,13 +5,12 @@ use plugin_common::drawn::{Drawn, draw};
 use plugin_common::layout::{Layout, Room, lay_out};
 use plugin_common::options::Options;
 use plugin_common::page::Page;
-use plugin_common::request::WithoutSteps;
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
-use runner_sdk::{Response, Result};
+use runner_sdk::{Request, Response, Result};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, without_samples, dry_run);
+runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
 
 const OPTIONS: &[&str] = &["metrics", "harness", "sort-probes", "histograms", "functions", "width"];
 
@@ -29,15 +28,15 @@ struct Data {
     width: usize,
 }
 
-fn report(request: WithoutSteps) -> Result<Response<Data>> {
-    let request = request.keep();
+fn report(request: Request) -> Result<Response<Data>> {
+    let request = plugin_common::keep(request);
     let options = Options::new(&request.options, OPTIONS)?;
     let (metrics, width) = (options.list("metrics")?, options.width(request)?);
     let view = View::new(request, options.flag("harness")?);
     let Layout { legend, tables, missing } = lay_out(&view, &metrics, Room::Terminal(width))?;
     let Details { probes, histograms, functions, fact } = Details::new(&view, &options, width)?;
     let [tables, probes, histograms, functions] =
-        [tables, probes, histograms, functions].map(|tables| draw(tables, request.terminal.color));
+        [tables, probes, histograms, functions].map(|tables| draw(tables, request.terminal.color, width));
     let mut page = Page::new(&view);
     page.facts.extend(fact);
     let verdict = verdict(&view, metrics.first().map(String::as_str));

@@ -101,8 +101,8 @@ fn precision_is_that_of_the_change_or_of_a_lone_median() {
 #[test]
 fn a_baseline_from_another_host_or_with_other_cases_warns() {
     let mut record = with_new(&[1.0; 6]);
-    record.host = Host { name: Some("a".into()), kernel: Some("6.1".into()), cpus: Some(2), ..Host::default() };
-    let host = Host { name: Some("b".into()), load: Some(3.0), cpus: None, ..record.host.clone() };
+    record.host = Host { name: Some("a".into()), kernel: Some("6.1".into()), cpu_count: Some(2), ..Host::default() };
+    let host = Host { name: Some("b".into()), load: Some(3.0), cpu_count: None, ..record.host.clone() };
     let baseline = Baseline { host, samples: record.samples.clone(), ..Baseline::default() };
     record.baseline = Some(baseline.clone());
     quiet(&record);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use runner_sdk::{BASELINE_SUFFIX, Comparison, Geomean, Summary, figure};
+use runner_sdk::{BASELINE_SUFFIX, Comparison, Geomean, Summary};
 
 use crate::cells::{self, Density};
 use crate::names::{Names, line, width};
@@ -15,14 +15,15 @@ pub struct Grid<'a> {
     pub title: String,
     pub subjects: Vec<Subject<'a>>,
     pub variants: &'a [String],
-    /// The metric whose geomeans end the table.
-    pub geomean: Option<&'a str>,
+    /// Those that end the table.
+    pub geomeans: &'a [&'a Geomean],
 }
 
 /// One metric of one case.
 pub struct Subject<'a> {
     pub label: String,
     pub metric: &'a str,
+    unit: &'a str,
     /// For each of the grid's variants.
     figures: Vec<Figures<'a>>,
 }
@@ -32,7 +33,7 @@ type Figures<'a> = (Option<&'a Summary>, Option<&'a Comparison>);
 impl<'a> Subject<'a> {
     pub fn new(view: &View<'a>, label: &str, case: &str, metric: &'a str, variants: &[String]) -> Self {
         let figures = |variant: &String| (view.summary(case, metric, variant), view.comparison(case, metric, variant));
-        Self { label: line(label), metric, figures: variants.iter().map(figures).collect() }
+        Self { label: line(label), metric, unit: view.unit(metric), figures: variants.iter().map(figures).collect() }
     }
 
     /// The median whose scale the others share.
@@ -69,15 +70,15 @@ impl Grid<'_> {
         let (variants, mut rows) = (&self.variants[part.clone()], Vec::new());
         for subject in &self.subjects {
             let (least, figures) = (subject.least(), &subject.figures[part.clone()]);
-            let cells = figures.iter().flat_map(|figures| self.block(subject, *figures, least, &style, &mut notes));
-            rows.push(Row { label: subject.label.clone(), cells: cells.collect() });
+            let blocks = figures.iter().map(|figures| self.block(subject, *figures, least, &style, &mut notes));
+            rows.push(Row { label: subject.label.clone(), cells: Vec::from_iter(blocks).into_flattened() });
         }
-        if self.has_geomeans() {
+        if !self.geomeans.is_empty() {
             let cells = variants.iter().flat_map(|variant| self.geomean_block(variant, density, &mut notes));
             rows.push(Row { label: "geomean".into(), cells: cells.collect() });
         }
         let headings = variants.iter().flat_map(|variant| self.headings(self.names.heading(variant), &style));
-        Table::new(self.title(&style), headings.collect(), rows, notes)
+        Table::new(cells::titled(self.title.clone(), style.n), headings.collect(), rows, notes)
     }
 
     /// A row for each variant, under a heading for each subject.
@@ -99,7 +100,7 @@ impl Grid<'_> {
                 });
             }
         }
-        if self.has_geomeans() {
+        if !self.geomeans.is_empty() {
             rows.push(Row::heading("geomean".into()));
             for variant in self.variants {
                 rows.push(Row {
@@ -108,7 +109,12 @@ impl Grid<'_> {
                 });
             }
         }
-        Table::new(self.title(&style), self.headings("median".into(), &style).into(), rows, notes)
+        Table::new(
+            cells::titled(self.title.clone(), style.n),
+            self.headings("median".into(), &style).into(),
+            rows,
+            notes,
+        )
     }
 
     fn block(
@@ -119,7 +125,7 @@ impl Grid<'_> {
         style: &Style,
         notes: &mut Notes,
     ) -> Block {
-        let (unit, (summary, comparison)) = (self.view.unit(subject.metric), figures);
+        let (unit, (summary, comparison)) = (subject.unit, figures);
         let [mut range, mut change, mut interval, mut p, mut n] = <[Cell; 5]>::default();
         let median = cells::median(summary, unit, least, style.density, notes);
         if let Some(comparison) = comparison {
@@ -143,18 +149,10 @@ impl Grid<'_> {
 
     fn geomean_block(&self, variant: &str, density: Density, notes: &mut Notes) -> Block {
         let mut block = Block::default();
-        let Some(geomean) = self.geomeans().find(|geomean| geomean.variant == variant) else { return block };
-        let least = self.geomeans().filter_map(|geomean| geomean.value).reduce(f64::min);
-        let mut summary = Summary::default();
-        (summary.metric, summary.median, summary.notes) =
-            (geomean.metric.clone(), geomean.value, geomean.notes.clone());
-        block[0] = match geomean.value {
-            Some(_) => cells::median(Some(&summary), self.view.unit(&geomean.metric), least, density, notes),
-            None => Cell::new("–", Tone::Quiet).noted(&geomean.notes, notes),
-        };
-        // It is not tested for significance, so it gets no colour. Beside no mean, it would only mislead.
-        let change = geomean.value.and(geomean.change).map(|change| figure::change(change, 2));
-        block[2] = Cell::new(change.unwrap_or_default(), Tone::Plain);
+        if let Some(geomean) = self.geomeans.iter().find(|geomean| geomean.variant == variant) {
+            block[0] = cells::geomean(geomean, self.geomeans, self.view.unit(&geomean.metric), density, notes);
+            block[2] = cells::geomean_change(geomean);
+        }
         block
     }
 
@@ -172,10 +170,6 @@ impl Grid<'_> {
         [median, "min … max".into(), change, interval.into(), "p".into(), "n".into()]
     }
 
-    fn title(&self, style: &Style) -> String {
-        style.n.map_or_else(|| self.title.clone(), |n| format!("{} (n={n})", self.title))
-    }
-
     /// A footnote for a comparison whose baseline is not the one that the heading suggests.
     fn unusual_baseline(&self, comparison: &Comparison) -> Option<String> {
         let usual =
@@ -184,18 +178,7 @@ impl Grid<'_> {
     }
 
     fn common_n(&self) -> Option<usize> {
-        let sizes = |(summary, comparison): &Figures| {
-            [summary.map(|summary| summary.n).filter(|n| *n > 0), comparison.map(|comparison| comparison.n)]
-        };
-        let mut all = self.subjects.iter().flat_map(|subject| &subject.figures).flat_map(sizes).flatten();
-        all.next().filter(|first| all.all(|n| n == *first))
-    }
-
-    fn geomeans(&self) -> impl Iterator<Item = &Geomean> {
-        self.view.request.analysis.geomeans.iter().filter(|geomean| Some(&*geomean.metric) == self.geomean)
-    }
-
-    fn has_geomeans(&self) -> bool {
-        self.geomeans().next().is_some()
+        let sizes = |(summary, comparison): &Figures| [summary.map(|it| it.n), comparison.map(|it| it.n)];
+        cells::common_n(self.subjects.iter().flat_map(|subject| &subject.figures).flat_map(sizes).flatten())
     }
 }

@@ -5,7 +5,7 @@
 
 mod grid;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use runner_sdk::{BASELINE_SUFFIX, CaseLayout, Map, Result};
@@ -14,7 +14,6 @@ use serde::Serialize;
 use self::grid::{Detail, Grid, Subject};
 use crate::cells::Density::{Roomy, Tight};
 use crate::names::{Names, count, line};
-use crate::options::require;
 use crate::probes;
 use crate::table::Table;
 use crate::view::{self, View, distinct};
@@ -40,25 +39,29 @@ pub enum Room {
 struct Group<'a> {
     cases: Vec<&'a CaseLayout>,
     variants: &'a [String],
+    /// The same, to look up.
+    known: HashSet<&'a String>,
 }
 
 /// Lays out the `chosen` metrics. If there are none, it is all but those that the rows of [`probes`] show.
 pub fn lay_out(view: &View, chosen: &[String], room: Room) -> Result<Layout> {
-    let all = view::metrics(&view.cases);
-    chosen.iter().try_for_each(|metric| require("metric", metric, &all))?;
+    view.require_metrics(chosen)?;
     let names = Names::new(view);
     let in_rows = in_rows(view, chosen);
     let groups = groups(view);
     let is_go = view.request.record.inputs.iter().any(|input| input.format == "gobench");
     let has_geomeans = groups.iter().filter(|group| !group.cases[0].harness).count() == 1;
     let mut layout = Layout { legend: Vec::new(), tables: Vec::new(), missing: missing(view, chosen) };
+    let mut needs_legend = false;
 
-    for Group { cases, variants } in &groups {
+    for Group { cases, variants, .. } in &groups {
+        let having = by_metric(cases);
         let mut metrics = if chosen.is_empty() { view::metrics(cases) } else { distinct(chosen.iter().map(|m| &**m)) };
         metrics.retain(|metric| {
-            cases.iter().any(|case| view.is_measured(case, metric) && !in_rows.contains(&(&*case.case, *metric)))
+            let mut cases = having.get(metric).into_iter().flatten();
+            cases.any(|case| view.is_measured(case, metric) && !in_rows.contains(&(&*case.case, *metric)))
         });
-        let grid = |title, subjects| Grid { view, names: &names, title, subjects, variants, geomean: None };
+        let grid = |title, subjects| Grid { view, names: &names, title, subjects, variants, geomeans: &[] };
         let start = layout.tables.len();
         if let (&[case], Some((main, others)), false) = (&cases[..], metrics.split_first(), is_go) {
             let subject = |metric| Subject::new(view, metric, &case.case, metric, variants);
@@ -74,17 +77,20 @@ pub fn lay_out(view: &View, chosen: &[String], room: Room) -> Result<Layout> {
             layout.tables[start].main = true;
             continue;
         }
-        layout.legend = names.legend();
+        needs_legend = true;
         for (at, metric) in metrics.into_iter().enumerate() {
-            let having = cases.iter().filter(|case| case.metrics.iter().any(|has| has == metric));
-            let subjects = having.map(|case| Subject::new(view, &case.case, &case.case, metric, variants)).collect();
-            let geomean = (has_geomeans && !cases[0].harness).then_some(metric);
-            let grid = Grid { geomean, ..grid(line(metric), subjects) };
+            let cases = &having[metric];
+            let subjects = cases.iter().map(|case| Subject::new(view, &case.case, &case.case, metric, variants));
+            let geomeans = if has_geomeans && !cases[0].harness { view.geomeans(metric) } else { &[] };
+            let grid = Grid { geomeans, ..grid(line(metric), subjects.collect()) };
             let main = at == 0 || cases.iter().any(|case| case.main_metric == metric);
             let one_brief = || (!main && !is_go).then(|| brief(&grid, 0..variants.len(), room)).flatten();
             let table = side_by_side(&grid, room).or_else(one_brief).unwrap_or_else(|| stacked(&grid, room));
             layout.tables.push(Table { main, ..table });
         }
+    }
+    if needs_legend {
+        layout.legend = names.legend();
     }
     Ok(layout)
 }
@@ -142,25 +148,38 @@ fn in_parts(grid: &Grid, room: Room) -> Vec<Table> {
 }
 
 fn groups<'a>(view: &View<'a>) -> Vec<Group<'a>> {
-    let holds = |all: &[String], some: &[String]| some.iter().all(|variant| all.contains(variant));
+    /// How many groups back a case looks for its own, since every case may have variants that no other has.
+    const REACH: usize = 64;
     let mut groups: Vec<Group> = Vec::new();
     for &case in &view.cases {
+        let variants = &case.variants[..];
         let suits = |group: &&mut Group| {
+            let shared = || variants.iter().filter(|variant| group.known.contains(variant)).count();
             group.cases[0].harness == case.harness
-                && (holds(group.variants, &case.variants) || holds(&case.variants, group.variants))
+                && (group.variants == variants || shared() == variants.len().min(group.variants.len()))
         };
-        match groups.iter_mut().find(suits) {
+        let passed = groups.len().saturating_sub(REACH);
+        match groups[passed..].iter_mut().find(suits) {
             Some(group) => {
                 group.cases.push(case);
-                if case.variants.len() > group.variants.len() {
-                    group.variants = &case.variants;
+                if variants.len() > group.variants.len() {
+                    (group.variants, group.known) = (variants, variants.iter().collect());
                 }
             }
-            None => groups.push(Group { cases: vec![case], variants: &case.variants }),
+            None => groups.push(Group { cases: vec![case], variants, known: variants.iter().collect() }),
         }
     }
     groups.sort_by_key(|group| group.cases[0].harness);
     groups
+}
+
+/// The cases that have each metric.
+fn by_metric<'a>(cases: &[&'a CaseLayout]) -> HashMap<&'a str, Vec<&'a CaseLayout>> {
+    let mut having = HashMap::<_, Vec<_>>::new();
+    for &case in cases {
+        case.metrics.iter().for_each(|metric| having.entry(&**metric).or_default().push(case));
+    }
+    having
 }
 
 /// Each case and metric that is left to the rows of probes.
@@ -174,11 +193,11 @@ pub fn missing(view: &View, chosen: &[String]) -> Vec<String> {
     if view.request.analysis.summaries.iter().all(|summary| summary.missing.is_none()) {
         return Vec::new();
     }
-    let (all, in_rows) = (view::metrics(&view.cases), in_rows(view, chosen));
+    let (all, having, in_rows) = (view::metrics(&view.cases), by_metric(&view.cases), in_rows(view, chosen));
     let mut lines = Map::<Vec<String>>::new();
     for metric in all.iter().filter(|metric| chosen.is_empty() || chosen.iter().any(|name| name == *metric)) {
         let (measured, lacking): (Vec<&CaseLayout>, Vec<_>) =
-            view.cases.iter().partition(|case| view.is_measured(case, metric));
+            having[metric].iter().partition(|case| view.is_measured(case, metric));
         let mut cases = Map::<usize>::new();
         for case in lacking.into_iter().filter(|case| !in_rows.contains(&(&*case.case, *metric))) {
             let summaries = case.variants.iter().filter_map(|variant| view.summary(&case.case, metric, variant));

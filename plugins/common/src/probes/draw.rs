@@ -60,10 +60,7 @@ impl Probes<'_> {
             title += &format!(" of {}", names.heading(variant));
         }
         let figures = self.probes.iter().flat_map(|probe| &probe.readings).flat_map(|it| it.figures.iter().flatten());
-        let mut sizes = figures.filter_map(|figure| Some(figure.summary?.n)).filter(|n| *n > 0);
-        if let Some(n) = sizes.next().filter(|first| sizes.all(|n| n == *first)) {
-            title += &format!(" (n={n})");
-        }
+        let title = cells::titled(title, cells::common_n(figures.filter_map(|figure| Some(figure.summary?.n))));
         let heading = |at: usize| match self.columns[at].ends_with(PER_CALL) {
             true if at > columns.start => "per call".to_owned(),
             _ => line(&self.columns[at]),

@@ -7,7 +7,7 @@ use runner_sdk::serde_json::Value;
 use runner_sdk::{Better, Map, Record, Request, Response, Result, Status, Summary};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, without_samples, dry_run);
+runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
 
 /// The variables of `template.j2`.
 #[derive(Serialize)]
