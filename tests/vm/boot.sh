@@ -30,6 +30,15 @@ version=$(ls "$folder/root/lib/modules")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+if [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
+    accelerator=kvm
+else
+    # With a thread for each processor, QEMU runs stale copies of the instructions that uprobes step over, and programs
+    # crash. On one thread, each processor's clock goes on while the other runs, so the tests take turns.
+    accelerator=tcg,thread=single
+    export RUST_TEST_THREADS=1 RUNNER_TEST_SLOWDOWN=16
+fi
+
 mkdir -p "$cache" "$scratch"/initrd/{bin,modules}
 find "$folder/root" -type f -name busybox -path '*/bin/*' -exec cp {} "$scratch/initrd/bin" \;
 find "$cache" -type f -mtime +7 -delete
@@ -39,7 +48,7 @@ PATH=$PATH:/sbin modprobe --dirname "$folder/root" --set-version "$version" --sh
     cp "$module" "$scratch/initrd/modules" && basename "$module"
 done >"$scratch/initrd/order"
 {
-    for name in HOME PATH CI CARGO_HOME RUSTUP_HOME; do
+    for name in HOME PATH CI CARGO_HOME RUSTUP_HOME RUST_TEST_THREADS RUNNER_TEST_SLOWDOWN; do
         if [[ -v $name ]]; then printf 'export %s=%q\n' "$name" "${!name}"; fi
     done
     printf 'cd %q && exec' "$PWD"
@@ -47,9 +56,6 @@ done >"$scratch/initrd/order"
 } >"$scratch/initrd/command"
 (cd "$scratch/initrd" && find . | cpio --quiet --create --format=newc) >"$scratch/initrd.cpio"
 
-# With a thread for each processor, QEMU runs stale copies of the instructions that uprobes step over, and programs crash.
-accelerator=tcg,thread=single
-if [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then accelerator=kvm; fi
 echo "booting Linux $version with $accelerator" >&2
 # The guards against speculation, like a fifth level of page tables, would only slow an emulated processor. The tests
 # of users' counters need the usual level of paranoia, and Debian's is higher.
