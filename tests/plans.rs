@@ -212,3 +212,17 @@ fn every_shipped_scenario_packs_whole_and_has_a_plan() {
         folder.runner(&["plan", "p.tar"]).exits(0).prints("\nIn all: ");
     }
 }
+
+#[test]
+fn a_limit_on_a_probes_metric_is_read_in_its_unit() {
+    let folder = Folder::new();
+    folder.write("own.bpf.o", "");
+    let scenario = "params: {unit: us}
+workloads: {w: {command: 'true'}}
+probes:
+  slow: {uprobe: './app:f', action: latency, counters: ['task-clock:u']}
+  own: {object: own.bpf.o, programs: {spy: {kprobe: vfs_read}}, maps: {waited: {unit: '{{ unit }}'}}}
+checks: [{metric: 'slow.task-clock:u', max: 2ms}, {metric: own.waited, max: 3ms}]";
+    plan(&folder, scenario, &[]).prints("2.000 ms").prints("3.000 ms");
+    Outcome::of(&mut command(&folder, scenario, &["--set", "unit=B"])).exits(2).says("`3ms` must be a size");
+}

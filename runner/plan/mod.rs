@@ -87,7 +87,7 @@ impl<'s> Plan<'s> {
         let service_counters = service::counters(scenario, &scope)?;
         let mut metrics = Metrics::new(&scenario.metrics, &counters, &service_counters, &scope)?;
         let diagnostics = Diagnostic::all(&scenario.diagnostics, &mut metrics, &scope)?;
-        let of_probes = probe::possible_metrics(scenario, &cases);
+        let of_probes = probe::possible_metrics(scenario, &cases, &scope);
         let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, &scope)?;
         let in_reach = checks::in_reach(&checks, &cases);
         cases::narrow(&mut cases, overrides)?;

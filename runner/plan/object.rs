@@ -81,11 +81,11 @@ impl Object {
         Ok(Some(object))
     }
 
-    /// The metrics of a probe's `maps`, as far as no template hides their units.
-    pub fn possible_metrics(name: &Name, probe: &scenario::Probe) -> Vec<(String, Metric)> {
+    /// The metrics of a probe's `maps`, as far as the top-level params tell their units.
+    pub fn possible_metrics(name: &Name, probe: &scenario::Probe, scope: &Scope<'_>) -> Vec<(String, Metric)> {
         let of_map = |(own, map): (&Name, &Short<_, ObjectMap>)| {
-            let unit = if let Short::Long(map, _) = map { map.unit.as_ref() } else { None };
-            let counter = MapMetric::plain(name, own, unit.map(|unit| unit.text.clone()));
+            let unit = if let Short::Long(map, _) = map { scope.optional(&map.unit).ok().flatten() } else { None };
+            let counter = MapMetric::plain(name, own, unit);
             [counter.metrics(), MapMetric { buckets: Some(Buckets::Log2), ..counter }.metrics()].concat()
         };
         probe.maps.iter().flat_map(of_map).collect()

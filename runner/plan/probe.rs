@@ -199,14 +199,15 @@ impl Action {
 }
 
 /// The metrics that the scenario's probes have with any action. An action is not known until a variant is bound.
-pub fn possible_metrics(scenario: &scenario::Scenario, cases: &[Case<'_>]) -> Map<Metric> {
+pub fn possible_metrics(scenario: &scenario::Scenario, cases: &[Case<'_>], scope: &Scope<'_>) -> Map<Metric> {
     let variants = cases.iter().flat_map(|case| &case.variants).filter_map(|variant| variant.variant);
     let probes = scenario.probes.iter().chain(variants.flat_map(|variant| &variant.probes));
-    let clocks = |name: &str| ["task-clock", "cpu-clock"].map(|clock| (format!("{name}.{clock}"), cost("s")));
+    let clocks =
+        ["task-clock", "cpu-clock"].map(|clock| ["", ":u", ":k"].map(|mode| format!("{clock}{mode}"))).concat();
     let of_probe = |(name, probe): (&scenario::Name, _)| {
-        Vec::from_iter(
-            metrics(&name.text, Action::Latency).chain(clocks(&name.text)).chain(Object::possible_metrics(name, probe)),
-        )
+        let clocks = clocks.iter().map(|clock| (format!("{}.{clock}", name.text), cost("s")));
+        let maps = Object::possible_metrics(name, probe, scope);
+        Vec::from_iter(metrics(&name.text, Action::Latency).chain(clocks).chain(maps))
     };
     probes.flat_map(of_probe).collect()
 }
