@@ -15,6 +15,11 @@ const NO_FRAME_POINTERS: [&str; 3] = ["-fomit-frame-pointer", "-fno-inline", "-f
 /// Small samples, so that a loaded machine loses none.
 const QUICK: &str = "frequency: 2000, stack-size: 4KiB";
 
+/// How many times longer than it is told `./split` works.
+fn slowdown() -> f64 {
+    std::env::var("RUNNER_TEST_SLOWDOWN").map_or(1.0, |times| times.parse().unwrap())
+}
+
 /// A folder with `./split`.
 fn with_fixture(flags: &[&str]) -> Folder {
     let folder = Folder::new();
@@ -101,7 +106,7 @@ fn a_split_of_75_to_25_shows_with_the_right_callers_without_frame_pointers() {
         let stacks = profile(&folder, &format!("command: ./split {mode} 250 ./other"), QUICK);
         stacks.assert_split(callers);
         // For one execution, not for the two together.
-        assert!((0.15..0.35).contains(&stacks.value("")), "{mode}: {stacks:#?}");
+        assert!((0.15..0.35).contains(&(stacks.value("") / slowdown())), "{mode}: {stacks:#?}");
     }
 }
 
@@ -146,8 +151,11 @@ fn go_is_unwound_through_assembly_that_uses_the_frame_pointer_for_data() {
     );
     folder.write("app.s", "TEXT ·spin(SB), 0, $64-0\nMOVQ $500000000, BP\nagain: DECQ BP\nJNZ again\nRET\n");
     Outcome::of(&mut folder.shell("go build -o app")).exits(0);
-    profile(&folder, "command: ./app", QUICK)
-        .assert_share("^;runtime.goexit;runtime.main;main.main;main.caller;main.spin;", 1.0);
+    let stacks = profile(&folder, "command: ./app", QUICK);
+    // The rest is Go's monitor thread, which costs much under emulation.
+    assert!(stacks.share(";main.spin;") > 0.8, "{stacks:#?}");
+    let whole = stacks.value("^;runtime.goexit;runtime.main;main.main;main.caller;main.spin;");
+    assert!(whole > 0.95 * stacks.value(";main.spin;"), "{stacks:#?}");
 }
 
 #[test]
