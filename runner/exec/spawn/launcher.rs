@@ -166,8 +166,11 @@ pub fn travel_light() {
     else {
         return;
     };
+    // On arm64, libc's `clone` reads the processor's features from the loader's data.
+    // SAFETY: it has no preconditions.
+    let loader = file_at(unsafe { libc::getauxval(libc::AT_BASE) } as usize);
     for (range, access, file) in &mappings {
-        if *file != libc && (*file != own || *access == "r--p") {
+        if *file != libc && Some(*file) != loader && (*file != own || *access == "r--p") {
             // SAFETY: this changes nothing for the helper itself. If it fails, the launcher is only larger.
             let _ = unsafe { rustix::mm::madvise(range.start as *mut _, range.len(), Advice::LinuxDontFork) };
         }
