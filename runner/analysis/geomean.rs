@@ -8,8 +8,8 @@ use super::comparison::BELIED;
 use super::math;
 use crate::format::{Analysis, Comparison, Geomean};
 
-/// Two shares whose product is this small are both nothing, whatever their signs.
-const ROUNDING: f64 = 1e-20;
+/// Two changes that lie closer than this on either side of none agree well enough.
+const NOISE: f64 = 0.01;
 
 /// What one variant has of one metric, over the cases.
 #[derive(Default)]
@@ -69,7 +69,9 @@ fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
         if [base.medians.len(), cells.medians.len()] != [cells.comparisons.len(); 2] {
             notes.push("the two sides have different cases; the change is over those that they share".to_owned());
         } else if let (Some(change), Some(old), Some(new)) = (change, of_medians(base), value)
-            && change * (new / old - 1.0) < -ROUNDING
+            && let of_means = new / old - 1.0
+            && change * of_means < 0.0
+            && change.abs().max(of_means.abs()) >= NOISE
         {
             notes.push(BELIED.to_owned());
         }

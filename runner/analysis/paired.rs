@@ -22,7 +22,8 @@ pub fn difference(baseline: &[f64], variant: &[f64]) -> Difference {
         let logs = pairs().map(|(old, new)| log_ratio(old, new) / 2.0);
         let logs = restore_ties(logs.map(|log| (log, 0.5 + log.abs())));
         let shift = hodges_lehmann(&logs);
-        let delta = if sign(delta) == sign(shift) { delta } else { in_units(shift, base, variant) };
+        let is_opposed = sign(shift).is_ne() && sign(delta) == sign(shift).reverse();
+        let delta = if is_opposed { in_units(shift, base, variant, &halves) } else { delta };
         (logs, shift, delta, shift.map(|log| math::finite(log.exp_m1())))
     } else {
         (halves, delta, delta, delta.share_of(base, least == 0.0))
@@ -36,9 +37,11 @@ fn sign(estimate: Estimate) -> Ordering {
 
 /// Differences weigh the slow rounds more than ratios do, so the two can point different ways. The ratios are what is
 /// tested, so the difference is then theirs: that between two values in this ratio, around the level of the medians.
-fn in_units(log_ratio: Estimate, base: f64, variant: &[f64]) -> Estimate {
+/// No round need be near that level, so it is held within what the rounds showed, whose `halves` are sorted.
+fn in_units(log_ratio: Estimate, base: f64, variant: &[f64], halves: &[f64]) -> Estimate {
     let level = base.sqrt() * math::median(variant).unwrap_or(base).sqrt();
-    log_ratio.map(|log| math::finite(level * 2.0 * (log.abs() / 2.0).sinh().copysign(log)))
+    let half = |log: f64| (level * (log / 2.0).sinh()).max(halves[0]).min(halves[halves.len() - 1]);
+    log_ratio.map(|log| math::finite(2.0 * half(log)))
 }
 
 /// Half the width of the interval of the change, as a fraction. The two sides hold the same rounds in the same order.

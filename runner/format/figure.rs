@@ -49,8 +49,12 @@ pub fn scale(value: f64, unit: &str) -> (f64, [&str; 3]) {
 
 /// A fraction as a signed percentage, `-17.20%`, or from tenfold on as a factor, `12.5×`.
 pub fn change(fraction: f64, decimals: usize) -> String {
-    if !(-11.0..9.0).contains(&fraction) {
+    if fraction >= 9.0 {
         return digits(fraction + 1.0, 3) + "×";
+    }
+    // This is no factor, since it may be a fall from below zero.
+    if fraction < -11.0 {
+        return digits((fraction * 100.0).max(f64::MIN), 4) + "%";
     }
     // Only what has vanished may read as -100%.
     let nearly_all = fraction > -1.0 && fraction < -0.99;
@@ -167,9 +171,14 @@ mod tests {
 
     #[test]
     fn changes_stay_true_at_the_extremes() {
-        for (fraction, text) in
-            [(-0.172, "-17.20%"), (0.0, "0.00%"), (11.5, "12.5×"), (-1.0, "-100.00%"), (-0.999_996, "-99.99960%")]
-        {
+        for (fraction, text) in [
+            (-0.172, "-17.20%"),
+            (0.0, "0.00%"),
+            (11.5, "12.5×"),
+            (-12.2, "-1220%"),
+            (-1.0, "-100.00%"),
+            (-0.999_996, "-99.99960%"),
+        ] {
             assert_eq!(change(fraction, 2), text);
         }
     }

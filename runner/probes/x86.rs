@@ -1,6 +1,6 @@
 //! Reads x86-64 code, to find the instructions that a probe may replace.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 
 use iced_x86::{Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
@@ -121,9 +121,10 @@ pub fn is_self_contained(code: &Code, entries: &BTreeSet<u64>) -> bool {
 
 /// Whether the code that such calls are seen to reach loads the stack pointer, as a hand-written coroutine does.
 pub fn reaches_stack_switch(code: &Code, entries: &BTreeSet<u64>) -> bool {
-    let (mut seen, mut pending) = (HashSet::new(), Vec::from_iter(entries.iter().copied()));
+    let (mut seen, mut pending) = (HashSet::new(), VecDeque::from_iter(entries.iter().copied()));
     let most = MOST_INSTRUCTIONS * entries.len();
-    while let Some(address) = pending.pop().filter(|_| seen.len() < most) {
+    // The nearest code comes first, so that no entry's reach can use up the others' share.
+    while let Some(address) = pending.pop_front().filter(|_| seen.len() < most) {
         let Some(extent) = code.extent(address).filter(|_| !seen.contains(&address)) else { continue };
         for it in function_at(code, extent.start).unwrap_or_default() {
             if switches_stack(&it) {

@@ -67,9 +67,9 @@ fn delta_points_the_way_of_change() {
     let found = compared(Order::Interleaved, &old, &new);
     let ratio = 0.55_f64.sqrt();
     assert_close(found.change, ratio - 1.0);
-    // The medians are 50.5 and 55.25.
-    assert_close(found.delta, (50.5 * 55.25_f64).sqrt() * (ratio.sqrt() - 1.0 / ratio.sqrt()));
-    assert!(found.delta_low < found.delta && found.delta_high > Some(0.0), "{found:?}");
+    // At the level of the medians, 50.5 and 55.25, that ratio would be -15.9. No round gained more than 0.5.
+    assert_close(found.delta, -0.5);
+    assert_close(found.delta_high, (50.5 * 55.25_f64).sqrt() * (1.1_f64.sqrt() - 1.0 / 1.1_f64.sqrt()));
 }
 
 #[test]
@@ -84,4 +84,9 @@ fn a_geomean_whose_change_is_against_its_figures_says_so() {
         assert_close(found.value, middle);
         assert_eq!(found.notes.iter().any(|note| note.contains("medians")), is_noted, "{found:?}");
     }
+    let mut record = empty();
+    for case in ["a", "b"] {
+        add(&mut record, case, WALL_TIME, &[1.0, 2.0, 20.0, 40.0, 50.0], &[1.001, 2.002, 19.99, 40.04, 50.05]);
+    }
+    assert_eq!(analyze(&record).geomeans[1].notes, [""; 0], "+0.1% against -0.05% is noise");
 }
