@@ -31,6 +31,8 @@ const WITHOUT_SAMPLE_HISTOGRAMS: &str = "runner_without_sample_histograms";
 
 /// A plugin that exports this name gets an analysis whose `steps` are empty.
 const WITHOUT_STEPS: &str = "runner_without_steps";
+/// The limit on output alone would allow millions.
+const MOST_FILES: usize = 10_000;
 
 /// A plugin that exports this name is tried on an empty record when it is loaded, so that it can refuse its options.
 const DRY_RUN: &str = "runner_dry_run";
@@ -86,6 +88,11 @@ impl Plugin {
             return Err(Problem::run(message).output(&ended.stderr).into());
         }
         let response = self.parse(&ended.stdout).map_err(|problem| problem.output(&ended.stderr))?;
+        if response.files.len() > MOST_FILES {
+            let message =
+                format!("plugin `{}` gave {} files, and may write {MOST_FILES}", self.name, response.files.len());
+            return Err(Problem::run(message).help("have it put more into each").into());
+        }
         for file in response.files.keys() {
             output::vet_name(file).map_err(|reason| {
                 Problem::run(format!("plugin `{}` may not write the file {file:?}: {reason}", self.name))

@@ -44,6 +44,14 @@ fn files_cannot_leave_the_folder_or_replace_the_record() {
 }
 
 #[test]
+fn too_many_files_are_refused_before_any_is_written() {
+    let files = serde_json::Map::from_iter((0..=10_000).map(|number| (number.to_string(), json!(""))));
+    let folder = with_plugin(responding(json!({"version": 1, "template": "report", "files": files})));
+    render(&folder, &[]).exits(3).says("gave 10001 files");
+    assert_eq!(fs::read_dir(folder.path("r")).unwrap().count(), 1);
+}
+
+#[test]
 fn a_file_replaces_a_link_and_not_its_target() {
     let folder = writing("a.svg");
     folder.write("precious", "kept");

@@ -17,7 +17,7 @@ use crate::format::figure;
 use crate::format::words::count;
 use crate::pack::{self, Opened};
 use crate::plan::{Case, Outside, Plan, PlannedCheck};
-use crate::record::{RECORD_FILE, SCENARIO_FILE};
+use crate::record::{ARTIFACTS_FOLDER, RECORD_FILE, SCENARIO_FILE};
 use crate::report::{Limits, Report, Spec};
 use crate::scenario::{Observe, Scenario};
 
@@ -174,7 +174,7 @@ impl Page<'_> {
 
     fn written(&self, reports: &[Spec]) -> String {
         let (plan, shown) = (self.plan, self.shown);
-        let artifact = |name: &str, file: &str| format!("artifacts/CASE/VARIANT/{}-{file}", escaped(name));
+        let artifact = |name: &str, file: &str| format!("{ARTIFACTS_FOLDER}/CASE/VARIANT/{}-{file}", escaped(name));
         let logs = plan.service_counters.keys().map(|name| artifact(name, "service.log"));
         let artifacts = plan.diagnostics.iter().map(|it| artifact(&it.name, it.kind.file())).chain(logs);
         let report = |Spec { plugin, sha256: _, options: _, template, output, base, location: _ }: &Spec| {
