@@ -39,7 +39,9 @@ pub fn pool() {
 
 /// Asks for huge pages in the mapping that holds this range. It is only a hint, and changes no content.
 pub fn prefer_huge_pages(start: *mut u8, length: usize) {
-    let offset = start.addr() % rustix::param::page_size();
+    // Not rustix's `page_size`, which allocates before Linux 6.4, and would come back here.
+    // SAFETY: it has no preconditions.
+    let offset = start.addr() % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     // SAFETY: the advice changes neither the content of any memory nor who may use it.
     let _ = unsafe { mm::madvise(start.wrapping_sub(offset).cast(), length + offset, Advice::LinuxHugepage) };
 }
