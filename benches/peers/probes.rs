@@ -14,11 +14,15 @@ pub fn cost_and_start(bench: &mut Bench) {
     if !is_root() {
         return bench.skip("it needs root");
     }
-    // Unoptimized, the function starts with a `push`, which the kernel emulates instead of stepping.
-    bench.run(&["cc", "-O0", "-fcf-protection=none", "-o", "calls", &repo("benches/peers/calls.c")]);
+    build_calls(bench);
     let peer = bench.run(&["bpftrace", "--version"]);
     latency(bench, peer.trim());
     start(bench, peer.trim());
+}
+
+/// Unoptimized, the function starts with a `push`, which the kernel emulates instead of stepping.
+pub fn build_calls(bench: &Bench) {
+    bench.run(&["cc", "-O0", "-fcf-protection=none", "-o", "calls", &repo("benches/peers/calls.c")]);
 }
 
 fn latency(bench: &mut Bench, peer: &str) {

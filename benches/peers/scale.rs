@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
+use crate::probes::build_calls;
 use crate::support::Target::AtMost;
 use crate::support::{Bench, RUNNER, built_ins, is_root, repo};
 
@@ -56,7 +57,7 @@ pub fn probe_hits(bench: &mut Bench) {
     if !is_root() {
         return bench.skip("it needs root");
     }
-    bench.run(&["cc", "-O0", "-fcf-protection=none", "-o", "calls", &repo("benches/peers/calls.c")]);
+    build_calls(bench);
     tenfold(bench, "hits: run", USUAL, |bench, hits| {
         // The checks fail the run unless every call was counted.
         let scenario = format!(
