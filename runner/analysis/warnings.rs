@@ -7,7 +7,7 @@ use super::grid::{Column, Grid, Row, Series};
 use super::summary::{FEWEST_FOR_INTERVAL, median_half_width};
 use super::words::{self, count, percent};
 use super::{mismatch, noise};
-use crate::format::{Analysis, Better, Comparison, Method, Order, Record, Status, Warning};
+use crate::format::{Analysis, Better, Comparison, Method, Order, Record, Status, Warning, WarningKind};
 
 /// The drift worth a warning where it can pose as a difference,
 const DRIFT_WHEN_UNPAIRED: f64 = 0.25;
@@ -135,19 +135,19 @@ impl Concern {
     }
 
     fn warning(self, record: &Record, message: String) -> Warning {
-        Warning { kind: self.kind().to_owned(), message, advice: Some(self.advice(record)), ..Warning::default() }
+        Warning::new(self.kind(), message).advice(self.advice(record))
     }
 
-    fn kind(self) -> &'static str {
+    fn kind(self) -> WarningKind {
         match self {
-            Self::FewSamples => "few-samples",
-            Self::SlowFirstRun => "slow-first-run",
-            Self::Outliers => "outliers",
-            Self::Drift => "drift",
-            Self::Sequential => "sequential",
-            Self::Precision => "precision",
-            Self::HostsDiffer => "hosts-differ",
-            Self::OneSided => "one-sided",
+            Self::FewSamples => WarningKind::FewSamples,
+            Self::SlowFirstRun => WarningKind::SlowFirstRun,
+            Self::Outliers => WarningKind::Outliers,
+            Self::Drift => WarningKind::Drift,
+            Self::Sequential => WarningKind::Sequential,
+            Self::Precision => WarningKind::Precision,
+            Self::HostsDiffer => WarningKind::HostsDiffer,
+            Self::OneSided => WarningKind::OneSided,
         }
     }
 

@@ -12,7 +12,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use super::{Exit, console, fail};
-use crate::format::{Analysis, CheckStatus, Profile, Record, Status, Terminal, Warning};
+use crate::format::{Analysis, CheckStatus, Profile, Record, Status, Terminal, Warning, WarningKind};
 use crate::problem::Problem;
 use crate::report::output::{Destination, Writer};
 use crate::report::{Limits, Report, Spec, Subject};
@@ -168,11 +168,9 @@ fn apply_checks(analysis: &Analysis, strict: bool) -> Exit {
                 .help(format!("--strict counts that as a failure{remedy}")),
             CheckStatus::Inconclusive => {
                 doubts.push(Warning {
-                    kind: "inconclusive-check".into(),
-                    message: format!("check inconclusive: {about}"),
-                    advice: Some(format!("--strict makes this a failure{remedy}")),
                     case: Some(check.case.clone()),
-                    ..Warning::default()
+                    ..Warning::new(WarningKind::InconclusiveCheck, format!("check inconclusive: {about}"))
+                        .advice(format!("--strict makes this a failure{remedy}"))
                 });
                 continue;
             }

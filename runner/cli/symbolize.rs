@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::{Exit, console};
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 use crate::problem::Problem;
 use crate::symbols::{Elf, Frame, Image, Resolved, Symbolizer, Unresolved, how_to_unhide};
 
@@ -74,7 +74,11 @@ pub fn run(args: &Args) -> Result<Exit> {
         answers.print()
     })?;
     if answers.is_any_hidden {
-        warn("hidden-addresses", "the kernel hides its addresses from this user".to_owned(), Some(how_to_unhide()));
+        warn(
+            WarningKind::HiddenAddresses,
+            "the kernel hides its addresses from this user".to_owned(),
+            Some(how_to_unhide()),
+        );
     }
     Ok(Exit::Done)
 }
@@ -103,7 +107,7 @@ fn in_binary(args: &Args, answers: &mut Answers) -> Result<()> {
     })?;
     if let Some(why) = image.dwarf_error() {
         warn(
-            "unreadable-dwarf",
+            WarningKind::UnreadableDwarf,
             format!("files and lines are missing, as the DWARF of {binary} cannot be read: {why}"),
             None,
         );
@@ -192,6 +196,6 @@ fn shown(name: &str) -> Cow<'_, str> {
     if is_plain { name.into() } else { name.replace(char::is_control, "\u{fffd}").into() }
 }
 
-fn warn(kind: &str, message: String, advice: Option<String>) {
-    console::warn(&Warning { kind: kind.to_owned(), message, advice, ..Warning::default() });
+fn warn(kind: WarningKind, message: String, advice: Option<String>) {
+    console::warn(&Warning { advice, ..Warning::new(kind, message) });
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{merge, warning};
-use crate::format::{Baseline, Map, Metric, Record, Sample, Status, Warning};
+use crate::format::{Baseline, Map, Metric, Record, Sample, Status, Warning, WarningKind};
 use crate::problem::Problem;
 use crate::record;
 
@@ -26,7 +26,8 @@ impl Earlier {
         }
         samples.retain(is_wanted);
         let message = format!("the baseline {path} is of a run that did not finish");
-        let warnings = Vec::from_iter((status != Status::Complete).then(|| warning("incomplete", message, None)));
+        let warnings =
+            Vec::from_iter((status != Status::Complete).then(|| warning(WarningKind::Incomplete, message, None)));
         Ok(Self { baseline: Baseline { path, started: run.started, host, samples }, warnings, metrics })
     }
 
@@ -45,7 +46,11 @@ impl Earlier {
                 }
             }
             let advice = Some("measure both sides with one scenario".to_owned());
-            record.warnings.push(warning("units-differ", format!("`{name}` is not compared: {reason}"), advice));
+            record.warnings.push(warning(
+                WarningKind::UnitsDiffer,
+                format!("`{name}` is not compared: {reason}"),
+                advice,
+            ));
         }
     }
 }

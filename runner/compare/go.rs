@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Options, Source, go_names, warning};
-use crate::format::{Case, Map, Metric, Order, Record, Sample, Variant, Warning};
+use crate::format::{Case, Map, Metric, Order, Record, Sample, Variant, Warning, WarningKind};
 use crate::gobench::{Benchmark, Malformed, PACKAGE, Parsed};
 use crate::parallel;
 use crate::problem::Problem;
@@ -79,7 +79,7 @@ fn malformed(path: &str, lines: &[Malformed]) -> Vec<Warning> {
     let others = lines.len().saturating_sub(MOST_NAMED);
     let rest = (others > 0).then(|| format!("{path}: and {others} more like these"));
     let mut warnings: Vec<Warning> =
-        named.chain(rest).map(|message| warning("malformed-line", message, None)).collect();
+        named.chain(rest).map(|message| warning(WarningKind::MalformedLine, message, None)).collect();
     if let Some(last) = warnings.last_mut() {
         last.advice = Some("the rest of the file is used".to_owned());
     }
@@ -138,7 +138,7 @@ fn split(index: usize, source: &mut Source, groups: Vec<Group>, by: Option<&str>
     }
     if let Some(first) = keyless.first() {
         let message = format!("{path}: results with no `{key}`, such as `{}`, are left out", first.name);
-        source.record.warnings.push(warning("no-key", message, None));
+        source.record.warnings.push(warning(WarningKind::NoKey, message, None));
     }
     let side = |(variant, groups)| Side { source: index, title: format!("{label}#{variant}"), variant, groups };
     Ok(variants.into_iter().map(side).collect())
@@ -171,7 +171,7 @@ fn differing_config(sides: &[Side], ignored: &[&str]) -> Option<Warning> {
         let shown: Vec<&str> = found.iter().take(MOST_SHOWN).map(|(_, text)| text.as_str()).collect();
         let message =
             format!("{} and {} differ in their configuration: {}", first.title, other.title, shown.join(", "));
-        Some(warning("config-differs", message, Some(advice)))
+        Some(warning(WarningKind::ConfigDiffers, message, Some(advice)))
     })
 }
 

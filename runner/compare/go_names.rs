@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::go::{Group, Side};
 use super::warning;
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 use crate::gobench::PACKAGE;
 
 /// The name key that stands for the `-N` suffix, as in benchstat.
@@ -74,7 +74,7 @@ pub fn match_processor_counts(sides: &mut [Side]) -> Option<Warning> {
     }
     let message = format!("GOMAXPROCS differs ({}), so names are matched without their -N suffix", counts.join(", "));
     let advice = "the difference may be the processors': measure both sides with the same `go test -cpu`";
-    Some(warning("gomaxprocs-differs", message, Some(advice.to_owned())))
+    Some(warning(WarningKind::GomaxprocsDiffers, message, Some(advice.to_owned())))
 }
 
 /// The suffix that all of a side's names have, if any.
@@ -122,5 +122,5 @@ fn several_configurations(side: &Side, group: &Group, key: &str) -> Warning {
     let message =
         format!("{} has `{}` under more than one `{key}`, and each is a case of its own", side.title, group.name);
     let advice = format!("`--by {key}` compares them, and `--ignore {key}` pools them");
-    warning("several-configurations", message, Some(advice))
+    warning(WarningKind::SeveralConfigurations, message, Some(advice))
 }

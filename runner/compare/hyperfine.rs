@@ -4,7 +4,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{distinct, warning};
-use crate::format::{Better, Case, Map, Metric, Order, Record, SYSTEM_TIME, Sample, USER_TIME, Variant, WALL_TIME};
+use crate::format::{
+    Better, Case, Map, Metric, Order, Record, SYSTEM_TIME, Sample, USER_TIME, Variant, WALL_TIME, WarningKind,
+};
 use crate::problem::Problem;
 
 /// hyperfine has no name for what its commands have in common.
@@ -62,7 +64,11 @@ pub fn parse(json: &str, path: &str) -> Result<Record, Problem> {
         let failures = result.failures();
         if failures > 0 {
             let message = format!("`{name}` failed in {failures} of its {} runs, whose times are used", runs.len());
-            record.warnings.push(warning("failed-runs", message, Some("check that it did its work".to_owned())));
+            record.warnings.push(warning(
+                WarningKind::FailedRuns,
+                message,
+                Some("check that it did its work".to_owned()),
+            ));
         }
         let sample = |(metrics, round)| Sample {
             case: CASE.to_owned(),

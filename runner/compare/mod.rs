@@ -10,7 +10,7 @@ mod spec;
 
 use anyhow::Result;
 
-use crate::format::{Check, Input, Profile, Record, Warning};
+use crate::format::{Check, Input, Profile, Record, Warning, WarningKind};
 use crate::gobench;
 use crate::problem::Problem;
 pub use baseline::Earlier;
@@ -77,8 +77,8 @@ fn narrow(record: &mut Record, wanted: &[String]) -> Result<Vec<String>, Problem
     Ok(names)
 }
 
-fn warning(kind: &str, message: String, advice: Option<String>) -> Warning {
-    Warning { kind: kind.to_owned(), message, advice, ..Warning::default() }
+fn warning(kind: WarningKind, message: String, advice: Option<String>) -> Warning {
+    Warning { advice, ..Warning::new(kind, message) }
 }
 
 /// Numbers the names that occur more than once, so that every one is distinct.

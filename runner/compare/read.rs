@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::spec::Spec;
 use super::{Options, Source, go, hyperfine, warning};
-use crate::format::{Input, Record, Status, Warning};
+use crate::format::{Input, Record, Status, Warning, WarningKind};
 use crate::problem::Problem;
 use crate::{diagnostics, gobench, parallel, record, text};
 
@@ -126,7 +126,11 @@ fn saved(mut record: Record, name: &str) -> Result<Content> {
     }
     if record.status != Status::Complete {
         let ending = if record.status == Status::Failed { "failed" } else { "was interrupted" };
-        record.warnings.push(warning("incomplete", format!("the run {ending}; its finished samples are used"), None));
+        record.warnings.push(warning(
+            WarningKind::Incomplete,
+            format!("the run {ending}; its finished samples are used"),
+            None,
+        ));
     }
     Ok(Content::Record(record))
 }

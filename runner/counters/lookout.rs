@@ -15,7 +15,7 @@ use rustix::process::Pid;
 
 use super::{Counters, online_cpus};
 use crate::collector::{Attached, Collector};
-use crate::format::{Sample, Warning};
+use crate::format::{Sample, Warning, WarningKind};
 
 // As in perf_event_open(2).
 const MMAP: u32 = 1;
@@ -52,12 +52,13 @@ impl<'c> Lookout<'c> {
 
     /// `subject` says whose the executions were.
     pub fn warning(&self, subject: &str) -> Option<Warning> {
-        Some(Warning {
-            kind: "missing-counter".to_owned(),
-            message: format!("the counters of {subject} are missing: {}", self.reason()?),
-            advice: Some("run that program in a hook, or make it readable, or give the workload `user: root`".into()),
-            ..Warning::default()
-        })
+        Some(
+            Warning::new(
+                WarningKind::MissingCounter,
+                format!("the counters of {subject} are missing: {}", self.reason()?),
+            )
+            .advice("run that program in a hook, or make it readable, or give the workload `user: root`"),
+        )
     }
 
     fn reason(&self) -> Option<String> {

@@ -25,7 +25,7 @@ pub use service::ServiceCounters;
 pub use tracefs::Tracefs;
 
 use crate::collector::{Attached, Collector};
-use crate::format::{Map, Metric, Warning};
+use crate::format::{Map, Metric, Warning, WarningKind};
 use crate::plan::{CounterGroup, Derived, Event, EventKind, cost, service_metric};
 use crate::problem::Problem;
 
@@ -167,19 +167,18 @@ impl Counters {
             by_reason.entry(why.message.clone()).or_insert((Vec::new(), why)).0.push(quoted(&event.name));
         }
         let missing = by_reason.into_values().map(|(names, why)| Warning {
-            kind: "missing-counter".to_owned(),
-            message: format!("cannot count {}: {}", names.join(", "), why.message),
             advice: why.help.clone(),
-            ..Warning::default()
+            ..Warning::new(WarningKind::MissingCounter, format!("cannot count {}: {}", names.join(", "), why.message))
         });
-        let narrowed = (!self.narrowed.is_empty()).then(|| Warning {
-            kind: "user-mode-only".to_owned(),
-            message: format!(
-                "this user may count only user mode, so the record has {}",
-                Vec::from_iter(self.narrowed.iter().map(quoted)).join(", ")
-            ),
-            advice: Some(how_to_allow(1)),
-            ..Warning::default()
+        let narrowed = (!self.narrowed.is_empty()).then(|| {
+            Warning::new(
+                WarningKind::UserModeOnly,
+                format!(
+                    "this user may count only user mode, so the record has {}",
+                    Vec::from_iter(self.narrowed.iter().map(quoted)).join(", ")
+                ),
+            )
+            .advice(how_to_allow(1))
         });
         missing.chain(narrowed).collect()
     }

@@ -8,7 +8,7 @@ use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::Errno;
 
 use super::sum::{Part, Sum};
-use crate::format::{Artifact, Profile, Record, Warning};
+use crate::format::{Artifact, Profile, Record, Warning, WarningKind};
 use crate::profile::pprof;
 use crate::profile::stacks::{self, Budget};
 use crate::scenario::{DiagnosticType, FromText};
@@ -20,12 +20,13 @@ pub fn profiles(record: &mut Record, folder: &Path) -> Vec<Profile> {
         match profile(&artifacts, folder, &mut budget) {
             Ok(profile) => profiles.push(profile),
             Err((artifact, why)) => warnings.push(Warning {
-                kind: "unreadable-profile".to_owned(),
-                message: format!("the profile {:?} is left out: {why}", artifact.path),
-                advice: Some("copy the whole result folder, or run again with a lower `frequency`".to_owned()),
                 case: Some(artifact.case.clone()),
                 variant: Some(artifact.variant.clone()),
-                ..Warning::default()
+                ..Warning::new(
+                    WarningKind::UnreadableProfile,
+                    format!("the profile {:?} is left out: {why}", artifact.path),
+                )
+                .advice("copy the whole result folder, or run again with a lower `frequency`")
             }),
         }
     }

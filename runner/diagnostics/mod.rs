@@ -22,7 +22,7 @@ use perf::Perf;
 pub use store::Store;
 
 use crate::collector::Collector;
-use crate::format::{Artifact, Warning};
+use crate::format::{Artifact, Warning, WarningKind};
 use crate::plan::{Diagnostic, Job, Maker, Source};
 use crate::problem::Problem;
 use crate::profile::{Recorder, Sampler};
@@ -88,10 +88,11 @@ impl<'p> Diagnostics<'p> {
         let of_one = |(diagnostic, sampler): &(&Diagnostic, Result<Option<Sampler>, Problem>)| match sampler {
             Ok(sampler) => sampler.iter().flat_map(|sampler| sampler.warnings(diagnostic)).collect(),
             Err(why) => vec![Warning {
-                kind: "missing-diagnostic".to_owned(),
-                message: format!("the diagnostic `{}` is missing: {why}", diagnostic.name),
                 advice: why.help.clone(),
-                ..Warning::default()
+                ..Warning::new(
+                    WarningKind::MissingDiagnostic,
+                    format!("the diagnostic `{}` is missing: {why}", diagnostic.name),
+                )
             }],
         };
         self.0.iter().flat_map(of_one).collect()

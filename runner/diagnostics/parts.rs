@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::store::{Draft, Store};
 use super::sum::{Part, Sum, Summed};
-use crate::format::{Artifact, Map, Sample, Warning};
+use crate::format::{Artifact, Map, Sample, Warning, WarningKind};
 use crate::http::Error;
 use crate::plan::{Diagnostic, Maker, TRACE_BYTES};
 use crate::problem::Problem;
@@ -170,18 +170,13 @@ impl<'d> Parts<'d> {
 
     /// They call the diagnostic `title`.
     pub fn warnings(&self, title: &str) -> Vec<Warning> {
-        let warning = |kind: &str, message: String, advice: &str| Warning {
-            kind: kind.to_owned(),
-            message,
-            advice: Some(advice.to_owned()),
-            ..Warning::default()
-        };
+        let warning = |kind: WarningKind, message: String, advice: &str| Warning::new(kind, message).advice(advice);
         let missing = self.failures.iter().map(|(why, count)| {
             let when = match self.executions {
                 _ if self.committed.is_empty() => String::new(),
                 all => format!(" in {count} of {all} executions"),
             };
-            warning("missing-diagnostic", format!("{title} is missing{when}: {why}"), self.advice())
+            warning(WarningKind::MissingDiagnostic, format!("{title} is missing{when}: {why}"), self.advice())
         });
         let sliced = (!self.coverages.is_empty()).then(|| {
             let message = format!(
@@ -189,11 +184,11 @@ impl<'d> Parts<'d> {
                  {:.0}% of the time, and the last runs past the execution",
                 self.coverage() * 100.0
             );
-            warning("sliced-profile", message, "fetch it from a port with no proxy and no write timeout")
+            warning(WarningKind::SlicedProfile, message, "fetch it from a port with no proxy and no write timeout")
         });
         let cut_off = self.is_cut_off.then(|| {
             let message = format!("{title} is cut off, since the server did not end it when the execution had ended");
-            warning("cut-off-trace", message, "fetch it from a port with no proxy")
+            warning(WarningKind::CutOffTrace, message, "fetch it from a port with no proxy")
         });
         missing.chain(sliced).chain(cut_off).collect()
     }

@@ -11,7 +11,7 @@ use super::spawn::Spawner;
 use super::variant::{Spawners, Variant};
 use super::{Executor, Progress, Run, Stage, repeats};
 use crate::diagnostics::Store;
-use crate::format::{self, Metric, Order, Sample, Warning};
+use crate::format::{self, Metric, Order, Sample, Warning, WarningKind};
 use crate::host::open_files;
 use crate::plan::{Case, CaseVariant, Plan};
 use crate::problem::Problem;
@@ -127,12 +127,10 @@ impl CaseRun<'_, '_> {
             warnings.extend(variant.warnings().into_iter().map(named));
             match cleaned.and(saved) {
                 Err(error) if result.is_ok() => result = Err(error),
-                Err(error) => warnings.push(named(Warning {
-                    kind: "cleanup-failed".to_owned(),
-                    message: format!("{error:#}"),
-                    advice: Some("check what `cleanup` has left undone".to_owned()),
-                    ..Warning::default()
-                })),
+                Err(error) => warnings.push(named(
+                    Warning::new(WarningKind::CleanupFailed, format!("{error:#}"))
+                        .advice("check what `cleanup` has left undone"),
+                )),
                 Ok(()) => {}
             }
         }
@@ -212,11 +210,10 @@ impl CaseRun<'_, '_> {
             })?;
         }
         if let Some(line) = parsed.malformed.first().filter(|_| round == 0) {
-            self.run.journal.add(Entry::Warning(Warning {
-                kind: "malformed-line".to_owned(),
-                message: format!("{} printed a result that cannot be used, at {line}", variant.label),
-                ..Warning::default()
-            }))?;
+            self.run.journal.add(Entry::Warning(Warning::new(
+                WarningKind::MalformedLine,
+                format!("{} printed a result that cannot be used, at {line}", variant.label),
+            )))?;
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ pub use survey::{Effect, Survey};
 
 use crate::counters::{self, Counters};
 use crate::diagnostics::Diagnostics;
-use crate::format::{Map, Warning};
+use crate::format::{Map, Warning, WarningKind};
 use crate::host::Surroundings;
 use crate::host::cpus::StepAside;
 use crate::host::user::{self, User};
@@ -182,22 +182,16 @@ impl<'p> Executor<'p> {
         let of_counters = self.all_counters().flat_map(Counters::warnings).collect();
         let mut warnings = [self.plan.warnings.clone(), of_counters, self.diagnostics.warnings()].concat();
         warnings.extend(self.probes_missing().map(|why| Warning {
-            kind: "missing-probe".to_owned(),
-            message: format!("the probes are missing: {}", why.message),
             advice: why.help.clone(),
-            ..Warning::default()
+            ..Warning::new(WarningKind::MissingProbe, format!("the probes are missing: {}", why.message))
         }));
         warnings.extend(self.lacking.iter().map(|(name, why)| Warning {
-            kind: "missing-probe".to_owned(),
-            message: format!("the probe `{name}` is missing: {}", why.message),
             advice: why.help.clone(),
-            ..Warning::default()
+            ..Warning::new(WarningKind::MissingProbe, format!("the probe `{name}` is missing: {}", why.message))
         }));
-        warnings.extend(self.cpus.is_sharing.then(|| Warning {
-            kind: "no-spare-cpu".to_owned(),
-            message: "`cpus` leaves no CPU for the runner, which shares the workload's".to_owned(),
-            advice: Some("leave one CPU out of `cpus`".to_owned()),
-            ..Warning::default()
+        warnings.extend(self.cpus.is_sharing.then(|| {
+            Warning::new(WarningKind::NoSpareCpu, "`cpus` leaves no CPU for the runner, which shares the workload's")
+                .advice("leave one CPU out of `cpus`")
         }));
         warnings
     }

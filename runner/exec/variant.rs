@@ -14,7 +14,7 @@ use super::watchers::{Pass, Watchers};
 use super::{Executor, Interrupt, account, repeats};
 use crate::collector::Collector;
 use crate::diagnostics::{Collection, Desk};
-use crate::format::{self, Map, SEC_PER_OP, Sample, Warning};
+use crate::format::{self, Map, SEC_PER_OP, Sample, Warning, WarningKind};
 use crate::host::{Scratch, Surroundings};
 use crate::plan::{Case, CaseVariant, Command, Job, PROCESS_METRICS, Parse, Site, Work};
 use crate::probes::Subject;
@@ -153,17 +153,19 @@ impl<'e> Variant<'e> {
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
-        let leftovers = self.had_leftovers.then(|| Warning {
-            kind: "leftover-processes".to_owned(),
-            message: format!("{} left processes running; they were killed, and are not in its times", self.label),
-            advice: Some("make the workload wait for what it starts, or start that in `setup`".to_owned()),
-            ..Warning::default()
+        let leftovers = self.had_leftovers.then(|| {
+            Warning::new(
+                WarningKind::LeftoverProcesses,
+                format!("{} left processes running; they were killed, and are not in its times", self.label),
+            )
+            .advice("make the workload wait for what it starts, or start that in `setup`")
         });
-        let talk = self.was_talkative.then(|| Warning {
-            kind: "much-stderr".to_owned(),
-            message: format!("{} prints much on standard error, a pipe, and that is part of its time", self.label),
-            advice: Some("make it quiet, or with `shell: true` add `2>/dev/null`".to_owned()),
-            ..Warning::default()
+        let talk = self.was_talkative.then(|| {
+            Warning::new(
+                WarningKind::MuchStderr,
+                format!("{} prints much on standard error, a pipe, and that is part of its time", self.label),
+            )
+            .advice("make it quiet, or with `shell: true` add `2>/dev/null`")
         });
         let of_watchers = self.watchers().flat_map(|watchers| watchers.warnings(&self.label));
         of_watchers.chain(leftovers).chain(talk).chain(self.services.warnings(&self.label)).collect()

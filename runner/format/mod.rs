@@ -12,6 +12,7 @@ mod plugin;
 mod probe;
 mod profile;
 mod record;
+mod warning;
 #[doc(hidden)]
 pub mod words;
 
@@ -22,6 +23,7 @@ pub use plugin::*;
 pub use probe::*;
 pub use profile::*;
 pub use record::*;
+pub use warning::*;
 
 /// The version of the record and of the plugin protocol.
 pub const VERSION: u32 = 1;

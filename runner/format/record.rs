@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Histogram, Host, Map, Probe, is_default};
+use super::{Artifact, Histogram, Host, Map, Probe, Warning, is_default};
 
 /// The metric that every process has.
 pub const WALL_TIME: &str = "wall-time";
@@ -297,26 +297,6 @@ pub struct Sample {
     /// How long the calls of each `latency` probe took.
     #[serde(default, skip_serializing_if = "is_default")]
     pub histograms: Map<Histogram>,
-}
-
-/// Something that makes a result less sure, and what to do about it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "kebab-case")]
-#[non_exhaustive]
-pub struct Warning {
-    /// A stable name for the cause, such as `drift` or `missing-counter`.
-    pub kind: String,
-    /// What happened. It names the case and variant where that matters.
-    pub message: String,
-    /// What to do about it.
-    pub advice: Option<String>,
-    /// The case that it concerns, if only one.
-    pub case: Option<String>,
-    /// The variant that it concerns, if only one.
-    pub variant: Option<String>,
-    /// The metric that it concerns, if only one.
-    pub metric: Option<String>,
 }
 
 /// One input of `runner compare`.

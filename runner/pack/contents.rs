@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 
 use super::globs;
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 use crate::plan::{Paths, Route};
 use crate::problem::Problem;
 use crate::scenario::{Document, FileKind, NamedFile, Origin};
@@ -111,7 +111,7 @@ impl Contents {
         let message = format!("the {} `{}` is not packed: {why}", named.kind.name(), named.path.text);
         if self.left_out.insert(named.path.text.clone()) {
             let advice = Some("list under `files` whatever it needs".to_owned());
-            self.warnings.push(Warning { kind: "not-packed".to_owned(), message, advice, ..Warning::default() });
+            self.warnings.push(Warning { advice, ..Warning::new(WarningKind::NotPacked, message) });
         }
         None
     }

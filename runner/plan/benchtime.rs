@@ -1,7 +1,7 @@
 //! Finds Go benchmarks whose observers would see different amounts of work in each variant.
 
 use super::job::{Job, Parse, Work};
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 
 /// Go fills its time unless it is given a count, so the faster variant makes more calls and its profile is as long.
 pub fn warning(job: &Job, has_diagnostics: bool) -> Option<Warning> {
@@ -13,11 +13,11 @@ pub fn warning(job: &Job, has_diagnostics: bool) -> Option<Warning> {
     };
     let has_count = words.windows(2).any(|pair| is_flag(pair[0], "benchtime") && pair[1].ends_with('x'));
     let is_observed = has_diagnostics || !job.observers.is_empty();
-    (is_observed && !has_count && words.iter().any(|word| is_flag(word, "bench"))).then(|| Warning {
-        kind: "open-benchtime".to_owned(),
-        message: "Go runs a faster benchmark more often, so the sums of probes and profiles cover unequal work"
-            .to_owned(),
-        advice: Some("give it a count, as with `-test.benchtime=1000x`".to_owned()),
-        ..Warning::default()
+    (is_observed && !has_count && words.iter().any(|word| is_flag(word, "bench"))).then(|| {
+        Warning::new(
+            WarningKind::OpenBenchtime,
+            "Go runs a faster benchmark more often, so the sums of probes and profiles cover unequal work",
+        )
+        .advice("give it a count, as with `-test.benchtime=1000x`")
     })
 }

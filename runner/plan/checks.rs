@@ -6,7 +6,7 @@ use super::cases::Case;
 use super::metrics::Metrics;
 use super::overrides::selects;
 use super::scope::Scope;
-use crate::format::{Check, Map, Metric, WALL_TIME, Warning};
+use crate::format::{Check, Map, Metric, WALL_TIME, Warning, WarningKind};
 use crate::gobench::lineage;
 use crate::problem::Problem;
 use crate::scenario::{self, Origin, Placed, Text};
@@ -83,13 +83,14 @@ pub fn drop_narrowed_away(checks: &mut Vec<PlannedCheck>, before: &[bool], cases
         return Vec::new();
     }
     let mut is_lost = lost.into_iter();
-    let warning = |PlannedCheck { check, .. }| Warning {
-        kind: "check-skipped".to_owned(),
-        message: format!(
-            "the check on `{}` is skipped, since `--case` or `--variant` leaves that out",
-            [check.case, check.variant].into_iter().flatten().collect::<Vec<_>>().join("`, `")
-        ),
-        ..Warning::default()
+    let warning = |PlannedCheck { check, .. }| {
+        Warning::new(
+            WarningKind::CheckSkipped,
+            format!(
+                "the check on `{}` is skipped, since `--case` or `--variant` leaves that out",
+                [check.case, check.variant].into_iter().flatten().collect::<Vec<_>>().join("`, `")
+            ),
+        )
     };
     checks.extract_if(.., |_| is_lost.next() == Some(true)).map(warning).collect()
 }

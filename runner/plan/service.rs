@@ -12,7 +12,7 @@ use super::counter::{self, CounterGroup};
 use super::job::{self, Job};
 use super::schedule;
 use super::scope::{Scope, Site};
-use crate::format::{self, Map, Warning};
+use crate::format::{self, Map, Warning, WarningKind};
 use crate::http::Url;
 use crate::problem::Problem;
 use crate::scenario::{self, Name, Origin, Placed, Restart, Scenario, Text};
@@ -184,26 +184,16 @@ fn log_pattern(field: &Text, scope: &Scope<'_>) -> Result<Regex, Problem> {
 /// What the way that a preview's services restart does to its numbers.
 pub fn warnings(job: &Job) -> impl Iterator<Item = Warning> {
     job.services.iter().filter_map(|Service { name, port, restart, .. }| match restart {
-        Restart::Never => Some(Warning {
-            kind: "service-not-restarted".to_owned(),
-            message: format!(
+        Restart::Never => Some(Warning::new(WarningKind::ServiceNotRestarted, format!(
                 "the service `{name}` has `restart: never`, so one process's luck is in every sample, and a comparison \
                  can show a difference that is not there"
-            ),
-            advice: Some("confirm a difference with `restart: round`".to_owned()),
-            ..Warning::default()
-        }),
+            )).advice("confirm a difference with `restart: round`")),
         Restart::Round => {
             let mut words = job.hooks.setup.iter().flat_map(|command| &command.words);
-            words.any(|word| word.contains(&port.to_string())).then(|| Warning {
-                kind: "setup-before-restart".to_owned(),
-                message: format!(
+            words.any(|word| word.contains(&port.to_string())).then(|| Warning::new(WarningKind::SetupBeforeRestart, format!(
                     "`setup` talks to the service `{name}`, but each sample gets a fresh process, which has only what \
                      the first one saved"
-                ),
-                advice: Some("load what it keeps in memory in `prepare`".to_owned()),
-                ..Warning::default()
-            })
+                )).advice("load what it keeps in memory in `prepare`"))
         }
     })
 }

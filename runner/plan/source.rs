@@ -6,7 +6,7 @@ use super::command::Command;
 use super::job::{self, Job, Work};
 use super::scope::Scope;
 use super::{Diagnostic, Maker, Plan, Service};
-use crate::format::{Map, Warning};
+use crate::format::{Map, Warning, WarningKind};
 use crate::http::Url;
 use crate::problem::Problem;
 use crate::scenario::{self, DiagnosticType, Observe, Restart, Short};
@@ -66,17 +66,15 @@ impl Plan<'_> {
                 || job.target_of(heap).is_none_or(|service| service.restart == Restart::Never)
         };
         let heaps = self.diagnostics.iter().filter(|it| it.kind == DiagnosticType::Heap && it.maker == Maker::Server);
-        heaps.filter(is_timed_afterwards).map(|Diagnostic { name, .. }| Warning {
-            kind: "forced-gc".to_owned(),
-            message: format!(
-                "the diagnostic `{name}` has the server collect its garbage before timed executions, so the times \
+        heaps.filter(is_timed_afterwards).map(|Diagnostic { name, .. }| {
+            Warning::new(
+                WarningKind::ForcedGc,
+                format!(
+                    "the diagnostic `{name}` has the server collect its garbage before timed executions, so the times \
                  can lack much of what that costs"
-            ),
-            advice: Some(
-                "take the times from a run without it, or use a service with `restart: round` and `observe: apart`"
-                    .to_owned(),
-            ),
-            ..Warning::default()
+                ),
+            )
+            .advice("take the times from a run without it, or use a service with `restart: round` and `observe: apart`")
         })
     }
 }

@@ -6,7 +6,7 @@ use super::NO_SCRATCH;
 use super::cases::Case;
 use super::command::Command;
 use super::job::{Job, Work};
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 
 /// Every `setup` of an interleaved case runs before its first round. If two variants differ in nothing else, and
 /// neither uses its own scratch folder, both measure what the last `setup` left.
@@ -17,16 +17,10 @@ pub fn warning(case: &Case<'_>, jobs: &[Job]) -> Option<Warning> {
         (setups(&jobs[first]) != setups(job)).then_some([first, index])
     };
     let [first, twin] = jobs.iter().enumerate().find_map(with_twin)?.map(|index| &case.variants[index].name);
-    Some(Warning {
-        kind: "same-command".to_owned(),
-        message: format!(
+    Some(Warning { case: Some(case.name.clone()), ..Warning::new(WarningKind::SameCommand, format!(
             "in case `{}`, the variants `{first}` and `{twin}` differ only in `setup`, so both measure what the last one left",
             case.name
-        ),
-        advice: Some("let `setup` build into `{{ tmp }}`, which each variant has to itself".to_owned()),
-        case: Some(case.name.clone()),
-        ..Warning::default()
-    })
+        )).advice("let `setup` build into `{{ tmp }}`, which each variant has to itself") })
 }
 
 /// All that sets one execution apart, unless it has probes or a folder of its own.

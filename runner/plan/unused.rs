@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::scope::Templates;
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 use crate::problem::closest;
 use crate::scenario::{Document, Name};
 
@@ -19,10 +19,11 @@ pub fn warnings(document: &Document, templates: &Templates) -> Vec<Warning> {
     }
     let read: BTreeSet<String> = document.templates.iter().flat_map(|(_, it)| templates.names(&it.text)).collect();
     let warning = |name: &&Name| Warning {
-        kind: "unused-param".to_owned(),
-        message: format!("no `{{{{ }}}}` reads the param `{}`, so it changes nothing", name.text),
         advice: closest(&name.text, read.iter().map(String::as_str)).map(|meant| format!("did you mean `{meant}`?")),
-        ..Warning::default()
+        ..Warning::new(
+            WarningKind::UnusedParam,
+            format!("no `{{{{ }}}}` reads the param `{}`, so it changes nothing", name.text),
+        )
     };
     differing.iter().filter(|name| !read.contains(name.text.as_str())).map(warning).collect()
 }

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 
 use super::events::Events;
 use super::latency::Totals;
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 use crate::plan::{Probe, ProbeKind};
 
 /// The share of a time that may be the probe's own before it is warned of.
@@ -13,7 +13,7 @@ const MOST_OWN_SHARE: f64 = 0.2;
 /// What is known to be amiss with a place before anything runs.
 #[derive(Clone, Debug)]
 pub struct Caveat {
-    pub kind: &'static str,
+    pub kind: WarningKind,
     /// What follows the probe's name.
     pub what: String,
     pub advice: &'static str,
@@ -68,19 +68,23 @@ impl Doubts {
     /// `subject` says whose executions they were.
     pub fn warnings(&self, probe: &Probe, events: &Events, subject: &str) -> Vec<Warning> {
         let mut warnings = Vec::new();
-        let mut warn = |kind: &str, what: String, advice: Option<&str>| {
+        let mut warn = |kind: WarningKind, what: String, advice: Option<&str>| {
             let message = format!("the probe `{}` {what}", probe.name);
-            warnings.push(Warning { kind: kind.into(), message, advice: advice.map(Into::into), ..Warning::default() });
+            warnings.push(Warning { advice: advice.map(Into::into), ..Warning::new(kind, message) });
         };
         for Caveat { kind, what, advice } in &self.caveats {
-            warn(kind, what.clone(), Some(advice));
+            warn(kind.clone(), what.clone(), Some(advice));
         }
         let is_region = probe.kind == ProbeKind::Region;
         if let Some(why) = self.limit {
-            warn("probe-misses-children", format!("sees the workload's threads but not its children: {why}"), None);
+            warn(
+                WarningKind::ProbeMissesChildren,
+                format!("sees the workload's threads but not its children: {why}"),
+                None,
+            );
         }
         for (name, why) in probe.counters.iter().filter_map(|event| events.missing.get_key_value(&event.name)) {
-            warn("missing-counter", format!("cannot count `{name}`: {}", why.message), why.help.as_deref());
+            warn(WarningKind::MissingCounter, format!("cannot count `{name}`: {}", why.message), why.help.as_deref());
         }
         if self.was_hit == Some(false) {
             let advice = match probe.kind {
@@ -88,7 +92,7 @@ impl Doubts {
                 ProbeKind::Region | ProbeKind::Usdt => Some("check that the workload runs that code, from that file"),
                 _ => Some("check that the workload calls that function; inlined calls are seen only with `-g`"),
             };
-            warn("probe-never-hit", format!("on `{}` was never hit in {subject}", probe.place), advice);
+            warn(WarningKind::ProbeNeverHit, format!("on `{}` was never hit in {subject}", probe.place), advice);
         }
         if self.unreturned > 0 {
             let what = format!("saw no return from {} of the calls in {subject}", self.unreturned);
@@ -97,7 +101,7 @@ impl Doubts {
             } else {
                 "they never returned, or were nested more than 64 deep; `uprobe` counts entries"
             };
-            warn("probe-misses-returns", what, Some(advice));
+            warn(WarningKind::ProbeMissesReturns, what, Some(advice));
         }
         if self.dropped > 0 {
             let what = format!("dropped {} of the calls in {subject}, and its times leave them out", self.dropped);
@@ -113,7 +117,7 @@ impl Doubts {
             } else {
                 "an exception, a panic, `longjmp` or the end of the program kept them from returning"
             };
-            warn("probe-drops-calls", what, Some(advice));
+            warn(WarningKind::ProbeDropsCalls, what, Some(advice));
         }
         if let Some((median, floor)) = self.shortest.filter(|(median, floor)| *floor > median * MOST_OWN_SHARE) {
             let [median, floor] = [median, floor].map(|time| time * 1e6);
@@ -123,11 +127,15 @@ impl Doubts {
                  reads {floor:.1} µs"
             );
             let more = if is_region { "a wider region" } else { "a caller that does more" };
-            warn("probe-near-floor", what, Some(&format!("time {more}, or use a `cpu` diagnostic")));
+            warn(WarningKind::ProbeNearFloor, what, Some(&format!("time {more}, or use a `cpu` diagnostic")));
         }
         if self.inner_share > MOST_OWN_SHARE {
             let what = format!("is hit so often within each call in {subject} that much of the time is its own");
-            warn("probe-slows-calls", what, Some("time a caller that neither recurses nor starts with a loop"));
+            warn(
+                WarningKind::ProbeSlowsCalls,
+                what,
+                Some("time a caller that neither recurses nor starts with a loop"),
+            );
         }
         warnings
     }
@@ -138,14 +146,11 @@ pub fn of_neighbours(probes: &[Probe], doubts: &[Doubts], subject: &str) -> Opti
     let slowed = probes.iter().zip(doubts).filter_map(|(probe, it)| Some((&probe.name, it.busy_neighbour.as_ref()?)));
     let (timed, busy): (IndexSet<_>, IndexSet<_>) = slowed.unzip();
     let list = |names: &IndexSet<&String>| Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ");
-    (!timed.is_empty()).then(|| Warning {
-        kind: "probe-slowed-by-others".to_owned(),
-        message: format!(
-            "in {subject}, the many hits of {} may lengthen the calls timed by {}",
-            list(&busy),
-            list(&timed)
-        ),
-        advice: Some("if those hits fall within those calls, time each in a run of its own".to_owned()),
-        ..Warning::default()
+    (!timed.is_empty()).then(|| {
+        Warning::new(
+            WarningKind::ProbeSlowedByOthers,
+            format!("in {subject}, the many hits of {} may lengthen the calls timed by {}", list(&busy), list(&timed)),
+        )
+        .advice("if those hits fall within those calls, time each in a run of its own")
     })
 }

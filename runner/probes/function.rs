@@ -6,6 +6,7 @@ use super::doubts::Caveat;
 use super::inlined::Inlined;
 use super::role::Roles;
 use super::{indirect, namesakes, x86};
+use crate::format::WarningKind;
 use crate::plan::Probe;
 use crate::problem::Problem;
 use crate::scenario::Action;
@@ -86,7 +87,7 @@ impl Function {
                 "includes {} of `{name}`, so its count is off where the optimizer merged, moved or removed calls",
                 copies(counted)
             );
-            own.caveats.push(Caveat { kind: "probe-counts-inlined", what, advice: NO_INLINING });
+            own.caveats.push(Caveat { kind: WarningKind::ProbeCountsInlined, what, advice: NO_INLINING });
         }
         Ok(own)
     }
@@ -97,7 +98,7 @@ impl Function {
     }
 
     fn doubting(mut self, what: String, advice: &'static str) -> Self {
-        self.caveats.push(Caveat { kind: "probe-misses-inlined", what, advice });
+        self.caveats.push(Caveat { kind: WarningKind::ProbeMissesInlined, what, advice });
         self
     }
 

@@ -9,6 +9,7 @@ use iced_x86::{Instruction, Mnemonic, OpKind};
 
 use super::doubts::Caveat;
 use super::x86;
+use crate::format::WarningKind;
 use crate::problem::Problem;
 use crate::symbols::Code;
 
@@ -29,7 +30,7 @@ pub fn sharers(code: &Code, resolver: u64, own: &BTreeSet<u64>) -> Option<Caveat
     let others = code.resolvers().filter(|(address, name)| !name.starts_with('_') && shares(*address));
     let others = BTreeSet::from_iter(others.map(|(_, name)| format!("`{name}`")));
     (!others.is_empty()).then(|| Caveat {
-        kind: "probe-shares-code",
+        kind: WarningKind::ProbeSharesCode,
         what: format!("also sees the calls of {}, which run the same code", Vec::from_iter(others).join(", ")),
         advice: "probe a caller to tell them apart",
     })

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::doubts::Caveat;
+use crate::format::WarningKind;
 use crate::problem::Problem;
 use crate::symbols::{Code, Declaration, Sections, Source, Stamp, clones};
 
@@ -68,7 +69,7 @@ fn may_be_shared(symbol: &str) -> bool {
 fn doubt<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<Caveat> {
     let names = Vec::from_iter(BTreeSet::from_iter(symbols).into_iter().map(|symbol| format!("`{symbol}`")));
     (!names.is_empty()).then(|| Caveat {
-        kind: "probe-shares-code",
+        kind: WarningKind::ProbeSharesCode,
         what: format!("sees the calls of {}, which may stand for a namesake in another file", names.join(", ")),
         advice: "build with `-g`, which tells whose copy each is and does not change the code",
     })

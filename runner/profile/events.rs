@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use super::machine;
 use crate::counters;
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 use crate::plan::{Code, Diagnostic, Event, EventKind, LARGEST_STACK_SIZE, Mode, generic};
 use crate::problem::Problem;
 use crate::scenario::Origin;
@@ -91,20 +91,19 @@ impl Sampler {
     /// What is less than the diagnostic asked for.
     pub fn warnings(&self, diagnostic: &Diagnostic) -> Vec<Warning> {
         let name = &diagnostic.name;
-        let narrowed = self.is_narrowed.then(|| Warning {
-            kind: "user-mode-only".to_owned(),
-            message: format!("this user may sample only user mode, so the profile `{name}` leaves out the kernel"),
-            advice: Some(counters::how_to_allow(1)),
-            ..Warning::default()
+        let narrowed = self.is_narrowed.then(|| {
+            Warning::new(
+                WarningKind::UserModeOnly,
+                format!("this user may sample only user mode, so the profile `{name}` leaves out the kernel"),
+            )
+            .advice(counters::how_to_allow(1))
         });
-        let lowered = (self.frequency < diagnostic.frequency).then(|| Warning {
-            kind: "frequency-lowered".to_owned(),
-            message: format!(
-                "the profile `{name}` is sampled at {} Hz, the most that this host allows",
-                self.frequency
-            ),
-            advice: Some("lower `frequency`, or raise the sysctl kernel.perf_event_max_sample_rate".to_owned()),
-            ..Warning::default()
+        let lowered = (self.frequency < diagnostic.frequency).then(|| {
+            Warning::new(
+                WarningKind::FrequencyLowered,
+                format!("the profile `{name}` is sampled at {} Hz, the most that this host allows", self.frequency),
+            )
+            .advice("lower `frequency`, or raise the sysctl kernel.perf_event_max_sample_rate")
         });
         narrowed.into_iter().chain(lowered).collect()
     }

@@ -2,7 +2,7 @@
 
 use super::events::Sampler;
 use super::merged::Merged;
-use crate::format::{Sampling, Warning};
+use crate::format::{Sampling, Warning, WarningKind};
 use crate::plan::{EventKind, LARGEST_STACK_SIZE};
 
 /// A flaw in less of a profile than this is plain to see in it, and misleads nobody.
@@ -21,22 +21,21 @@ pub fn all(
     merged: &Merged,
 ) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let mut warn = |kind: &str, message: String, advice: &str| {
-        warnings.push(Warning {
-            kind: kind.to_owned(),
-            message,
-            advice: Some(advice.to_owned()),
-            ..Warning::default()
-        });
+    let mut warn = |kind: WarningKind, message: String, advice: &str| {
+        warnings.push(Warning::new(kind, message).advice(advice));
     };
     let &Sampling { samples, lost, throttled, truncated, .. } = counts;
     if lost > 0 {
         let message = format!("{title} lost {lost} of {} samples, so its values are too low", samples + lost);
-        warn("lost-samples", message, "lower `frequency` or `stack-size`, or leave the runner a CPU with `run.cpus`");
+        warn(
+            WarningKind::LostSamples,
+            message,
+            "lower `frequency` or `stack-size`, or leave the runner a CPU with `run.cpus`",
+        );
     }
     if throttled > 0 {
         let message = format!("{title} is too low, since the kernel throttled its sampling (pauses: {throttled})");
-        warn("throttled-samples", message, "lower `frequency`");
+        warn(WarningKind::ThrottledSamples, message, "lower `frequency`");
     }
     if let Some(coverage) = coverage.filter(|coverage| *coverage < 1.0 - NOTABLE && lost + throttled == 0) {
         let what = if sampler.measures_time() { "CPU time" } else { "events" };
@@ -47,11 +46,11 @@ pub fn all(
         } else {
             "raise `frequency`: what a thread does after its last sample is never seen"
         };
-        warn("partial-profile", message, advice);
+        warn(WarningKind::PartialProfile, message, advice);
     }
     let advice = "raise `frequency` or `rounds`, or give the workload more to do";
     if let Some(Warning { kind, message, .. }) = sparse(title, samples, advice) {
-        warn(&kind, message, advice);
+        warn(kind, message, advice);
         return warnings;
     }
     let percent =
@@ -67,18 +66,26 @@ pub fn all(
                 "they are deeper than the {largest}KiB that a sample can copy; own times and inner callers still hold"
             )
         };
-        warn("truncated-stacks", format!("{percent:.0}% of the stacks in {title} lack their outer callers"), &advice);
+        warn(
+            WarningKind::TruncatedStacks,
+            format!("{percent:.0}% of the stacks in {title} lack their outer callers"),
+            &advice,
+        );
     }
     if let rare @ 1.. = merged.rare_samples() {
         let message =
             format!("{title} has so many stacks that {rare} of {samples} samples have `[rare]` for inner callers");
-        warn("rare-stacks", message, "own times and outer callers still hold; for all callers, lower `frequency`");
+        warn(
+            WarningKind::RareStacks,
+            message,
+            "own times and outer callers still hold; for all callers, lower `frequency`",
+        );
     }
     let unnamed = &merged.unnamed;
     if let Some((percent, (why, _))) = percent(unnamed.values().sum()).zip(unnamed.iter().max_by_key(|(_, n)| **n)) {
         let message = format!("{percent:.0}% of the samples in {title} have no function's name: {why}");
         warn(
-            "unnamed-code",
+            WarningKind::UnnamedCode,
             message,
             "keep the binary's symbols or install its debug package; let a JIT write a perf map",
         );
@@ -88,10 +95,8 @@ pub fn all(
 
 /// For a profile of any source.
 pub fn sparse(title: &str, samples: u64, advice: &str) -> Option<Warning> {
-    (samples < FEW_SAMPLES).then(|| Warning {
-        kind: "sparse-profile".to_owned(),
-        message: format!("{title} has too few samples to go by: {samples}"),
-        advice: Some(advice.to_owned()),
-        ..Warning::default()
+    (samples < FEW_SAMPLES).then(|| {
+        Warning::new(WarningKind::SparseProfile, format!("{title} has too few samples to go by: {samples}"))
+            .advice(advice)
     })
 }

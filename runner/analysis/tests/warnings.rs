@@ -17,7 +17,7 @@ fn spiked(n: usize, at: usize, value: f64) -> Record {
 #[track_caller]
 fn only(record: &Record, kind: &str, message: &str, advice: &str) -> Warning {
     let [warning] = <[Warning; 1]>::try_from(analyze(record).warnings).unwrap();
-    assert!(warning.kind == kind && warning.message.contains(message), "{warning:?}");
+    assert!(warning.kind.to_string() == kind && warning.message.contains(message), "{warning:?}");
     assert!(warning.advice.as_ref().unwrap().contains(advice), "{warning:?}");
     warning
 }

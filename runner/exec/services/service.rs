@@ -14,7 +14,7 @@ use super::{port, ready};
 use crate::exec::process::{self, Process, last_lines};
 use crate::exec::spawn::{End, Lasting, Stopped};
 use crate::exec::{Interrupt, Interrupted, service_surroundings};
-use crate::format::Warning;
+use crate::format::{Warning, WarningKind};
 use crate::host::Surroundings;
 use crate::plan::{self, ReadyTest};
 use crate::probes::Subject;
@@ -136,14 +136,15 @@ impl Service {
     pub fn warning(&self, label: &str) -> Option<Warning> {
         let plan::Service { name, stop, .. } = &self.planned;
         let signal = signal_hook::low_level::signal_name(stop.signal).unwrap_or("its signal");
-        self.had_to_kill.then(|| Warning {
-            kind: "service-killed".to_owned(),
-            message: format!(
-                "the service `{name}` of {label} had not ended {:?} after {signal}, and was killed",
-                stop.timeout
-            ),
-            advice: Some("set `stop.signal` to one that it obeys, or raise `stop.timeout`".to_owned()),
-            ..Warning::default()
+        self.had_to_kill.then(|| {
+            Warning::new(
+                WarningKind::ServiceKilled,
+                format!(
+                    "the service `{name}` of {label} had not ended {:?} after {signal}, and was killed",
+                    stop.timeout
+                ),
+            )
+            .advice("set `stop.signal` to one that it obeys, or raise `stop.timeout`")
         })
     }
 

@@ -30,7 +30,7 @@ use super::place::{Place, Subject};
 use super::program::{self, Flavor, Links, Program};
 use super::{BESIDE_RETURN, ON_RETURN, Prober, replaced};
 use crate::collector::{Attached, Collector};
-use crate::format::{self, Map, Sample, Warning};
+use crate::format::{self, Map, Sample, Warning, WarningKind};
 use crate::plan::{Object, Probe, ProbeKind};
 use crate::problem::{Fault, Problem};
 use crate::scenario::{Action, Buckets, ProgramScope};
@@ -159,45 +159,45 @@ impl<'p> ObjectProbe<'p> {
     /// `subject` says whose the executions were.
     pub fn warnings(&self, subject: &str) -> Vec<Warning> {
         let (ready, hits, mut warnings) = (self.ready.borrow(), self.hits.borrow(), Vec::new());
-        let mut warn = |kind: &str, what: String, advice: Option<String>| {
+        let mut warn = |kind: WarningKind, what: String, advice: Option<String>| {
             let message = format!("the probe `{}` {what}", self.probe.name);
-            warnings.push(Warning { kind: kind.to_owned(), message, advice, ..Warning::default() });
+            warnings.push(Warning { advice, ..Warning::new(kind, message) });
         };
         for Attachment { chosen, target } in &ready.attachments {
             let (name, (_, place)) = (&chosen.name, chosen.whereabouts());
             if hits.get(name) == Some(&0) {
-                warn("probe-never-hit", format!("never ran `{name}`, on `{place}`, in {subject}"), None);
+                warn(WarningKind::ProbeNeverHit, format!("never ran `{name}`, on `{place}`, in {subject}"), None);
             }
             if matches!(target, Target::User { is_for_all: false, .. }) && self.subject.builtin.is_none() {
                 let why = if chosen.place.as_ref().is_some_and(Probe::on_return) { ON_RETURN } else { BESIDE_RETURN };
                 let what = format!("runs `{name}` in the workload's threads but not its children: {why}");
-                warn("probe-misses-children", what, None);
+                warn(WarningKind::ProbeMissesChildren, what, None);
             }
             for caveat in target.place().iter().flat_map(|place| &place.caveats) {
-                warn(caveat.kind, format!("in `{name}` {}", caveat.what), Some(caveat.advice.to_owned()));
+                warn(caveat.kind.clone(), format!("in `{name}` {}", caveat.what), Some(caveat.advice.to_owned()));
             }
             let is_copy = |function: &&String| clones::is_changed(function) && !clones::is_part(function);
             if let Some(copy) = target.place().and_then(|place| place.matches.iter().find(is_copy)) {
                 let what =
                     format!("runs `{name}` on `{copy}` too, which may take other arguments than the source says");
                 let advice = "if the program reads them, build with the function marked `noipa`, or probe its address";
-                warn("probe-on-changed-copy", what, Some(advice.to_owned()));
+                warn(WarningKind::ProbeOnChangedCopy, what, Some(advice.to_owned()));
             }
             if ready.unfiltered.contains(name) {
                 let what = format!("runs `{name}` in every task of the host, so its metrics may not be the workload's");
                 let advice = format!("look the task up in the map `{TASKS_MAP}`, or remove `scope: host`");
-                warn("probe-sees-host", what, Some(advice));
+                warn(WarningKind::ProbeSeesHost, what, Some(advice));
             }
         }
         for map in self.object.maps.iter().filter(|map| map.buckets == Some(Buckets::Log2)) {
             let what = format!("knows the percentiles of `{}` only to within a factor of two", map.name);
             let advice =
                 "each is the middle of a `log2` bucket; to compare them, have the program use buckets of one width";
-            warn("probe-coarse-percentiles", what, Some(advice.to_owned()));
+            warn(WarningKind::ProbeCoarsePercentiles, what, Some(advice.to_owned()));
         }
         for map in self.full.borrow().iter() {
             let what = format!("filled its map `{map}` in {subject}, and may have had no room for further keys");
-            warn("probe-map-full", what, Some("raise the map's `max_entries`".to_owned()));
+            warn(WarningKind::ProbeMapFull, what, Some("raise the map's `max_entries`".to_owned()));
         }
         warnings
     }

@@ -10,6 +10,7 @@ use super::flow::{Flow, Nodes};
 use super::passes::{Passes, can_stand_in};
 use super::role::{Role, Roles};
 use super::x86;
+use crate::format::WarningKind;
 use crate::plan::{Bounds, Probe, Region};
 use crate::problem::Problem;
 use crate::scenario::Action;
@@ -46,13 +47,13 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Pro
     let copies = || functions.iter().flat_map(|(_, stretches)| stretches);
     let (all, unseen) = (copies().count(), copies().filter(|stretch| stretch.from.is_empty()).count());
     let missed = (unseen > 0).then(|| Caveat {
-        kind: "probe-misses-inlined",
+        kind: WarningKind::ProbeMissesInlined,
         what: format!("does not see {unseen} of the {all} copies of its region, which have no code for its first line"),
         advice: "start it at a line that calls a function or starts a loop",
     });
     let has_vectors = functions.iter().any(|(flow, all)| all.iter().any(|stretch| flow.is_vectorized(&stretch.within)));
     let vectorized = has_vectors.then(|| Caveat {
-        kind: "probe-in-vectorized-loop",
+        kind: WarningKind::ProbeInVectorizedLoop,
         what: "is in a loop that computes on vectors, where one pass may stand for several turns".to_owned(),
         advice: "start the region at the loop's own line, and end it after the loop",
     });
