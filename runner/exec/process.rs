@@ -55,7 +55,7 @@ pub fn run_hook(
     for command in commands {
         let mut process = Process::new(format!("`{key}`"), command, &find(command, surroundings)?, surroundings, cpus)?;
         process.launch.spare_descendants = true;
-        process.judge(&spawner.run(&process.launch, Stdout::WithStderr, None, services, &mut |_| Ok(()))?)?;
+        process.judge(&spawner.start(&process.launch, Stdout::WithStderr)?.wait(None, services)?)?;
     }
     Ok(())
 }

@@ -285,12 +285,13 @@ impl<'e> Variant<'e> {
         process.launch.suspend = !collectors.is_empty();
         let mut attached = Vec::new();
         let stdout = if format.is_some() { Stdout::Keep } else { Stdout::Discard };
-        let (launch, services) = (&process.launch, self.services.ends());
-        let finished = spawner.run(launch, stdout, self.job.timeout, &services, &mut |workload| {
-            collectors.iter().try_for_each(|(collector, service)| {
-                collector.attach(service.unwrap_or(workload)).map(|at_work| attached.push(at_work))
-            })
-        })?;
+        let started = spawner.start(&process.launch, stdout)?;
+        if let Some(workload) = started.held_pid() {
+            for (collector, service) in &collectors {
+                attached.push(collector.attach(service.unwrap_or(workload))?);
+            }
+        }
+        let finished = started.wait(self.job.timeout, &self.services.ends())?;
         let ended = process.judge(&finished)?;
 
         if is_timed {

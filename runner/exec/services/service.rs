@@ -12,7 +12,7 @@ use rustix::process::Pid;
 use super::log::{Copier, Log};
 use super::{port, ready};
 use crate::exec::process::{self, Process, last_lines};
-use crate::exec::spawn::{End, Lasting, Stopped};
+use crate::exec::spawn::{Background, End, Stopped};
 use crate::exec::{Interrupt, Interrupted, service_surroundings};
 use crate::format::{Warning, WarningKind};
 use crate::host::Surroundings;
@@ -32,7 +32,7 @@ pub struct Service {
 
 struct Running {
     /// Before the output, so that the processes are gone when the last of it is taken.
-    lasting: Lasting,
+    background: Background,
     output: Copier,
     process: Process,
     is_ready: bool,
@@ -59,12 +59,12 @@ impl Service {
     }
 
     pub fn pid(&self) -> Option<Pid> {
-        self.running.as_ref().map(|running| running.lasting.pid)
+        self.running.as_ref().map(|running| running.background.pid)
     }
 
     /// Readable once the process has ended.
     pub fn end(&self) -> Option<BorrowedFd<'_>> {
-        self.running.as_ref().map(|running| running.lasting.as_fd())
+        self.running.as_ref().map(|running| running.background.as_fd())
     }
 
     /// Returns when it is ready. `follow` is given the process before its exec. After an error none is running.
@@ -77,13 +77,14 @@ impl Service {
         let (output, pipe) =
             self.log.open(self.surroundings.user.as_ref(), pattern.cloned()).context("cannot create a pipe")?;
         let found_port_in_use = port::is_in_use(*port, SocketType::STREAM);
-        let lasting = Lasting::fork(&process.launch, pipe.as_fd())?.map_err(|end| process.explain(&end))?;
+        let background = Background::fork(&process.launch, pipe.as_fd())?.map_err(|end| process.explain(&end))?;
         drop(pipe);
-        follow(self, lasting.pid)?;
-        lasting.release()?;
+        follow(self, background.pid)?;
+        background.release()?;
 
-        let waited = ready.iter().try_for_each(|ready| ready::wait(name, ready, &output, lasting.as_fd(), interrupt));
-        self.running = Some(Running { lasting, output, process, is_ready: waited.is_ok(), found_port_in_use });
+        let waited =
+            ready.iter().try_for_each(|ready| ready::wait(name, ready, &output, background.as_fd(), interrupt));
+        self.running = Some(Running { background, output, process, is_ready: waited.is_ok(), found_port_in_use });
         let Err(mut error) = waited else { return Ok(()) };
         if error.is::<Interrupted>() {
             return self.stop(interrupt).and(Err(error));
@@ -99,12 +100,12 @@ impl Service {
     /// Fails if the process has ended, or does within `patience`.
     pub fn check(&mut self, patience: Duration) -> Result<()> {
         let Some(running) = self.running.take() else { return Ok(()) };
-        let Some(end) = running.lasting.ended(patience)? else {
+        let Some(end) = running.background.ended(patience)? else {
             self.running = Some(running);
             return Ok(());
         };
-        let Running { lasting, output, process, is_ready, found_port_in_use } = running;
-        drop((lasting, output));
+        let Running { background, output, process, is_ready, found_port_in_use } = running;
+        drop((background, output));
         let mut problem = self.died(&process, &end);
         if !is_ready && matches!(end, End::Ended(_)) {
             problem.message += " before it was ready";
@@ -117,8 +118,8 @@ impl Service {
 
     /// Fails if the process has ended by itself.
     pub fn stop(&mut self, interrupt: &Interrupt) -> Result<()> {
-        let Some(Running { lasting, output, process, .. }) = self.running.take() else { return Ok(()) };
-        let stopped = lasting.stop(interrupt)?;
+        let Some(Running { background, output, process, .. }) = self.running.take() else { return Ok(()) };
+        let stopped = background.stop(interrupt)?;
         drop(output);
         match stopped {
             Stopped::InOrder => {}

@@ -1,10 +1,10 @@
 //! Runs one process at a time through a helper, and watches its output, its timeout and the runner's signals.
 
+mod background;
 mod board;
 mod capture;
 mod child;
 mod helper;
-mod lasting;
 mod launcher;
 mod protocol;
 mod reap;
@@ -23,10 +23,10 @@ use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 
+pub use background::{Background, Stopped};
 use capture::Capture;
 pub use capture::{Output, PIPE_SIZE, pipe};
 pub use helper::serve;
-pub use lasting::{Lasting, Stopped};
 pub use protocol::{Ended, Launch, Step};
 use protocol::{Release, Reply};
 pub use reap::Orphans;
@@ -39,10 +39,10 @@ pub const ARGUMENT: &str = "__helper";
 /// How much of standard output is kept for `parse`.
 pub const STDOUT_LIMIT: usize = 16 << 20;
 const STDERR_LIMIT: usize = 4 << 10;
-/// A writer pays for each time that it wakes a reader, so after a read the pipes are left to fill for this long,
-const REST: Duration = Duration::from_millis(2);
-/// unless so much came that they could fill up meanwhile.
-const TORRENT: usize = 256 << 10;
+/// How long the pipes are left to fill after a read, since a writer pays for each time that it wakes a reader.
+const BATCH_DELAY: Duration = Duration::from_millis(2);
+/// After a read of this many bytes there is no delay, since the pipe could fill up during it.
+const BATCH_LIMIT: usize = 256 << 10;
 
 /// Where standard output goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,12 +65,24 @@ pub enum End {
     TimedOut(Duration),
 }
 
-/// Dropping it kills whatever it started.
+/// Runs one process at a time. Dropping it kills whatever they left running.
 pub struct Spawner<'i> {
     interrupt: &'i Interrupt,
     helper: Option<Helper>,
 }
 
+/// A process that has not been waited for. Dropping it kills the process tree.
+pub struct Started<'s, 'i> {
+    spawner: &'s mut Spawner<'i>,
+    helper: Helper,
+    /// Standard error, and then standard output if that is kept.
+    captures: Vec<Capture>,
+    since: Instant,
+    /// The reply to a suspended launch, until the release.
+    early_reply: Option<Reply>,
+}
+
+/// The runner's end of a helper process. Dropping it makes the helper kill its descendants and exit.
 struct Helper {
     socket: UnixStream,
     process: Child,
@@ -86,18 +98,9 @@ impl<'i> Spawner<'i> {
         self.interrupt
     }
 
-    /// Runs a process to its end. If it is launched suspended, `attach` is called before it may exec.
-    /// It is killed, with an error, as soon as one of `services` is readable.
-    pub fn run(
-        &mut self,
-        launch: &Launch,
-        stdout: Stdout,
-        timeout: Option<Duration>,
-        services: &[BorrowedFd<'_>],
-        attach: &mut dyn FnMut(Pid) -> Result<()>,
-    ) -> Result<Finished> {
+    /// Starts a process. With `launch.suspend` it is held before its exec, until it is released.
+    pub fn start(&mut self, launch: &Launch, stdout: Stdout) -> Result<Started<'_, 'i>> {
         self.interrupt.check()?;
-        // Every early return drops the helper, which kills the process tree.
         let helper = self.helper.take().map_or_else(Helper::start, Ok).context("cannot start the helper process")?;
         let capture = |limit| Capture::new(limit, launch.user.as_ref()).context("cannot create a pipe");
         let mut captures = vec![capture(STDERR_LIMIT)?];
@@ -107,42 +110,52 @@ impl<'i> Spawner<'i> {
         let output =
             if stdout == Stdout::Discard { helper.null.as_fd() } else { captures[captures.len() - 1].writer() };
         protocol::send(&helper.socket, launch, &[output, captures[0].writer()]).context(LOST)?;
+        let mut started = Started { spawner: self, helper, captures, since: Instant::now(), early_reply: None };
+        if launch.suspend {
+            started.early_reply = started.next_reply(&[], None)?;
+        }
+        Ok(started)
+    }
+}
 
-        let mut started = Instant::now();
-        let end = loop {
-            let deadline = timeout.map(|timeout| started + timeout);
-            match self.wait(&helper, &mut captures, services, deadline)? {
-                None => break End::TimedOut(timeout.unwrap_or_default()),
-                Some(Reply::Suspended { pid }) => {
-                    attach(Pid::from_raw(pid).context(LOST)?)?;
-                    protocol::send(&helper.socket, &Release, &[]).context(LOST)?;
-                    started = Instant::now();
-                }
-                Some(reply) => break End::of(reply).context(LOST)?,
-            }
+impl Started<'_, '_> {
+    /// The process while it is held before its exec. `None` too if it could not be started, which `wait` explains.
+    pub fn held_pid(&self) -> Option<Pid> {
+        if let Some(Reply::Suspended { pid }) = self.early_reply { Pid::from_raw(pid) } else { None }
+    }
+
+    /// Lets the process exec, if it is held.
+    pub fn release(&mut self) -> Result<()> {
+        if self.held_pid().is_some() {
+            protocol::send(&self.helper.socket, &Release, &[]).context(LOST)?;
+            (self.early_reply, self.since) = (None, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Releases the process, and reads its output until it ends. `timeout` counts from its release.
+    /// It is killed, with an error, as soon as one of `services` is readable.
+    pub fn wait(mut self, timeout: Option<Duration>, services: &[BorrowedFd<'_>]) -> Result<Finished> {
+        self.release()?;
+        let reply = match self.early_reply.take() {
+            None => self.next_reply(services, timeout.map(|timeout| self.since + timeout))?,
+            reply => reply,
         };
-        self.helper = Some(helper).filter(|_| !matches!(end, End::TimedOut(_)));
-        let mut outputs = captures.into_iter().map(Capture::finish);
+        let end = reply.map_or(timeout.map(End::TimedOut), End::of).context(LOST)?;
+        self.spawner.helper = Some(self.helper).filter(|_| !matches!(end, End::TimedOut(_)));
+        let mut outputs = self.captures.into_iter().map(Capture::finish);
         Ok(Finished { end, stderr: outputs.next().unwrap_or_default(), stdout: outputs.next().unwrap_or_default() })
     }
 
     /// The helper's next reply, or `None` at the deadline.
-    fn wait(
-        &self,
-        helper: &Helper,
-        captures: &mut [Capture],
-        services: &[BorrowedFd<'_>],
-        deadline: Option<Instant>,
-    ) -> Result<Option<Reply>> {
-        let mut is_resting = false;
+    fn next_reply(&mut self, services: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Result<Option<Reply>> {
+        let (socket, interrupt) = (&self.helper.socket, self.spawner.interrupt);
+        let mut is_batching = false;
         loop {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let pipes = captures.iter().filter(|_| !is_resting).map(Capture::reader);
-            let files = [helper.socket.as_fd(), self.interrupt.as_fd()]
-                .into_iter()
-                .chain(services.iter().copied())
-                .chain(pipes);
-            let pause = left.into_iter().chain(is_resting.then_some(REST)).min();
+            let pipes = self.captures.iter().filter(|_| !is_batching).map(Capture::reader);
+            let files = [socket.as_fd(), interrupt.as_fd()].into_iter().chain(services.iter().copied()).chain(pipes);
+            let pause = left.into_iter().chain(is_batching.then_some(BATCH_DELAY)).min();
             let mut events: Vec<_> = files.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN)).collect();
             match poll(&mut events, pause.and_then(|pause| Timespec::try_from(pause).ok()).as_ref()) {
                 Err(rustix::io::Errno::INTR) => continue,
@@ -150,19 +163,19 @@ impl<'i> Spawner<'i> {
             };
             let ready: Vec<bool> = events.iter().map(|event| !event.revents().is_empty()).collect();
             if ready[1] {
-                self.interrupt.check()?;
+                interrupt.check()?;
             }
             if ready[2..][..services.len()].contains(&true) {
                 bail!("a service has ended");
             }
             if ready[0] {
-                return Ok(Some(protocol::receive(&helper.socket).context(LOST)?.0));
+                return Ok(Some(protocol::receive(socket).context(LOST)?.0));
             }
             if left.is_some_and(|left| left.is_zero()) {
                 return Ok(None);
             }
-            let most_read = captures.iter_mut().map(Capture::read).max().unwrap_or(0);
-            is_resting = (1..TORRENT).contains(&most_read);
+            let most_read = self.captures.iter_mut().map(Capture::read).max().unwrap_or(0);
+            is_batching = (1..BATCH_LIMIT).contains(&most_read);
         }
     }
 }
@@ -170,7 +183,7 @@ impl<'i> Spawner<'i> {
 const LOST: &str = "lost the helper process that runs the workload";
 
 impl End {
-    /// `None` for a reply that tells of no end.
+    /// `None` for a reply that does not report the end of a process.
     fn of(reply: Reply) -> Option<Self> {
         match reply {
             Reply::Ended(ended) => Some(Self::Ended(ended)),

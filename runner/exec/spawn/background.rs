@@ -14,11 +14,11 @@ use crate::exec::interrupt::Interrupt;
 use crate::host::tasks;
 
 const LOST: &str = "lost the helper process that runs a service";
-/// How long a process that is on its way out may take, as when it writes a core file.
-const LAST_BREATH: Duration = Duration::from_secs(30);
+/// How long a process that has begun to exit may take, as when it writes a core file.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Dropping it kills the process and its descendants.
-pub struct Lasting {
+pub struct Background {
     helper: Helper,
     pub pid: Pid,
 }
@@ -33,7 +33,7 @@ pub enum Stopped {
     Died(End),
 }
 
-impl Lasting {
+impl Background {
     /// The process waits to exec until it is released. `launch` must ask for that, and say how to stop it.
     pub fn fork(launch: &Launch, output: BorrowedFd<'_>) -> Result<Result<Self, End>> {
         let helper = Helper::start().context("cannot start the helper process")?;
@@ -48,10 +48,10 @@ impl Lasting {
         protocol::send(&self.helper.socket, &Release, &[]).context(LOST)
     }
 
-    /// How it ended, if it has or does within `patience`. It tells that only once.
-    pub fn ended(&self, patience: Duration) -> Result<Option<End>> {
+    /// How the process ended, if it has or does within `timeout`. An end is reported only once.
+    pub fn ended(&self, timeout: Duration) -> Result<Option<End>> {
         // A client sees its connection close a moment before the helper sees the exit.
-        let deadline = Instant::now() + if tasks::is_dying(self.pid) { LAST_BREATH } else { patience };
+        let deadline = Instant::now() + if tasks::is_dying(self.pid) { EXIT_TIMEOUT } else { timeout };
         if !is_readable([self.as_fd()], Some(deadline))?[0] {
             return Ok(None);
         }
@@ -79,7 +79,7 @@ impl Lasting {
 }
 
 /// Readable once the process has ended.
-impl AsFd for Lasting {
+impl AsFd for Background {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.helper.socket.as_fd()
     }
