@@ -1,8 +1,11 @@
-//! Puts in `OUT_DIR` what the runner embeds: the compiled BPF programs, and lists of source files.
+//! Puts in `OUT_DIR` what the runner embeds: the compiled BPF programs with their types in Rust, and lists of source files.
 
 use std::env;
+use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::Command;
+
+use libbpf_cargo::SkeletonBuilder;
 
 /// The shipped scenarios with their subjects, and the types in a new plugin's copy of the SDK.
 const LISTS: [(&str, &[&str], &str); 2] = [
@@ -10,38 +13,40 @@ const LISTS: [(&str, &[&str], &str); 2] = [
     ("runner/format", &["**/*.rs"], "format.rs"),
 ];
 
-fn main() -> ExitCode {
+fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-cfg=schema");
     println!("cargo::rerun-if-changed=bpf");
     println!("cargo::rerun-if-env-changed=CLANG");
-    let clang = env::var("CLANG").unwrap_or_else(|_| "clang".to_owned());
-    let cargo = |name| env::var(name).expect("cargo sets this for a build script");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
     for (folder, patterns, output) in LISTS {
-        if let Err(error) = list(folder, patterns, &PathBuf::from(cargo("OUT_DIR")).join(output)) {
-            eprintln!("cannot list the files under {folder}/: {error}");
-            return ExitCode::FAILURE;
-        }
+        list(folder, patterns, &out.join(output)).map_err(|error| format!("cannot list {folder}/: {error}"))?;
     }
+    let (clang, object) = (env::var("CLANG").unwrap_or_else(|_| "clang".to_owned()), out.join("probes.bpf.o"));
     let status = Command::new(&clang)
         .args(["-target", "bpf", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "-fdebug-compilation-dir=."])
         // Later releases of clang default to instructions that older kernels lack.
         .arg("-mcpu=v1")
-        .arg(format!("-DTARGET_{}", cargo("CARGO_CFG_TARGET_ARCH")))
+        .arg(format!("-DTARGET_{}", env::var("CARGO_CFG_TARGET_ARCH")?))
         .args(["-c", "bpf/probes.bpf.c", "-o"])
-        .arg(PathBuf::from(cargo("OUT_DIR")).join("probes.bpf.o"))
-        .status();
-    match status {
-        Ok(status) if status.success() => return ExitCode::SUCCESS,
-        Ok(_) => eprintln!("{clang} could not compile bpf/probes.bpf.c"),
-        Err(error) => {
-            eprintln!("cannot run {clang}, which compiles the BPF programs: {error}; install it, or set CLANG")
-        }
+        .arg(&object)
+        .status()
+        .map_err(|error| {
+            format!("cannot run {clang}, which compiles the BPF programs: {error}; install it, or set CLANG")
+        })?;
+    if !status.success() {
+        return Err(format!("{clang} could not compile bpf/probes.bpf.c").into());
     }
-    ExitCode::FAILURE
+    // Naming no real formatter skips formatting, which would fail where rustup has only a stub of rustfmt.
+    let no_formatter = out.join("no-rustfmt");
+    Ok(SkeletonBuilder::new()
+        .obj(&object)
+        .reference_obj(true)
+        .rustfmt(no_formatter)
+        .generate(out.join("probes.skel.rs"))?)
 }
 
 /// Writes a Rust list of the files in `folder` that match a pattern, each as its path and its text.
-fn list(folder: &str, patterns: &[&str], output: &Path) -> Result<(), Box<dyn std::error::Error>> {
+fn list(folder: &str, patterns: &[&str], output: &Path) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={folder}");
     let mut list = String::new();
     for pattern in patterns {

@@ -1,7 +1,7 @@
-/* A link's cookie says what its instruction is to the probe: a slot, flags, and an amount, as in `Role` of the runner. */
+/* A link's cookie says what its instruction is to the probe: a slot, flags, and an amount. */
 #pragma once
 
-enum {
+enum cookie {
 	SLOT = 0xffff,
 	ENTRY = 1 << 16,
 	EXIT = 1 << 17,

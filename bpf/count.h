@@ -11,7 +11,7 @@ struct counts {
 
 struct {
 	MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	MAP_NUMBER(max_entries, 1024);
+	MAP_NUMBER(max_entries, SLOTS);
 	MAP_TYPE(key, u32);
 	MAP_TYPE(value, struct counts);
 } hits SEC(".maps");

@@ -5,8 +5,6 @@
  */
 #pragma once
 
-enum { MOST_COUNTERS = 4 };
-
 struct reading {
 	/* Two readings can be subtracted only if this is the same in both. */
 	u64 gaps;

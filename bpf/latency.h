@@ -6,8 +6,7 @@
  */
 #pragma once
 
-/* Each power of two of nanoseconds is split in 16, so a bucket's middle is within 3.2% of all that it holds. */
-enum { SPLIT_BITS = 4, BUCKETS = 48 << SPLIT_BITS, MOST_FRAMES = 16, MOST_KEPT = 768 };
+enum { MOST_FRAMES = 16, MOST_KEPT = 768 };
 
 struct totals {
 	u64 hits;
@@ -49,7 +48,7 @@ struct call {
 
 struct {
 	MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	MAP_NUMBER(max_entries, 64);
+	MAP_NUMBER(max_entries, LATENCY_SLOTS);
 	MAP_TYPE(key, u32);
 	MAP_TYPE(value, struct totals);
 } latency_totals SEC(".maps");

@@ -4,7 +4,7 @@
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 /* Set before loading, so that the verifier removes the branches that are not taken. */
-const volatile struct {
+const volatile struct config {
 	/* The link is for all processes, and only those in `tree` count. */
 	u32 follow_tree;
 	/* The link is a session that stands for a return probe. */
@@ -13,8 +13,18 @@ const volatile struct {
 	u32 counters;
 } config SEC(".rodata.config");
 
+enum limit {
+	/* The most probes in one execution, and the most of them whose action is `latency`. */
+	SLOTS = 1024,
+	LATENCY_SLOTS = 64,
+	MOST_COUNTERS = 4,
+	/* Each power of two of nanoseconds is split in 16, so a bucket's middle is within 3.2% of all that it holds. */
+	SPLIT_BITS = 4,
+	BUCKETS = 48 << SPLIT_BITS,
+};
+
 /* What a session's program answers at a function's entry. */
-enum { WATCH_RETURN = 0, LEAVE_ALONE = 1 };
+enum session_answer { WATCH_RETURN = 0, LEAVE_ALONE = 1 };
 
 /* The kfunc that tells entry from return has two signatures across kernels; the address tells it too. */
 INLINE int is_entry(struct registers *registers)
@@ -34,3 +44,9 @@ INLINE int decline(void)
 #include "count.h"
 #include "counters.h"
 #include "latency.h"
+
+/* The runner's Rust types are generated from the BTF, which has only the enums that a declaration names. */
+__attribute__((used)) static void shared_enums(enum cookie cookie, enum limit limit, enum session_answer answer)
+{
+	(void)cookie, (void)limit, (void)answer;
+}

@@ -1,31 +1,23 @@
-//! A user's compiled BPF as a file, and what libbpf has to say of it.
+//! A user's compiled BPF as a file.
 
-use std::cell::RefCell;
 use std::path::Path;
 
-use libbpf_rs::{AsRawLibbpf, MapType, ObjectBuilder, OpenObject, PrintLevel, libbpf_sys as sys};
+use libbpf_rs::{AsRawLibbpf, Btf, MapType, ObjectBuilder, OpenObject, libbpf_sys as sys};
 use object::elf::{ELFMAG, EM_BPF};
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection};
 
+use crate::probes::bpf::libbpf::capture;
 use crate::problem::Problem;
 
 const LARGEST: u64 = 256 << 20;
-const LOG_LINES: usize = 15;
 pub const HOW_TO_COMPILE: &str = "compile it with `clang -target bpf -O2 -g -c my.bpf.c -o my.bpf.o`";
 
-thread_local! {
-    static LOG: RefCell<String> = const { RefCell::new(String::new()) };
-}
-
+#[derive(PartialEq)]
 pub struct File {
     /// As the scenario has it.
     pub name: String,
     bytes: Vec<u8>,
-}
-
-/// A call of libbpf that failed.
-pub struct Failure {
-    pub error: libbpf_rs::Error,
-    log: String,
 }
 
 impl File {
@@ -50,18 +42,30 @@ impl File {
         Ok(Self { name: name.to_owned(), bytes })
     }
 
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.bytes == other.bytes
+    pub fn btf(&self) -> Option<Btf<'_>> {
+        capture(|| Btf::from_raw("object", &self.bytes)).ok().flatten()
     }
 
-    /// Parses it, which does not touch the kernel.
+    /// Whether the kernel lets the object call its GPL-only helpers, as its `license_is_gpl_compatible` decides.
+    pub fn is_gpl_compatible(&self) -> bool {
+        const LICENCES: [&str; 6] =
+            ["GPL", "GPL v2", "GPL and additional rights", "Dual BSD/GPL", "Dual MIT/GPL", "Dual MPL/GPL"];
+        let section = ElfFile64::<Endianness>::parse(&*self.bytes)
+            .ok()
+            .and_then(|elf| elf.section_by_name("license")?.data().ok());
+        let licence = section.and_then(|bytes| bytes.split(|byte| *byte == 0).next());
+        LICENCES.iter().any(|known| Some(known.as_bytes()) == licence)
+    }
+
+    /// Parses the object, which does not touch the kernel.
     pub fn open(&self) -> Result<OpenObject, Problem> {
         let name = &self.name;
-        let open = logged(|| ObjectBuilder::default().name("object")?.open_memory(&self.bytes)).map_err(|failure| {
-            Problem::input(format!("{name} is not a BPF object that libbpf can read"))
-                .output(&failure.end())
-                .help(HOW_TO_COMPILE)
-        })?;
+        let open =
+            capture(|| ObjectBuilder::default().name("object")?.open_memory(&self.bytes)).map_err(|failure| {
+                Problem::input(format!("{name} is not a BPF object that libbpf can read"))
+                    .output(&failure.log_tail())
+                    .help(HOW_TO_COMPILE)
+            })?;
         for map in open.maps() {
             let refusal = |why| Problem::input(format!("the map `{}` of {name} {why}", map.name().display()));
             // SAFETY: the map belongs to an object that is open.
@@ -74,35 +78,5 @@ impl File {
             }
         }
         Ok(open)
-    }
-}
-
-/// Keeps libbpf's warnings, which hold the verifier's log, for a failure.
-pub fn logged<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T, Failure> {
-    libbpf_rs::set_print(Some((PrintLevel::Warn, |_, text| LOG.with_borrow_mut(|log| log.push_str(&text)))));
-    let result = call();
-    libbpf_rs::set_print(None);
-    let log = LOG.take();
-    result.map_err(|error| Failure { error, log })
-}
-
-impl Failure {
-    /// The program that the verifier refused, if that is what happened.
-    pub fn refused_program(&self) -> Option<&str> {
-        let (before, _) = self.log.split_once("': -- BEGIN PROG LOAD LOG --")?;
-        Some(before.rsplit_once('\'')?.1)
-    }
-
-    /// The tracepoint or function that a section names, if the kernel's BTF lacks it.
-    pub fn unknown_place(&self) -> Option<&str> {
-        Some(self.log.split_once("failed to find kernel BTF type ID of '")?.1.split_once('\'')?.0)
-    }
-
-    /// The last lines of the verifier's log, or else of libbpf's.
-    pub fn end(&self) -> String {
-        let log = self.log.split_once("-- BEGIN PROG LOAD LOG --\n").map_or(&*self.log, |(_, log)| log);
-        let log = log.split("-- END PROG LOAD LOG --").next().unwrap_or_default();
-        let lines = Vec::from_iter(log.lines().filter(|line| !line.starts_with("processed ")));
-        lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
     }
 }

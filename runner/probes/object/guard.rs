@@ -7,6 +7,8 @@ use std::os::fd::RawFd;
 use libbpf_rs::libbpf_sys::{self as sys, bpf_insn};
 use libbpf_rs::{AsRawLibbpf, OpenProgramMut, Result};
 
+use crate::probes::abi::{registers, session_answer};
+
 // Operations, as in the kernel's `linux/bpf.h`. Those that end in `_NUMBER` take their operand from the instruction.
 const MOVE: u8 = 0xbf;
 const MOVE_NUMBER: u8 = 0xb7;
@@ -25,11 +27,9 @@ const EXIT: u8 = 0x95;
 
 const CONTEXT: u8 = 6;
 const FRAME: u8 = 10;
-/// Where `struct registers` of the C source has `ip`.
-const IP_OFFSET: i16 = if cfg!(target_arch = "x86_64") { 16 * 8 } else { 32 * 8 };
-// What a session's program answers at a function's entry.
-const WATCH_RETURN: i32 = 0;
-const LEAVE_ALONE: i32 = 1;
+const IP_OFFSET: i16 = std::mem::offset_of!(registers, ip) as i16;
+const WATCH_RETURN: i32 = session_answer::WATCH_RETURN.0.cast_signed();
+const LEAVE_ALONE: i32 = session_answer::LEAVE_ALONE.0.cast_signed();
 
 pub struct Guard {
     /// The map of the workload's tasks. With none, the program runs in all.
@@ -45,7 +45,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// For a program that is linked and not yet loaded.
+    /// Puts the guard before a program that is linked and not yet loaded.
     pub fn install(&self, program: &mut OpenProgramMut<'_>) -> Result<()> {
         let mut code = self.prologue();
         let shift = code.len();
@@ -74,7 +74,7 @@ impl Guard {
         if status < 0 { Err(libbpf_rs::Error::from_raw_os_error(-status)) } else { Ok(()) }
     }
 
-    /// Its last two instructions are the ending that the program's own exits jump to.
+    /// The guard's code. Its last two instructions are the ending that the program's own exits jump to.
     fn prologue(&self) -> Vec<bpf_insn> {
         let copy = |to, from| encode(MOVE, to, from, 0, 0);
         let set = |register, number| encode(MOVE_NUMBER, register, 0, 0, number);

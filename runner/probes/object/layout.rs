@@ -6,7 +6,7 @@ use libbpf_rs::btf::types::{Array, DataSec, Enum, Enum64, Int, IntEncoding, Memb
 use libbpf_rs::btf::{Btf, BtfType, HasSize};
 use libbpf_rs::{AsRawLibbpf, MapType, OpenMap, OpenObject, libbpf_sys as sys};
 
-use super::file::HOW_TO_COMPILE;
+use super::file::{File, HOW_TO_COMPILE};
 use crate::plan::MapMetric;
 use crate::problem::Problem;
 
@@ -16,10 +16,10 @@ pub struct Layout {
     pub is_global: bool,
     /// `None` where a key is no integer.
     pub key: Option<Integer>,
-    /// Of the first number within a value.
+    /// Where the first number is within a value.
     pub offset: usize,
     pub number: Integer,
-    /// For an array of numbers.
+    /// How many numbers a value has, if it is an array.
     pub length: Option<usize>,
 }
 
@@ -38,15 +38,14 @@ struct Global<'b> {
 }
 
 impl Layout {
-    pub fn find(open: &OpenObject, file: &str, metric: &MapMetric) -> Result<Self, Problem> {
-        // SAFETY: the object is open, and outlives the reference.
-        let btf = Btf::from_bpf_object(unsafe { open.as_libbpf_object().as_ref() }).ok().flatten();
+    pub fn find(open: &OpenObject, file: &File, metric: &MapMetric) -> Result<Self, Problem> {
+        let (btf, file) = (file.btf(), &file.name);
         let Some(btf) = &btf else {
             return Err(metric.origin.problem(format!("{file} has no BTF to tell its maps by")).help(HOW_TO_COMPILE));
         };
         let (source, globals) = (metric.source.as_str(), globals(btf));
-        // SAFETY: the map belongs to an object that is open.
-        let maps = || open.maps().filter(|map| !unsafe { sys::bpf_map__is_internal(map.as_libbpf_object().as_ptr()) });
+        // libbpf names the map of a section such as `.bss` with a dot, which no name in C has.
+        let maps = || open.maps().filter(|map| !map.name().as_encoded_bytes().contains(&b'.'));
         let layout = if let Some(map) = maps().find(|map| map.name() == source) {
             Self::of_map(btf, &map, metric)
         } else if let Some(global) = globals.iter().find(|global| global.name == source) {

@@ -7,11 +7,13 @@ use libbpf_rs::{
     libbpf_sys as sys,
 };
 
-use super::file::{Failure, File, logged};
+use super::file::File;
 use super::guard::{self, Guard};
 use super::values::copies;
-use super::{Attachment, Target};
-use crate::probes::kernel::LinkKind;
+use super::{AttachPoint, Attachment};
+use crate::probes::abi;
+use crate::probes::bpf::libbpf::{Failure, capture};
+use crate::probes::bpf::link::LinkKind;
 use crate::problem::Problem;
 use crate::scenario::ProgramScope;
 
@@ -34,32 +36,33 @@ impl Loaded {
             return Err(Problem::input(format!("the map `{TASKS_MAP}` of {} is not task storage", file.name))
                 .help("the runner puts its own map of the workload's tasks under that name; rename yours"));
         }
-        let guarded = match logged(|| Self::load(open, attachments, tree, true)) {
+        let guarded = match capture(|| Self::load(open, attachments, tree, true)) {
             Ok(loaded) => return Ok(loaded),
             Err(failure) => failure,
         };
         // Without the guard, the log has the numbers that a disassembler gives the instructions.
         let open = file.open()?;
-        Err(match logged(|| Self::load(open, attachments, tree, false)) {
-            Ok(_) if guarded.end().contains("GPL") => {
+        Err(match capture(|| Self::load(open, attachments, tree, false)) {
+            Ok(_) if !file.is_gpl_compatible() => {
                 Problem::input(format!("{} needs a licence that is compatible with the GPL", file.name)).help(
                     "the kernel tells only such programs which task runs; add \
                      `char LICENSE[] SEC(\"license\") = \"Dual MIT/GPL\";`",
                 )
             }
-            Ok(_) => refusal(file, &guarded).help("it loads alone, but not with the check for the workload's tasks"),
-            Err(plain) => refusal(file, &plain),
+            Ok(_) => refusal(file, attachments, &guarded)
+                .help("it loads alone, but not with the check for the workload's tasks"),
+            Err(plain) => refusal(file, attachments, &plain),
         })
     }
 
     fn load(mut open: OpenObject, attachments: &[Attachment], tree: BorrowedFd<'_>, is_guarded: bool) -> Result<Self> {
         let mut own_lengths = vec![0; attachments.len()];
         for mut program in open.progs_mut() {
-            let position = attachments.iter().position(|it| program.name() == it.chosen.name.as_str());
+            let position = attachments.iter().position(|it| program.name() == it.selected.name.as_str());
             program.set_autoload(position.is_some());
             let Some(position) = position else { continue };
             own_lengths[position] = program.insn_cnt();
-            if let Target::User { link, .. } = attachments[position].target {
+            if let AttachPoint::User { link, .. } = attachments[position].target {
                 // Its section may have asked for another kind of link. This is the attach type 0, which perf events take.
                 program.set_attach_type(ProgramAttachType::CgroupInetIngress);
                 link.prepare(&mut program);
@@ -81,19 +84,20 @@ impl Loaded {
         let slots = attachments.len() as u32;
         let hits = MapHandle::create(MapType::PercpuArray, Some("runner_hits"), 4, 8, slots, &options)?;
         let mut unfiltered = Vec::new();
-        for ((slot, Attachment { chosen, target }), own_length) in (0..).zip(attachments).zip(own_lengths) {
-            let Some(mut program) = open.progs_mut().find(|it| is_guarded && it.name() == chosen.name.as_str()) else {
+        for ((slot, Attachment { selected, target }), own_length) in (0..).zip(attachments).zip(own_lengths) {
+            let Some(mut program) = open.progs_mut().find(|it| is_guarded && it.name() == selected.name.as_str())
+            else {
                 continue;
             };
-            let is_scoped = chosen.scope == ProgramScope::Workload;
+            let is_scoped = selected.scope == ProgramScope::Workload;
             if !is_scoped && !tasks.is_some_and(|tasks| guard::uses_map(&program, tasks)) {
-                unfiltered.push(chosen.name.clone());
+                unfiltered.push(selected.name.clone());
             }
             let is_on_perf_event = matches!(program.prog_type(), ProgramType::Kprobe | ProgramType::Tracepoint);
             let guard = Guard {
                 tree: is_scoped.then(|| tree.as_raw_fd()),
                 hits: (hits.as_fd().as_raw_fd(), slot),
-                is_session: matches!(target, Target::User { link: LinkKind::Session, .. }),
+                is_session: matches!(target, AttachPoint::User { link: LinkKind::Session, .. }),
                 // In the kernel, the usual answer of 0 would keep the event from every other tracer and counter.
                 answer: (is_on_perf_event && target.place().is_none()).into(),
                 own_length,
@@ -104,17 +108,16 @@ impl Loaded {
     }
 
     pub fn hits(&self, position: usize) -> Result<u64> {
-        let cpus = copies(&self.hits, &(position as u32).to_ne_bytes())?;
-        Ok(cpus.iter().filter_map(|cpu| cpu.first_chunk().copied().map(u64::from_ne_bytes)).sum())
+        Ok(abi::sum(&copies(&self.hits, &(position as u32).to_ne_bytes())?, 0))
     }
 }
 
-fn refusal(file: &File, failure: &Failure) -> Problem {
+fn refusal(file: &File, attachments: &[Attachment], failure: &Failure) -> Problem {
     let (name, error) = (&file.name, &failure.error);
     let problem = if let Some(program) = failure.refused_program() {
         Problem::input(format!("the kernel's verifier refused the program `{program}` of {name}"))
             .help("this is the end of its log, and the last line is the reason")
-    } else if let Some(place) = failure.unknown_place() {
+    } else if let Some(place) = unknown_place(file, attachments).filter(|_| failure.errno == Some(libc::ESRCH)) {
         Problem::input(format!("a section of {name} names `{place}`, which this kernel does not have"))
             .help("for `tp_btf`, write a tracepoint's name without its system; a function may have been inlined")
     } else if error.kind() == ErrorKind::PermissionDenied {
@@ -123,5 +126,15 @@ fn refusal(file: &File, failure: &Failure) -> Problem {
     } else {
         Problem::input(format!("cannot load {name}: {error}"))
     };
-    problem.output(&failure.end())
+    problem.output(&failure.log_tail())
+}
+
+/// A tracepoint or function that a section names, and that the kernel's BTF lacks.
+fn unknown_place<'a>(file: &File, attachments: &'a [Attachment]) -> Option<&'a str> {
+    let mut open = file.open().ok()?;
+    open.progs_mut().filter(|program| program.prog_type() == ProgramType::Tracing).find_map(|mut program| {
+        let (_, place) =
+            attachments.iter().find(|it| program.name() == it.selected.name.as_str())?.selected.kind_and_place();
+        program.set_attach_target(0, Some(place.to_owned())).is_err().then_some(place)
+    })
 }

@@ -15,20 +15,20 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use libbpf_rs::{Link, OpenObject};
+use libbpf_rs::OpenObject;
 use rustix::process::Pid;
 
 use file::File;
 use layout::Layout;
 use load::{Loaded, TASKS_MAP};
-use programs::Chosen;
+use programs::SelectedProgram;
 use values::Values;
 
-use super::kernel::LinkKind;
-use super::kernel_place::KernelPlace;
-use super::place::{Place, Subject};
-use super::program::{self, Flavor, Links, Program};
-use super::{BESIDE_RETURN, ON_RETURN, Prober, replaced};
+use super::bpf::link::{self, LinkKind, Links, UprobeOptions};
+use super::bpf::program::Program;
+use super::errors::{BESIDE_RETURN, ON_RETURN, replaced};
+use super::place::{KernelPlace, Place};
+use super::{Prober, Subject};
 use crate::collector::{Attached, Collector};
 use crate::format::{self, Map, Sample, Warning, WarningKind};
 use crate::plan::{Object, Probe, ProbeKind};
@@ -44,32 +44,32 @@ pub struct ObjectProbe<'p> {
     /// One of our own programs, for its map of the workload's tasks.
     tree: Rc<Program>,
     /// A hook may rebuild the object, or a binary that it probes.
-    ready: RefCell<Ready>,
+    prepared: RefCell<Prepared>,
     /// How often each program has run, in all the executions that have finished.
     hits: RefCell<Map<u64>>,
     /// The maps that an execution has filled.
     full: RefCell<BTreeSet<String>>,
 }
 
-struct Ready {
+struct Prepared {
     file: File,
     attachments: Vec<Attachment>,
-    /// For each of `maps`.
+    /// One for each of the object's `maps`.
     layouts: Vec<Layout>,
     unfiltered: Vec<String>,
 }
 
 struct Attachment {
-    chosen: Chosen,
-    target: Target,
+    selected: SelectedProgram,
+    target: AttachPoint,
 }
 
-enum Target {
-    /// Unless it `is_for_all`, the link is filtered by pid, and misses children.
+enum AttachPoint {
+    /// Unless it `is_system_wide`, the link is filtered by pid, and misses children.
     User {
         place: Place,
         link: LinkKind,
-        is_for_all: bool,
+        is_system_wide: bool,
     },
     /// libbpf attaches it, to tell the program where the arguments are at each site.
     Usdt(Place),
@@ -81,95 +81,102 @@ enum Target {
 pub fn lack(prober: &Prober, probe: &Probe, object: &Object) -> Option<Problem> {
     let open = File::read(&object.path, &probe.place).and_then(|file| file.open());
     let places: Vec<Probe> = match open.and_then(|open| programs::choose(&open, probe, &object.programs)) {
-        Ok(chosen) if chosen.iter().any(Chosen::needs_kprobes) && KernelPlace::function().is_err() => {
+        Ok(selected) if selected.iter().any(SelectedProgram::needs_kprobes) && KernelPlace::function().is_err() => {
             return KernelPlace::function().err();
         }
-        Ok(chosen) => chosen.into_iter().filter_map(|it| it.place).collect(),
-        Err(_) => object.programs.iter().filter_map(|it| it.place.clone()).collect(),
+        Ok(selected) => selected.into_iter().filter_map(|it| it.place).collect(),
+        Err(error) => {
+            log::debug!("checking only the listed places of `{}`, which `setup` may yet build: {error}", probe.name);
+            object.programs.iter().filter_map(|it| it.place.clone()).collect()
+        }
     };
     let in_kernel = places.iter().filter(|place| place.is_in_kernel());
-    // A mistake may be one of an old build of the file.
-    let mut lacks = in_kernel.filter_map(|place| KernelPlace::foresee(place).err()).filter(|it| it.fault == Fault::Run);
+    // Only the host's faults count, since a mistake may be in an old build of the file.
+    let mut lacks =
+        in_kernel.filter_map(|place| KernelPlace::find_before_setup(place).err()).filter(|it| it.fault == Fault::Run);
     tree(prober, None).err().or_else(|| lacks.next())
 }
 
 fn tree(prober: &Prober, service: Option<usize>) -> Result<Rc<Program>, Problem> {
-    prober.program_with_tree(Flavor { service, ..Flavor::new(prober.link, true, Action::Count) })
+    prober.program_with_tree(prober.link, Action::Count, service)
 }
 
 impl<'p> ObjectProbe<'p> {
     /// Fails for anything that is wrong with the object, down to what the verifier finds.
     pub fn new(prober: &'p Prober, probe: &Probe, object: &Object, subject: &Subject) -> Result<Self, Problem> {
         let tree = tree(prober, subject.service)?;
-        let ready = RefCell::new(Ready::new(prober, probe, object, subject, &tree)?);
+        let prepared = RefCell::new(Prepared::new(prober, probe, object, subject, &tree)?);
         let (probe, object, subject) = (probe.clone(), object.clone(), subject.clone());
-        Ok(Self { prober, probe, object, subject, tree, ready, hits: RefCell::default(), full: RefCell::default() })
+        Ok(Self { prober, probe, object, subject, tree, prepared, hits: RefCell::default(), full: RefCell::default() })
     }
 
-    /// Its places in programs.
+    /// The object's places in user space.
     pub fn places(&self) -> Vec<(Probe, Place)> {
-        let of = |Attachment { chosen, target }: &Attachment| Some((chosen.place.clone()?, target.place()?.clone()));
-        self.ready.borrow().attachments.iter().filter_map(of).collect()
+        let of =
+            |Attachment { selected, target }: &Attachment| Some((selected.place.clone()?, target.place()?.clone()));
+        self.prepared.borrow().attachments.iter().filter_map(of).collect()
     }
 
-    /// Its return probes whose links are filtered by pid.
-    pub fn narrow_returns(&self) -> Vec<Place> {
-        let of = |Attachment { chosen, target }: &Attachment| match target {
-            Target::User { place, is_for_all: false, .. } if chosen.place.as_ref()?.on_return() => Some(place.clone()),
+    /// The places of the return probes whose links are filtered by pid.
+    pub fn pid_filtered_returns(&self) -> Vec<Place> {
+        let of = |Attachment { selected, target }: &Attachment| match target {
+            AttachPoint::User { place, is_system_wide: false, .. } if selected.place.as_ref()?.on_return() => {
+                Some(place.clone())
+            }
             _ => None,
         };
-        self.ready.borrow().attachments.iter().filter_map(of).collect()
+        self.prepared.borrow().attachments.iter().filter_map(of).collect()
     }
 
-    /// Has the links at some places filtered by pid.
-    pub fn narrow(&self, must: impl Fn(&Place) -> bool) {
-        for attachment in &mut self.ready.borrow_mut().attachments {
-            if let Target::User { place, is_for_all, .. } = &mut attachment.target {
-                *is_for_all &= !must(place);
+    /// Filters by pid the links at the places that `is_shared` selects.
+    pub fn filter_by_pid(&self, is_shared: impl Fn(&Place) -> bool) {
+        for attachment in &mut self.prepared.borrow_mut().attachments {
+            if let AttachPoint::User { place, is_system_wide, .. } = &mut attachment.target {
+                *is_system_wide &= !is_shared(place);
             }
         }
     }
 
     /// Reads the files again if a hook has rebuilt one.
     pub fn refresh(&self) -> Result<(), Problem> {
-        if self.ready.borrow().is_stale(&self.object) {
-            self.ready.replace(Ready::new(self.prober, &self.probe, &self.object, &self.subject, &self.tree)?);
+        if self.prepared.borrow().is_stale(&self.object) {
+            self.prepared.replace(Prepared::new(self.prober, &self.probe, &self.object, &self.subject, &self.tree)?);
         }
         Ok(())
     }
 
     /// The probe as the record keeps it.
     pub fn describe(&self) -> (String, format::Probe) {
-        let describe = |Attachment { chosen, target }: &Attachment| {
-            let (kind, place) = chosen.whereabouts();
-            let scope = if chosen.scope == ProgramScope::Host { "host" } else { "workload" };
+        let describe = |Attachment { selected, target }: &Attachment| {
+            let (kind, place) = selected.kind_and_place();
+            let scope = if selected.scope == ProgramScope::Host { "host" } else { "workload" };
             let [kind, place, scope] = [kind, place, scope].map(str::to_owned);
             let binary = target.place().map(|place| place.binary.clone());
-            (chosen.name.clone(), format::ObjectProgram { kind, place, scope, binary })
+            (selected.name.clone(), format::ObjectProgram { kind, place, scope, binary })
         };
         let described = format::Probe {
             kind: self.probe.kind.name().to_owned(),
             place: self.probe.place.clone(),
-            programs: self.ready.borrow().attachments.iter().map(describe).collect(),
+            programs: self.prepared.borrow().attachments.iter().map(describe).collect(),
             ..format::Probe::default()
         };
         (self.probe.name.clone(), described)
     }
 
-    /// `subject` says whose the executions were.
+    /// `subject` names the case and variant in the messages.
     pub fn warnings(&self, subject: &str) -> Vec<Warning> {
-        let (ready, hits, mut warnings) = (self.ready.borrow(), self.hits.borrow(), Vec::new());
+        let (prepared, hits, mut warnings) = (self.prepared.borrow(), self.hits.borrow(), Vec::new());
         let mut warn = |kind: WarningKind, what: String, advice: Option<String>| {
             let message = format!("the probe `{}` {what}", self.probe.name);
             warnings.push(Warning { advice, ..Warning::new(kind, message) });
         };
-        for Attachment { chosen, target } in &ready.attachments {
-            let (name, (_, place)) = (&chosen.name, chosen.whereabouts());
+        for Attachment { selected, target } in &prepared.attachments {
+            let (name, (_, place)) = (&selected.name, selected.kind_and_place());
             if hits.get(name) == Some(&0) {
                 warn(WarningKind::ProbeNeverHit, format!("never ran `{name}`, on `{place}`, in {subject}"), None);
             }
-            if matches!(target, Target::User { is_for_all: false, .. }) && self.subject.builtin.is_none() {
-                let why = if chosen.place.as_ref().is_some_and(Probe::on_return) { ON_RETURN } else { BESIDE_RETURN };
+            if matches!(target, AttachPoint::User { is_system_wide: false, .. }) && self.subject.builtin.is_none() {
+                let why = if selected.place.as_ref().is_some_and(Probe::on_return) { ON_RETURN } else { BESIDE_RETURN };
                 let what = format!("runs `{name}` in the workload's threads but not its children: {why}");
                 warn(WarningKind::ProbeMissesChildren, what, None);
             }
@@ -183,7 +190,7 @@ impl<'p> ObjectProbe<'p> {
                 let advice = "if the program reads them, build with the function marked `noipa`, or probe its address";
                 warn(WarningKind::ProbeOnChangedCopy, what, Some(advice.to_owned()));
             }
-            if ready.unfiltered.contains(name) {
+            if prepared.unfiltered.contains(name) {
                 let what = format!("runs `{name}` in every task of the host, so its metrics may not be the workload's");
                 let advice = format!("look the task up in the map `{TASKS_MAP}`, or remove `scope: host`");
                 warn(WarningKind::ProbeSeesHost, what, Some(advice));
@@ -203,7 +210,7 @@ impl<'p> ObjectProbe<'p> {
     }
 }
 
-impl Ready {
+impl Prepared {
     fn new(
         prober: &Prober,
         probe: &Probe,
@@ -214,26 +221,33 @@ impl Ready {
         let placed = |problem: Problem| problem.at(probe.origin.location());
         let file = File::read(&object.path, &probe.place).map_err(placed)?;
         let open = file.open().map_err(placed)?;
-        let attach = |chosen: Chosen| Ok(Attachment { target: Target::find(prober, &chosen, subject, &open)?, chosen });
-        let chosen = programs::choose(&open, probe, &object.programs)?;
-        let attachments: Vec<_> = chosen.into_iter().map(attach).collect::<Result<_, Problem>>()?;
-        let layouts = object.maps.iter().map(|map| Layout::find(&open, &file.name, map)).collect::<Result<_, _>>()?;
+        let attach = |selected: SelectedProgram| {
+            Ok(Attachment { target: AttachPoint::find(prober, &selected, subject, &open)?, selected })
+        };
+        let selected = programs::choose(&open, probe, &object.programs)?;
+        let attachments: Vec<_> = selected.into_iter().map(attach).collect::<Result<_, Problem>>()?;
+        let layouts = object.maps.iter().map(|map| Layout::find(&open, &file, map)).collect::<Result<_, _>>()?;
         let unfiltered = Loaded::new(&file, &attachments, tree.map("tree").as_fd()).map_err(placed)?.unfiltered;
         Ok(Self { file, attachments, layouts, unfiltered })
     }
 
     fn is_stale(&self, object: &Object) -> bool {
-        !File::read(&object.path, "").is_ok_and(|file| file.is_same(&self.file))
+        !File::read(&object.path, &self.file.name).is_ok_and(|file| file == self.file)
             || self.attachments.iter().filter_map(|it| it.target.place()).any(Place::is_stale)
     }
 }
 
-impl Target {
-    fn find(prober: &Prober, chosen: &Chosen, subject: &Subject, open: &OpenObject) -> Result<Self, Problem> {
-        if chosen.needs_kprobes() {
+impl AttachPoint {
+    fn find(
+        prober: &Prober,
+        selected: &SelectedProgram,
+        subject: &Subject,
+        open: &OpenObject,
+    ) -> Result<Self, Problem> {
+        if selected.needs_kprobes() {
             KernelPlace::function()?;
         }
-        let Some(probe) = &chosen.place else { return Ok(Self::Section) };
+        let Some(probe) = &selected.place else { return Ok(Self::Section) };
         if probe.is_in_kernel() {
             return KernelPlace::find(probe).map(Self::Kernel);
         }
@@ -242,12 +256,12 @@ impl Target {
             return Ok(Self::Usdt(place));
         }
         // Of the links for all processes, only a session can leave the return addresses of outsiders as they are.
-        let (link, is_for_all) = match (&subject.builtin, probe.on_return()) {
+        let (link, is_system_wide) = match (&subject.builtin, probe.on_return()) {
             (None, false) => (prober.link, true),
             (None, true) if prober.has_sessions() => (LinkKind::Session, true),
             _ => (prober.link, false),
         };
-        Ok(Self::User { place, link, is_for_all })
+        Ok(Self::User { place, link, is_system_wide })
     }
 
     fn place(&self) -> Option<&Place> {
@@ -264,20 +278,20 @@ impl Collector for ObjectProbe<'_> {
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
         if self.subject.service.is_none() {
             self.tree.follow(pid)?;
-        } else if self.ready.borrow().is_stale(&self.object) {
+        } else if self.prepared.borrow().is_stale(&self.object) {
             return Err(replaced(&self.probe).into());
         }
-        let ready = self.ready.borrow();
-        let loaded = Loaded::new(&ready.file, &ready.attachments, self.tree.map("tree").as_fd())?;
-        let mut running = Running { probe: self, links: Vec::new(), other_links: Vec::new(), loaded };
-        for attachment in &ready.attachments {
+        let prepared = self.prepared.borrow();
+        let loaded = Loaded::new(&prepared.file, &prepared.attachments, self.tree.map("tree").as_fd())?;
+        let mut running = Running { probe: self, links: self.prober.links(), loaded };
+        for attachment in &prepared.attachments {
             running.add(attachment, pid).map_err(|error| {
-                let (name, (_, place)) = (&attachment.chosen.name, attachment.chosen.whereabouts());
+                let (name, (_, place)) = (&attachment.selected.name, attachment.selected.kind_and_place());
                 let probe = &self.probe.name;
                 Problem::run(format!("cannot attach `{name}` of the probe `{probe}` to `{place}`: {error:#}"))
-                    .at(attachment.chosen.origin.location())
+                    .at(attachment.selected.origin.location())
                     .help(match attachment.target {
-                        Target::Section => "check that this kernel has the place that the section names",
+                        AttachPoint::Section => "check that this kernel has the place that the section names",
                         _ => "check that the program reads only what that place gives it, and that the place can be probed",
                     })
             })?;
@@ -288,29 +302,29 @@ impl Collector for ObjectProbe<'_> {
 
 struct Running<'a> {
     probe: &'a ObjectProbe<'a>,
-    links: Links,
-    /// Closed on the spot, since until then they would slow the next execution, and before their object.
-    other_links: Vec<Link>,
+    /// Before `loaded`, so that they are closed before their object.
+    links: Links<'a>,
     loaded: Loaded,
 }
 
 impl Running<'_> {
-    fn add(&mut self, Attachment { chosen, target }: &Attachment, pid: Pid) -> Result<()> {
-        let program = self.loaded.object.progs_mut().find(|program| program.name() == chosen.name.as_str());
+    fn add(&mut self, Attachment { selected, target }: &Attachment, pid: Pid) -> Result<()> {
+        let program = self.loaded.object.progs_mut().find(|program| program.name() == selected.name.as_str());
         let program = program.context("it is not in the object")?;
-        match (target, &chosen.place) {
-            (Target::User { place, link, is_for_all }, Some(probe)) => {
-                let only = (!is_for_all).then_some(pid);
-                program::link(&program, *link, place, probe.on_return(), only, |_| 0, &mut self.links)?;
+        match (target, &selected.place) {
+            (AttachPoint::User { place, link, is_system_wide }, Some(probe)) => {
+                let pid = (!is_system_wide).then_some(pid);
+                let options = UprobeOptions { kind: *link, on_return: probe.on_return(), pid, slot: None };
+                self.links.add_uprobes(&program, place, options)?;
             }
-            (Target::Usdt(place), Some(probe)) => {
+            (AttachPoint::Usdt(place), Some(probe)) => {
                 let (provider, name) = probe.parts().1.split_once(':').unwrap_or_default();
-                self.other_links.push(program.attach_usdt(-1, &place.path, provider, name)?);
+                self.links.others.push(program.attach_usdt(-1, &place.path, provider, name)?);
             }
-            (Target::Kernel(place), Some(probe)) => {
-                self.other_links.push(place.link(probe, probe.on_return(), &program, 0)?)
+            (AttachPoint::Kernel(place), Some(probe)) => {
+                self.links.others.push(link::in_kernel(&program, probe, place, probe.on_return(), 0)?)
             }
-            _ => self.other_links.push(program.attach()?),
+            _ => self.links.others.push(program.attach()?),
         }
         Ok(())
     }
@@ -319,27 +333,20 @@ impl Running<'_> {
 impl Attached for Running<'_> {
     fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
         // A program on a service, or with `scope: host`, would go on writing.
-        self.probe.prober.closer.borrow_mut().close(std::mem::take(&mut self.links));
-        self.other_links.clear();
-        let ObjectProbe { probe, object, ready, hits, full, .. } = self.probe;
-        let ready = ready.borrow();
-        for (position, attachment) in ready.attachments.iter().enumerate() {
+        self.links.close();
+        let ObjectProbe { probe, object, prepared, hits, full, .. } = self.probe;
+        let prepared = prepared.borrow();
+        for (position, attachment) in prepared.attachments.iter().enumerate() {
             let runs = self.loaded.hits(position).with_context(|| format!("cannot read the probe `{}`", probe.name))?;
-            *hits.borrow_mut().entry(attachment.chosen.name.clone()).or_default() += runs;
+            *hits.borrow_mut().entry(attachment.selected.name.clone()).or_default() += runs;
             *sample.hits.entry(probe.name.clone()).or_default() += runs;
         }
-        for (metric, layout) in object.maps.iter().zip(&ready.layouts) {
+        for (metric, layout) in object.maps.iter().zip(&prepared.layouts) {
             let values = Values::read(&self.loaded.object, layout, metric);
             let values = values.with_context(|| format!("cannot read the metric `{}`", metric.name))?;
             values.add_to(sample, metric);
             full.borrow_mut().extend(values.is_full.then(|| metric.source.clone()));
         }
         Ok(())
-    }
-}
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        self.probe.prober.closer.borrow_mut().close(std::mem::take(&mut self.links));
     }
 }

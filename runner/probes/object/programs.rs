@@ -20,7 +20,7 @@ const LEFT_TO_LIBBPF: [&str; 9] = [
 ];
 
 /// A program that is to be attached.
-pub struct Chosen {
+pub struct SelectedProgram {
     pub name: String,
     pub section: String,
     /// With none, libbpf attaches it as its section says.
@@ -30,7 +30,7 @@ pub struct Chosen {
 }
 
 /// `listed` is the `programs` of `probe`.
-pub fn choose(open: &OpenObject, probe: &Probe, listed: &[ObjectProgram]) -> Result<Vec<Chosen>, Problem> {
+pub fn choose(open: &OpenObject, probe: &Probe, listed: &[ObjectProgram]) -> Result<Vec<SelectedProgram>, Problem> {
     let name_of = |program: &OpenProgram<'_>| program.name().to_string_lossy().into_owned();
     let all = open.progs().filter(|program| program.autoload()).map(|program| ObjectProgram {
         name: Name { text: name_of(&program), origin: probe.origin.clone() },
@@ -48,12 +48,12 @@ pub fn choose(open: &OpenObject, probe: &Probe, listed: &[ObjectProgram]) -> Res
             let known = open.progs().map(|program| name_of(&program));
             origin.problem(format!("{} has no program `{name}`", probe.place)).suggest(name, known)
         })?;
-        Chosen::new(&program, wanted)
+        SelectedProgram::new(&program, wanted)
     };
     wanted.into_iter().map(find).collect()
 }
 
-impl Chosen {
+impl SelectedProgram {
     fn new(program: &OpenProgram<'_>, wanted: ObjectProgram) -> Result<Self, Problem> {
         let ObjectProgram { name: Name { text: name, origin }, place, scope } = wanted;
         let section = program.section().to_string_lossy().into_owned();
@@ -82,7 +82,7 @@ impl Chosen {
                 return Err(wrong("can go only where its section says").help(format!("write `{name}: {{}}`")));
             }
             (Some(place), Some(kind)) => {
-                // These two have their arguments elsewhere than a call does.
+                // Tracepoints and USDT probes do not pass their arguments as a call does.
                 let is_apart = |kind| matches!(kind, ProbeKind::Tracepoint | ProbeKind::Usdt);
                 if place.kind != kind && (is_apart(kind) || is_apart(place.kind)) {
                     let problem = wrong(&format!("cannot go on a `{}`", place.kind.name()));
@@ -114,8 +114,7 @@ impl Chosen {
         self.place.is_none() && self.section.starts_with('k')
     }
 
-    /// The kind of its place, and the place.
-    pub fn whereabouts(&self) -> (&str, &str) {
+    pub fn kind_and_place(&self) -> (&str, &str) {
         let by_section = || self.section.split_once('/').unwrap_or_default();
         self.place.as_ref().map_or_else(by_section, |place| (place.kind.name(), &place.place))
     }

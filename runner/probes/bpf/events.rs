@@ -18,9 +18,9 @@ use crate::problem::Problem;
 /// The events of one execution's probes.
 #[derive(Default)]
 pub struct Events {
-    /// Those that can be counted, in the order in which the programs sum them.
+    /// The events that can be counted, in the order in which the programs sum them.
     pub columns: Vec<Event>,
-    /// The others, by name.
+    /// Why each other event cannot be counted, by its name.
     pub missing: Map<Problem>,
 }
 
@@ -50,8 +50,11 @@ impl Events {
         if probe.counters.iter().any(|event| self.column(event).is_some()) { self.columns.len() } else { 0 }
     }
 
-    /// Opens them for one execution, so that they take no hardware counter from any other.
-    pub fn start(&self, programs: Vec<Rc<Program>>) -> Result<Counting> {
+    /// Opens the events for one execution only, so that they take no hardware counter from any other.
+    pub fn start<'a>(&self, programs: impl Iterator<Item = &'a Rc<Program>>) -> Result<Counting> {
+        let mut programs = Vec::from_iter(programs.filter(|program| program.config.counters > 0).cloned());
+        programs.sort_by_key(Rc::as_ptr);
+        programs.dedup_by_key(|program| Rc::as_ptr(program));
         let mut counting = Counting { programs, keys: Vec::new(), switches: Vec::new() };
         if counting.programs.is_empty() {
             return Ok(counting);
@@ -98,7 +101,7 @@ fn check(event: &Event) -> Result<(), Problem> {
     open(event).map(drop).map_err(|error| Problem::run(format!("it cannot be counted on every CPU: {error}")))
 }
 
-/// On each CPU that is online. A pinned event is never multiplexed: without a counter, it cannot be read.
+/// Opens an event on each CPU that is online. It is pinned, so it fails to read rather than be multiplexed.
 fn open(event: &Event) -> io::Result<Vec<(usize, Counter)>> {
     let mut opened = Vec::new();
     for cpu in 0..libbpf_rs::num_possible_cpus().map_err(io::Error::other)? {

@@ -1,4 +1,4 @@
-//! Which instruction of a function can follow which.
+//! A function's control-flow graph, with a node for each instruction.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +7,10 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use super::x86;
 use crate::symbols::Code;
 
-/// Instructions, each by its position in [`Flow::instructions`].
+/// Instructions, each by its position in [`FlowGraph::instructions`].
 pub type Nodes = BTreeSet<usize>;
 
-pub struct Flow {
+pub struct FlowGraph {
     /// By address, with those of the function's cold parts.
     pub instructions: Vec<Instruction>,
     pub entry: usize,
@@ -19,11 +19,11 @@ pub struct Flow {
     /// The returns, and the jumps to other functions.
     pub exits: Nodes,
     /// Some jump within the function leads to places that are not known.
-    pub has_blind_jump: bool,
+    pub has_unresolved_jump: bool,
 }
 
-impl Flow {
-    /// Of the function that holds an address. The error says why its instructions are not known for sure.
+impl FlowGraph {
+    /// The graph of the function that holds `address`. The error says why that cannot be decoded for sure.
     pub fn of(code: &Code, address: u64) -> Result<Self, &'static str> {
         let mut instructions = x86::function_at(code, address)?;
         let start = instructions.first().ok_or("it is empty")?.ip();
@@ -41,7 +41,7 @@ impl Flow {
             next: empty.clone(),
             previous: empty,
             exits: Nodes::new(),
-            has_blind_jump: false,
+            has_unresolved_jump: false,
         };
         let targets = BTreeSet::from_iter(flow.instructions.iter().map(Instruction::near_branch_target));
         let tables = BTreeSet::from_iter(flow.instructions.iter().filter_map(table_of));
@@ -67,13 +67,13 @@ impl Flow {
         reach(&self.next, starts, stops)
     }
 
-    /// The same, backwards.
+    /// What can run before `ends`, back to and including the first of `stops` on each path.
     pub fn before(&self, ends: impl IntoIterator<Item = usize>, stops: &Nodes) -> Nodes {
         reach(&self.previous, ends, stops)
     }
 
-    /// The instruction that runs just before this one, and only then.
-    pub fn partner_before(&self, node: usize) -> Option<usize> {
+    /// The previous instruction of the same basic block.
+    pub fn previous_in_block(&self, node: usize) -> Option<usize> {
         let [before] = self.previous[node][..] else { return None };
         (node != self.entry && self.instructions[before].flow_control() == FlowControl::Next).then_some(before)
     }
@@ -82,14 +82,14 @@ impl Flow {
     pub fn probeable(&self, code: &Code, mut node: usize) -> usize {
         while !x86::can_be_probed(code, self.address(node))
             && let [next] = self.next[node][..]
-            && self.partner_before(next) == Some(node)
+            && self.previous_in_block(next) == Some(node)
         {
             node = next;
         }
         node
     }
 
-    /// Whether some code computes on vectors in a loop that is not its own, where one instruction may serve several turns.
+    /// Whether `own` computes on vectors in an enclosing loop, where one instruction may serve several iterations.
     pub fn is_vectorized(&self, own: &Nodes) -> bool {
         let branches = self.select(|it| it.flow_control() == FlowControl::ConditionalBranch);
         let is_in_outer_loop = |node: &usize| {
@@ -115,7 +115,7 @@ impl Flow {
                 if cases.is_empty() && code.may_be_called(it.ip()) {
                     self.exits.insert(node);
                 }
-                self.has_blind_jump |= cases.is_empty() && !it.is_ip_rel_memory_operand();
+                self.has_unresolved_jump |= cases.is_empty() && !it.is_ip_rel_memory_operand();
                 cases
             }
             FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => {
@@ -135,7 +135,7 @@ impl Flow {
         self.next[node] = next.into_iter().collect();
     }
 
-    /// For a `nop`, once those before it are linked. Go has some of one byte that it jumps to.
+    /// Whether nothing leads to a `nop`. The nodes before it must be linked. Go jumps to some `nop`s of one byte.
     fn is_padding(&self, node: usize, targets: &BTreeSet<u64>) -> bool {
         node != self.entry && self.previous[node].is_empty() && !targets.contains(&self.address(node))
     }

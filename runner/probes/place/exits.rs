@@ -16,11 +16,11 @@ pub struct Exits {
     pub roles: Roles,
     /// Where each function that the calls can end in starts.
     pub functions: BTreeSet<u64>,
-    /// What tells a call that goes on in another function from a new call of that one, at the same place on the stack.
-    /// That can happen only after the first has been left with no return.
-    pub handovers: Roles,
+    /// The tail calls and their targets. After a call was left with no return, they tell a tail call from a new call of
+    /// its target at the same stack depth.
+    pub tail_calls: Roles,
     /// Some jump leads to code that is not known, so a call may end unseen.
-    pub has_blind_jump: bool,
+    pub has_unresolved_jump: bool,
 }
 
 impl Exits {
@@ -37,7 +37,7 @@ impl Exits {
                 Err(why) if entries.contains(&address) => return Err(why),
                 Ok(function) if exits.functions.len() < entries.len() + MOST_FOLLOWED => function,
                 _ => {
-                    exits.has_blind_jump = true;
+                    exits.has_unresolved_jump = true;
                     continue;
                 }
             };
@@ -53,10 +53,10 @@ impl Exits {
                         }
                     }
                     (_, Some(target)) => {
-                        exits.hand_over(code, instruction, target);
+                        exits.add_tail_call(code, instruction, target);
                         pending.push_back(target);
                     }
-                    (FlowControl::IndirectBranch, None) => exits.has_blind_jump = true,
+                    (FlowControl::IndirectBranch, None) => exits.has_unresolved_jump = true,
                     (_, None) => {}
                 }
             }
@@ -65,18 +65,18 @@ impl Exits {
     }
 
     /// Whether every call that returns would do so unseen.
-    pub fn is_blind(&self) -> bool {
-        self.has_blind_jump && !self.roles.values().any(|role| role.has(Role::EXIT))
+    pub fn misses_all_returns(&self) -> bool {
+        self.has_unresolved_jump && !self.roles.values().any(|role| role.has(Role::EXIT))
     }
 
-    fn hand_over(&mut self, code: &Code, jump: &Instruction, target: u64) {
+    fn add_tail_call(&mut self, code: &Code, jump: &Instruction, target: u64) {
         let is_function = code.extent(target).is_some_and(|extent| extent.start == target)
             && !code.is_cold(target)
             && code.may_be_called(target)
             && x86::can_be_probed(code, target);
         if let Some(role) = Role::looping(jump, target).filter(|_| is_function) {
-            *self.handovers.entry(jump.ip()).or_default() |= role;
-            *self.handovers.entry(target).or_default() |= Role::ABANDON;
+            *self.tail_calls.entry(jump.ip()).or_default() |= role;
+            *self.tail_calls.entry(target).or_default() |= Role::ABANDON;
         }
     }
 

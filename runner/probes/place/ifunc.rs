@@ -1,4 +1,4 @@
-//! Symbols such as `strlen`, whose code only picks an implementation when the file is loaded.
+//! IFUNC symbols such as `strlen`, whose code only picks an implementation when the file is loaded.
 //!
 //! The pick depends on the processor and on each process's environment, and learning it would mean running the file's
 //! code. So every implementation that the code names is probed, and a call meets the one that its process picked.
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
-use super::doubts::Caveat;
+use super::caveat::Caveat;
 use super::x86;
 use crate::format::WarningKind;
 use crate::problem::Problem;
@@ -25,7 +25,7 @@ pub fn implementations(code: &Code, resolver: u64, function: &str) -> Result<BTr
 }
 
 /// Names the other symbols whose calls go to the same implementations, as those of `memmove` do for `memcpy`.
-pub fn sharers(code: &Code, resolver: u64, own: &BTreeSet<u64>) -> Option<Caveat> {
+pub fn shared_code_caveat(code: &Code, resolver: u64, own: &BTreeSet<u64>) -> Option<Caveat> {
     let shares = |other: u64| other != resolver && candidates(code, other).is_ok_and(|it| !it.is_disjoint(own));
     let others = code.resolvers().filter(|(address, name)| !name.starts_with('_') && shares(*address));
     let others = BTreeSet::from_iter(others.map(|(_, name)| format!("`{name}`")));

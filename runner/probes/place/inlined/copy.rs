@@ -1,17 +1,17 @@
-//! Where the calls begin that the copies of one function in another stand for.
+//! Finds where each call begins in the inlined copies of one function within another.
 
 use std::collections::HashMap;
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register, UsedMemory};
 
-use crate::probes::flow::{Flow, Nodes};
-use crate::probes::passes::Passes;
-use crate::probes::role::Roles;
+use crate::probes::place::flow::{FlowGraph, Nodes};
+use crate::probes::place::passes::Passes;
+use crate::probes::place::role::Roles;
 use crate::symbols::{Body, Code, Declaration, Position};
 
 pub struct Copies<'b> {
     body: &'b Body,
-    flow: Flow,
+    flow: FlowGraph,
     /// The code that belongs to no line.
     merged: Nodes,
     scopes: &'b [usize],
@@ -22,7 +22,7 @@ pub struct Copies<'b> {
 impl<'b> Copies<'b> {
     /// `None` if the code around them cannot be read.
     pub fn new(code: &Code, body: &'b Body, function: &Declaration, scopes: &'b [usize]) -> Option<Self> {
-        let flow = Flow::of(code, body.entry).ok()?;
+        let flow = FlowGraph::of(code, body.entry).ok()?;
         let merged = flow.select(|it| body.position(it.ip()).line == 0);
         Some(Self { body, flow, merged, scopes, marks: marks(body, function, scopes) })
     }
@@ -36,21 +36,21 @@ impl<'b> Copies<'b> {
         body.scopes[scope].call.line != 0 || flow.after([flow.entry], &others()).iter().any(is_own)
     }
 
-    /// What counts each of the calls that a copy makes. None if the code does not show them.
+    /// The breakpoints for each call that a copy stands for. Empty if the code does not show the calls.
     pub fn calls(&self, code: &Code, scope: usize) -> Vec<Roles> {
         let Self { flow, merged, .. } = self;
         let own = flow.select(|it| self.holds(scope, it));
         // Code that the compiler made of several pieces has no line, and may be this copy's.
-        let walls = &(&flow.select(is_turn) - merged) - &own;
+        let barriers = &(&flow.select(is_call_or_branch) - merged) - &own;
         if flow.is_vectorized(&own) {
             return Vec::new();
         }
         let marked = self.marks.iter().filter(|(owner, _)| *owner == scope).filter_map(|(_, at)| flow.at(*at));
         let mut calls = Vec::from_iter(marked.map(|site| Nodes::from([site])));
         if calls.is_empty() {
-            calls.extend(self.blocks(&own, &walls));
+            calls.extend(self.blocks(&own, &barriers));
         }
-        calls.iter().map(|sites| Passes::find(code, flow, sites, &walls, merged).roles).collect()
+        calls.iter().map(|sites| Passes::find(code, flow, sites, &barriers, merged).roles).collect()
     }
 
     fn holds(&self, scope: usize, instruction: &Instruction) -> bool {
@@ -59,42 +59,42 @@ impl<'b> Copies<'b> {
 
     /// Where the blocks start that run only if the copy does. The optimizer moves what has no effect to where it may run
     /// more often or less, so that counts only in a copy that has nothing else.
-    fn blocks(&self, own: &Nodes, walls: &Nodes) -> Option<Nodes> {
+    fn blocks(&self, own: &Nodes, barriers: &Nodes) -> Option<Nodes> {
         let Self { body, flow, .. } = self;
         let position = |node: &usize| body.position(flow.address(*node));
         let mut factory = InstructionInfoFactory::new();
         let effects = own.iter().copied().filter(|node| has_effect(&mut factory, &flow.instructions[*node]));
-        let mut telling = Vec::from_iter(effects);
-        let is_pure = telling.is_empty();
+        let mut evidence = Vec::from_iter(effects);
+        let is_pure = evidence.is_empty();
         if is_pure {
             let last = own.iter().map(position).rfind(|position| position.line != 0);
-            telling.extend(own.iter().filter(|node| Some(position(node)) == last));
+            evidence.extend(own.iter().filter(|node| Some(position(node)) == last));
         }
 
         // LLVM leaves no trace of whose loop it unrolled, so code that comes twice in a row may be one call or two.
         let mut alike: HashMap<_, Vec<usize>> = HashMap::new();
-        for node in &telling {
+        for node in &evidence {
             let kind = is_pure.then(|| flow.instructions[*node].mnemonic());
             alike.entry((position(node), kind)).or_default().push(*node);
         }
         let follows = |nodes: &[usize], first: &usize| {
-            let later = flow.after([*first], walls);
+            let later = flow.after([*first], barriers);
             nodes.iter().any(|other| other != first && later.contains(other))
         };
         let comes_twice = |nodes: &Vec<usize>| nodes.len() > 1 && nodes.iter().any(|first| follows(nodes, first));
-        // Those of one macro come side by side.
+        // The instructions of one macro share a position too, but they are adjacent.
         let is_interrupted = |nodes: &[usize]| {
-            telling.iter().filter(|node| (nodes[0]..=nodes[nodes.len() - 1]).contains(node)).count() > nodes.len()
+            evidence.iter().filter(|node| (nodes[0]..=nodes[nodes.len() - 1]).contains(node)).count() > nodes.len()
         };
         let is_unrolled = match is_pure {
             true => alike.iter().any(|((_, kind), nodes)| *kind != Some(Mnemonic::Mov) && comes_twice(nodes)),
             false => alike.values().all(|nodes| comes_twice(nodes) && (alike.len() == 1 || is_interrupted(nodes))),
         };
-        if telling.is_empty() || is_unrolled && !body.marks_statements {
+        if evidence.is_empty() || is_unrolled && !body.marks_statements {
             return None;
         }
-        let start = |node| std::iter::successors(Some(node), |node| flow.partner_before(*node)).last();
-        telling.into_iter().map(start).collect()
+        let start = |node| std::iter::successors(Some(node), |node| flow.previous_in_block(*node)).last();
+        evidence.into_iter().map(start).collect()
     }
 }
 
@@ -124,7 +124,7 @@ fn marks(body: &Body, function: &Declaration, scopes: &[usize]) -> Vec<(usize, u
 }
 
 /// A call or a branch, which the optimizer does not move past the effects of other code.
-fn is_turn(it: &Instruction) -> bool {
+fn is_call_or_branch(it: &Instruction) -> bool {
     matches!(it.flow_control(), FlowControl::ConditionalBranch | FlowControl::Call | FlowControl::IndirectCall)
 }
 
@@ -134,5 +134,5 @@ fn has_effect(factory: &mut InstructionInfoFactory, it: &Instruction) -> bool {
             used.base() == Register::RSP || used.base() == Register::RBP && used.displacement().cast_signed() < 0;
         !is_local && matches!(used.access(), OpAccess::Write | OpAccess::ReadWrite)
     };
-    is_turn(it) || factory.info(it).used_memory().iter().any(is_store)
+    is_call_or_branch(it) || factory.info(it).used_memory().iter().any(is_store)
 }

@@ -21,11 +21,11 @@ pub struct Inlined {
     pub copies: usize,
     /// The copies that `roles` leaves out.
     pub unseen: usize,
-    /// Why, where it is not that their code hides their calls.
+    /// Why copies are unseen, unless it is that the optimizer has hidden their calls.
     pub obstacle: Option<&'static str>,
     pub roles: Roles,
     /// A function was compiled without debug information, so nothing would show its copies.
-    pub is_undescribed: bool,
+    pub lacks_debug_info: bool,
 }
 
 /// What is inlined, or why the debug information cannot be read.
@@ -33,7 +33,7 @@ type Found = Rc<Result<Inlined, String>>;
 
 thread_local! {
     /// Each case and variant asks again, and the answer takes all of a binary's debug information.
-    static KNOWN: RefCell<HashMap<(Option<Stamp>, String), Found>> = RefCell::default();
+    static CACHE: RefCell<HashMap<(Option<Stamp>, String), Found>> = RefCell::default();
 }
 
 impl Inlined {
@@ -44,18 +44,18 @@ impl Inlined {
             let Some(sections) = Sections::of(&code.elf)? else {
                 let copies = code.go_inlined_calls(|name| wanted.has(name));
                 let obstacle = Some("the program was built with `-w` or `-s`, and has no debug information");
-                let is_undescribed = !code.elf.is_go();
-                return Ok(Self { copies, unseen: copies, obstacle, is_undescribed, ..Self::default() });
+                let lacks_debug_info = !code.elf.is_go();
+                return Ok(Self { copies, unseen: copies, obstacle, lacks_debug_info, ..Self::default() });
             };
             let own = addresses.first().copied().filter(|_| !is_glob);
             let found = Source::new(&sections).and_then(|source| {
-                let is_undescribed = !code.elf.is_go() && !source.describes(addresses)?;
-                Ok(Self { is_undescribed, ..Self::search(code, &source, &wanted, own)? })
+                let lacks_debug_info = !code.elf.is_go() && !source.describes(addresses)?;
+                Ok(Self { lacks_debug_info, ..Self::search(code, &source, &wanted, own)? })
             });
             found.map_err(|error| format!("it is corrupt: {error}"))
         };
         let key = (code.elf.stamp, name.to_owned());
-        KNOWN.with_borrow_mut(|known| Rc::clone(known.entry(key).or_insert_with(|| Rc::new(search()))))
+        CACHE.with_borrow_mut(|known| Rc::clone(known.entry(key).or_insert_with(|| Rc::new(search()))))
     }
 
     fn search(code: &Code, source: &Source<'_>, wanted: &Wanted<'_>, own: Option<u64>) -> gimli::Result<Self> {

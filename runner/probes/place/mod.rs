@@ -1,15 +1,36 @@
-//! Finds where a probe goes: a file, and the instructions in it.
+//! Finds where a probe goes: a file and the instructions in it, or a place in the kernel. Nothing here loads BPF.
+
+mod breakpoints;
+mod caveat;
+mod exits;
+mod flow;
+mod function;
+mod hazards;
+mod ifunc;
+mod inlined;
+mod kernel;
+mod passes;
+mod region;
+mod role;
+mod same_name;
+mod usdt;
+mod x86;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::choice::{Choice, Returns};
-use super::doubts::Caveat;
-use super::function::Function;
-use super::role::{Role, Roles};
-use super::{region, usdt, x86};
+use breakpoints::Breakpoints;
+pub use breakpoints::Returns;
+pub use caveat::Caveat;
+use function::Function;
+pub use kernel::KernelPlace;
+pub use role::Role;
+use role::Roles;
+
+use super::Subject;
+use super::errors::check_spare_files;
 use crate::format::{Addresses, Binary};
-use crate::host::{OWN_EXECUTABLE, Surroundings};
+use crate::host::OWN_EXECUTABLE;
 use crate::plan::{Builtin, Probe, ProbeKind};
 use crate::problem::Problem;
 use crate::scenario::Action;
@@ -40,26 +61,16 @@ pub struct Site {
     pub semaphore: Option<u64>,
 }
 
-/// The process that is probed.
-#[derive(Clone)]
-pub struct Subject {
-    pub program: PathBuf,
-    pub builtin: Option<Builtin>,
-    pub surroundings: Surroundings,
-    /// For a service, a number that no other one which runs at the same time has.
-    pub service: Option<usize>,
-}
-
 impl Place {
-    /// `latency` gets a return probe only if it `may_rewrite` return addresses.
-    pub fn find(probe: &Probe, subject: &Subject, may_rewrite: bool) -> Result<Self, Problem> {
+    /// A `latency` probe uses a return probe only if `may_use_uretprobe` is set and that is safe.
+    pub fn find(probe: &Probe, subject: &Subject, may_use_uretprobe: bool) -> Result<Self, Problem> {
         let is_measured = matches!(probe.action, Action::Count | Action::Latency);
-        Self::search(probe, subject, may_rewrite, is_measured).map_err(|problem| placed(problem, probe))
+        Self::search(probe, subject, may_use_uretprobe, is_measured).map_err(|problem| located(problem, probe))
     }
 
-    /// Only where calls lead, and none of the other instructions that it takes to count them.
+    /// Finds only the entries of functions, without the inlined copies and loops that `count` also probes.
     pub fn entries(probe: &Probe, subject: &Subject) -> Result<Self, Problem> {
-        Self::search(probe, subject, false, false).map_err(|problem| placed(problem, probe))
+        Self::search(probe, subject, false, false).map_err(|problem| located(problem, probe))
     }
 
     /// An empty function of the runner's own, which needs no symbol table.
@@ -72,7 +83,7 @@ impl Place {
             *roles.entry(exit.ok_or_else(|| Problem::input("`latency` works only on x86-64"))?).or_default() |=
                 Role::EXIT;
         }
-        Self::new(&code, Choice { roles, returns })
+        Self::new(&code, Breakpoints { roles, returns })
     }
 
     /// Whether the file has been rebuilt. An offset from the old one could land inside an instruction.
@@ -80,10 +91,10 @@ impl Place {
         Stamp::at(&self.path) != self.stamp
     }
 
-    /// Whether `other` rewrites a return address by which this one knows its calls.
-    pub fn is_misled_by(&self, other: &Self) -> bool {
+    /// Whether `other` rewrites a return address that this place reads to tell calls apart.
+    pub fn is_disturbed_by(&self, other: &Self) -> bool {
         let Returns::Exits { functions, .. } = &self.returns else { return false };
-        matches!(other.returns, Returns::Rewritten)
+        matches!(other.returns, Returns::ReturnProbe)
             && self.stamp == other.stamp
             && other.sites.iter().any(|site| functions.contains(&site.offset))
     }
@@ -93,7 +104,7 @@ impl Place {
         self.stamp == other.stamp && !offsets(self).is_disjoint(&offsets(other))
     }
 
-    fn new(code: &Code, Choice { roles, returns }: Choice) -> Result<Self, Problem> {
+    fn new(code: &Code, Breakpoints { roles, returns }: Breakpoints) -> Result<Self, Problem> {
         let site = |(&address, &role): (&u64, &Role)| {
             if x86::is_mistaken_for_jump(code, address) {
                 let why =
@@ -117,14 +128,14 @@ impl Place {
         })
     }
 
-    fn search(probe: &Probe, subject: &Subject, may_rewrite: bool, is_measured: bool) -> Result<Self, Problem> {
+    fn search(probe: &Probe, subject: &Subject, may_use_uretprobe: bool, is_measured: bool) -> Result<Self, Problem> {
         let is_timed = probe.action == Action::Latency;
         let (file, name) = probe.parts();
         if let ("self", "target", Some(Builtin::Call { instruction, .. })) = (file, name, &subject.builtin) {
-            let returns = if probe.on_return() || is_timed && may_rewrite {
-                Returns::Rewritten
+            let returns = if probe.on_return() || is_timed && may_use_uretprobe {
+                Returns::ReturnProbe
             } else if is_timed {
-                Returns::Exits { functions: BTreeSet::new(), has_blind_jump: false }
+                Returns::Exits { functions: BTreeSet::new(), has_unresolved_jump: false }
             } else {
                 Returns::Unseen
             };
@@ -132,35 +143,35 @@ impl Place {
         }
         let code = Code::new(Elf::open(&binary(file, subject)?, file)?);
         if let Some(region) = &probe.region {
-            let region::Chosen { choice, ends, caveats } = region::choose(&code, probe, region)?;
-            let addresses = Addresses { from: starts(&choice.roles), to: hex(ends), ..Addresses::default() };
-            return Ok(Self { addresses, caveats, ..Self::new(&code, choice)? });
+            let region::RegionSites { breakpoints, ends, caveats } = region::choose(&code, probe, region)?;
+            let addresses = Addresses { from: starts(&breakpoints.roles), to: hex(ends), ..Addresses::default() };
+            return Ok(Self { addresses, caveats, ..Self::new(&code, breakpoints)? });
         }
         if probe.kind == ProbeKind::Usdt {
             let sites = usdt::sites(&code, file, name)?;
             let roles = Roles::from_iter(sites.keys().map(|address| (*address, Role::ENTRY)));
             let addresses = Addresses { sites: starts(&roles), ..Addresses::default() };
-            let mut place = Self { addresses, ..Self::new(&code, Choice { roles, returns: Returns::Unseen })? };
+            let mut place = Self { addresses, ..Self::new(&code, Breakpoints { roles, returns: Returns::Unseen })? };
             place.sites.iter_mut().zip(sites.into_values()).for_each(|(site, semaphore)| site.semaphore = semaphore);
             return Ok(place);
         }
 
         let function = Function::find(&code, probe, is_measured)?;
-        let mut choice = Choice::make(&code, &function.addresses, probe, subject, may_rewrite)?;
+        let mut breakpoints = Breakpoints::choose(&code, &function.addresses, probe, subject, may_use_uretprobe)?;
         if is_timed {
-            for (address, role) in &mut choice.roles {
+            for (address, role) in &mut breakpoints.roles {
                 role.amount = code.extent(*address).and_then(|it| (it.end - address).try_into().ok()).unwrap_or(0);
             }
         } else if is_measured && !probe.on_return() {
-            choice.count_calls(&code, &function);
+            breakpoints.count_calls(&code, &function);
         }
         let addresses = Addresses { inlined: starts(&function.inlined), ..Addresses::default() };
-        Ok(Self { matches: function.matches, addresses, caveats: function.caveats, ..Self::new(&code, choice)? })
+        Ok(Self { matches: function.matches, addresses, caveats: function.caveats, ..Self::new(&code, breakpoints)? })
     }
 }
 
-/// A problem with one end of a region has its own place.
-fn placed(problem: Problem, probe: &Probe) -> Problem {
+/// Points a problem at the probe, unless it already points at one end of a region.
+fn located(problem: Problem, probe: &Probe) -> Problem {
     if problem.location.is_some() { problem } else { problem.at(probe.origin.location()) }
 }
 
@@ -180,7 +191,7 @@ fn binary(name: &str, subject: &Subject) -> Result<PathBuf, Problem> {
     let is_library = !name.contains('/') && (name.ends_with(".so") || name.contains(".so."));
     let as_program = (!is_library).then(|| surroundings.find_program(name)).flatten();
     as_program.or_else(|| find_library(name, program, surroundings)).ok_or_else(|| {
-        if let Err(shortage) = super::has_spare_files("asking the workload's loader") {
+        if let Err(shortage) = check_spare_files("asking the workload's loader") {
             return shortage;
         }
         let searched = if is_library { "the workload's loader finds no library" } else { "PATH has no program" };

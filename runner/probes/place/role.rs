@@ -5,6 +5,8 @@ use std::ops::BitOrAssign;
 
 use iced_x86::{FlowControl, Instruction};
 
+use crate::probes::abi::cookie;
+
 /// The instructions to probe, by address.
 pub type Roles = BTreeMap<u64, Role>;
 
@@ -16,33 +18,28 @@ pub struct Role {
     pub amount: i32,
 }
 
-const CONDITION_SHIFT: u32 = 24;
-
 impl Role {
-    pub const ENTRY: Self = Self::bit(16);
-    pub const EXIT: Self = Self::bit(17);
-    const LOOP_IF: Self = Self::bit(18);
-    const LOOP_ELSE: Self = Self::bit(19);
-    /// Either of the two.
-    pub const LOOP: Self = Self { flags: Self::LOOP_IF.flags | Self::LOOP_ELSE.flags, amount: 0 };
-    pub const GO: Self = Self::bit(20);
-    pub const OWN: Self = Self::bit(21);
-    pub const REGION: Self = Self::bit(22);
-    pub const ABANDON: Self = Self::bit(23);
-    pub const FRAME_POINTER: Self = Self::bit(28);
-    pub const AWAITS_RETURN: Self = Self::bit(29);
+    pub const ENTRY: Self = Self::new(cookie::ENTRY.0);
+    pub const EXIT: Self = Self::new(cookie::EXIT.0);
+    pub const LOOP: Self = Self::new(cookie::LOOP_IF.0 | cookie::LOOP_ELSE.0);
+    pub const GO: Self = Self::new(cookie::GO.0);
+    pub const OWN: Self = Self::new(cookie::OWN.0);
+    pub const REGION: Self = Self::new(cookie::REGION.0);
+    pub const ABANDON: Self = Self::new(cookie::ABANDON.0);
+    pub const FRAME_POINTER: Self = Self::new(cookie::FRAME_POINTER.0);
+    pub const AWAITS_RETURN: Self = Self::new(cookie::AWAITS_RETURN.0);
 
-    const fn bit(bit: u32) -> Self {
-        Self { flags: 1 << bit, amount: 0 }
+    const fn new(flags: u32) -> Self {
+        Self { flags, amount: 0 }
     }
 
-    /// For an instruction that can go on to the entry at `entry` without that being a new call. `None` if the flags do
-    /// not tell whether it will.
+    /// The role of an instruction that can jump back to `entry`, which is then no new call. `None` if the processor's
+    /// flags do not tell whether it will.
     pub fn looping(instruction: &Instruction, entry: u64) -> Option<Self> {
-        let (if_taken, otherwise) = (Self::LOOP_IF.flags, Self::LOOP_ELSE.flags);
+        let (if_taken, otherwise) = (cookie::LOOP_IF.0, cookie::LOOP_ELSE.0);
         let flags = match instruction.flow_control() {
             FlowControl::ConditionalBranch if instruction.is_jcc_short_or_near() => {
-                let condition = (instruction.condition_code() as u32 - 1) << CONDITION_SHIFT;
+                let condition = (instruction.condition_code() as u32 - 1) << cookie::CONDITION_SHIFT.0;
                 let way = |to: u64, flag: u32| if to == entry { flag } else { 0 };
                 condition | way(instruction.near_branch_target(), if_taken) | way(instruction.next_ip(), otherwise)
             }
@@ -50,7 +47,7 @@ impl Role {
             FlowControl::IndirectBranch if !instruction.is_ip_rel_memory_operand() => return None,
             _ => Self::LOOP.flags,
         };
-        Some(Self { flags, amount: 0 })
+        Some(Self::new(flags))
     }
 
     pub fn has(self, role: Self) -> bool {

@@ -3,18 +3,19 @@
 use std::collections::BTreeSet;
 
 use super::exits::Exits;
-use super::flow::Flow;
+use super::flow::FlowGraph;
 use super::function::Function;
 use super::hazards::Hazards;
-use super::place::Subject;
 use super::role::{Role, Roles};
 use super::x86;
 use crate::plan::Probe;
+use crate::probes::Subject;
 use crate::problem::Problem;
 use crate::scenario::Action;
 use crate::symbols::Code;
 
-pub struct Choice {
+/// The instructions that a probe replaces, and how it sees calls end.
+pub struct Breakpoints {
     pub roles: Roles,
     pub returns: Returns,
 }
@@ -24,22 +25,22 @@ pub struct Choice {
 pub enum Returns {
     Unseen,
     /// By a return probe, which is the cheaper way.
-    Rewritten,
+    ReturnProbe,
     /// By probes on the return instructions of the functions at these offsets.
     Exits {
         functions: BTreeSet<u64>,
-        has_blind_jump: bool,
+        has_unresolved_jump: bool,
     },
 }
 
-impl Choice {
-    /// Makes a choice of entries count calls: it adds the inlined ones, and takes back the turns of a loop that starts
-    /// at an entry.
+impl Breakpoints {
+    /// Adds the breakpoints that turn hits into calls: those of inlined copies, and those that subtract the iterations
+    /// of a loop that starts at an entry.
     pub fn count_calls(&mut self, code: &Code, function: &Function) {
         let entries = BTreeSet::from_iter(self.roles.keys().copied());
         for address in &function.addresses {
             let Some(extent) = code.extent(*address).filter(|extent| extent.start == *address) else { continue };
-            let is_entry = |to: &u64| entries.contains(to) && (function.is_indirect || extent.contains(to));
+            let is_entry = |to: &u64| entries.contains(to) && (function.is_ifunc || extent.contains(to));
             for jump in x86::function_at(code, *address).unwrap_or_default().iter().filter(|it| !it.is_call_near()) {
                 if let Some(role) =
                     Some(jump.near_branch_target()).filter(is_entry).and_then(|to| Role::looping(jump, to))
@@ -53,12 +54,12 @@ impl Choice {
         }
     }
 
-    pub fn make(
+    pub fn choose(
         code: &Code,
         addresses: &BTreeSet<u64>,
         probe: &Probe,
         subject: &Subject,
-        may_rewrite: bool,
+        may_use_uretprobe: bool,
     ) -> Result<Self, Problem> {
         let is_timed = probe.action == Action::Latency;
         let mut roles = addresses.iter().map(|address| entry(code, *address, probe)).collect::<Result<_, _>>()?;
@@ -75,16 +76,16 @@ impl Choice {
                 .help("name a whole function, or use `uprobe` with the action `count`"));
         }
 
-        if probe.on_return() || may_rewrite {
+        if probe.on_return() || may_use_uretprobe {
             let hazards = Hazards::of(code, subject);
             let looks_at_caller = || addresses.iter().any(|address| x86::reads_return_address(code, *address));
-            match hazards.against(code, addresses) {
+            match hazards.forbids_return_probe(code, addresses) {
                 Some(why) if probe.on_return() => {
                     return Err(Problem::input(format!("a return probe on `{place}` could crash the workload: {why}"))
                         .help("use `uprobe` with `action: latency`, whose `.calls` counts the calls that return"));
                 }
                 None if probe.on_return() || !(hazards.has_long_jumps || looks_at_caller()) => {
-                    return Ok(Self { roles, returns: Returns::Rewritten });
+                    return Ok(Self { roles, returns: Returns::ReturnProbe });
                 }
                 _ => {}
             }
@@ -93,29 +94,29 @@ impl Choice {
         let exits = Exits::find(code, &roles.keys().copied().collect()).map_err(|why| {
             Problem::input(format!("cannot find where `{place}` returns: {why}")).help("time a caller, or use `count`")
         })?;
-        if exits.is_blind() {
+        if exits.misses_all_returns() {
             return Err(Problem::input(format!("`{place}` ends by jumping to a library or through a pointer"))
                 .help("time a caller or what it jumps to, or build with `-fno-optimize-sibling-calls`"));
         }
-        // They lengthen a call, so only a program that needs them gets them.
-        let handovers =
-            Some(exits.handovers).filter(|it| !it.is_empty() && Hazards::of(code, subject).can_skip_returns());
-        for (address, role) in exits.roles.into_iter().chain(handovers.into_iter().flatten()) {
+        // Breakpoints on tail calls lengthen a call, so only a program that can skip returns gets them.
+        let tail_calls =
+            Some(exits.tail_calls).filter(|it| !it.is_empty() && Hazards::of(code, subject).can_skip_returns());
+        for (address, role) in exits.roles.into_iter().chain(tail_calls.into_iter().flatten()) {
             *roles.entry(address).or_default() |= role;
         }
         for (_, role) in roles.iter_mut().filter(|(address, _)| code.go_source(**address).is_some()) {
             *role |= Role::GO;
         }
         let functions = exits.functions.iter().filter_map(|address| code.elf.offset_of(*address)).collect();
-        Ok(Self { roles, returns: Returns::Exits { functions, has_blind_jump: exits.has_blind_jump } })
+        Ok(Self { roles, returns: Returns::Exits { functions, has_unresolved_jump: exits.has_unresolved_jump } })
     }
 }
 
-/// The instruction that stands for a call of the function at an address.
+/// The instruction that runs once for each call of the function at `address`.
 fn entry(code: &Code, address: u64, probe: &Probe) -> Result<(u64, Role), Problem> {
     let is_start = || code.extent(address).is_some_and(|extent| extent.start == address);
     if x86::is_misread(code, address) && is_start() {
-        let flow = Flow::of(code, address).ok().filter(|flow| flow.previous[flow.entry].is_empty());
+        let flow = FlowGraph::of(code, address).ok().filter(|flow| flow.previous[flow.entry].is_empty());
         return Ok((flow.map_or(address, |flow| flow.address(flow.probeable(code, flow.entry))), Role::ENTRY));
     }
     if probe.on_return() || !check_go(code, address, probe)? {

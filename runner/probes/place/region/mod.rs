@@ -4,10 +4,10 @@ mod lines;
 
 use std::collections::BTreeSet;
 
-use super::choice::{self, Choice, Returns};
-use super::doubts::Caveat;
-use super::flow::{Flow, Nodes};
-use super::passes::{Passes, can_stand_in};
+use super::breakpoints::{self, Breakpoints, Returns};
+use super::caveat::Caveat;
+use super::flow::{FlowGraph, Nodes};
+use super::passes::{Passes, can_probe_predecessors};
 use super::role::{Role, Roles};
 use super::x86;
 use crate::format::WarningKind;
@@ -18,7 +18,7 @@ use crate::symbols::Code;
 
 /// One copy of a region. A function has one for each time that the region's own function was inlined into it.
 #[derive(Default)]
-struct Stretch {
+struct RegionCopy {
     from: Nodes,
     to: Nodes,
     /// The code of its lines.
@@ -29,14 +29,14 @@ struct Stretch {
     merged: Nodes,
 }
 
-pub struct Chosen {
-    pub choice: Choice,
+pub struct RegionSites {
+    pub breakpoints: Breakpoints,
     /// The addresses at which the region ends, which `count` does not probe.
     pub ends: BTreeSet<u64>,
     pub caveats: Vec<Caveat>,
 }
 
-pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Problem> {
+pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<RegionSites, Problem> {
     if !code.is_x86_64() {
         return Err(Problem::input("a `region` works only on x86-64").help("use `uprobe` with the action `count`"));
     }
@@ -44,14 +44,14 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Pro
         Bounds::Lines { file, from, to } => lines::find(code, region, file, *from..*to)?,
         Bounds::Addresses { from, to } => vec![between(code, region, *from, *to)?],
     };
-    let copies = || functions.iter().flat_map(|(_, stretches)| stretches);
-    let (all, unseen) = (copies().count(), copies().filter(|stretch| stretch.from.is_empty()).count());
+    let all_copies = || functions.iter().flat_map(|(_, copies)| copies);
+    let (all, unseen) = (all_copies().count(), all_copies().filter(|copy| copy.from.is_empty()).count());
     let missed = (unseen > 0).then(|| Caveat {
         kind: WarningKind::ProbeMissesInlined,
         what: format!("does not see {unseen} of the {all} copies of its region, which have no code for its first line"),
         advice: "start it at a line that calls a function or starts a loop",
     });
-    let has_vectors = functions.iter().any(|(flow, all)| all.iter().any(|stretch| flow.is_vectorized(&stretch.within)));
+    let has_vectors = functions.iter().any(|(flow, all)| all.iter().any(|copy| flow.is_vectorized(&copy.within)));
     let vectorized = has_vectors.then(|| Caveat {
         kind: WarningKind::ProbeInVectorizedLoop,
         what: "is in a loop that computes on vectors, where one pass may stand for several turns".to_owned(),
@@ -62,12 +62,12 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Pro
         return Err(region.from.problem("the optimizer left no code between the ends of the region").help("widen it"));
     }
     let (mut roles, mut starts, mut can_end) = (Roles::new(), BTreeSet::new(), false);
-    for (flow, stretches) in &functions {
-        choice::check_go(code, flow.address(flow.entry), probe)?;
+    for (flow, copies) in &functions {
+        breakpoints::check_go(code, flow.address(flow.entry), probe)?;
         starts.extend(code.elf.offset_of(flow.address(flow.entry)));
-        let all_from = Nodes::from_iter(stretches.iter().flat_map(|stretch| &stretch.from).copied());
-        for stretch in stretches {
-            for (address, role) in stretch.roles(code, flow, &all_from) {
+        let all_from = Nodes::from_iter(copies.iter().flat_map(|copy| &copy.from).copied());
+        for copy in copies {
+            for (address, role) in copy.roles(code, flow, &all_from) {
                 can_end |= role.has(Role::EXIT);
                 *roles.entry(address).or_default() |= role;
             }
@@ -81,31 +81,33 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<Chosen, Pro
     let ends = roles.iter().filter(|(_, role)| role.has(Role::EXIT)).map(|(address, _)| *address).collect();
     if probe.action != Action::Latency {
         roles.retain(|_, role| role.has(Role::ENTRY) || role.has(Role::LOOP));
-        return Ok(Chosen { choice: Choice { roles, returns: Returns::Unseen }, ends, caveats });
+        return Ok(RegionSites { breakpoints: Breakpoints { roles, returns: Returns::Unseen }, ends, caveats });
     }
     for (address, role) in &mut roles {
         *role = in_frame(code, *address, *role)?;
     }
-    let returns = Returns::Exits { functions: starts, has_blind_jump: false };
-    Ok(Chosen { choice: Choice { roles, returns }, ends, caveats })
+    let returns = Returns::Exits { functions: starts, has_unresolved_jump: false };
+    Ok(RegionSites { breakpoints: Breakpoints { roles, returns }, ends, caveats })
 }
 
-impl Stretch {
+impl RegionCopy {
     /// `all_from` has the starts of the function's other copies too.
-    fn roles(&self, code: &Code, flow: &Flow, all_from: &Nodes) -> Roles {
+    fn roles(&self, code: &Code, flow: &FlowGraph, all_from: &Nodes) -> Roles {
         let ends = &(&self.to | &self.beyond) - &self.from;
-        let walls = &ends | &(all_from - &self.from);
+        let barriers = &ends | &(all_from - &self.from);
         // The optimizer can put some of the first line's code after the end, where it starts nothing.
-        let can_end = flow.before(self.to.iter().copied(), &(&walls - &self.to));
+        let can_end = flow.before(self.to.iter().copied(), &(&barriers - &self.to));
         let come_first = flow.after([flow.entry], &(&self.from | &self.to));
         let sites = &self.from & &(&can_end | &come_first);
-        let Passes { mut roles, inside } = Passes::find(code, flow, &sites, &walls, &self.merged);
+        let Passes { mut roles, inside } = Passes::find(code, flow, &sites, &barriers, &self.merged);
 
         let mut add = |node: usize, role| *roles.entry(flow.address(node)).or_default() |= role;
         for &end in (&self.to & &inside).difference(&sites) {
-            let is_arrival = |node: &usize| inside.contains(node) && !walls.contains(node);
+            let is_arrival = |node: &usize| inside.contains(node) && !barriers.contains(node);
             let (arrivals, others): (Vec<usize>, Vec<usize>) = flow.previous[end].iter().copied().partition(is_arrival);
-            if !others.is_empty() && can_stand_in(flow, &arrivals, end) && !arrivals.iter().any(|it| sites.contains(it))
+            if !others.is_empty()
+                && can_probe_predecessors(flow, &arrivals, end)
+                && !arrivals.iter().any(|it| sites.contains(it))
             {
                 arrivals.into_iter().for_each(|arrival| add(arrival, Role::EXIT));
             } else {
@@ -119,7 +121,7 @@ impl Stretch {
     }
 }
 
-/// Adds how to find the return address, by which the passes of different calls are told apart.
+/// Adds the return address's position in the frame, which tells apart the passes of different calls.
 fn in_frame(code: &Code, address: u64, mut role: Role) -> Result<Role, Problem> {
     let slot = code.return_address_slot(address).ok_or_else(|| {
         Problem::input(format!("no unwind table says where the stack frame is at {address:#x}"))
@@ -136,7 +138,7 @@ fn in_frame(code: &Code, address: u64, mut role: Role) -> Result<Role, Problem> 
     Ok(role)
 }
 
-fn between(code: &Code, region: &Region, from: u64, to: u64) -> Result<(Flow, Vec<Stretch>), Problem> {
+fn between(code: &Code, region: &Region, from: u64, to: u64) -> Result<(FlowGraph, Vec<RegionCopy>), Problem> {
     for (address, origin) in [(from, &region.from), (to, &region.to)] {
         let unknown = || {
             Problem::input(format!("no function of {} is known to hold {address:#x}", region.binary))
@@ -149,11 +151,12 @@ fn between(code: &Code, region: &Region, from: u64, to: u64) -> Result<(Flow, Ve
     let Some((from, to)) = flow.at(from).zip(flow.at(to)) else {
         return Err(region.to.problem("the ends of the region are in different functions").help(ONE_FUNCTION));
     };
-    Ok((flow, vec![Stretch { from: [from].into(), to: [to].into(), ..Stretch::default() }]))
+    Ok((flow, vec![RegionCopy { from: [from].into(), to: [to].into(), ..RegionCopy::default() }]))
 }
 
 const ONE_FUNCTION: &str = "put both in one function, if need be around its calls of the others";
 
-fn flow_of(code: &Code, address: u64) -> Result<Flow, Problem> {
-    Flow::of(code, address).map_err(|why| Problem::input(format!("cannot read the function at {address:#x}: {why}")))
+fn flow_of(code: &Code, address: u64) -> Result<FlowGraph, Problem> {
+    FlowGraph::of(code, address)
+        .map_err(|why| Problem::input(format!("cannot read the function at {address:#x}: {why}")))
 }

@@ -1,10 +1,10 @@
-//! Tells a function's copies from those of a static function with the same name in another file.
+//! Tells the compiler's clones of a function from those of a static function with the same name in another file.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use super::doubts::Caveat;
+use super::caveat::Caveat;
 use crate::format::WarningKind;
 use crate::problem::Problem;
 use crate::symbols::{Code, Declaration, Sections, Source, Stamp, clones};
@@ -12,26 +12,26 @@ use crate::symbols::{Code, Declaration, Sections, Source, Stamp, clones};
 /// Symbols such as `parse.constprop.0`, by their addresses.
 type Symbols = BTreeMap<u64, String>;
 type Declarations = Rc<BTreeMap<u64, Declaration>>;
-type Question = (Option<Stamp>, BTreeSet<u64>);
+type CacheKey = (Option<Stamp>, BTreeSet<u64>);
 
 thread_local! {
     /// Each case and variant asks again, and the debug information may have to be inflated.
-    static KNOWN: RefCell<HashMap<Question, Declarations>> = RefCell::default();
+    static CACHE: RefCell<HashMap<CacheKey, Declarations>> = RefCell::default();
 }
 
-/// Leaves out the copies that are not of the function at `own`, and names those that may not be.
+/// Removes the clones of other functions than the one at `own`. The caveat names those whose origin is unknown.
 pub fn keep_own(code: &Code, own: u64, copies: &mut Symbols) -> Option<Caveat> {
     if !copies.values().any(|symbol| may_be_shared(symbol)) {
         return None;
     }
     let declared = declarations(code, copies.keys().copied().chain([own]).collect());
     let is_own = |address: &u64| Some(declared.get(address)?.is_same(declared.get(&own)?));
-    // What was only renamed had a namesake, and that is the function at `own`.
+    // A symbol that was only renamed clashed with the function at `own`, so it is another function.
     copies.retain(|address, symbol| is_own(address).unwrap_or_else(|| clones::is_changed(symbol)));
-    doubt(copies.iter().filter(|(address, _)| is_own(address).is_none()).map(|(_, symbol)| symbol))
+    ambiguity_caveat(copies.iter().filter(|(address, _)| is_own(address).is_none()).map(|(_, symbol)| symbol))
 }
 
-/// For copies that are all that is left of a name. Fails if they are of several functions, and says if they may be.
+/// Checks a name of which only clones are left. Fails if they come from several functions, and warns if they may.
 pub fn check_one(code: &Code, binary: &str, name: &str, copies: &Symbols) -> Result<Option<Caveat>, Problem> {
     const MOST_LISTED: usize = 20;
     let is_one_symbol = BTreeSet::from_iter(copies.values().map(|symbol| clones::original(symbol))).len() == 1;
@@ -47,7 +47,7 @@ pub fn check_one(code: &Code, binary: &str, name: &str, copies: &Symbols) -> Res
         // One file has no symbol twice, and one function is renamed once.
         let renamed = copies.values().filter(|symbol| !clones::is_changed(symbol)).count();
         if BTreeSet::from_iter(copies.values()).len() == copies.len() && renamed <= 1 {
-            return Ok(doubt(copies.values()));
+            return Ok(ambiguity_caveat(copies.values()));
         }
     }
     let choice = |(address, symbol): (&u64, &String)| {
@@ -66,7 +66,7 @@ fn may_be_shared(symbol: &str) -> bool {
     !symbol.starts_with("_Z") && !symbol.starts_with("_R") || is_static || symbol.contains("_GLOBAL__N")
 }
 
-fn doubt<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<Caveat> {
+fn ambiguity_caveat<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<Caveat> {
     let names = Vec::from_iter(BTreeSet::from_iter(symbols).into_iter().map(|symbol| format!("`{symbol}`")));
     (!names.is_empty()).then(|| Caveat {
         kind: WarningKind::ProbeSharesCode,
@@ -75,12 +75,12 @@ fn doubt<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<Caveat> {
     })
 }
 
-/// None where the debug information cannot be read, which the search for inlined copies warns of.
+/// Where each function is declared. Empty where the debug information cannot be read; `inlined` warns of that.
 fn declarations(code: &Code, addresses: BTreeSet<u64>) -> Declarations {
-    let read = |(_, addresses): &Question| {
+    let read = |(_, addresses): &CacheKey| {
         let sections = Sections::of(&code.elf).ok().flatten();
         let found = sections.and_then(|sections| Source::new(&sections).ok()?.declarations_at(addresses).ok());
         Rc::new(found.unwrap_or_default())
     };
-    KNOWN.with_borrow_mut(|known| Rc::clone(known.entry((code.elf.stamp, addresses)).or_insert_with_key(read)))
+    CACHE.with_borrow_mut(|known| Rc::clone(known.entry((code.elf.stamp, addresses)).or_insert_with_key(read)))
 }

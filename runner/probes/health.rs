@@ -1,31 +1,23 @@
-//! What a probe's executions give cause to doubt.
+//! Gathers what went wrong in a probe's executions, and words it as warnings.
 
 use indexmap::IndexSet;
 
-use super::events::Events;
-use super::latency::Totals;
+use super::bpf::events::Events;
+use super::bpf::latency::Totals;
+use super::place::Caveat;
 use crate::format::{Warning, WarningKind};
 use crate::plan::{Probe, ProbeKind};
 
 /// The share of a time that may be the probe's own before it is warned of.
 const MOST_OWN_SHARE: f64 = 0.2;
 
-/// What is known to be amiss with a place before anything runs.
-#[derive(Clone, Debug)]
-pub struct Caveat {
-    pub kind: WarningKind,
-    /// What follows the probe's name.
-    pub what: String,
-    pub advice: &'static str,
-}
-
 #[derive(Default)]
-pub struct Doubts {
+pub struct Health {
     pub caveats: Vec<Caveat>,
     /// Why the workload's children are not probed.
     pub limit: Option<&'static str>,
-    /// A call may end in code that has no probe.
-    pub has_blind_jump: bool,
+    /// A call may end in code that has no probe, since a jump leads to an unknown address.
+    pub has_unresolved_jump: bool,
     pub is_of_service: bool,
     /// `None` until an execution has finished.
     was_hit: Option<bool>,
@@ -33,7 +25,7 @@ pub struct Doubts {
     unreturned: u64,
     dropped: u64,
     has_counter_gaps: bool,
-    /// The least median of any execution, and the floor.
+    /// The least median time of any execution, and the time that an empty function reads.
     shortest: Option<(f64, f64)>,
     /// The largest share of an execution's time that probes within its calls took.
     inner_share: f64,
@@ -41,7 +33,7 @@ pub struct Doubts {
     busy_neighbour: Option<String>,
 }
 
-impl Doubts {
+impl Health {
     pub fn note_counts(&mut self, hits: u64, entries: u64) {
         self.was_hit = Some(hits > 0 || self.was_hit == Some(true));
         self.unreturned = self.unreturned.max(entries.saturating_sub(hits));
@@ -58,14 +50,14 @@ impl Doubts {
         self.inner_share = self.inner_share.max(totals.inner_hits as f64 * floor / time);
     }
 
-    /// The other probes of an execution in which this one timed calls, each with about the time that its hits took.
+    /// Notes whether other probes slowed this one's calls. `costs` has about the time that each one's hits took.
     pub fn note_neighbours(&mut self, costs: &[(&str, f64)], wall_time: f64) {
         if costs.iter().map(|(_, cost)| cost).sum::<f64>() > MOST_OWN_SHARE * wall_time {
             self.busy_neighbour = costs.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, _)| (*name).to_owned());
         }
     }
 
-    /// `subject` says whose executions they were.
+    /// `subject` names the case and variant in the messages.
     pub fn warnings(&self, probe: &Probe, events: &Events, subject: &str) -> Vec<Warning> {
         let mut warnings = Vec::new();
         let mut warn = |kind: WarningKind, what: String, advice: Option<&str>| {
@@ -111,7 +103,7 @@ impl Doubts {
                 "the service was still in them when the workload ended, or they did not end where the probe looks"
             } else if is_region {
                 "they left the region before its end, as by `return`, `continue` or an exception"
-            } else if self.has_blind_jump {
+            } else if self.has_unresolved_jump {
                 "they never returned, or ended by jumping to a library or through a pointer, which \
                  `-fno-optimize-sibling-calls` prevents"
             } else {
@@ -142,8 +134,8 @@ impl Doubts {
 }
 
 /// One warning for all the probes of an execution that others may have slowed.
-pub fn of_neighbours(probes: &[Probe], doubts: &[Doubts], subject: &str) -> Option<Warning> {
-    let slowed = probes.iter().zip(doubts).filter_map(|(probe, it)| Some((&probe.name, it.busy_neighbour.as_ref()?)));
+pub fn slowed_by_others(probes: &[Probe], health: &[Health], subject: &str) -> Option<Warning> {
+    let slowed = probes.iter().zip(health).filter_map(|(probe, it)| Some((&probe.name, it.busy_neighbour.as_ref()?)));
     let (timed, busy): (IndexSet<_>, IndexSet<_>) = slowed.unzip();
     let list = |names: &IndexSet<&String>| Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ");
     (!timed.is_empty()).then(|| {

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
@@ -13,18 +13,20 @@ use std::time::Duration;
 
 use libbpf_rs::Link;
 use memmap2::{Mmap, MmapOptions};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
 
 const MOST_CLOSING: usize = 64;
 
 /// A view of a link's probed instructions as a new process would map them.
-pub struct Witness {
+pub struct BreakpointView {
     mapping: Mmap,
     /// Each instruction's place in the mapping, and its first byte in the file.
     originals: Vec<(usize, u8)>,
 }
 
-impl Witness {
-    /// Made before attaching, it also has the kernel check the instructions then, and not silently at exec.
+impl BreakpointView {
+    /// Make the view before attaching. The kernel then refuses a bad instruction at once, and not silently at exec.
     pub fn new(path: &Path, offsets: &[u64]) -> io::Result<Self> {
         let file = File::open(path)?;
         let (first, last) = (*offsets.iter().min().unwrap_or(&0), *offsets.iter().max().unwrap_or(&0));
@@ -42,31 +44,29 @@ impl Witness {
     /// Reads through the kernel, since touching the mapping of a file that has been truncated would be fatal.
     fn may_see_breakpoint(&self) -> bool {
         self.originals.iter().rev().any(|&(at, original)| {
-            let mut byte = 0_u8;
-            let into = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
-            let from = libc::iovec { iov_base: self.mapping.as_ptr().wrapping_add(at).cast_mut().cast(), iov_len: 1 };
-            // SAFETY: each vector is one byte that lives through the call.
-            let read = unsafe { libc::process_vm_readv(libc::getpid(), &into, 1, &from, 1, 0) };
-            read != 1 || byte != original
+            let (mut byte, from) = ([0], RemoteIoVec { base: self.mapping.as_ptr().addr() + at, len: 1 });
+            process_vm_readv(Pid::this(), &mut [IoSliceMut::new(&mut byte)], &[from]) != Ok(1) || byte[0] != original
         })
     }
 }
 
 /// The links that are still closing. Dropping it waits for them, so that nothing of ours stays in the kernel.
 #[derive(Default)]
-pub struct Closer(VecDeque<JoinHandle<()>>);
+pub struct LinkCloser(VecDeque<JoinHandle<()>>);
 
-impl Closer {
+impl LinkCloser {
     /// Returns once no new process can meet the links' breakpoints.
-    pub fn close(&mut self, links: Vec<(Link, Witness)>) {
+    pub fn close(&mut self, links: Vec<(Link, BreakpointView)>) {
         let mut closing = Vec::new();
-        for (link, witness) in links {
-            // If no thread can be had, the link is dropped here and now.
-            closing.extend(thread::Builder::new().spawn(move || drop(link)).map(|thread| (thread, witness)));
+        for (link, view) in links {
+            match thread::Builder::new().spawn(move || drop(link)) {
+                Ok(thread) => closing.push((thread, view)),
+                Err(error) => log::debug!("closed a link in place, since no thread could start: {error}"),
+            }
         }
-        for (thread, witness) in closing {
+        for (thread, view) in closing {
             // Another tracer may keep the breakpoint there for good.
-            while witness.may_see_breakpoint() && !thread.is_finished() {
+            while view.may_see_breakpoint() && !thread.is_finished() {
                 thread::sleep(Duration::from_micros(50));
             }
             self.0.push_back(thread);
@@ -82,7 +82,7 @@ impl Closer {
     }
 }
 
-impl Drop for Closer {
+impl Drop for LinkCloser {
     fn drop(&mut self) {
         self.join_down_to(0);
     }

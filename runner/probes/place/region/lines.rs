@@ -6,21 +6,26 @@ use std::path::{Path, PathBuf};
 
 use iced_x86::{FlowControl, Instruction};
 
-use super::{ONE_FUNCTION, Stretch, flow_of};
+use super::{ONE_FUNCTION, RegionCopy, flow_of};
 use crate::plan::Region;
-use crate::probes::flow::{Flow, Nodes};
+use crate::probes::place::flow::{FlowGraph, Nodes};
 use crate::problem::{Problem, closest};
 use crate::symbols::{Body, Code, Position, Sections, Source, without_dots};
 
 /// The lines as one compiled function has them.
-struct View<'b> {
+struct FunctionLines<'b> {
     body: &'b Body,
-    flow: Flow,
+    flow: FlowGraph,
     file: usize,
     lines: Range<u64>,
 }
 
-pub fn find(code: &Code, region: &Region, name: &str, lines: Range<u64>) -> Result<Vec<(Flow, Vec<Stretch>)>, Problem> {
+pub fn find(
+    code: &Code,
+    region: &Region,
+    name: &str,
+    lines: Range<u64>,
+) -> Result<Vec<(FlowGraph, Vec<RegionCopy>)>, Problem> {
     let binary = &region.binary;
     let unreadable = |why: String| {
         Problem::input(format!("cannot read the debug information of {binary}: {why}"))
@@ -60,35 +65,35 @@ pub fn find(code: &Code, region: &Region, name: &str, lines: Range<u64>) -> Resu
 
     let (mut found, mut owners) = (Vec::new(), Vec::new());
     for (body, file) in bodies.into_iter().filter(|(body, file)| body.lines(*file).any(|line| lines.contains(&line))) {
-        let view = View { body, flow: flow_of(code, body.entry)?, file, lines: lines.clone() };
-        let mut stretches = Vec::new();
-        for (scope, has_first_line, stretch) in view.stretches() {
+        let function_lines = FunctionLines { body, flow: flow_of(code, body.entry)?, file, lines: lines.clone() };
+        let mut copies = Vec::new();
+        for (scope, has_first_line, copy) in function_lines.copies() {
             let function = body.scopes[scope].origin.map(|origin| source.declaration(origin)).transpose();
             let function = function.map_err(corrupt)?.map_or((0, 0), |function| (function.line, function.column));
-            owners.extend((has_first_line && !stretch.to.is_empty()).then_some(function));
+            owners.extend((has_first_line && !copy.to.is_empty()).then_some(function));
             // With line tables only, nothing says whose code this is.
-            stretches.extend((function.0 != 0 || !stretch.to.is_empty()).then_some((function, stretch)));
+            copies.extend((function.0 != 0 || !copy.to.is_empty()).then_some((function, copy)));
         }
-        found.push((view.flow, stretches));
+        found.push((function_lines.flow, copies));
     }
     // A closure that is written on these lines has them too.
     let owner = owners.into_iter().min().ok_or_else(|| {
         let message = format!("no function of {binary} has code for both lines {} and {}", lines.start, lines.end);
         region.to.problem(message).help(ONE_FUNCTION)
     })?;
-    let of_owner = |(flow, stretches): (Flow, Vec<(_, Stretch)>)| {
-        (flow, stretches.into_iter().filter(|(function, _)| *function == owner).map(|(_, stretch)| stretch).collect())
+    let of_owner = |(flow, copies): (FlowGraph, Vec<(_, RegionCopy)>)| {
+        (flow, copies.into_iter().filter(|(function, _)| *function == owner).map(|(_, copy)| copy).collect())
     };
     Ok(found.into_iter().map(of_owner).collect())
 }
 
-impl View<'_> {
+impl FunctionLines<'_> {
     /// Each copy of the lines, with its scope and whether it has the first of them.
-    fn stretches(&self) -> Vec<(usize, bool, Stretch)> {
+    fn copies(&self) -> Vec<(usize, bool, RegionCopy)> {
         let scopes = self.scopes();
         let ends = Nodes::from_iter(scopes.iter().flat_map(|scope| self.sites(&scopes, *scope, self.lines.end)));
         let merged = self.flow.select(|it| self.body.position(it.ip()).line == 0);
-        let stretch = |&scope: &usize| {
+        let copy = |&scope: &usize| {
             let is_beyond = |it: &Instruction| match self.body.position_in(scope, it.ip()) {
                 Some(at) => self.line(at).is_some_and(|line| !self.lines.contains(&line)),
                 None => self.body.position(it.ip()).line != 0,
@@ -103,10 +108,10 @@ impl View<'_> {
             let within = self.flow.select(is_within);
             let has_code = !from.is_empty() || !within.is_empty();
             // A statement with no instruction of its own has the address of what follows it.
-            let stretch = Stretch { from: &from - &to, to: ends.clone(), within, beyond, merged: merged.clone() };
-            has_code.then_some((scope, !from.is_empty(), stretch))
+            let copy = RegionCopy { from: &from - &to, to: ends.clone(), within, beyond, merged: merged.clone() };
+            has_code.then_some((scope, !from.is_empty(), copy))
         };
-        scopes.iter().filter_map(stretch).collect()
+        scopes.iter().filter_map(copy).collect()
     }
 
     /// The scopes whose own source has these lines, less the closures that are written and called within them.
@@ -148,11 +153,12 @@ impl View<'_> {
                 sites.insert(head);
             }
         }
-        // So may that of a loop that was unrolled.
+        // The code of an unrolled loop's own line may also follow its body.
         let body_lines = line + 1..if line == self.lines.start { self.lines.end } else { u64::MAX };
         let is_in_body = |node: &usize| line_of(&flow.instructions[*node]).is_some_and(|it| body_lines.contains(&it));
-        let start =
-            |site: &usize| std::iter::successors(Some(*site), |at| flow.partner_before(*at).filter(is_in_body)).last();
+        let start = |site: &usize| {
+            std::iter::successors(Some(*site), |at| flow.previous_in_block(*at).filter(is_in_body)).last()
+        };
         &sites | &sites.iter().filter_map(start).collect()
     }
 

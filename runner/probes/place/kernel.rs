@@ -1,21 +1,11 @@
 //! Tracepoints and kprobes. They fire for every task, so their programs always follow the workload's tree.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsRawFd, IntoRawFd};
 use std::path::Path;
 
-use anyhow::Result;
-use libbpf_rs::{KprobeOpts, Link, PerfEventOpts, ProgramMut};
-use perf_event::Builder;
-use perf_event::events::Tracepoint;
-
-use super::kernel::LinkKind;
-use super::program::Flavor;
-use super::role::Role;
 use crate::counters::Tracefs;
 use crate::plan::{Probe, ProbeKind};
 use crate::problem::{Fault, Problem, closest};
-use crate::scenario::Action;
 use crate::symbols::Kallsyms;
 
 pub enum KernelPlace {
@@ -26,18 +16,19 @@ pub enum KernelPlace {
 impl KernelPlace {
     /// A [`Fault::Run`] means that this host has no places of that kind, and a [`Fault::Input`] that this one is wrong.
     pub fn find(probe: &Probe) -> Result<Self, Problem> {
-        let place = Self::foresee(probe)?;
+        let place = Self::find_before_setup(probe)?;
         // With the table hidden, it is left to the kernel to refuse a name.
-        if let Self::Function = place
-            && let Ok(table) = Kallsyms::text(Path::new("/proc/kallsyms")).and_then(Kallsyms::parse)
-        {
-            check_function(&table, &probe.place).map_err(|problem| problem.at(probe.origin.location()))?;
+        if let Self::Function = place {
+            match Kallsyms::text(Path::new("/proc/kallsyms")).and_then(Kallsyms::parse) {
+                Ok(table) => check_function(&table, &probe.place).map_err(|it| it.at(probe.origin.location()))?,
+                Err(error) => log::debug!("cannot look `{}` up in /proc/kallsyms: {error}", probe.place),
+            }
         }
         Ok(place)
     }
 
-    /// The same before `setup`, which may yet load a function's module.
-    pub fn foresee(probe: &Probe) -> Result<Self, Problem> {
+    /// Like `find`, but takes any function's name, since `setup` may yet load its module.
+    pub fn find_before_setup(probe: &Probe) -> Result<Self, Problem> {
         if probe.kind != ProbeKind::Tracepoint {
             return Self::function();
         }
@@ -53,35 +44,6 @@ impl KernelPlace {
                 .help("use a `tracepoint`, or a kernel with CONFIG_KPROBE_EVENTS"));
         }
         Ok(Self::Function)
-    }
-
-    pub fn flavor(&self, probe: &Probe) -> Flavor {
-        let link = if matches!(self, Self::Function) { LinkKind::PerfEvent } else { LinkKind::Tracepoint };
-        Flavor::new(link, true, probe.action)
-    }
-
-    /// For the runner's own program.
-    pub fn attach(&self, probe: &Probe, program: &ProgramMut<'_>, slot: u32) -> Result<Vec<Link>> {
-        let mut links = vec![self.link(probe, probe.on_return(), program, Role::ENTRY.cookie(slot))?];
-        // The kernel awaits only a few returns of a function at once, and skips the others without a word.
-        if probe.on_return() && probe.action == Action::Count {
-            links.push(self.link(probe, false, program, Role::AWAITS_RETURN.cookie(slot))?);
-        }
-        Ok(links)
-    }
-
-    pub fn link(&self, probe: &Probe, on_return: bool, program: &ProgramMut<'_>, cookie: u64) -> Result<Link> {
-        let &Self::Tracepoint { id } = self else {
-            let options = KprobeOpts { cookie, ..KprobeOpts::default() };
-            return Ok(program.attach_kprobe_with_opts(on_return, &probe.place, options)?);
-        };
-        // The program runs on the tracepoint itself, whichever task the event is for.
-        let event = Builder::new(Tracepoint::with_id(id)).exclude_kernel(false).build()?;
-        let options = PerfEventOpts { cookie, ..PerfEventOpts::default() };
-        let link = program.attach_perf_event_with_opts(event.as_raw_fd(), options)?;
-        // The link has taken it over.
-        let _ = event.into_raw_fd();
-        Ok(link)
     }
 }
 

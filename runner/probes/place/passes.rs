@@ -1,43 +1,43 @@
 //! Finds where a thread begins a pass through some of a function's code: a region, or an inlined call.
 //!
 //! That code has many instructions, in any order, and some in loops. A pass begins when the thread comes to one of them
-//! from outside: from the function's entry, or from a wall, which is an instruction that no pass goes beyond.
+//! from outside: from the function's entry, or from a barrier: an instruction that no pass goes beyond.
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
 
-use super::flow::{Flow, Nodes};
+use super::flow::{FlowGraph, Nodes};
 use super::role::{Role, Roles};
 use crate::symbols::Code;
 
 pub struct Passes {
-    /// Those to probe so that each pass is seen to begin once.
+    /// The instructions to probe so that each pass is seen to begin once.
     pub roles: Roles,
-    /// What can run during a pass, with the walls at which it ends.
+    /// The instructions that can run during a pass, with the barriers at which it ends.
     pub inside: Nodes,
 }
 
 impl Passes {
-    /// A pass begins at the first of `sites`. Those do not count as walls. `merged` is the code that belongs to no
+    /// A pass begins at the first of `sites` that runs. No site is a barrier. `merged` is the code that belongs to no
     /// line, as when the compiler has one instruction serve both a pass and what comes before it.
-    pub fn find(code: &Code, flow: &Flow, sites: &Nodes, walls: &Nodes, merged: &Nodes) -> Self {
-        let walls = walls - sites;
-        let past_walls = walls.iter().flat_map(|wall| &flow.next[*wall]).copied();
-        let outside = flow.after(past_walls.chain([flow.entry]), sites);
+    pub fn find(code: &Code, flow: &FlowGraph, sites: &Nodes, barriers: &Nodes, merged: &Nodes) -> Self {
+        let barriers = barriers - sites;
+        let past_barriers = barriers.iter().flat_map(|barrier| &flow.next[*barrier]).copied();
+        let outside = flow.after(past_barriers.chain([flow.entry]), sites);
         let mut entries = &outside & sites;
-        let mut inside = flow.after(entries.iter().copied(), &walls);
+        let mut inside = flow.after(entries.iter().copied(), &barriers);
         // Nothing is seen to lead to the handler of an exception.
         for site in sites {
             if !inside.contains(site) {
                 entries.insert(*site);
-                inside.extend(flow.after([*site], &walls));
+                inside.extend(flow.after([*site], &barriers));
             }
         }
 
         let is_within_pass = |node: &usize| {
-            sites.contains(node) || inside.contains(node) && !outside.contains(node) && !walls.contains(node)
+            sites.contains(node) || inside.contains(node) && !outside.contains(node) && !barriers.contains(node)
         };
         let is_shared = |node: &usize| {
-            merged.contains(node) && inside.contains(node) && !walls.contains(node) && flow.next[*node].len() == 1
+            merged.contains(node) && inside.contains(node) && !barriers.contains(node) && flow.next[*node].len() == 1
         };
         let mut roles = Roles::new();
         let mut add = |node: usize, role| *roles.entry(flow.address(node)).or_default() |= role;
@@ -56,7 +56,7 @@ impl Passes {
                     }
                 }
             }
-            if !repeats.is_empty() && is_direct && can_stand_in(flow, &arrivals, entry) {
+            if !repeats.is_empty() && is_direct && can_probe_predecessors(flow, &arrivals, entry) {
                 arrivals.into_iter().for_each(|arrival| add(arrival, Role::ENTRY));
                 continue;
             }
@@ -71,8 +71,8 @@ impl Passes {
     }
 }
 
-/// Whether probes on `arrivals` see just what one on `node` would see of them. That spares a loop a hit on each turn.
-pub fn can_stand_in(flow: &Flow, arrivals: &[usize], node: usize) -> bool {
+/// Whether probing the predecessors `arrivals` can replace probing `node`, which spares a loop a hit per iteration.
+pub fn can_probe_predecessors(flow: &FlowGraph, arrivals: &[usize], node: usize) -> bool {
     let is_idle = |it: &Instruction| {
         let has_memory = it.op_kinds().any(|kind| kind == OpKind::Memory) || it.is_string_instruction();
         matches!(it.flow_control(), FlowControl::Next | FlowControl::UnconditionalBranch)
@@ -80,7 +80,7 @@ pub fn can_stand_in(flow: &Flow, arrivals: &[usize], node: usize) -> bool {
             && (!has_memory || matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Lea))
     };
     node != flow.entry
-        && !flow.has_blind_jump
+        && !flow.has_unresolved_jump
         && !arrivals.is_empty()
         && arrivals.iter().all(|arrival| is_idle(&flow.instructions[*arrival]))
 }

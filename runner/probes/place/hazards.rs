@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::place::Subject;
 use super::x86;
+use crate::probes::Subject;
 use crate::symbols::{Code, Elf, linked_libraries};
 
 /// Functions that return twice, or on another stack, or that look at who called them. Without leading underscores.
@@ -86,7 +86,7 @@ impl Hazards {
     }
 
     /// Why one of the functions at `entries` must keep its return address.
-    pub fn against(&self, code: &Code, entries: &BTreeSet<u64>) -> Option<String> {
+    pub fn forbids_return_probe(&self, code: &Code, entries: &BTreeSet<u64>) -> Option<String> {
         if code.elf.is_go() {
             return Some("it is in a Go program, whose stacks move".to_owned());
         }
@@ -112,7 +112,7 @@ impl Hazards {
         if code.elf.is_go() {
             return self.note(path, "is a Go program, whose stacks move");
         }
-        // It defines most of these names, and calls none unless asked to.
+        // The shared C library defines most of the names below, and calls none unless asked to.
         if is_c_library(code) && code.elf.path.file_name().is_some_and(|it| it.to_string_lossy().contains(".so")) {
             return;
         }
@@ -144,7 +144,10 @@ impl Hazards {
 }
 
 fn open(path: &Path) -> Option<Code> {
-    Elf::open(path, "").ok().map(Code::new)
+    Elf::open(path, "")
+        .inspect_err(|error| log::debug!("cannot read {} as ELF: {error}", path.display()))
+        .ok()
+        .map(Code::new)
 }
 
 /// Whether the file holds the C library or its loader, as a static program does too.

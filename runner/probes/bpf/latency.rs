@@ -1,15 +1,18 @@
 //! From what the kernel summed for a `latency` probe to its metrics.
 
+use std::mem::offset_of;
+
 use super::events::Events;
+use super::program::Program;
 use crate::format::{Bucket, Histogram, Sample};
 use crate::plan::{EventKind, MOST_COUNTERS, Probe};
+use crate::probes::abi::{field, limit, sum, totals};
 
-// As in `latency.h`.
-const SPLIT_BITS: usize = 4;
-const BUCKETS: usize = 48 << SPLIT_BITS;
-const FIELDS: usize = 6 + MOST_COUNTERS;
+const SPLIT_BITS: u32 = limit::SPLIT_BITS.0;
+const BUCKETS: usize = limit::BUCKETS.0 as usize;
 
-/// `struct totals` of the C source, over all CPUs. Times are nanoseconds.
+/// What a `latency` program has summed, over all CPUs. Times are nanoseconds.
+#[derive(Default)]
 pub struct Totals {
     pub hits: u64,
     pub inner_hits: u64,
@@ -22,20 +25,20 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub const SIZE: usize = 8 * (FIELDS + BUCKETS);
-
-    /// `field` gives each CPU's value of the field at a position.
-    pub fn new<I: Iterator<Item = u64>>(field: impl Fn(usize) -> I) -> Self {
-        Self {
-            hits: field(0).sum(),
-            inner_hits: field(1).sum(),
-            dropped: field(2).sum(),
-            time: field(3).sum(),
-            max: field(4).max().unwrap_or(0),
-            uncounted: field(5).sum(),
-            counters: std::array::from_fn(|column| field(6 + column).fold(0, u64::wrapping_add)),
-            buckets: (0..BUCKETS).map(|bucket| field(FIELDS + bucket).sum()).collect(),
-        }
+    /// Reads a slot whose links are closed. Calls that are still open count as dropped.
+    pub fn read(program: &Program, slot: u32) -> libbpf_rs::Result<Self> {
+        let cpus = program.read(slot)?;
+        let element = |array: usize, index: usize| sum(&cpus, array + index * size_of::<u64>());
+        Ok(Self {
+            hits: sum(&cpus, offset_of!(totals, hits)),
+            inner_hits: sum(&cpus, offset_of!(totals, inner_hits)),
+            dropped: sum(&cpus, offset_of!(totals, dropped)) + program.forget_open_calls(slot)?,
+            time: sum(&cpus, offset_of!(totals, time)),
+            max: cpus.iter().map(|cpu| field(cpu, offset_of!(totals, max))).max().unwrap_or(0),
+            uncounted: sum(&cpus, offset_of!(totals, uncounted)),
+            counters: std::array::from_fn(|column| element(offset_of!(totals, counters), column)),
+            buckets: (0..BUCKETS).map(|bucket| element(offset_of!(totals, buckets), bucket)).collect(),
+        })
     }
 
     pub fn calls(&self) -> u64 {
@@ -46,7 +49,7 @@ impl Totals {
         seconds(self.time)
     }
 
-    /// The middle of the bucket with the call that this share of all calls is no slower than.
+    /// The nearest-rank percentile, as the middle of the bucket that holds it.
     pub fn percentile(&self, percent: u64) -> Option<f64> {
         let rank = (self.calls() * percent).div_ceil(100).max(1);
         let mut seen = 0;
@@ -125,16 +128,7 @@ mod tests {
             buckets[(0..BUCKETS).rfind(|bucket| low(*bucket) <= *time).unwrap()] += 1;
         }
         let max = times.iter().copied().max().unwrap_or(0);
-        Totals {
-            hits: 0,
-            inner_hits: 0,
-            dropped: 0,
-            uncounted: 0,
-            counters: [0; _],
-            time: times.iter().sum(),
-            max,
-            buckets,
-        }
+        Totals { time: times.iter().sum(), max, buckets, ..Totals::default() }
     }
 
     #[test]

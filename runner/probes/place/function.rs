@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::doubts::Caveat;
+use super::caveat::Caveat;
 use super::inlined::Inlined;
 use super::role::Roles;
-use super::{indirect, namesakes, x86};
+use super::{ifunc, same_name, x86};
 use crate::format::WarningKind;
 use crate::plan::Probe;
 use crate::problem::Problem;
@@ -16,19 +16,19 @@ const MOST_MATCHES: usize = 1000;
 
 #[derive(Default)]
 pub struct Function {
-    /// Where a call leads.
+    /// The entry addresses.
     pub addresses: BTreeSet<u64>,
-    /// Their names, if the place's name does not say it all.
+    /// The names at those addresses, if the place stands for several symbols.
     pub matches: Vec<String>,
     /// The addresses are implementations of one function, of which one may hand a call on to another.
-    pub is_indirect: bool,
-    /// What counts the calls that were inlined.
+    pub is_ifunc: bool,
+    /// The breakpoints that count inlined calls.
     pub inlined: Roles,
     pub caveats: Vec<Caveat>,
 }
 
 impl Function {
-    /// Looks for inlined copies if it `is_measured`.
+    /// Inlined copies are searched for only if `is_measured` is set.
     pub fn find(code: &Code, probe: &Probe, is_measured: bool) -> Result<Self, Problem> {
         let (binary, name) = probe.parts();
         let is_glob = name.replace("(*", "").contains(['*', '?']) && !code.has_function(name);
@@ -40,7 +40,7 @@ impl Function {
             && let copies = code.orphaned_copies(name)
             && !copies.is_empty()
         {
-            let caveats = namesakes::check_one(code, binary, name, &copies)?.into_iter().collect();
+            let caveats = same_name::check_one(code, binary, name, &copies)?.into_iter().collect();
             own = Ok(Self { caveats, ..Self::of(copies) });
         }
         let has_code = || if is_glob { !code.matching(name).is_empty() } else { code.has_function(name) };
@@ -51,11 +51,11 @@ impl Function {
         let found = Inlined::find(code, name, is_glob, own.as_ref().map_or(&none, |own| &own.addresses));
         let inlined = match &*found {
             Ok(inlined) if inlined.copies > 0 => inlined,
-            Ok(inlined) => return own.map(|own| own.doubting_if_blind(code, name, inlined)),
+            Ok(inlined) => return own.map(|own| own.warn_if_no_debug_info(code, name, inlined)),
             Err(why) => {
                 let what = format!("cannot look for inlined copies in the debug information: {why}");
                 let own = own.map_err(|unknown| unknown.output(&what))?;
-                return Ok(own.doubting(what, "its calls leave out any that were inlined"));
+                return Ok(own.misses_inlined(what, "its calls leave out any that were inlined"));
             }
         };
         let is_counted = probe.action == Action::Count && !probe.on_return();
@@ -75,12 +75,12 @@ impl Function {
         };
         if !is_counted {
             let what = format!("does not see the calls that go to {} of `{name}`", copies(inlined.copies));
-            return Ok(own.doubting(what, "`uprobe` with `count` sees them, and a `region` can time them"));
+            return Ok(own.misses_inlined(what, "`uprobe` with `count` sees them, and a `region` can time them"));
         }
         let mut own = Self { inlined: inlined.roles.clone(), ..own };
         if inlined.unseen > 0 {
             let what = format!("does not see the calls that go to {} of `{name}`: {obstacle}", copies(inlined.unseen));
-            own = own.doubting(what, NO_INLINING);
+            own = own.misses_inlined(what, NO_INLINING);
         }
         if let counted @ 1.. = inlined.copies - inlined.unseen {
             let what = format!(
@@ -97,25 +97,25 @@ impl Function {
         Self { addresses, matches, ..Self::default() }
     }
 
-    fn doubting(mut self, what: String, advice: &'static str) -> Self {
+    fn misses_inlined(mut self, what: String, advice: &'static str) -> Self {
         self.caveats.push(Caveat { kind: WarningKind::ProbeMissesInlined, what, advice });
         self
     }
 
-    /// The calls that matter of a library's exports, or of what a resolver picks, cannot have been inlined.
-    fn doubting_if_blind(self, code: &Code, name: &str, inlined: &Inlined) -> Self {
-        if !inlined.is_undescribed || self.is_indirect || code.are_exported(&self.addresses) {
+    /// A library's exports and IFUNC implementations need no warning, since outside callers cannot inline them.
+    fn warn_if_no_debug_info(self, code: &Code, name: &str, inlined: &Inlined) -> Self {
+        if !inlined.lacks_debug_info || self.is_ifunc || code.are_exported(&self.addresses) {
             return self;
         }
         let what = format!("misses any calls of `{name}` that were inlined, which only debug information would show");
-        self.doubting(what, "build with `-g`, or in Cargo with `debug = 1`; neither changes the code")
+        self.misses_inlined(what, "build with `-g`, or in Cargo with `debug = 1`; neither changes the code")
     }
 
     fn named(code: &Code, probe: &Probe) -> Result<Self, Problem> {
         let (binary, name) = probe.parts();
         if let Some(resolver) = code.resolver(name) {
-            let mut function = Self { is_indirect: true, ..Self::of(indirect::implementations(code, resolver, name)?) };
-            function.caveats.extend(indirect::sharers(code, resolver, &function.addresses));
+            let mut function = Self { is_ifunc: true, ..Self::of(ifunc::implementations(code, resolver, name)?) };
+            function.caveats.extend(ifunc::shared_code_caveat(code, resolver, &function.addresses));
             return Ok(function);
         }
         let given = name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
@@ -128,7 +128,7 @@ impl Function {
         // The whole copies that the optimizer made of a function take some of its calls.
         let mut copies = if given.is_some() { BTreeMap::new() } else { code.copies_of(&code.names_at(address)) };
         copies.remove(&address);
-        let caveats = namesakes::keep_own(code, address, &mut copies).into_iter().collect();
+        let caveats = same_name::keep_own(code, address, &mut copies).into_iter().collect();
         if copies.is_empty() {
             return Ok(Self { addresses: [address].into(), ..Self::default() });
         }

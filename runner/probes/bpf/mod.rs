@@ -1,0 +1,10 @@
+//! Loads BPF programs, attaches them to places, and reads their maps.
+
+mod detach;
+pub mod events;
+pub mod latency;
+pub mod libbpf;
+pub mod link;
+pub mod program;
+
+pub use detach::LinkCloser;

@@ -1,0 +1,202 @@
+//! Finds out what this kernel supports, and loads the program that suits each probe.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use libbpf_rs::ErrorKind::PermissionDenied;
+
+use super::Subject;
+use super::bpf::LinkCloser;
+use super::bpf::latency::Totals;
+use super::bpf::libbpf::{Failure, capture};
+use super::bpf::link::{LinkKind, Links, UprobeOptions};
+use super::bpf::program::{Program, ProgramConfig};
+use super::errors::{ON_RETURN, check_spare_files};
+use super::place::{KernelPlace, Place, Returns, Role};
+use crate::host;
+use crate::plan::Probe;
+use crate::problem::Problem;
+use crate::scenario::{Action, Instruction};
+use crate::workloads;
+
+/// Set to `perf-event`, it makes the runner attach as it would on a kernel older than 6.6.
+const LINK_VARIABLE: &str = "RUNNER_UPROBE_LINK";
+
+const LOADING: &str = "loading a BPF program";
+
+/// The programs of a run. Having one proves that this host and user can attach uprobes.
+pub struct Prober {
+    /// First, so that links are closed before their programs.
+    closer: RefCell<LinkCloser>,
+    programs: RefCell<Vec<Rc<Program>>>,
+    pub(super) link: LinkKind,
+    floors: RefCell<Vec<(FloorKey, Option<f64>)>>,
+}
+
+/// A program, and whether the entry that it is attached to is single-stepped.
+type FloorKey = (ProgramConfig, bool);
+
+impl Prober {
+    /// The error's message is a reason, such as "loading a BPF program needs root".
+    pub fn new() -> Result<Self, Problem> {
+        let mut prober = Self {
+            closer: RefCell::default(),
+            programs: RefCell::default(),
+            link: LinkKind::Multi,
+            floors: RefCell::default(),
+        };
+        let forced = std::env::var(LINK_VARIABLE).is_ok_and(|kind| kind == LinkKind::PerfEvent.name());
+        if !forced && prober.attachable(ProgramConfig::new(LinkKind::Multi, false, Action::Count)).is_some() {
+            // That needs no real link, which would cost a grace period to close and delay the next.
+            return Ok(prober);
+        }
+        log::debug!("attaching uprobes as perf events");
+        prober.link = LinkKind::PerfEvent;
+        let program =
+            prober.program(ProgramConfig::new(prober.link, false, Action::Count)).map_err(refused(LOADING))?;
+        // A function of our own that this process never calls.
+        let place = Place::own(workloads::target(Instruction::Nop), Returns::Unseen)?;
+        capture(|| prober.attach_to_self(&program, &place)).map_err(refused("attaching a uprobe"))?;
+        Ok(prober)
+    }
+
+    /// The kind of link that entry probes get.
+    pub fn link_name(&self) -> &'static str {
+        self.link.name()
+    }
+
+    pub(super) fn links(&self) -> Links<'_> {
+        Links::new(&self.closer)
+    }
+
+    /// The program for a tracepoint or a kprobe. Those fire for every task, so it always follows the tree.
+    pub(super) fn program_in_kernel(
+        &self,
+        probe: &Probe,
+        place: &KernelPlace,
+        service: Option<usize>,
+    ) -> Result<Rc<Program>, Problem> {
+        let link = if matches!(place, KernelPlace::Function) { LinkKind::PerfEvent } else { LinkKind::Tracepoint };
+        self.program_with_tree(link, probe.action, service)
+    }
+
+    pub(super) fn program_with_tree(
+        &self,
+        link: LinkKind,
+        action: Action,
+        service: Option<usize>,
+    ) -> Result<Rc<Program>, Problem> {
+        let what = "loading a BPF program that follows the workload's tasks, which takes a kernel with BTF,";
+        self.program(ProgramConfig { service, ..ProgramConfig::new(link, true, action) }).map_err(refused(what))
+    }
+
+    /// Whether `probe` is a `latency` probe that could use a return probe. That takes a uprobe session, which alone can
+    /// leave inner calls and other processes as they are.
+    pub(super) fn may_use_uretprobe(&self, probe: &Probe) -> bool {
+        probe.action == Action::Latency && cfg!(target_arch = "x86_64") && self.has_sessions()
+    }
+
+    pub(super) fn has_sessions(&self) -> bool {
+        self.link == LinkKind::Multi
+            && self.attachable(ProgramConfig::new(LinkKind::Session, false, Action::Count)).is_some()
+    }
+
+    /// The median time that a `latency` program reads for an empty function that is probed like `like`. No execution
+    /// may be under way.
+    pub(super) fn floor(&self, program: &Program, like: &Place) -> Result<Option<f64>, Problem> {
+        const CALLS: usize = 300;
+        // The counters are read outside the time, and are not open now.
+        let config = ProgramConfig { counters: 0, ..program.config };
+        let key = (ProgramConfig { service: None, ..config }, like.is_stepped);
+        if let Some((_, floor)) = self.floors.borrow().iter().find(|(known, _)| *known == key) {
+            return Ok(*floor);
+        }
+        let program = self.program(config).map_err(refused(LOADING))?;
+        let function = if like.is_stepped { workloads::STEPPED_TARGET } else { workloads::target(Instruction::Push) };
+        let measure = || -> anyhow::Result<_> {
+            let mut place = Place::own(function, like.returns.clone())?;
+            place.sites.iter_mut().for_each(|site| site.role |= Role::OWN);
+            program.clear(0)?;
+            let _links = self.attach_to_self(&program, &place)?;
+            (0..CALLS).for_each(|_| std::hint::black_box(function)());
+            Ok(Totals::read(&program, 0)?.percentile(50))
+        };
+        let floor = measure().map_err(|error| Problem::run(format!("cannot measure a probe's own time: {error:#}")))?;
+        self.floors.borrow_mut().push((key, floor));
+        Ok(floor)
+    }
+
+    /// The program for a probe, and why it cannot see the workload's children if it cannot.
+    pub(super) fn program_for(
+        &self,
+        probe: &Probe,
+        place: &Place,
+        subject: &Subject,
+        counters: usize,
+    ) -> Result<(Rc<Program>, Option<&'static str>), Problem> {
+        let link = if matches!(place.returns, Returns::ReturnProbe) { LinkKind::Session } else { self.link };
+        let by_pid = ProgramConfig::new(if probe.on_return() { self.link } else { link }, false, probe.action);
+        let by_pid = ProgramConfig { counters, service: subject.service, ..by_pid };
+        let mut limit = None;
+        // A built-in has no children, so its link can leave every other process untouched.
+        if subject.builtin.is_none() {
+            if (link == self.link || self.link == LinkKind::Multi)
+                && let Some(program) = self.attachable(ProgramConfig { link, follow_tree: true, ..by_pid })
+            {
+                return Ok((program, None));
+            }
+            check_spare_files(LOADING)?;
+            log::debug!("filtering the probe `{}` by pid, since no link can follow the process tree", probe.name);
+            limit = Some(if probe.on_return() { ON_RETURN } else { "following them needs a kernel with BTF" });
+        }
+        // Before Linux 6.13, such a link's filter lets through the returns of any process that another tracer probes.
+        if probe.on_return()
+            && self.link == LinkKind::PerfEvent
+            && let Some(program) = self.attachable(ProgramConfig { follow_tree: true, ..by_pid })
+        {
+            return Ok((program, limit));
+        }
+        Ok((self.program(by_pid).map_err(refused(LOADING))?, limit))
+    }
+
+    fn attach_to_self(&self, program: &Program, place: &Place) -> libbpf_rs::Result<Links<'_>> {
+        let (mut links, pid) = (self.links(), Some(rustix::process::getpid()));
+        let options = UprobeOptions { kind: program.config.link, on_return: false, pid, slot: Some(0) };
+        links.add_uprobes(&program.main(), place, options).map(|()| links)
+    }
+
+    /// The program, if this kernel both loads it and has its kind of link.
+    fn attachable(&self, config: ProgramConfig) -> Option<Rc<Program>> {
+        self.program(config).ok().filter(|program| program.can_attach())
+    }
+
+    fn program(&self, config: ProgramConfig) -> Result<Rc<Program>, Failure> {
+        let mut programs = self.programs.borrow_mut();
+        if let Some(program) = programs.iter().find(|program| program.config == config) {
+            return Ok(Rc::clone(program));
+        }
+        let loaded = capture(|| Program::load(config));
+        let program = Rc::new(loaded.inspect_err(|it| log::debug!("cannot load {config:?}: {:#}", it.error))?);
+        programs.push(Rc::clone(&program));
+        Ok(program)
+    }
+}
+
+/// Explains why the kernel refused the step `what`.
+fn refused(what: &str) -> impl Fn(Failure) -> Problem {
+    move |failure| match (check_spare_files(what), failure.error.kind()) {
+        (Err(shortage), _) => shortage,
+        (_, PermissionDenied) if !host::user::is_root() => {
+            Problem::run(format!("{what} needs root")).help(format!("run `{}`", host::user::sudo_command()))
+        }
+        // A want of privileges is EPERM.
+        (_, PermissionDenied) if failure.errno == Some(libc::EACCES) => {
+            Problem::run(format!("{what} was refused by this kernel's verifier, or by a security module"))
+                .help("if `runner doctor` finds that BPF works, the fault is the runner's: report it with that output")
+        }
+        (_, PermissionDenied) => Problem::run(format!("{what} is forbidden here, even to root"))
+            .help("in a container, add the capabilities BPF and PERFMON, or make it privileged"),
+        _ => Problem::run(format!("{what} failed: {:#}", failure.error))
+            .help("probes need Linux 5.15 or later, with CONFIG_BPF_SYSCALL and CONFIG_UPROBE_EVENTS"),
+    }
+}
