@@ -56,8 +56,6 @@ fn count_verdicts(bench: &Bench, old: &str, new: &str, counts: fn(&Value) -> boo
 }
 
 pub fn large_files(bench: &mut Bench) {
-    /// What benchstat took on two such files, on a machine like the one in docs/performance.md.
-    const BENCHSTAT_SECONDS: f64 = 0.72;
     let mut random = fastrand::Rng::with_seed(1);
     for (benchmarks, runs) in [(500, 100), (5000, 10)] {
         for file in ["old.txt", "new.txt"] {
@@ -76,11 +74,12 @@ pub fn large_files(bench: &mut Bench) {
         let what = format!("{benchmarks} benchmarks × {runs} runs, times as fast as benchstat");
         let ours = [RUNNER, "compare", "old.txt", "new.txt"];
         let has_peer = std::process::Command::new("benchstat").arg("-h").output().is_ok();
-        let ([ours, theirs], source) = if has_peer {
-            (bench.race(9, [&ours, &["benchstat", "old.txt", "new.txt"]]), "")
+        if has_peer {
+            let [ours, theirs] = bench.race(9, [&ours, &["benchstat", "old.txt", "new.txt"]]);
+            bench.report(&what, theirs / ours, AtLeast(3.0), &format!("{ours:.2} s; benchstat {theirs:.2} s"));
         } else {
-            ([bench.race(9, [&ours])[0], BENCHSTAT_SECONDS], " on record; it is not installed")
-        };
-        bench.report(&what, theirs / ours, AtLeast(3.0), &format!("{ours:.2} s; benchstat {theirs:.2} s{source}"));
+            let [ours] = bench.race(9, [&ours]);
+            bench.skip(&format!("{what}: benchstat is not installed; `compare` alone took {ours:.2} s"));
+        }
     }
 }
