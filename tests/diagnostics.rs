@@ -45,6 +45,15 @@ fn go_tool(folder: &Folder, go: impl AsRef<Path>, args: &[&str]) -> Outcome {
     Outcome::of(Command::new(go.as_ref()).arg("tool").args(args).current_dir(folder.path(ARTIFACTS))).exits(0)
 }
 
+/// The events of `all-runtime.trace`, as the Go on `PATH` prints them.
+#[track_caller]
+fn trace_events(folder: &Folder) -> Outcome {
+    // `-d` takes the name of a mode since Go 1.24, and before that a number or a boolean.
+    let tags = Outcome::of(Command::new("go").args(["list", "-f", "{{context.ReleaseTags}}", "runtime"])).exits(0);
+    let mode = if tags.stdout.contains("go1.24") { "-d=parsed" } else { "-d=1" };
+    go_tool(folder, "go", &["trace", mode, "all-runtime.trace"])
+}
+
 /// What `go tool pprof` finds in a function and its callees, in seconds or bytes.
 #[track_caller]
 fn total(folder: &Folder, file: &str, column: &str, function: &str) -> f64 {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{ARTIFACTS, MIB, assert_near, files, go_tool, served, shown, total, with_fixture};
+use super::{ARTIFACTS, MIB, assert_near, files, go_tool, served, shown, total, trace_events, with_fixture};
 use crate::support::{Folder, Outcome, column, installed_go, skip, values};
 
 const ALL: &str =
@@ -26,7 +26,7 @@ fn a_load_shorter_than_a_second_shows_with_its_known_totals() {
     assert_eq!(total(&folder, "mem-mem.prof", "alloc_space", "compress/flate.NewWriter"), 0.0);
     // That is 60 samples at Go's rate.
     assert!(outcome.stderr.contains("`hot` of case `w`, variant `default` has too few samples"), "{}", outcome.stderr);
-    go_tool(&folder, "go", &["trace", "-d", "all-runtime.trace"]).prints("began").prints("ended");
+    trace_events(&folder).prints("began").prints("ended");
 
     let request = outcome.json();
     let size = folder.path(ARTIFACTS).join("all-runtime.trace").metadata().unwrap().len();

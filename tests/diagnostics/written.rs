@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{ARTIFACTS, MIB, assert_near, files, go_tool, shown, total, with_fixture};
+use super::{ARTIFACTS, MIB, assert_near, files, go_tool, shown, total, trace_events, with_fixture};
 use crate::support::{Folder, NOBODY, Outcome, column, has_root, values};
 
 /// The workload is a script that finds `{{ file }}` in `$F`. It does nothing in an execution that is timed.
@@ -46,7 +46,7 @@ diagnostics:
         assert_near(total(&folder, "hot-cpu.prof", "cpu", "main.spin"), 2.0 * 0.1);
         assert_eq!(total(&folder, "mem-mem.prof", "inuse_space", "main.keep"), 2.0 * 2.0 * MIB);
         assert_eq!(shown(&request["profiles"][1], "main.drop"), 10.0 * MIB);
-        go_tool(&folder, "go", &["trace", "-d", "all-runtime.trace"]).prints("ended");
+        trace_events(&folder).prints("ended");
         assert_eq!(values(&request["record"], "default", "trace-bytes").len(), 1);
     }
 }
