@@ -23,6 +23,8 @@ mod record;
 mod report;
 mod scenario;
 mod shell;
+#[cfg(test)]
+mod skip;
 mod symbols;
 mod text;
 mod units;

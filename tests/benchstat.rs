@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::support::{Folder, repo};
+use crate::support::{Folder, repo, say_skipped};
 
 fn data() -> Option<PathBuf> {
     let folder = repo("../shared/data/benchstat");
     if !folder.is_dir() {
-        eprintln!("skipped: benchstat's test data is not in {}", folder.display());
+        say_skipped(&format!("benchstat's test data is not in {}", folder.display()));
     }
     folder.is_dir().then_some(folder)
 }

@@ -33,8 +33,13 @@ fn kernel() -> [u32; 2] {
     [(); 2].map(|()| numbers.next().unwrap().parse().unwrap())
 }
 
+/// Without kprobes, a test can only check that their absence is reported. This says so.
 fn has_kprobes() -> bool {
-    std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists()
+    let has = std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists();
+    if !has {
+        crate::support::say_skipped("this kernel has no kprobes, so only the report of that is tested");
+    }
+    has
 }
 
 fn hits(record: &Value, variant: &str) -> Vec<Value> {

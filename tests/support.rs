@@ -1,7 +1,9 @@
 //! A scratch folder to run the binary in, and assertions on what it did.
 
+#[path = "../runner/skip.rs"]
+mod skipping;
+
 use std::fs;
-use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -9,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub use skipping::{say_skipped, skip};
 
 pub const RUNNER: &str = env!("CARGO_BIN_EXE_runner");
 
@@ -33,15 +37,6 @@ pub const NOBODY: u32 = 65534;
 /// Whether a test that needs root can run. If not it says so, and in CI that is a failure.
 pub fn has_root() -> bool {
     rustix::process::geteuid().is_root() || skip("it needs root")
-}
-
-/// Says why the current test is skipped, and returns false. In CI it fails instead.
-pub fn skip(why: &str) -> bool {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    assert!(std::env::var_os("CI").is_none(), "{test} may not skip in CI, and {why}");
-    // Not `eprintln!`, which the harness hides for a test that passes.
-    std::io::stderr().write_all(format!("skipping {test}: {why}\n").as_bytes()).unwrap();
-    false
 }
 
 /// Waits for something that must come to pass. The limit only keeps a broken test from hanging.

@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn a_row_that_was_not_written_is_noticed() {
         let map = match Array::new(3, false) {
-            Err(error) if std::env::var_os("CI").is_none() => return eprintln!("skipping, for want of BPF: {error}"),
+            Err(error) if !crate::skip::skip(&format!("it needs BPF: {error}")) => return,
             map => map.unwrap(),
         };
         map.update_batch(&[0, 2], &[row(0), row(2)]).unwrap();

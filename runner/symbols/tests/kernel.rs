@@ -74,8 +74,8 @@ fn a_bpf_program_is_named_up_to_its_last_byte() {
         let (name, license, options) = (c"runner_test".as_ptr(), c"GPL".as_ptr(), std::ptr::null_mut());
         sys::bpf_prog_load(sys::BPF_PROG_TYPE_SOCKET_FILTER, name, license, instructions.as_ptr(), 2, options)
     };
-    if !rustix::process::geteuid().is_root() && std::env::var_os("CI").is_none() {
-        return eprintln!("skipping, for want of root");
+    if !rustix::process::geteuid().is_root() && !crate::skip::skip("it needs root") {
+        return;
     }
     assert!(fd >= 0, "{}", std::io::Error::from_raw_os_error(-fd));
     // SAFETY: the descriptor is new, and nothing else owns it.
