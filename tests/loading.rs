@@ -82,6 +82,17 @@ workloads:
 }
 
 #[test]
+fn yaml_that_only_libyaml_takes_is_read() {
+    for (command, expected) in [
+        ("[sh, log,\na,\n\tb]", "<a><b>"),
+        ("\"sh log a\nb\"", "<a><b>"),
+        ("[sh, log, !!str , !!str 1, &x a, &x b, &y c, *x]", "<><1><a><b><c><b>"),
+    ] {
+        assert_eq!(logged(&format!("workloads:\n  w:\n    command: {command}"), &[]), expected);
+    }
+}
+
+#[test]
 fn cases_are_named_like_go_benchmarks_and_may_have_their_own_variants() {
     let folder = Folder::new();
     let scenario = "params: {rounds: 2}

@@ -56,6 +56,11 @@ const PLACED: &[(&str, &str)] = &[
     ("reports: [{plugin: »tabel}]", "did you mean `table`?"),
     ("reports: [{plugin: csv, output: a}, »{plugin: json, output: a}]", "two reports write a"),
     ("reports: [{plugin: csv, output: a}, »{plugin: json, output: ./a}]", "two reports write a"),
+    ("  b: {command: [test, »!, -f, a]}", "quote text that starts with `!`"),
+    ("  b: {command: \"grep »\\d\"}", "in single quotes"),
+    ("  b: {command: é»\x07}", "control characters"),
+    ("  b: »*other", "unknown anchor"),
+    ("---\n»version: 1", "one scenario in each file"),
     ("run:\n»\trounds: 1", "indented with a tab"),
 ];
 

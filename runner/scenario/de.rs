@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
 
-use super::source::Origin;
+use super::origin::Origin;
 use super::tree::{Node, Value};
 use crate::problem::Problem;
 

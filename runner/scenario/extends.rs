@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
-use super::source::{Origin, Source};
+use super::origin::{Origin, YamlFile};
 use super::tree::{MOST_NODES, Node, Value};
 use super::{SIZE_LIMIT, confine, top_level};
 use crate::problem::{Problem, closest};
@@ -18,11 +18,11 @@ const MOST_FILES: usize = 64;
 pub struct Part {
     /// Where it is, with no link in its folder.
     pub path: PathBuf,
-    /// The way to it from the scenario's folder, as `extends` writes it.
+    /// The path to it from the scenario's folder, as `extends` writes it.
     pub route: PathBuf,
     /// Where it was named.
     pub origin: Origin,
-    pub(super) source: Rc<Source>,
+    pub(super) file: Rc<YamlFile>,
 }
 
 /// Gives the merged tree, and its files in the order in which they override one another: the scenario's own is last.
@@ -47,7 +47,7 @@ impl Reader<'_> {
     fn read(&mut self, path: &Path, shown: &Path, route: PathBuf, origin: Origin) -> Result<()> {
         let absolute = std::path::absolute(path).with_context(|| format!("cannot locate {}", shown.display()))?;
         let folder = parent(&absolute).canonicalize().unwrap_or_else(|_| parent(&absolute).to_owned());
-        let (given, path, file) =
+        let (given, path, name) =
             (path, folder.join(absolute.file_name().unwrap_or_default()), shown.display().to_string());
         if let Some(start) = self.open.iter().position(|(open, _)| *open == path) {
             let cycle: Vec<&str> = self.open[start..].iter().chain([&self.open[start]]).map(|it| &*it.1).collect();
@@ -63,20 +63,20 @@ impl Reader<'_> {
         }
         let text = text::read(given, SIZE_LIMIT)?;
         self.bytes += text.len();
-        let source = Rc::new(Source { file, text, is_shown: true, folder, route: parent(&route).to_owned() });
-        let mut root = top_level(&source)?;
+        let file = Rc::new(YamlFile { name, text, is_shown: true, folder, route: parent(&route).to_owned() });
+        let mut root = top_level(&file)?;
         self.nodes += root.count();
         if !self.open.is_empty() && (self.bytes as u64 > SIZE_LIMIT || self.nodes > MOST_NODES) {
             let limits = format!("{} MiB of text or {MOST_NODES} values", SIZE_LIMIT >> 20);
             return Err(origin.problem(format!("with this file the scenario has more than {limits}")).into());
         }
 
-        self.open.push((path.clone(), source.file.clone()));
+        self.open.push((path.clone(), file.name.clone()));
         for base in root.remove("extends").map_or(Ok(Vec::new()), paths)? {
-            let from = |folder: &Path| folder.join(base.text()).components().filter(is_a_step).collect::<PathBuf>();
+            let from = |folder: &Path| folder.join(base.text()).components().filter(is_not_dot).collect::<PathBuf>();
             let shown = from(parent(shown));
-            self.vet(&base, &from(&source.folder), &shown)?;
-            self.read(&from(&source.folder), &shown, from(&source.route), base.origin.clone())?;
+            self.check_readable(&base, &from(&file.folder), &shown)?;
+            self.read(&from(&file.folder), &shown, from(&file.route), base.origin.clone())?;
         }
         self.open.pop();
 
@@ -84,12 +84,12 @@ impl Reader<'_> {
             None => self.merged = Some(root),
             Some(merged) => merge(merged, root, "")?,
         }
-        self.done.push(Part { path, route, origin, source });
+        self.done.push(Part { path, route, origin, file });
         Ok(())
     }
 
-    /// Refuses here what could not be read, so that the error has a place, and a pipe cannot block the runner.
-    fn vet(&self, base: &Node, path: &Path, shown: &Path) -> Result<(), Problem> {
+    /// Refuses a base that could not be read, so that the error has a place, and a pipe cannot block the runner.
+    fn check_readable(&self, base: &Node, path: &Path, shown: &Path) -> Result<(), Problem> {
         confine(self.pack, Path::new(base.text()), &base.origin)?;
         let why = match path.metadata().and_then(|file| file.is_file().then(|| std::fs::File::open(path)).transpose()) {
             Ok(Some(_)) => return Ok(()),
@@ -109,7 +109,7 @@ fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-fn is_a_step(part: &Component<'_>) -> bool {
+fn is_not_dot(part: &Component<'_>) -> bool {
     *part != Component::CurDir
 }
 
@@ -148,7 +148,7 @@ fn merge(base: &mut Node, over: Node, name: &str) -> Result<(), Problem> {
             // A key with nothing after it, such as a variant with no settings, means what it would in a file alone.
             (Value::Null(written), None) if !written.is_empty() => {
                 let inherited = entries.iter().take(positions.len().min(MOST_SUGGESTIONS)).flatten();
-                vet_idle_null(&key, name, inherited.map(|(key, _)| key.text()))?;
+                check_unmatched_null(&key, name, inherited.map(|(key, _)| key.text()))?;
             }
             _ => {
                 let old = position.and_then(|position| entries[position].take());
@@ -166,11 +166,11 @@ fn merge(base: &mut Node, over: Node, name: &str) -> Result<(), Problem> {
     Ok(())
 }
 
-/// The keys that a null is compared with, which keeps a file of nulls from taking quadratic time.
+/// The most inherited keys that a null is compared with, which keeps a file of nulls from taking quadratic time.
 const MOST_SUGGESTIONS: usize = 100;
 
-/// A null with nothing to delete is harmless, unless it is a slip, or could as well be meant to add a variant.
-fn vet_idle_null<'a>(key: &Node, within: &str, inherited: impl Iterator<Item = &'a str>) -> Result<(), Problem> {
+/// A null with nothing to delete is harmless, unless it is a typo, or could as well be meant to add a variant.
+fn check_unmatched_null<'a>(key: &Node, within: &str, inherited: impl Iterator<Item = &'a str>) -> Result<(), Problem> {
     let help = match closest(key.text(), inherited) {
         Some(meant) => format!("did you mean `{meant}`? If not, remove this key"),
         None if within == "variants" => format!("for a variant with no settings, write `{}: {{}}`", key.text()),

@@ -8,8 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Deserialize, Deserializer, Error as _};
 
 use super::de::{Kind, Peek, Peeked};
-use super::model::OptionValue;
-use super::source::Origin;
+use super::origin::Origin;
 use crate::format::{Better, Order};
 use crate::problem::Problem;
 use crate::units;
@@ -108,16 +107,6 @@ impl<'de, T: Deserialize<'de>> Peek<'de> for Placed<T> {
     }
 }
 
-impl<'de> Peek<'de> for OptionValue {
-    fn read<D: Deserializer<'de>>(peeked: Peeked, deserializer: D) -> Result<Self, D::Error> {
-        match peeked.kind {
-            Kind::Scalar => Deserialize::deserialize(deserializer).map(Self::Scalar),
-            Kind::List => Deserialize::deserialize(deserializer).map(Self::List),
-            Kind::Map => Deserialize::deserialize(deserializer).map(Self::Map),
-        }
-    }
-}
-
 macro_rules! deserialize_by_peeking {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         impl<'de, $($generics)*> Deserialize<'de> for $type where Self: Peek<'de> {
@@ -128,7 +117,7 @@ macro_rules! deserialize_by_peeking {
     )*};
 }
 
-deserialize_by_peeking!([T] Field<T>, [] Name, [S, L] Short<S, L>, [T] Placed<T>, [] OptionValue);
+deserialize_by_peeking!([T] Field<T>, [] Name, [S, L] Short<S, L>, [T] Placed<T>);
 
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {

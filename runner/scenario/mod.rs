@@ -3,10 +3,12 @@
 mod de;
 mod extends;
 mod field;
+mod libyaml;
 mod model;
 mod named;
-mod slips;
-mod source;
+mod origin;
+mod pasted;
+mod syntax;
 mod tree;
 mod write;
 
@@ -20,8 +22,8 @@ use extends::Part;
 pub use field::{Count, Cpus, Field, FromText, Name, Placed, Share, Short, Text};
 pub use model::*;
 pub use named::{FileKind, NamedFile, is_template};
-pub use source::Origin;
-use source::Source;
+pub use origin::Origin;
+use origin::YamlFile;
 use tree::{Node, Value};
 
 use crate::format::VERSION;
@@ -57,7 +59,7 @@ pub fn load_from(path: &Path, shown: &Path, pack: Option<&Path>) -> Result<Docum
     let (mut root, parts) = extends::load(path, shown, pack)?;
     let scenario = Scenario::deserialize(&root).map_err(de::Error::into_problem)?;
     let (templates, named) = (named::templates(&root, ""), named::gather(&mut root));
-    let own = &parts.last().context("no file was read")?.source;
+    let own = &parts.last().context("no file was read")?.file;
     let text = if parts.len() == 1 { Some(own.text.clone()) } else { write::yaml(&root, SIZE_LIMIT as usize) };
     let text = text.ok_or_else(|| {
         let limit = SIZE_LIMIT >> 20;
@@ -70,9 +72,9 @@ pub fn load_from(path: &Path, shown: &Path, pack: Option<&Path>) -> Result<Docum
 
 /// A scenario that the runner wrote. The user has not seen its text, so errors show none of it.
 pub fn generated(text: String, folder: PathBuf, stem: &str) -> Result<Document, Problem> {
-    let source =
-        Source { file: "the scenario".into(), text: text.clone(), folder: folder.clone(), ..Source::default() };
-    let root = top_level(&Rc::new(source))?;
+    let file =
+        YamlFile { name: "the scenario".into(), text: text.clone(), folder: folder.clone(), ..YamlFile::default() };
+    let root = top_level(&Rc::new(file))?;
     let scenario = Scenario::deserialize(&root).map_err(de::Error::into_problem)?;
     let (parts, named, templates) = (Vec::new(), Vec::new(), named::templates(&root, ""));
     Ok(Document { scenario, text, folder, stem: stem.to_owned(), parts, named, templates, pack: None })
@@ -101,19 +103,19 @@ pub fn confine(pack: Option<&Path>, path: &Path, origin: &Origin) -> Result<(), 
 }
 
 /// One file's tree, which is a mapping, without its `x-` keys.
-fn top_level(source: &Rc<Source>) -> Result<Node, Problem> {
-    let mut root = tree::parse(source)?;
+fn top_level(file: &Rc<YamlFile>) -> Result<Node, Problem> {
+    let mut root = tree::parse(file)?;
     let Value::Map(entries) = &mut root.value else {
-        return Err(Problem::input(format!("{} is not a scenario", source.file))
+        return Err(Problem::input(format!("{} is not a scenario", file.name))
             .help("a scenario is a YAML mapping with at least `version: 1` and `workloads`"));
     };
     entries.retain(|(key, _)| !key.text().starts_with("x-"));
     check_version(entries)?;
-    slips::check(&root)?;
+    pasted::check(&root)?;
     Ok(root)
 }
 
-/// Comes before all else, since a newer scenario's unknown keys are not the user's mistake.
+/// The version is checked before any other key, since a newer scenario's unknown keys are not the user's mistake.
 fn check_version(entries: &[(Node, Node)]) -> Result<(), Problem> {
     let Some((_, node)) = entries.iter().find(|(key, _)| key.text() == "version") else { return Ok(()) };
     match node.text().parse::<u64>() {

@@ -41,7 +41,7 @@ impl FileKind {
     }
 }
 
-/// The keys that lead to each. `*` is any key or item.
+/// The keys that lead to each kind of file. `*` is any key or item.
 const KEYS: [(&[&str], FileKind); 5] = [
     (&["reports", "*", "plugin"], FileKind::Plugin),
     (&["reports", "*", "template"], FileKind::Template),
@@ -101,7 +101,7 @@ fn rerouted(text: &str, kind: FileKind, route: &Path) -> String {
     if !is_template(text) {
         return route.join(text).to_string_lossy().into_owned();
     }
-    // Only its value will tell whether it is a relative path.
+    // Whether a template is a relative path is known only once it is filled in.
     let is_a_path = if kind == FileKind::Plugin { " and ('/' in _path or '.' in _path)" } else { "" };
     format!(
         "{{% set _path %}}{text}{{% endset %}}{{% if _path[:1] != '/'{is_a_path} %}}{}/{{% endif %}}{{{{ _path }}}}",

@@ -1,27 +1,18 @@
 //! Parses YAML into a tree whose scalars are the text that was typed, with merge keys applied.
-//!
-//! The parser turns `1.10` into 1.1 unless it is asked for a string, and can be asked only by a reader that
-//! already knows that a scalar comes next. So a first pass learns the shape, and a second fills in the text.
 
-use std::cell::Cell;
-use std::collections::HashSet;
-use std::fmt;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-
-use super::slips;
-use super::source::{Origin, Source};
+use super::libyaml::{self, Event, EventKind};
+use super::origin::{Origin, YamlFile};
+use super::syntax;
 use crate::problem::Problem;
 
 /// The most values in a file, with each use of an alias counted in full.
 pub const MOST_NODES: usize = 200_000;
 /// The most text in a file's values, counted in the same way.
 const MOST_BYTES: usize = 16 << 20;
-/// The parser's own limit on nesting.
 const DEEPEST: usize = 128;
-/// The most `[` and `{` that are open at once, in text too. The parser takes quadratic time in this.
-const MOST_BRACKETS: usize = 500;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -64,65 +55,85 @@ impl Node {
     }
 }
 
-pub fn parse(source: &Rc<Source>) -> Result<Node, Problem> {
-    let refuse = |why: String, help: &str| Problem::input(format!("{} {why}", source.file)).help(help);
-    let too_deep =
-        || refuse(format!("is nested more than {DEEPEST} deep"), "check that this is the file that you meant");
-    if has_too_many_brackets(&source.text) {
-        return Err(too_deep());
+pub fn parse(file: &Rc<YamlFile>) -> Result<Node, Problem> {
+    let events = libyaml::events(&file.text, DEEPEST).map_err(|(cause, at)| syntax::explain(file, &cause, at))?;
+    let (mut anchors, mut targets) = (HashMap::new(), HashMap::new());
+    for (index, event) in events.iter().enumerate() {
+        anchors.extend(event.anchor.as_ref().map(|name| (name, index)));
+        if let EventKind::Alias(name) = &event.kind {
+            let target = anchors.get(name).ok_or_else(|| syntax::explain(file, "unknown anchor", event.position))?;
+            targets.insert(index, *target);
+        }
     }
-    let seen = Seen { longest_number: longest_number(&source.text), ..Seen::default() };
-    let shape = Shape { source, seen: &seen, stop: None }.deserialize(reader(&source.text));
-    let explain = |error: serde_yaml::Error| match error.to_string() {
-        cause if cause.starts_with("recursion limit") => too_deep(),
-        cause if cause.starts_with("repetition limit") || seen.is_too_much() => refuse(
-            format!("has more than {MOST_NODES} values or {} MiB once its aliases are expanded", MOST_BYTES >> 20),
-            "use params or a `matrix` in place of repeated aliases",
-        ),
-        _ => slips::syntax_problem(source, &error),
-    };
-    let mut root = shape.map_err(explain)?;
-    if matches!(root.value, Value::Map(_)) {
-        seen.bytes.set(0);
-        Fill(&mut root, &seen).deserialize(reader(&source.text)).map_err(explain)?;
+    if events.is_empty() {
+        return Ok(Node { value: Value::Null(String::new()), origin: Origin::default() });
+    }
+    let mut next = 0;
+    let mut root = Composer { file, events: &events, targets, nodes: 0, bytes: 0 }.node(&mut next, 0)?;
+    // People also end a file with `---`, which to YAML starts an empty document.
+    let is_empty = |event: &&Event| matches!(&event.kind, EventKind::Scalar { text, .. } if text.is_empty());
+    if let Some(second) = events[next..].iter().find(|event| !is_empty(event)) {
+        let problem = syntax::invalid(file, "it has more than one document", second.position);
+        return Err(problem.help("keep one scenario in each file"));
     }
     merge(&mut root)?;
     Ok(root)
 }
 
-/// The line and column of the node with this number.
-pub fn position(text: &str, node: usize) -> Option<(usize, usize)> {
-    let shape = Shape { source: &Rc::default(), seen: &Seen::default(), stop: Some(node) };
-    let at = shape.deserialize(reader(text)).err()?.location()?;
-    Some((at.line(), at.column()))
+/// Makes nodes of events, with a copy for each alias.
+struct Composer<'a> {
+    file: &'a Rc<YamlFile>,
+    events: &'a [Event],
+    /// For the index of each alias, that of its anchor.
+    targets: HashMap<usize, usize>,
+    nodes: usize,
+    bytes: usize,
 }
 
-/// People also end a file with `---`, which to YAML starts a second document.
-fn reader(text: &str) -> serde_yaml::Deserializer<'_> {
-    let ended = text.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n'));
-    serde_yaml::Deserializer::from_str(ended.unwrap_or(text))
-}
-
-/// The parser does not tell how long a number is, yet reads it again for each alias. So each counts as the longest.
-fn longest_number(text: &str) -> usize {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '+' && c != '-');
-    let is_number = |word: &&str| {
-        let has_radix = ["0x", "0o", "0b"].iter().any(|radix| word.trim_start_matches(['+', '-']).starts_with(radix));
-        has_radix || word.parse::<f64>().is_ok_and(f64::is_finite)
-    };
-    if text.contains('&') { words.filter(is_number).map(str::len).max().unwrap_or(0) } else { 0 }
-}
-
-fn has_too_many_brackets(text: &str) -> bool {
-    let mut open = 0_usize;
-    text.bytes().any(|byte| {
-        match byte {
-            b'[' | b'{' => open += 1,
-            b']' | b'}' => open = open.saturating_sub(1),
-            _ => {}
+impl Composer<'_> {
+    /// The node that starts at the event `next`, which is moved past its end.
+    fn node(&mut self, next: &mut usize, depth: usize) -> Result<Node, Problem> {
+        let (file, index) = (self.file, *next);
+        let Event { kind, tag, position, .. } = &self.events[index];
+        *next += 1;
+        if tag.as_ref().is_some_and(|tag| tag.starts_with('!')) {
+            return Err(syntax::invalid(file, "a value has a tag", *position).help("quote text that starts with `!`"));
         }
-        open > MOST_BRACKETS
-    })
+        let value = match kind {
+            EventKind::Alias(_) => return self.node(&mut self.targets[&index].clone(), depth),
+            EventKind::Scalar { text, is_plain } => {
+                self.bytes += text.len();
+                let is_null = match tag {
+                    Some(tag) => tag == "tag:yaml.org,2002:null",
+                    None => *is_plain && matches!(text.as_str(), "" | "~" | "null" | "Null" | "NULL"),
+                };
+                if is_null { Value::Null(text.clone()) } else { Value::Scalar(text.clone()) }
+            }
+            _ if depth == DEEPEST => {
+                let problem = Problem::input(format!("{} is nested more than {DEEPEST} deep", file.name));
+                return Err(problem.help("check that this is the file that you meant"));
+            }
+            _ => {
+                let mut items = Vec::new();
+                while !matches!(self.events[*next].kind, EventKind::End) {
+                    items.push(self.node(next, depth + 1)?);
+                }
+                *next += 1;
+                let mut items = items.into_iter();
+                match kind {
+                    EventKind::MapStart => Value::Map(std::iter::from_fn(|| items.next().zip(items.next())).collect()),
+                    _ => Value::List(items.collect()),
+                }
+            }
+        };
+        self.nodes += 1;
+        if self.nodes > MOST_NODES || self.bytes > MOST_BYTES {
+            let limits = format!("{MOST_NODES} values or {} MiB", MOST_BYTES >> 20);
+            let problem = Problem::input(format!("{} has more than {limits} once its aliases are expanded", file.name));
+            return Err(problem.help("use params or a `matrix` in place of repeated aliases"));
+        }
+        Ok(Node { value, origin: Origin::new(file, *position) })
+    }
 }
 
 /// Applies `<<`, and refuses keys that are repeated or are not text.
@@ -161,134 +172,4 @@ fn merge(node: &mut Node) -> Result<(), Problem> {
     // They go where `<<` stood, because the order of variants counts.
     entries.splice(index..index, inherited);
     Ok(())
-}
-
-/// The first pass: numbers the nodes and leaves the scalars empty.
-#[derive(Clone, Copy)]
-struct Shape<'a> {
-    source: &'a Rc<Source>,
-    seen: &'a Seen,
-    /// Fail at this node, so that the parser tells its position.
-    stop: Option<usize>,
-}
-
-/// What a pass has met so far.
-#[derive(Default)]
-struct Seen {
-    nodes: Cell<usize>,
-    bytes: Cell<usize>,
-    longest_number: usize,
-}
-
-impl Seen {
-    fn is_too_much(&self) -> bool {
-        self.nodes.get() > MOST_NODES || self.bytes.get() > MOST_BYTES
-    }
-}
-
-impl Shape<'_> {
-    fn node<E: de::Error>(self, value: impl FnOnce() -> Result<Value, E>) -> Result<Node, E> {
-        let number = self.seen.nodes.replace(self.seen.nodes.get() + 1);
-        if self.stop == Some(number) || self.seen.is_too_much() {
-            return Err(E::custom("stopped"));
-        }
-        Ok(Node { value: value()?, origin: Origin::new(self.source, number) })
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Shape<'_> {
-    type Value = Node;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-macro_rules! visit_scalars {
-    ($($method:ident: $type:ty),*) => {$(
-        fn $method<E: de::Error>(self, _: $type) -> Result<Node, E> {
-            self.seen.bytes.update(|bytes| bytes + self.seen.longest_number);
-            self.node(|| Ok(Value::Scalar(String::new())))
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for Shape<'_> {
-    type Value = Node;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a value with no tag; quote text that starts with `!`")
-    }
-
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_i128: i128, visit_u64: u64, visit_u128: u128);
-    visit_scalars!(visit_f64: f64);
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
-        self.seen.bytes.update(|bytes| bytes + text.len());
-        self.node(|| Ok(Value::Scalar(String::new())))
-    }
-
-    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
-        self.node(|| Ok(Value::Null(String::new())))
-    }
-
-    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
-        self.visit_unit()
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        let items = std::iter::from_fn(|| access.next_element_seed(self).transpose());
-        self.node(|| items.collect::<Result<_, _>>().map(Value::List))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        let entries = std::iter::from_fn(|| access.next_entry_seed(self, self).transpose());
-        self.node(|| entries.collect::<Result<_, _>>().map(Value::Map))
-    }
-}
-
-/// The second pass.
-struct Fill<'a>(&'a mut Node, &'a Seen);
-
-impl<'de> DeserializeSeed<'de> for Fill<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        match self.0.value {
-            Value::Null(_) | Value::Scalar(_) => deserializer.deserialize_str(self),
-            Value::List(_) => deserializer.deserialize_seq(self),
-            Value::Map(_) => deserializer.deserialize_map(self),
-        }
-    }
-}
-
-impl<'de> Visitor<'de> for Fill<'_> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("the shape of the first pass")
-    }
-
-    fn visit_str<E: de::Error>(self, typed: &str) -> Result<(), E> {
-        self.1.bytes.update(|bytes| bytes + typed.len());
-        if self.1.is_too_much() {
-            return Err(E::custom("stopped"));
-        }
-        if let Value::Null(text) | Value::Scalar(text) = &mut self.0.value {
-            text.push_str(typed);
-        }
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
-        let Value::List(items) = &mut self.0.value else { return Ok(()) };
-        items.iter_mut().try_for_each(|item| access.next_element_seed(Fill(item, self.1)).map(drop))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
-        let Value::Map(entries) = &mut self.0.value else { return Ok(()) };
-        entries
-            .iter_mut()
-            .try_for_each(|(key, value)| access.next_entry_seed(Fill(key, self.1), Fill(value, self.1)).map(drop))
-    }
 }

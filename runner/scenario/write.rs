@@ -113,7 +113,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::scenario::source::{Origin, Source};
+    use crate::scenario::origin::{Origin, YamlFile};
     use crate::scenario::tree;
 
     fn node(value: Value) -> Node {
@@ -155,7 +155,7 @@ mod tests {
         ) {
             let root = node(Value::Map(vec![(node(Value::Scalar("root".into())), value)]));
             let text = yaml(&root, usize::MAX).unwrap();
-            let read = tree::parse(&Rc::new(Source { text: text.clone(), ..Source::default() }));
+            let read = tree::parse(&Rc::new(YamlFile { text: text.clone(), ..YamlFile::default() }));
             prop_assert_eq!(read.map(|read| shape(&read)).map_err(|it| it.message), Ok(shape(&root)), "{}", text);
         }
     }

@@ -1,9 +1,10 @@
 //! The keys of a report.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::Named;
+use crate::scenario::de::{Kind, Peek, Peeked};
 use crate::scenario::field::Text;
 
 /// A report to render from the record.
@@ -30,4 +31,20 @@ pub enum OptionValue {
     Scalar(Text),
     List(Vec<OptionValue>),
     Map(Named<OptionValue>),
+}
+
+impl<'de> Peek<'de> for OptionValue {
+    fn read<D: Deserializer<'de>>(peeked: Peeked, deserializer: D) -> Result<Self, D::Error> {
+        match peeked.kind {
+            Kind::Scalar => Deserialize::deserialize(deserializer).map(Self::Scalar),
+            Kind::List => Deserialize::deserialize(deserializer).map(Self::List),
+            Kind::Map => Deserialize::deserialize(deserializer).map(Self::Map),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for OptionValue {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::peek(deserializer)
+    }
 }
