@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::problem::Problem;
 
@@ -25,21 +26,17 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
     Ok(decode(bytes))
 }
 
+/// A byte-order mark decides the encoding. With none, two ASCII characters in UTF-16 do, and else it is UTF-8.
 pub fn decode(bytes: Vec<u8>) -> String {
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest).into_owned(),
-        [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(&bytes, u16::from_le_bytes),
-        [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(&bytes, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
+    let unmarked = match bytes[..] {
+        [1..=0x7f, 0, 1..=0x7f, 0, ..] => UTF_16LE,
+        [0, 1..=0x7f, 0, 1..=0x7f, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    if text.contains('\r') { text.replace("\r\n", "\n") } else { text }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+    let (text, encoding, _) = unmarked.decode(&bytes);
+    // A shell that adds a newline to UTF-16 leaves half a character.
+    let has_half = encoding != UTF_8 && bytes.len() % 2 == 1;
+    text.strip_suffix(char::REPLACEMENT_CHARACTER).filter(|_| has_half).unwrap_or(&text).replace("\r\n", "\n")
 }
 
 #[cfg(test)]
@@ -51,9 +48,9 @@ mod tests {
         let saved = "a: é\r\nb\r\n";
         let marked = format!("\u{feff}{saved}");
         for text in [saved, &marked] {
-            let little = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
             let big = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [text.as_bytes().to_vec(), little, big] {
+            for bytes in [text.as_bytes().to_vec(), [&little[..], b"\n"].concat(), little, big] {
                 assert_eq!(decode(bytes), "a: é\nb\n");
             }
         }

@@ -1,9 +1,9 @@
 //! Who commands run as, and who owns the results.
 
-use std::ffi::{CStr, CString, OsString};
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::{CString, OsString};
 use std::path::Path;
 
+use nix::unistd::{self, Gid, Uid};
 use serde::{Deserialize, Serialize};
 
 use crate::shell::quote;
@@ -32,13 +32,15 @@ pub fn invoking() -> Option<User> {
 
 /// Gives a file or folder that the runner created to the user who ran `sudo runner`.
 pub fn hand_over(path: &Path) {
-    if let Some((uid, gid)) = sudo_ids() {
-        // Some file systems have no owners. The result is worth more than its owner.
-        let _ = std::os::unix::fs::lchown(path, Some(uid), Some(gid));
+    // Some file systems have no owners, which must not cost the user the file.
+    if let Some((uid, gid)) = sudo_ids()
+        && let Err(error) = std::os::unix::fs::lchown(path, Some(uid), Some(gid))
+    {
+        log::debug!("cannot give {} to the user {uid}: {error}", path.display());
     }
 }
 
-/// This very command, under sudo. It names the binary by its path, since sudo replaces PATH.
+/// The runner's own command line, under sudo. It names the binary by its path, since sudo replaces PATH.
 pub fn sudo_command() -> String {
     let program = std::env::current_exe().unwrap_or_else(|_| "runner".into()).into_os_string();
     let words = std::iter::once(program).chain(std::env::args_os().skip(1));
@@ -53,40 +55,13 @@ fn sudo_ids() -> Option<(u32, u32)> {
 
 /// Looks an account up by its name or number.
 pub fn find(name: &str) -> Option<User> {
-    let c_name = CString::new(name).ok()?;
-    let mut buffer = vec![0; 64 << 10];
-    // SAFETY: `passwd` is plain data, for which zero is valid.
-    let mut entry: libc::passwd = unsafe { std::mem::zeroed() };
-    let mut found = std::ptr::null_mut();
-    // SAFETY: each pointer is valid for the call, and the buffer's length is its own.
-    unsafe {
-        match name.parse() {
-            Ok(uid) => libc::getpwuid_r(uid, &mut entry, buffer.as_mut_ptr(), buffer.len(), &mut found),
-            Err(_) => libc::getpwnam_r(c_name.as_ptr(), &mut entry, buffer.as_mut_ptr(), buffer.len(), &mut found),
-        }
-    };
-    if found.is_null() {
-        return None;
-    }
-    // SAFETY: on success these are C strings inside `buffer`, which is still alive.
-    let (name, home) = unsafe { (CStr::from_ptr(entry.pw_name), CStr::from_ptr(entry.pw_dir)) };
-    Some(User {
-        name: OsString::from_vec(name.to_bytes().to_vec()),
-        home: OsString::from_vec(home.to_bytes().to_vec()),
-        uid: entry.pw_uid,
-        gid: entry.pw_gid,
-        groups: groups(name, entry.pw_gid),
-    })
-}
-
-fn groups(name: &CStr, gid: u32) -> Vec<u32> {
-    /// The kernel's `NGROUPS_MAX`.
-    const MOST: i32 = 65_536;
-    let mut groups = vec![0; MOST as usize];
-    let mut count = MOST;
-    // SAFETY: `groups` has room for `count` ids.
-    if unsafe { libc::getgrouplist(name.as_ptr(), gid, groups.as_mut_ptr(), &mut count) } < 0 {
-        return vec![gid];
-    }
-    groups[..count as usize].to_vec()
+    let found =
+        name.parse().map_or_else(|_| unistd::User::from_name(name), |uid| unistd::User::from_uid(Uid::from_raw(uid)));
+    let user = found.inspect_err(|error| log::debug!("cannot look up the user {name}: {error}")).ok()??;
+    let groups = unistd::getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).unwrap_or_else(|error| {
+        log::debug!("cannot list the groups of {name}: {error}");
+        vec![user.gid]
+    });
+    let groups = groups.into_iter().map(Gid::as_raw).collect();
+    Some(User { name: user.name.into(), home: user.dir.into(), uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups })
 }
