@@ -32,7 +32,7 @@ pub struct CaseVariant<'s> {
     pub params: Params,
 }
 
-/// Params in the making. One that is required and has no value yet keeps only its name.
+/// Params as each level of the scenario overrides the one before. One that is required and has no value yet keeps only its name.
 #[derive(Clone, Default)]
 struct Layers<'s> {
     params: Params,
@@ -75,7 +75,7 @@ fn size(name: &str, length: usize) -> usize {
     size_of::<(String, Text)>() + name.len() + length
 }
 
-/// The same for the params that these variants set.
+/// The memory that the params of these variants take.
 fn own_size(variants: &Named<Option<Variant>>) -> usize {
     let params = variants.values().flatten().flat_map(|variant| &variant.params);
     params.map(|(name, param)| size(&name.text, if let Short::Scalar(it) = param { it.text.len() } else { 0 })).sum()
@@ -159,12 +159,12 @@ pub fn narrow(cases: &mut Vec<Case<'_>>, overrides: &Overrides) -> Result<(), Pr
     Ok(())
 }
 
-/// Text that no template fills in again.
+/// Escapes text, so that filling it in as a template gives it back.
 pub fn verbatim(text: &str) -> String {
     if !is_template(text) {
         return text.to_owned();
     }
-    // Only this word could end the block early, so it goes in two halves.
+    // Only `endraw` could end the block early, so it goes in two halves.
     let text = text.replace("endraw", "end{% endraw %}{% raw %}raw");
     format!("{{% raw %}}{text}{{% endraw %}}")
 }

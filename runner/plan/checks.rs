@@ -14,7 +14,7 @@ use crate::units;
 
 pub struct PlannedCheck {
     pub check: Check,
-    /// That of `max` and `min`.
+    /// The unit of `max` and `min`.
     pub unit: String,
     pub origin: Origin,
 }
@@ -84,13 +84,9 @@ pub fn drop_narrowed_away(checks: &mut Vec<PlannedCheck>, before: &[bool], cases
     }
     let mut is_lost = lost.into_iter();
     let warning = |PlannedCheck { check, .. }| {
-        Warning::new(
-            WarningKind::CheckSkipped,
-            format!(
-                "the check on `{}` is skipped, since `--case` or `--variant` leaves that out",
-                [check.case, check.variant].into_iter().flatten().collect::<Vec<_>>().join("`, `")
-            ),
-        )
+        let globs = Vec::from_iter([check.case, check.variant].into_iter().flatten()).join("`, `");
+        let message = format!("the check on `{globs}` is skipped, since `--case` or `--variant` leaves that out");
+        Warning::new(WarningKind::CheckSkipped, message)
     };
     checks.extract_if(.., |_| is_lost.next() == Some(true)).map(warning).collect()
 }

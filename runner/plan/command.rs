@@ -111,7 +111,7 @@ pub fn written(command: &scenario::Command) -> String {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Within {
+enum Quoting {
     Single,
     Double,
     Parentheses,
@@ -133,16 +133,16 @@ fn script(pieces: &[Piece]) -> Result<String, Problem> {
             }
             Piece::Value(value) => match open.last() {
                 // The shell takes these out before it looks at any quotes inside.
-                _ if open.contains(&Within::Backticks) && value.contains(['`', '\\', '$', '"']) => {
+                _ if open.contains(&Quoting::Backticks) && value.contains(['`', '\\', '$', '"']) => {
                     return Err(Problem::input(
                         "a param with a backtick, `\\`, `$` or `\"` cannot be quoted between backticks",
                     )
                     .help("write `$(…)` in their place"));
                 }
-                Some(Within::Single) => script += &in_single(value),
-                Some(Within::Double) => script += &in_double(value),
-                Some(Within::Comment) => {}
-                Some(Within::HereDocument) if quote(value) != *value => {
+                Some(Quoting::Single) => script += &in_single(value),
+                Some(Quoting::Double) => script += &in_double(value),
+                Some(Quoting::Comment) => {}
+                Some(Quoting::HereDocument) if quote(value) != *value => {
                     return Err(Problem::input("a param with spaces or punctuation cannot be quoted after `<<`")
                         .help("pass it under `env`, and write `$NAME` in the script"));
                 }
@@ -153,25 +153,25 @@ fn script(pieces: &[Piece]) -> Result<String, Problem> {
     Ok(script)
 }
 
-fn follow_quotes(text: &str, mut previous: Option<char>, open: &mut Vec<Within>) {
+fn follow_quotes(text: &str, mut previous: Option<char>, open: &mut Vec<Quoting>) {
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
         match (open.last(), c) {
-            (Some(Within::Single), '\'')
-            | (Some(Within::Double), '"')
-            | (Some(Within::Parentheses), ')')
-            | (Some(Within::Backticks), '`')
-            | (Some(Within::Comment), '\n') => drop(open.pop()),
-            (Some(Within::Single | Within::Comment | Within::HereDocument), _) => {}
+            (Some(Quoting::Single), '\'')
+            | (Some(Quoting::Double), '"')
+            | (Some(Quoting::Parentheses), ')')
+            | (Some(Quoting::Backticks), '`')
+            | (Some(Quoting::Comment), '\n') => drop(open.pop()),
+            (Some(Quoting::Single | Quoting::Comment | Quoting::HereDocument), _) => {}
             (_, '\\') => drop(chars.next()),
-            (_, '`') => open.push(Within::Backticks),
-            (Some(Within::Double), '(') if previous == Some('$') => open.push(Within::Parentheses),
-            (Some(Within::Double), _) => {}
-            (_, '<') if previous == Some('<') => open.push(Within::HereDocument),
-            (_, '(') => open.push(Within::Parentheses),
-            (_, '\'') => open.push(Within::Single),
-            (_, '"') => open.push(Within::Double),
-            (_, '#') if previous.is_none_or(char::is_whitespace) => open.push(Within::Comment),
+            (_, '`') => open.push(Quoting::Backticks),
+            (Some(Quoting::Double), '(') if previous == Some('$') => open.push(Quoting::Parentheses),
+            (Some(Quoting::Double), _) => {}
+            (_, '<') if previous == Some('<') => open.push(Quoting::HereDocument),
+            (_, '(') => open.push(Quoting::Parentheses),
+            (_, '\'') => open.push(Quoting::Single),
+            (_, '"') => open.push(Quoting::Double),
+            (_, '#') if previous.is_none_or(char::is_whitespace) => open.push(Quoting::Comment),
             _ => {}
         }
         previous = Some(c);
@@ -187,7 +187,7 @@ fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
     for piece in pieces {
         let mut chars = match piece {
             Piece::Written(text) => text.chars().peekable(),
-            Piece::Value(_) if within == Some(Within::Comment) => continue,
+            Piece::Value(_) if within == Some(Quoting::Comment) => continue,
             Piece::Value(_) if line_ended => return Err(needs_shell("a second line")),
             Piece::Value(value) => {
                 word.get_or_insert_default().push_str(value);
@@ -196,23 +196,23 @@ fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
         };
         while let Some(c) = chars.next() {
             match (within, c) {
-                (None | Some(Within::Comment), '\n') => {
+                (None | Some(Quoting::Comment), '\n') => {
                     words.extend(word.take());
                     (within, line_ended) = (None, !words.is_empty());
                 }
-                (Some(Within::Comment), _) => {}
+                (Some(Quoting::Comment), _) => {}
                 (None, ' ' | '\t') => words.extend(word.take()),
-                (None, '#') if word.is_none() => within = Some(Within::Comment),
+                (None, '#') if word.is_none() => within = Some(Quoting::Comment),
                 _ if line_ended => return Err(needs_shell("a second line")),
-                (Some(Within::Single), '\'') | (Some(Within::Double), '"') => within = None,
-                (None | Some(Within::Double), '\\') if chars.next_if_eq(&'\n').is_some() => {}
-                (None | Some(Within::Double), '\\') => {
+                (Some(Quoting::Single), '\'') | (Some(Quoting::Double), '"') => within = None,
+                (None | Some(Quoting::Double), '\\') if chars.next_if_eq(&'\n').is_some() => {}
+                (None | Some(Quoting::Double), '\\') => {
                     let escaped = chars.next_if(|next| within.is_none() || SPECIAL_IN_DOUBLE.contains(*next));
                     word.get_or_insert_default().push(escaped.unwrap_or(c));
                 }
                 (None, '\'' | '"') => {
                     word.get_or_insert_default();
-                    within = Some(if c == '"' { Within::Double } else { Within::Single });
+                    within = Some(if c == '"' { Quoting::Double } else { Quoting::Single });
                 }
                 (None, '|' | '&' | ';' | '<' | '>' | '`') => return Err(needs_shell(&format!("`{c}`"))),
                 (None, '$') if chars.peek().is_some_and(|next| next.is_alphanumeric() || "_{(".contains(*next)) => {
@@ -222,7 +222,7 @@ fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
             }
         }
     }
-    if matches!(within, Some(Within::Single | Within::Double)) {
+    if matches!(within, Some(Quoting::Single | Quoting::Double)) {
         return Err(
             Problem::input("the command has a quote that is not closed").help("close it, or escape it with `\\`")
         );

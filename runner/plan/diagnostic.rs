@@ -5,9 +5,9 @@ mod perf_flags;
 use std::time::Duration;
 
 use super::counter::Event;
+use super::fields;
 use super::metrics::Metrics;
 use super::scope::Scope;
-use super::source;
 use crate::format::Metric;
 use crate::problem::Problem;
 use crate::scenario::{self, DiagnosticType, Name, Named, Origin, Text};
@@ -28,11 +28,11 @@ pub struct Diagnostic {
     pub name: String,
     pub kind: DiagnosticType,
     pub maker: Maker,
-    /// Those of `perf record`.
+    /// The flags of `perf record`.
     pub flags: Vec<String>,
-    /// For a server's or perf's answers.
+    /// The longest wait for a server or for perf.
     pub timeout: Duration,
-    /// With none, the best that the host has.
+    /// The event to sample by. With none, the best that the host has.
     pub event: Option<Event>,
     pub frequency: u64,
     /// The bytes that each sample copies from the top of the stack. With none, as many as there is room for.
@@ -53,7 +53,7 @@ pub enum Maker {
 }
 
 impl Diagnostic {
-    /// Adds their metrics to `metrics`.
+    /// Plans the diagnostics, and adds their metrics to `metrics`.
     pub fn all(
         all: &Named<scenario::Diagnostic>,
         metrics: &mut Metrics,
@@ -76,7 +76,7 @@ impl Diagnostic {
                 name: name.text.clone(),
                 kind,
                 maker,
-                flags: perf_flags::vet(source::words(&diagnostic.flags, scope)?)
+                flags: perf_flags::validate(fields::words(&diagnostic.flags, scope)?)
                     .map_err(|problem| problem.at(name.origin.location()))?,
                 timeout: scope.optional(&diagnostic.timeout)?.unwrap_or(timeout),
                 event: diagnostic.event.as_ref().map(event).transpose()?,

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::cases;
 use super::overrides::Settings;
-use super::scope::{Params, Site, Templates};
-use super::{NO_SCRATCH, cases};
+use super::scope::{NO_SCRATCH, Params, Site, Templates};
 use crate::format::Map;
 use crate::problem::Problem;
 use crate::scenario::{Document, Named, NamedFile, Param, Scenario, Short, Text, is_template};

@@ -9,6 +9,8 @@ use super::Plan;
 use super::builtin::Builtin;
 use super::cases::{Case, CaseVariant};
 use super::command::Command;
+use super::diagnostic::Diagnostic;
+use super::fields::{self, environment, user};
 use super::probe::Probe;
 use super::schedule::either;
 use super::scope::{Scope, Site};
@@ -16,7 +18,7 @@ use super::service::Service;
 use super::source::Source;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
-use crate::scenario::{Named, Origin, OutputFormat, Short, Text, Workload};
+use crate::scenario::{Origin, OutputFormat, Short, Workload};
 
 /// All that it takes to run one variant of one case.
 #[derive(Debug)]
@@ -36,9 +38,9 @@ pub struct Job {
     /// The top-level probes.
     pub observers: Vec<Probe>,
     pub services: Vec<Service>,
-    /// For each diagnostic that has one, by name.
+    /// The source of each diagnostic that has one, by the diagnostic's name.
     pub sources: Map<Source>,
-    /// Whether its commands are scripts.
+    /// Whether its command and hooks run with a shell.
     pub shell: bool,
 }
 
@@ -68,6 +70,16 @@ impl Job {
     /// The metrics that its own probes and the top-level ones add.
     pub fn probe_metrics(&self) -> Map<Metric> {
         self.probes.iter().chain(&self.observers).flat_map(Probe::metrics).collect()
+    }
+
+    /// The service that a diagnostic observes: the one that it names, or whose port it fetches from.
+    pub fn target_of(&self, diagnostic: &Diagnostic) -> Option<&Service> {
+        let port =
+            if let Some(Source::Http(url)) = self.sources.get(&diagnostic.name) { url.local_port() } else { None };
+        self.services.iter().find(|service| match &diagnostic.target {
+            Some(name) => *name == service.name,
+            None => port == Some(service.port),
+        })
     }
 }
 
@@ -124,7 +136,9 @@ impl Plan<'_> {
                 Work::Command(_) => scope.optional(&workload.ops)?.map(|ops| ops.0),
             },
             parse: parse(workload, scope)?,
-            sources: self.sources(&work, site.tmp, || self.templates.scope(&variant.params, Some(site)))?,
+            sources: self.sources(matches!(work, Work::Builtin(_)), site.tmp, || {
+                self.templates.scope(&variant.params, Some(site))
+            })?,
             shell,
             work,
             probes,
@@ -161,17 +175,6 @@ fn work(case: &Case<'_>, variant: &CaseVariant<'_>, shell: bool, scope: &Scope<'
     }
 }
 
-pub fn user(field: &Option<Text>, scope: &Scope<'_>) -> Result<Option<(String, Origin)>, Problem> {
-    field.as_ref().map(|user| Ok((scope.get(user)?, user.origin.clone()))).transpose()
-}
-
-pub fn environment(variables: &Named<Text>, scope: &Scope<'_>) -> Result<Map<String>, Problem> {
-    if let Some(name) = variables.keys().find(|name| name.text.contains('=')) {
-        return Err(name.origin.problem("a variable's name cannot hold `=`").help("write `NAME: value`"));
-    }
-    variables.iter().map(|(name, value)| Ok((name.text.clone(), scope.get(value)?))).collect()
-}
-
 fn exit_codes(workload: &Workload, scope: &Scope<'_>) -> Result<Vec<i32>, Problem> {
     match &workload.exit_codes {
         None => Ok(vec![0]),
@@ -198,8 +201,7 @@ fn parse(workload: &Workload, scope: &Scope<'_>) -> Result<Option<Parse>, Proble
     };
     let mut compiled = Map::new();
     for (name, pattern) in patterns {
-        let regex = RegexBuilder::new(&scope.get(pattern)?).multi_line(true).crlf(true).build();
-        let regex = regex.map_err(|error| no_regex(&error, &pattern.origin))?;
+        let regex = fields::regex(pattern, scope, |text| RegexBuilder::new(text).multi_line(true).crlf(true).build())?;
         if regex.captures_len() < 2 {
             let problem = pattern.origin.problem("the pattern has no group");
             return Err(problem.help(r"put parentheses around the number, as in 'took ([\d.]+) ms'"));
@@ -207,10 +209,4 @@ fn parse(workload: &Workload, scope: &Scope<'_>) -> Result<Option<Parse>, Proble
         compiled.insert(name.text.clone(), regex);
     }
     Ok(Some(Parse::Regex(compiled)))
-}
-
-pub fn no_regex(error: &regex::Error, origin: &Origin) -> Problem {
-    let described = error.to_string();
-    let cause = described.lines().last().unwrap_or_default().trim_start_matches("error: ");
-    origin.problem(format!("this is not a regular expression: {cause}"))
 }

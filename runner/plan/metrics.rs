@@ -1,9 +1,7 @@
 //! What each metric means, as far as the scenario tells.
 
 use super::builtin::PARSE_SEC_PER_OP;
-use super::counter::{CounterGroup, Derived};
 use super::scope::Scope;
-use super::service::service_metric;
 use crate::format::{Better, Map, Metric, SEC_PER_OP, SYSTEM_TIME, USER_TIME, WALL_TIME};
 use crate::problem::Problem;
 use crate::scenario::{self, Named};
@@ -28,12 +26,11 @@ pub fn cost(unit: &str) -> Metric {
 impl Metrics {
     pub fn new(
         declarations: &Named<scenario::Metric>,
-        counters: &[CounterGroup],
-        of_services: &Map<Vec<CounterGroup>>,
+        of_counters: Map<Metric>,
         scope: &Scope<'_>,
     ) -> Result<Self, Problem> {
         let mut measured: Map<Metric> = PROCESS_METRICS.map(|(name, unit)| (name.to_owned(), cost(unit))).into();
-        measured.extend(counter_metrics(counters, of_services));
+        measured.extend(of_counters);
         let mut declared = Map::new();
         for (name, metric) in declarations {
             if measured.contains_key(&name.text) {
@@ -75,20 +72,6 @@ impl Metrics {
             .and_then(|(_, printed)| units::parse_any_quantity(&format!("{value} {printed}")))
             .map_or(value, |(converted, _)| converted)
     }
-}
-
-/// The metrics of the workload's counters and of the services', on a host that can count them all.
-pub fn counter_metrics(counters: &[CounterGroup], of_services: &Map<Vec<CounterGroup>>) -> Map<Metric> {
-    let of = |groups: &[CounterGroup]| -> Map<Metric> {
-        let events = groups.iter().flat_map(|group| &group.events);
-        let derived = Derived::all(events.clone()).into_iter().map(|figure| (figure.name.clone(), figure.metric()));
-        events.map(|event| (event.name.clone(), event.metric())).chain(derived).collect()
-    };
-    let mut metrics = of(counters);
-    for (service, groups) in of_services {
-        metrics.extend(of(groups).into_iter().map(|(name, metric)| (service_metric(service, &name), metric)));
-    }
-    metrics
 }
 
 /// What a name means when nothing describes it.

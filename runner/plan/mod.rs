@@ -1,26 +1,23 @@
 //! Works out what a scenario asks for, with no I/O, and finds its mistakes before anything runs.
 
-mod benchtime;
 mod builtin;
 mod cases;
 mod checks;
 mod command;
 mod counter;
 mod diagnostic;
+mod fields;
 mod files;
 mod job;
 mod metrics;
-mod object;
 mod outside;
 mod overrides;
 mod probe;
-mod region;
 mod schedule;
 mod scope;
 mod service;
 mod source;
-mod twins;
-mod unused;
+mod warnings;
 
 use std::path::Path;
 
@@ -28,28 +25,27 @@ pub use builtin::{Builtin, MapFill, PARSE_SEC_PER_OP};
 pub use cases::{Case, CaseVariant, verbatim};
 pub use checks::PlannedCheck;
 pub use command::Command;
-pub use counter::{Code, CounterGroup, Derived, Event, EventKind, Mode, Term, generic};
+pub use counter::{
+    Code, CounterGroup, Derived, Event, EventKind, Mode, Term, counter_metrics, generic, service_metric,
+};
 pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE, Maker, TRACE_BYTES};
 pub use files::{Paths, Route};
 pub use job::{Hooks, Job, Parse, Work};
-pub use metrics::{Metrics, PROCESS_METRICS, cost, counter_metrics};
-pub use object::{MapMetric, Object, ObjectProgram, PERCENTILES};
+pub use metrics::{Metrics, PROCESS_METRICS, cost};
 pub use outside::Outside;
 pub use overrides::Overrides;
+pub use probe::object::{MapMetric, Object, ObjectProgram, PERCENTILES};
+pub use probe::region::{Bounds, Region};
 pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
-pub use region::{Bounds, Region};
 pub use schedule::Schedule;
+pub use scope::{NO_SCRATCH, Scope, Site};
 use scope::{Params, Templates};
-pub use scope::{Scope, Site};
-pub use service::{Ready, ReadyTest, Service, Stop, service_metric};
+pub use service::{Ready, ReadyTest, Service, Stop};
 pub use source::Source;
 
-use crate::format::{self, Map, Order, Warning};
+use crate::format::{self, Map, Warning};
 use crate::problem::Problem;
 use crate::scenario::Document;
-
-/// Stands for `{{ tmp }}` in a preview.
-pub const NO_SCRATCH: &str = "/nonexistent/tmp";
 
 /// A scenario that is known to be right, as far as that can be known without running it.
 pub struct Plan<'s> {
@@ -61,7 +57,7 @@ pub struct Plan<'s> {
     pub is_narrowed: bool,
     pub schedule: Schedule,
     pub counters: Vec<CounterGroup>,
-    /// By service. Each has an entry.
+    /// The counters of every service, by its name.
     pub service_counters: Map<Vec<CounterGroup>>,
     pub diagnostics: Vec<Diagnostic>,
     pub metrics: Metrics,
@@ -85,14 +81,14 @@ impl<'s> Plan<'s> {
         let scope = templates.scope(&params, None);
         let counters = counter::groups(&scenario.counters, &scope)?;
         let service_counters = service::counters(scenario, &scope)?;
-        let mut metrics = Metrics::new(&scenario.metrics, &counters, &service_counters, &scope)?;
+        let mut metrics = Metrics::new(&scenario.metrics, counter_metrics(&counters, &service_counters), &scope)?;
         let diagnostics = Diagnostic::all(&scenario.diagnostics, &mut metrics, &scope)?;
         let of_probes = probe::possible_metrics(scenario, &cases, &scope);
         let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, &scope)?;
         let in_reach = checks::in_reach(&checks, &cases);
         cases::narrow(&mut cases, overrides)?;
         let warnings =
-            [unused::warnings(document, &templates), checks::drop_narrowed_away(&mut checks, &in_reach, &cases)]
+            [warnings::unused_params(document, &templates), checks::drop_narrowed_away(&mut checks, &in_reach, &cases)]
                 .concat();
         let sets_an_axis =
             cases.iter().flat_map(|case| case.matrix.keys()).any(|axis| settings.plain.contains_key(axis));
@@ -117,16 +113,11 @@ impl<'s> Plan<'s> {
         for case in &plan.cases {
             plan.pace(case)?;
             let jobs: Vec<Job> = case.variants.iter().map(|it| plan.preview(case, it)).collect::<Result<_, _>>()?;
-            let has_diagnostics = !plan.diagnostics.is_empty();
-            let of_benchmarks = jobs.iter().filter_map(|job| benchtime::warning(job, has_diagnostics));
-            let of_heaps = Vec::from_iter(jobs.iter().flat_map(|job| plan.forced_gc_warnings(job)));
-            for warning in jobs.iter().flat_map(service::warnings).chain(of_benchmarks).chain(of_heaps) {
-                if !plan.warnings.contains(&warning) {
+            for warning in warnings::of_case(case, &jobs, &plan.schedule, &plan.diagnostics) {
+                // One that names its case cannot be a repeat, and there may be very many of those.
+                if warning.case.is_some() || !plan.warnings.contains(&warning) {
                     plan.warnings.push(warning);
                 }
-            }
-            if plan.schedule.order == Order::Interleaved {
-                plan.warnings.extend(twins::warning(case, &jobs));
             }
         }
         Ok(plan)

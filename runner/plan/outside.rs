@@ -8,14 +8,14 @@ use super::scope::variables;
 use crate::scenario::{Document, Text, is_template};
 
 /// The names whose values a preview has only stand-ins for, or that sudo changes.
-const UNSETTLED: [&str; 5] = ["tmp", "port", "services", "file", "env"];
+const VARYING: [&str; 5] = ["tmp", "port", "services", "file", "env"];
 
 pub struct Outside {
     /// The names of the environment variables that are read.
     pub variables: BTreeSet<String>,
     /// A template takes `env` whole, so any variable may be read.
     pub reads_any_variable: bool,
-    /// The values that compute with something unsettled, each with its key. A preview may show another result than
+    /// The values that compute with something that varies, each with its key. A preview may show another result than
     /// the run will get. A value that only inserts such a thing is not among them.
     pub computed: Vec<(String, Text)>,
 }
@@ -45,19 +45,18 @@ impl Outside {
         }
 
         // A pack is unpacked in another folder each time.
-        let mut names: Vec<&str> =
-            UNSETTLED.into_iter().chain(document.pack.as_ref().map(|_| "scenario_dir")).collect();
-        let mut unsettled = HashSet::new();
+        let mut names: Vec<&str> = VARYING.into_iter().chain(document.pack.as_ref().map(|_| "scenario_dir")).collect();
+        let mut varying = HashSet::new();
         while let Some(name) = names.pop() {
             for index in readers.remove(name).unwrap_or_default() {
                 // Its key may be the name of a param.
                 names.push(&values[index].0);
-                unsettled.insert(index);
+                varying.insert(index);
             }
         }
         let insertion = Regex::new(r"\{\{\s*[A-Za-z_]\w*(\.[A-Za-z_]\w*)*\s*\}\}").expect("the pattern is valid");
         let computes = |text: &str| is_template(&insertion.replace_all(text, "_"));
-        let computed = values.iter().enumerate().filter(|(at, (_, it))| unsettled.contains(at) && computes(&it.text));
+        let computed = values.iter().enumerate().filter(|(at, (_, it))| varying.contains(at) && computes(&it.text));
         outside.computed = computed.map(|(_, value)| value.clone()).collect();
         outside
     }

@@ -1,10 +1,14 @@
 //! Probes as the scenario asks for them. Finding them in a binary waits until `setup` has run.
 
+pub mod object;
+pub mod region;
+
+use object::{MapMetric, Object};
+use region::Region;
+
 use super::cases::Case;
 use super::counter::Event;
 use super::metrics::cost;
-use super::object::{MapMetric, Object};
-use super::region::Region;
 use super::scope::Scope;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;

@@ -20,14 +20,17 @@ use crate::units;
 /// The names that the runner defines everywhere, and that no param may take.
 pub const RESERVED: [&str; 3] = ["scenario_dir", "tmp", "env"];
 
+/// Stands for `{{ tmp }}` in a preview.
+pub const NO_SCRATCH: &str = "/nonexistent/tmp";
+
 /// Stands on both sides of each value in marked text. No argument of a process can hold it.
 const MARK: char = '\0';
 const FUEL: u64 = 100_000;
 const LONGEST_TEXT: usize = 1 << 20;
-/// Of all that one scope fills in.
+/// The most bytes that one scope may fill in.
 const MOST_TEXT: usize = 16 << 20;
-/// Of the results that are kept to be used again.
-const MOST_KEPT: usize = 16 << 20;
+/// The most bytes of results that are cached.
+const MOST_CACHED: usize = 16 << 20;
 const LONGEST_CHAIN: usize = 64;
 
 /// The params by name, still as templates.
@@ -41,20 +44,20 @@ pub struct Templates {
     env: Value,
     /// The names of the scenario's services.
     services: Vec<String>,
-    /// By a template's text, since each case fills in the same ones.
+    /// The templates that have been parsed, by their text, since each case fills in the same ones.
     known: RefCell<HashMap<String, Rc<Template>>>,
-    /// What the templates that take a process have given, by all that went into each. A job is bound several times,
+    /// The results of templates that need a child process, by their text and inputs. A job is bound several times,
     /// and most cases share most values.
-    costly: RefCell<HashMap<String, String>>,
-    /// The bytes in `costly`.
-    kept: Cell<usize>,
+    cache: RefCell<HashMap<String, String>>,
+    /// The bytes in `cache`.
+    cached_bytes: Cell<usize>,
 }
 
-/// What a template's text alone tells.
+/// What is known of a template before it is filled in.
 struct Template {
     /// The names that it reads, each with the attributes that follow it.
     paths: BTreeSet<String>,
-    /// Fuel bounds all that it can do.
+    /// Fuel alone limits its time and memory, so it needs no child process.
     is_simple: bool,
 }
 
@@ -63,9 +66,9 @@ pub struct Scope<'a> {
     templates: &'a Templates,
     params: &'a Params,
     site: Option<Site<'a>>,
-    /// For the fields of a service.
+    /// `{{ port }}`, in the fields of a service.
     port: Option<u16>,
-    /// For the fields of a diagnostic that the workload writes.
+    /// `{{ file }}`, in the fields of a diagnostic that the workload writes.
     file: Option<Value>,
     /// Each param that has been asked for. `None` while it is being filled in.
     resolved: RefCell<BTreeMap<String, Option<Value>>>,
@@ -73,7 +76,7 @@ pub struct Scope<'a> {
     filled: Cell<usize>,
 }
 
-/// What a case and variant get when they are about to run.
+/// The scratch folder and the ports that a case and variant get when they are about to run.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
     pub tmp: &'a Path,
@@ -95,8 +98,8 @@ impl Templates {
         Self {
             services,
             known: RefCell::default(),
-            costly: RefCell::default(),
-            kept: Cell::new(0),
+            cache: RefCell::default(),
+            cached_bytes: Cell::new(0),
             plain: environment(false),
             marked: environment(true),
             scenario_dir: scenario_dir.to_string_lossy().as_ref().into(),
@@ -104,7 +107,7 @@ impl Templates {
         }
     }
 
-    /// `tmp` and `services` exist only for a case and variant.
+    /// The scope of some params. `tmp` and `services` are defined only with a `site`.
     pub fn scope<'a>(&'a self, params: &'a Params, site: Option<Site<'a>>) -> Scope<'a> {
         Scope {
             templates: self,
@@ -142,20 +145,20 @@ impl Templates {
         is_marked: bool,
         context: Vec<(&str, Value)>,
     ) -> Result<Result<String, Option<String>>, Problem> {
-        // `env` never changes.
+        // `env` never changes, so it is no part of the cache's key.
         let inputs = || Vec::from_iter(context.iter().filter(|(name, _)| *name != "env"));
         let key = (!is_simple).then(|| format!("{:?}", (text, is_marked, inputs())));
-        if let Some(known) = key.as_ref().and_then(|key| self.costly.borrow().get(key).cloned()) {
+        if let Some(known) = key.as_ref().and_then(|key| self.cache.borrow().get(key).cloned()) {
             return Ok(Ok(known));
         }
         let environment = if is_marked { &self.marked } else { &self.plain };
         let render = || environment.render_str(text, Value::from_pairs(context)).map_err(|error| cause(&error));
         let result = bounds::within(is_simple, render)?;
         if let (Some(key), Ok(filled)) = (key, &result)
-            && self.kept.get() < MOST_KEPT
+            && self.cached_bytes.get() < MOST_CACHED
         {
-            self.kept.update(|bytes| bytes + key.len() + filled.len());
-            self.costly.borrow_mut().insert(key, filled.clone());
+            self.cached_bytes.update(|bytes| bytes + key.len() + filled.len());
+            self.cache.borrow_mut().insert(key, filled.clone());
         }
         Ok(result)
     }
@@ -166,12 +169,12 @@ impl Templates {
 }
 
 impl Scope<'_> {
-    /// The same names, and `port`.
+    /// This scope with `port` added.
     pub fn of_service(self, port: u16) -> Self {
         Self { port: Some(port), ..self }
     }
 
-    /// The same names, and `file`.
+    /// This scope with `file` added.
     pub fn with_file(self, file: &Path) -> Result<Self, Problem> {
         if let Some(param) = self.params.get("file") {
             let problem = param.origin.problem("for a diagnostic's `args` and `env`, the runner defines `file` itself");
@@ -243,7 +246,7 @@ impl Scope<'_> {
     }
 
     fn value(&self, name: &str) -> Result<Option<Value>, Problem> {
-        let Some(param) = self.params.get(name) else { return Ok(self.given(name)) };
+        let Some(param) = self.params.get(name) else { return Ok(self.predefined(name)) };
         match self.resolved.borrow().get(name) {
             Some(Some(value)) => return Ok(Some(value.clone())),
             Some(None) => {
@@ -261,7 +264,8 @@ impl Scope<'_> {
         Ok(Some(value))
     }
 
-    fn given(&self, name: &str) -> Option<Value> {
+    /// The value of a name that the runner defines.
+    fn predefined(&self, name: &str) -> Option<Value> {
         match name {
             "scenario_dir" => Some(self.templates.scenario_dir.clone()),
             "env" => Some(self.templates.env.clone()),
@@ -310,11 +314,11 @@ impl Scope<'_> {
                 _ => {}
             }
         }
-        if self.templates.is_function(name) || self.params.contains_key(name) || self.given(name).is_some() {
+        if self.templates.is_function(name) || self.params.contains_key(name) || self.predefined(name).is_some() {
             return None;
         }
-        let given = RESERVED.into_iter().filter(|name| self.given(name).is_some());
-        let known = self.params.keys().map(String::as_str).chain(given);
+        let predefined = RESERVED.into_iter().filter(|name| self.predefined(name).is_some());
+        let known = self.params.keys().map(String::as_str).chain(predefined);
         Some(Problem::input(format!("`{name}` is not defined here")).suggest(name, known))
     }
 }
@@ -365,7 +369,7 @@ fn typed(text: &str) -> Value {
     if printed(&value) == text { value } else { text.into() }
 }
 
-/// `None` if the template ran out of fuel.
+/// The message of a template's error, or `None` if it ran out of fuel.
 fn cause(error: &Error) -> Option<String> {
     (error.kind() != ErrorKind::OutOfFuel)
         .then(|| error.detail().map_or_else(|| error.kind().to_string(), str::to_owned))

@@ -9,10 +9,10 @@ use super::Plan;
 use super::cases::CaseVariant;
 use super::command::{self, Command};
 use super::counter::{self, CounterGroup};
-use super::job::{self, Job};
+use super::fields;
 use super::schedule;
 use super::scope::{Scope, Site};
-use crate::format::{self, Map, Warning, WarningKind};
+use crate::format::{self, Map};
 use crate::http::Url;
 use crate::problem::Problem;
 use crate::scenario::{self, Name, Origin, Placed, Restart, Scenario, Text};
@@ -32,7 +32,7 @@ pub struct Service {
     pub env: Map<String>,
     pub cwd: PathBuf,
     pub user: Option<(String, Origin)>,
-    /// Empty for those that the workload is not pinned to.
+    /// The CPUs to pin it to. With none, it gets those that the workload is not pinned to.
     pub cpus: Vec<usize>,
     pub cpus_origin: Origin,
     pub setup: Vec<Command>,
@@ -65,11 +65,6 @@ pub struct Stop {
     pub timeout: Duration,
 }
 
-/// The name of a metric of a service's counters.
-pub fn service_metric(service: &str, counter: &str) -> String {
-    format!("{service}.{counter}")
-}
-
 /// The counters of each service. They are the same for every variant.
 pub fn counters(scenario: &Scenario, scope: &Scope<'_>) -> Result<Map<Vec<CounterGroup>>, Problem> {
     let one = |(name, service): (&Name, &scenario::Service)| {
@@ -97,7 +92,7 @@ fn check_name(Name { text, origin }: &Name) -> Result<(), Problem> {
 }
 
 impl Plan<'_> {
-    /// `env` is the variant's.
+    /// The services of one job. `env` is the variant's.
     pub(super) fn services(
         &self,
         variant: &CaseVariant<'_>,
@@ -120,9 +115,9 @@ impl Plan<'_> {
                 name: name.text.clone(),
                 command: Command::new(&service.command, shell, scope)?,
                 port: *port,
-                env: job::environment(&service.env, scope)?.into_iter().chain(env.clone()).collect(),
+                env: fields::environment(&service.env, scope)?.into_iter().chain(env.clone()).collect(),
                 cwd: scope.optional(&service.cwd)?.map_or_else(|| folder.clone(), |cwd| folder.join(cwd)),
-                user: job::user(&service.user, scope)?,
+                user: fields::user(&service.user, scope)?,
                 cpus,
                 cpus_origin,
                 setup: Command::of_hook(&service.setup, shell, scope)?,
@@ -174,26 +169,9 @@ fn tcp_address(field: &Text, scope: &Scope<'_>) -> Result<String, Problem> {
 }
 
 fn log_pattern(field: &Text, scope: &Scope<'_>) -> Result<Regex, Problem> {
-    let regex = Regex::new(&scope.get(field)?).map_err(|error| job::no_regex(&error, &field.origin))?;
+    let regex = fields::regex(field, scope, Regex::new)?;
     if regex.is_match(b"") {
         return Err(field.origin.problem("the pattern matches any line").help("write what it prints once it listens"));
     }
     Ok(regex)
-}
-
-/// What the way that a preview's services restart does to its numbers.
-pub fn warnings(job: &Job) -> impl Iterator<Item = Warning> {
-    job.services.iter().filter_map(|Service { name, port, restart, .. }| match restart {
-        Restart::Never => Some(Warning::new(WarningKind::ServiceNotRestarted, format!(
-                "the service `{name}` has `restart: never`, so one process's luck is in every sample, and a comparison \
-                 can show a difference that is not there"
-            )).advice("confirm a difference with `restart: round`")),
-        Restart::Round => {
-            let mut words = job.hooks.setup.iter().flat_map(|command| &command.words);
-            words.any(|word| word.contains(&port.to_string())).then(|| Warning::new(WarningKind::SetupBeforeRestart, format!(
-                    "`setup` talks to the service `{name}`, but each sample gets a fresh process, which has only what \
-                     the first one saved"
-                )).advice("load what it keeps in memory in `prepare`"))
-        }
-    })
 }

@@ -2,14 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::command::Command;
-use super::job::{self, Job, Work};
+use super::Plan;
+use super::fields::{environment, words};
 use super::scope::Scope;
-use super::{Diagnostic, Maker, Plan, Service};
-use crate::format::{Map, Warning, WarningKind};
+use crate::format::Map;
 use crate::http::Url;
 use crate::problem::Problem;
-use crate::scenario::{self, DiagnosticType, Observe, Restart, Short};
 
 #[derive(Clone, Debug)]
 pub enum Source {
@@ -20,10 +18,10 @@ pub enum Source {
 }
 
 impl Plan<'_> {
-    /// By the diagnostic's name. `scope` makes the job's scope, and `tmp` is its scratch folder.
+    /// The sources of one job, by the diagnostic's name. `scope` makes the job's scope, and `tmp` is its scratch folder.
     pub(super) fn sources<'a>(
         &self,
-        work: &Work,
+        is_builtin: bool,
         tmp: &Path,
         scope: impl Fn() -> Scope<'a>,
     ) -> Result<Map<Source>, Problem> {
@@ -35,14 +33,14 @@ impl Plan<'_> {
                 Source::Http(Url::parse(&scope().get(url)?).map_err(|problem| problem.at(url.origin.location()))?)
             } else if written.args.is_none() && written.env.is_empty() {
                 continue;
-            } else if matches!(work, Work::Builtin(_)) {
+            } else if is_builtin {
                 let problem = planned.origin.problem("a built-in workload takes no `args` or `env` to write a file by");
                 return Err(problem.help("with `{type: cpu}` alone, the runner samples it"));
             } else {
                 // A hidden name, which no `*` in a hook or the workload matches.
                 let file = tmp.join(format!(".diagnostic-{position}-{}", planned.kind.file()));
                 let scope = scope().with_file(&file)?;
-                let (args, env) = (words(&written.args, &scope)?, job::environment(&written.env, &scope)?);
+                let (args, env) = (words(&written.args, &scope)?, environment(&written.env, &scope)?);
                 if !args
                     .iter()
                     .chain(env.values())
@@ -57,45 +55,5 @@ impl Plan<'_> {
             sources.insert(planned.name.clone(), source);
         }
         Ok(sources)
-    }
-
-    /// For each heap whose snapshots force a garbage collection in a process that is timed afterwards.
-    pub(super) fn forced_gc_warnings(&self, job: &Job) -> impl Iterator<Item = Warning> {
-        let is_timed_afterwards = move |heap: &&Diagnostic| {
-            self.schedule.observe == Observe::Together
-                || job.target_of(heap).is_none_or(|service| service.restart == Restart::Never)
-        };
-        let heaps = self.diagnostics.iter().filter(|it| it.kind == DiagnosticType::Heap && it.maker == Maker::Server);
-        heaps.filter(is_timed_afterwards).map(|Diagnostic { name, .. }| {
-            Warning::new(
-                WarningKind::ForcedGc,
-                format!(
-                    "the diagnostic `{name}` has the server collect its garbage before timed executions, so the times \
-                 can lack much of what that costs"
-                ),
-            )
-            .advice("take the times from a run without it, or use a service with `restart: round` and `observe: apart`")
-        })
-    }
-}
-
-impl Job {
-    /// The service that a diagnostic observes: the one that it names, or whose port it fetches from.
-    pub fn target_of(&self, diagnostic: &Diagnostic) -> Option<&Service> {
-        let port =
-            if let Some(Source::Http(url)) = self.sources.get(&diagnostic.name) { url.local_port() } else { None };
-        self.services.iter().find(|service| match &diagnostic.target {
-            Some(name) => *name == service.name,
-            None => port == Some(service.port),
-        })
-    }
-}
-
-/// A list of words, or a line that is split as a command is.
-pub(super) fn words(field: &Option<scenario::Command>, scope: &Scope<'_>) -> Result<Vec<String>, Problem> {
-    match field {
-        None => Ok(Vec::new()),
-        Some(Short::Long(words, _)) => words.iter().map(|word| scope.get(word)).collect(),
-        Some(line) => Command::new(line, false, scope).map(|command| command.words),
     }
 }

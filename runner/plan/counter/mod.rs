@@ -8,7 +8,7 @@ pub use derived::Derived;
 
 use super::metrics::cost;
 use super::scope::Scope;
-use crate::format::Metric;
+use crate::format::{Map, Metric};
 use crate::problem::Problem;
 use crate::scenario::{Counter, Origin, Short, Text};
 
@@ -37,7 +37,7 @@ pub enum EventKind {
     Clock,
     /// An event that happens only in kernel mode, so that counting user mode gives a false 0.
     Scheduler,
-    /// It too would give a false 0 in user mode.
+    /// A tracepoint fires in kernel mode, so counting user mode gives a false 0.
     Tracepoint,
 }
 
@@ -99,6 +99,25 @@ pub fn groups(counters: &[Counter], scope: &Scope<'_>) -> Result<Vec<CounterGrou
     }
 }
 
+/// The name of a metric of a service's counters.
+pub fn service_metric(service: &str, counter: &str) -> String {
+    format!("{service}.{counter}")
+}
+
+/// The metrics of the workload's counters and of the services', on a host that can count them all.
+pub fn counter_metrics(counters: &[CounterGroup], of_services: &Map<Vec<CounterGroup>>) -> Map<Metric> {
+    let of = |groups: &[CounterGroup]| -> Map<Metric> {
+        let events = groups.iter().flat_map(|group| &group.events);
+        let derived = Derived::all(events.clone()).into_iter().map(|figure| (figure.name.clone(), figure.metric()));
+        events.map(|event| (event.name.clone(), event.metric())).chain(derived).collect()
+    };
+    let mut metrics = of(counters);
+    for (service, groups) in of_services {
+        metrics.extend(of(groups).into_iter().map(|(name, metric)| (service_metric(service, &name), metric)));
+    }
+    metrics
+}
+
 impl Event {
     pub fn new(name: &str, origin: &Origin) -> Result<Self, Problem> {
         let event = spelling::parse(name).map_err(|problem| problem.at(origin.location()))?;
@@ -115,7 +134,7 @@ impl Event {
         Self::user_mode_of(&self.name)
     }
 
-    /// The same for any metric of counters.
+    /// The name of any counter's metric where only user mode may be counted.
     pub fn user_mode_of(name: &str) -> String {
         name.to_owned() + if name.ends_with('/') { "u" } else { ":u" }
     }

@@ -3,13 +3,13 @@
 use super::generic::{self, SOFTWARE};
 use super::{Code, Derived, Event, EventKind, Mode, Term};
 use crate::format::SEC_PER_OP;
-use crate::plan::PROCESS_METRICS;
+use crate::plan::metrics::PROCESS_METRICS;
 use crate::problem::{Problem, closest};
 use crate::scenario::Origin;
 
 /// The modifiers that perf has.
 const MODIFIERS: &str = "ukhIGHpPSDWebR";
-/// Events that Intel's and Arm's PMUs define, and that look like slips of generic names.
+/// Events that Intel's and Arm's PMUs define, and that look like typos of generic names.
 const LOOKALIKES: [&str; 4] = ["cycles-t", "cpu_cycles", "bus_cycles", "cnt_cycles"];
 /// Terms with which perf sets up its own sampling.
 const SAMPLING_TERMS: [&str; 6] = ["period", "freq", "time", "call-graph", "stack-size", "max-stack"];

@@ -1,4 +1,4 @@
-//! Vets the flags of `perf record`, which runs with the runner's privileges whatever `user` says.
+//! Validates the flags of `perf record`, which runs with the runner's privileges whatever `user` says.
 
 use crate::problem::Problem;
 
@@ -7,24 +7,24 @@ const WITH_VALUE: &str = "cCDeFGjkmoprtu";
 /// Those that may have one, in the same word only.
 const WITH_OPTIONAL_VALUE: &str = "ISz";
 
-const OWN: &str = "the runner sets `{}` of `perf record` itself";
-const AIMS: &str = "`perf record` cannot take `{}`: the runner chooses the processes to record";
-const RUNS: &str = "`perf record` cannot take `{}`, which is for compiling or loading a program";
+const SET_BY_RUNNER: &str = "the runner sets `{}` of `perf record` itself";
+const CHOOSES_TARGET: &str = "`perf record` cannot take `{}`: the runner chooses the processes to record";
+const RUNS_CODE: &str = "`perf record` cannot take `{}`, which is for compiling or loading a program";
 const REFUSED: [(&str, Option<char>, &str); 10] = [
-    ("output", Some('o'), OWN),
-    ("pid", Some('p'), OWN),
-    ("control", None, OWN),
-    ("tid", Some('t'), AIMS),
-    ("uid", Some('u'), AIMS),
-    ("all-cpus", Some('a'), AIMS),
-    ("cpu", Some('C'), AIMS),
-    ("clang-path", None, RUNS),
-    ("clang-opt", None, RUNS),
-    ("setup-filter", None, RUNS),
+    ("output", Some('o'), SET_BY_RUNNER),
+    ("pid", Some('p'), SET_BY_RUNNER),
+    ("control", None, SET_BY_RUNNER),
+    ("tid", Some('t'), CHOOSES_TARGET),
+    ("uid", Some('u'), CHOOSES_TARGET),
+    ("all-cpus", Some('a'), CHOOSES_TARGET),
+    ("cpu", Some('C'), CHOOSES_TARGET),
+    ("clang-path", None, RUNS_CODE),
+    ("clang-opt", None, RUNS_CODE),
+    ("setup-filter", None, RUNS_CODE),
 ];
 
 /// Joins each value to its flag. Every word then starts with `-`, so no version of perf can take one for a command.
-pub fn vet(words: Vec<String>) -> Result<Vec<String>, Problem> {
+pub fn validate(words: Vec<String>) -> Result<Vec<String>, Problem> {
     let refuse = |why: &str, word: &str| Err(Problem::input(why.replace("{}", word)).help("remove it from `flags`"));
     let (mut words, mut flags) = (words.into_iter().peekable(), Vec::new());
     while let Some(mut word) = words.next() {
@@ -59,7 +59,7 @@ pub fn vet(words: Vec<String>) -> Result<Vec<String>, Problem> {
             letters.ends_with('e').then(|| &word[letters.len() + 1..])
         };
         if let Some(event) = event.filter(|event| names_a_program(event)) {
-            return refuse(RUNS, event);
+            return refuse(RUNS_CODE, event);
         }
         flags.push(word);
     }

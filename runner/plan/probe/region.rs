@@ -1,6 +1,6 @@
 //! The ends of a probe's `region`.
 
-use super::scope::Scope;
+use crate::plan::scope::Scope;
 use crate::problem::Problem;
 use crate::scenario::{Origin, Text};
 

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::metrics::cost;
-use super::probe::{Probe, ProbeKind};
-use super::scope::Scope;
+use super::{Probe, ProbeKind};
 use crate::format::{Better, Metric};
+use crate::plan::metrics::cost;
+use crate::plan::scope::Scope;
 use crate::problem::Problem;
 use crate::scenario::{self, Buckets, Field, MapKind, Name, ObjectMap, Origin, ProgramScope, Short, Text};
 use crate::units;
@@ -25,7 +25,7 @@ pub struct Object {
 #[derive(Clone, Debug)]
 pub struct ObjectProgram {
     pub name: Name,
-    /// With none, its section's name says.
+    /// Where it is attached. With none, where its section's name says.
     pub place: Option<Probe>,
     pub scope: ProgramScope,
 }
@@ -42,7 +42,7 @@ pub struct MapMetric {
     /// `None` for a counter.
     pub buckets: Option<Buckets>,
     pub origin: Origin,
-    /// As the program measures.
+    /// The unit that the program measures in.
     unit: String,
     better: Better,
 }
