@@ -87,7 +87,7 @@ fn vet_gate(grid: &Grid, gate: &Gate) -> Result<(), Problem> {
             .help("make that variant report the metric, or narrow the check with `case` or `variant`"));
     }
     if relative && grid.metric(metric).better.is_none() {
-        let help = if grid.record.inputs.iter().any(|input| input.format == "gobench") {
+        let help = if grid.record.inputs.iter().any(|input| input.format == crate::format::InputFormat::Gobench) {
             format!("add the line `Unit {metric} better=lower`, or `better=higher`, to an input")
         } else {
             format!("say which way is better in the scenario: `metrics: {{{metric}: {{better: lower}}}}`, or `higher`")

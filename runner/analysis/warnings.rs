@@ -103,7 +103,7 @@ fn is_paired(record: &Record) -> bool {
 
 /// Some of the samples are another tool's.
 fn is_imported(record: &Record) -> bool {
-    record.inputs.iter().any(|input| input.format != "record")
+    record.inputs.iter().any(|input| input.format != crate::format::InputFormat::Record)
 }
 
 /// What `run.precision` is held against: the change from the baseline, or a lone variant's median.

@@ -25,9 +25,9 @@ pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
 /// How to get more samples from the tool that took them.
 pub fn measure_more(record: &Record, at_least: Option<u32>) -> String {
     let has = |format| record.inputs.iter().any(|input| input.format == format);
-    let option = if has("gobench") {
+    let option = if has(crate::format::InputFormat::Gobench) {
         "go test -count"
-    } else if has("hyperfine") {
+    } else if has(crate::format::InputFormat::Hyperfine) {
         "hyperfine --runs"
     } else {
         "--rounds"

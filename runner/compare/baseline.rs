@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{merge, warning};
+use super::merge;
 use crate::format::{Baseline, Map, Metric, Record, Sample, Status, Warning, WarningKind};
 use crate::problem::Problem;
 use crate::record;
@@ -27,12 +27,12 @@ impl Earlier {
         samples.retain(is_wanted);
         let message = format!("the baseline {path} is of a run that did not finish");
         let warnings =
-            Vec::from_iter((status != Status::Complete).then(|| warning(WarningKind::Incomplete, message, None)));
+            Vec::from_iter((status != Status::Complete).then(|| Warning::new(WarningKind::Incomplete, message)));
         Ok(Self { baseline: Baseline { path, started: run.started, host, samples }, warnings, metrics })
     }
 
-    /// Once a run's metrics are known, describes those that only its baseline has, and takes from the baseline
-    /// those that meant something else then.
+    /// Adds to a record the metrics that only its baseline has, and removes from the baseline's samples those whose
+    /// unit has changed.
     pub fn reconcile(&self, record: &mut Record) {
         for (name, then) in &self.metrics {
             let now = record.metrics.entry(name.clone()).or_insert_with(|| then.clone());
@@ -45,12 +45,8 @@ impl Earlier {
                     sample.missing.insert(name.clone(), reason.clone());
                 }
             }
-            let advice = Some("measure both sides with one scenario".to_owned());
-            record.warnings.push(warning(
-                WarningKind::UnitsDiffer,
-                format!("`{name}` is not compared: {reason}"),
-                advice,
-            ));
+            let warning = Warning::new(WarningKind::UnitsDiffer, format!("`{name}` is not compared: {reason}"));
+            record.warnings.push(warning.advice("measure both sides with one scenario"));
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Makes records of Go benchmark text. The files are taken together, since a case's name depends on all of them.
 
+mod names;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Options, Source, go_names, warning};
+use super::{LoadedInput, Options};
 use crate::format::{Case, Map, Metric, Order, Record, Sample, Variant, Warning, WarningKind};
 use crate::gobench::{Benchmark, Malformed, PACKAGE, Parsed};
 use crate::parallel;
@@ -38,32 +40,32 @@ pub struct Group {
 
 /// One variant of one file.
 pub struct Side {
-    source: usize,
+    input: usize,
     variant: String,
     /// How a message names it.
     pub title: String,
     pub groups: Vec<Group>,
 }
 
-/// Fills in the sources that `files` gives the places of, and returns the warnings that concern several.
-pub fn fill(sources: &mut [Source], files: Vec<(usize, File)>, options: &Options) -> Result<Vec<Warning>, Problem> {
+/// Makes the record of each Go file, which comes with its index in `inputs`, and returns the warnings that concern several.
+pub fn fill(inputs: &mut [LoadedInput], files: Vec<(usize, File)>, options: &Options) -> Result<Vec<Warning>, Problem> {
     let mut sides = Vec::new();
     for (index, file) in files {
-        let source = &mut sources[index];
-        source.record.run.order = Order::Sequential;
-        source.record.metrics = file.metrics;
-        source.record.warnings = malformed(&source.spec.path, &file.malformed);
-        source.input.config = common_config(&file.groups);
-        sides.extend(split(index, source, file.groups, options.by.as_deref())?);
+        let input = &mut inputs[index];
+        input.record.run.order = Order::Sequential;
+        input.record.metrics = file.metrics;
+        input.record.warnings = malformed(&input.spec.path, &file.malformed);
+        input.info.config = common_config(&file.groups);
+        sides.extend(split(index, input, file.groups, options.by.as_deref())?);
     }
     let ignored: Vec<&str> = options.ignore.iter().chain(&options.by).map(String::as_str).collect();
     let mut warnings = Vec::from_iter(differing_config(&sides, &ignored));
-    warnings.extend(go_names::match_processor_counts(&mut sides));
-    warnings.extend(go_names::keep_apart(&mut sides, &ignored));
+    warnings.extend(names::match_processor_counts(&mut sides));
+    warnings.extend(names::keep_apart(&mut sides, &ignored));
 
-    let mut records = Vec::from_iter(sources.iter_mut().map(|source| (&mut source.record, Vec::new())));
+    let mut records = Vec::from_iter(inputs.iter_mut().map(|input| (&mut input.record, Vec::new())));
     for side in sides {
-        records[side.source].1.push(side);
+        records[side.input].1.push(side);
     }
     records.retain(|(_, sides)| !sides.is_empty());
     parallel::each(records.into_iter(), |(record, sides)| {
@@ -79,7 +81,7 @@ fn malformed(path: &str, lines: &[Malformed]) -> Vec<Warning> {
     let others = lines.len().saturating_sub(MOST_NAMED);
     let rest = (others > 0).then(|| format!("{path}: and {others} more like these"));
     let mut warnings: Vec<Warning> =
-        named.chain(rest).map(|message| warning(WarningKind::MalformedLine, message, None)).collect();
+        named.chain(rest).map(|message| Warning::new(WarningKind::MalformedLine, message)).collect();
     if let Some(last) = warnings.last_mut() {
         last.advice = Some("the rest of the file is used".to_owned());
     }
@@ -114,16 +116,16 @@ fn common_config(groups: &[Group]) -> Map<String> {
     common
 }
 
-fn split(index: usize, source: &mut Source, groups: Vec<Group>, by: Option<&str>) -> Result<Vec<Side>, Problem> {
-    let (label, path) = (&source.spec.label, &source.spec.path);
+fn split(index: usize, input: &mut LoadedInput, groups: Vec<Group>, by: Option<&str>) -> Result<Vec<Side>, Problem> {
+    let (label, path) = (&input.spec.label, &input.spec.path);
     let Some(key) = by else {
-        return Ok(vec![Side { source: index, variant: WHOLE_FILE.to_owned(), title: label.clone(), groups }]);
+        return Ok(vec![Side { input: index, variant: WHOLE_FILE.to_owned(), title: label.clone(), groups }]);
     };
     let mut variants: IndexMap<String, Vec<Group>> = IndexMap::new();
     let mut keyless = Vec::new();
     for mut group in groups {
         let value = match key.strip_prefix('/') {
-            Some(key) => go_names::take_key(&mut group.name, key),
+            Some(key) => names::take_key(&mut group.name, key),
             None => group.config.get(key).cloned(),
         };
         match value {
@@ -132,15 +134,15 @@ fn split(index: usize, source: &mut Source, groups: Vec<Group>, by: Option<&str>
         }
     }
     if variants.is_empty() {
-        let keys = keyless.iter().flat_map(|group| group.config.keys().cloned().chain(go_names::keys(&group.name)));
+        let keys = keyless.iter().flat_map(|group| group.config.keys().cloned().chain(names::keys(&group.name)));
         return Err(Problem::input(format!("no result in {path} has the key `{key}`"))
             .suggest(key, keys.collect::<IndexSet<_>>()));
     }
     if let Some(first) = keyless.first() {
         let message = format!("{path}: results with no `{key}`, such as `{}`, are left out", first.name);
-        source.record.warnings.push(warning(WarningKind::NoKey, message, None));
+        input.record.warnings.push(Warning::new(WarningKind::NoKey, message));
     }
-    let side = |(variant, groups)| Side { source: index, title: format!("{label}#{variant}"), variant, groups };
+    let side = |(variant, groups)| Side { input: index, title: format!("{label}#{variant}"), variant, groups };
     Ok(variants.into_iter().map(side).collect())
 }
 
@@ -171,7 +173,7 @@ fn differing_config(sides: &[Side], ignored: &[&str]) -> Option<Warning> {
         let shown: Vec<&str> = found.iter().take(MOST_SHOWN).map(|(_, text)| text.as_str()).collect();
         let message =
             format!("{} and {} differ in their configuration: {}", first.title, other.title, shown.join(", "));
-        Some(warning(WarningKind::ConfigDiffers, message, Some(advice)))
+        Some(Warning::new(WarningKind::ConfigDiffers, message).advice(advice))
     })
 }
 

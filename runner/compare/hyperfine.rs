@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{distinct, warning};
+use super::distinct;
 use crate::format::{
-    Better, Case, Map, Metric, Order, Record, SYSTEM_TIME, Sample, USER_TIME, Variant, WALL_TIME, WarningKind,
+    Better, Case, Map, Metric, Order, Record, SYSTEM_TIME, Sample, USER_TIME, Variant, WALL_TIME, Warning, WarningKind,
 };
 use crate::problem::Problem;
 
@@ -14,7 +14,7 @@ pub const CASE: &str = "command";
 
 const NEWEST_VERSION: u32 = 2;
 
-/// Version 2's name and unit, then ours.
+/// Each metric's name and unit in hyperfine's version 2, and then in a record.
 const KNOWN: [(&str, &str, &str, &str); 4] = [
     ("time_wall_clock", "second", WALL_TIME, "s"),
     ("time_user", "second", USER_TIME, "s"),
@@ -32,7 +32,7 @@ struct Export {
 struct Command {
     command: Option<String>,
     name: Option<String>,
-    /// Version 1 has each run's value of nothing else that is the run's own.
+    /// Wall times, which are all that version 1 measures for each run.
     times: Option<Vec<f64>>,
     exit_codes: Option<Vec<Value>>,
     measurements: Option<Vec<Map<Value>>>,
@@ -64,11 +64,7 @@ pub fn parse(json: &str, path: &str) -> Result<Record, Problem> {
         let failures = result.failures();
         if failures > 0 {
             let message = format!("`{name}` failed in {failures} of its {} runs, whose times are used", runs.len());
-            record.warnings.push(warning(
-                WarningKind::FailedRuns,
-                message,
-                Some("check that it did its work".to_owned()),
-            ));
+            record.warnings.push(Warning::new(WarningKind::FailedRuns, message).advice("check that it did its work"));
         }
         let sample = |(metrics, round)| Sample {
             case: CASE.to_owned(),
@@ -93,7 +89,7 @@ impl Command {
         if runs.is_empty() { Err("has no `times` or `measurements`".to_owned()) } else { Ok(runs) }
     }
 
-    /// The code of a run that a signal ended is null.
+    /// The number of failed runs. The code of a run that a signal ended is null.
     fn failures(&self) -> usize {
         let newer = self.measurements.iter().flatten().filter_map(|run| run.get("exit_code"));
         self.exit_codes.iter().flatten().chain(newer).filter(|code| code.as_i64() != Some(0)).count()

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Options, Source, distinct, hyperfine};
-use crate::format::{Case, Map, Metric, Order, Profile, Record, RunInfo, VERSION, Variant, Warning};
+use super::{LoadedInput, Options, distinct, hyperfine};
+use crate::format::{Case, InputFormat, Map, Metric, Order, Profile, Record, RunInfo, VERSION, Variant, Warning};
 use crate::parallel;
 use crate::problem::Problem;
 
@@ -16,8 +16,8 @@ type Cases = Map<(Case, Map<Variant>)>;
 enum Layout {
     /// Each input is a column.
     Inputs,
-    /// Each input is a column, and each variant of a case a row, so that a variant meets its namesake.
-    Namesakes,
+    /// Each input is a column, and each variant of a case a row, so that variants of the same name are compared.
+    SameNames,
     /// Each variant of each input is a column.
     Variants,
 }
@@ -25,23 +25,23 @@ enum Layout {
 impl Layout {
     fn row(self, case: &str, variant: &str) -> String {
         match self {
-            Self::Namesakes if case == hyperfine::CASE => variant.to_owned(),
-            Self::Namesakes => format!("{case}/{variant}"),
+            Self::SameNames if case == hyperfine::CASE => variant.to_owned(),
+            Self::SameNames => format!("{case}/{variant}"),
             Self::Inputs | Self::Variants => case.to_owned(),
         }
     }
 }
 
-pub fn merge(mut sources: Vec<Source>, options: &Options) -> Result<(Record, Vec<Profile>), Problem> {
+pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record, Vec<Profile>), Problem> {
     // `--by` asks for the variants as columns.
     let split = options.by.is_some();
-    let names = |sources: &[Source]| Vec::from_iter(sources.iter().map(|source| variant_names(&source.record)));
-    let variants = parallel::stretches(&sources, 1, names).concat();
-    let one_run = is_one_run(&sources);
-    let layout = layout(&sources, &variants, split, one_run);
-    let is_lopsided =
-        layout == Layout::Variants && !one_run && sources[1..].iter().any(|source| has_several(&source.record));
-    if is_lopsided && has_several(&sources[0].record) && options.max_regression.is_some() {
+    let names = |inputs: &[LoadedInput]| Vec::from_iter(inputs.iter().map(|input| variant_names(&input.record)));
+    let variants = parallel::stretches(&inputs, 1, names).concat();
+    let one_run = is_one_run(&inputs);
+    let layout = layout(&inputs, &variants, split, one_run);
+    let is_ambiguous =
+        layout == Layout::Variants && !one_run && inputs[1..].iter().any(|input| has_several(&input.record));
+    if is_ambiguous && has_several(&inputs[0].record) && options.max_regression.is_some() {
         let advice = if split {
             "leave out `--by`, so that each benchmark meets its namesake"
         } else {
@@ -52,34 +52,36 @@ pub fn merge(mut sources: Vec<Source>, options: &Options) -> Result<(Record, Vec
         )
         .help(advice));
     }
-    let columns = columns(&sources, &variants, layout, split || one_run);
-    name_hyperfine_cases(&mut sources);
-    let inputs = sources.iter_mut().zip(&columns);
-    parallel::each(inputs, |(source, columns)| rename_samples(&mut source.record, layout, columns));
+    let columns = columns(&inputs, &variants, layout, split || one_run);
+    name_hyperfine_cases(&mut inputs);
+    let with_columns = inputs.iter_mut().zip(&columns);
+    parallel::each(with_columns, |(input, columns)| rename_samples(&mut input.record, layout, columns));
 
     let mut merged = Record { version: VERSION, ..Record::default() };
     merged.scenario.name = "compare".to_owned();
     merged.run = RunInfo { order: Order::Sequential, ..RunInfo::default() };
-    if let Some(Source { record, .. }) = sources.first().filter(|first| one_run && first.input.format == "record") {
+    if let Some(LoadedInput { record, .. }) =
+        inputs.first().filter(|first| one_run && first.info.format == InputFormat::Record)
+    {
         (merged.scenario, merged.host) = (record.scenario.clone(), record.host.clone());
         merged.run = RunInfo { precision: None, ..record.run.clone() };
     }
     let (mut cases, mut profiles) = (IndexMap::new(), Vec::new());
-    for (source, columns) in sources.into_iter().zip(&columns) {
-        add_metrics(&mut merged.metrics, &source)?;
-        merged.warnings.extend(warnings(&source, one_run));
-        merged.inputs.push(source.input);
-        profiles.extend(source.profiles.into_iter().filter_map(|profile| {
+    for (input, columns) in inputs.into_iter().zip(&columns) {
+        add_metrics(&mut merged.metrics, &input)?;
+        merged.warnings.extend(warnings(&input, one_run));
+        merged.inputs.push(input.info);
+        profiles.extend(input.profiles.into_iter().filter_map(|profile| {
             let (case, variant) = (layout.row(&profile.case, &profile.variant), columns.get(&profile.variant)?.clone());
             Some(Profile { case, variant, ..profile })
         }));
-        add_samples(&mut merged, &mut cases, source.record, layout, columns);
+        add_samples(&mut merged, &mut cases, input.record, layout, columns);
     }
     let mut seen = HashSet::new();
     merged.warnings.retain(|warning| seen.insert(warning.message.clone()));
 
     // A record's workloads may have variants of their own.
-    if !matches!(&merged.inputs[..], [only] if only.format == "record") {
+    if !matches!(&merged.inputs[..], [only] if only.format == InputFormat::Record) {
         align(&mut cases, &columns.iter().flat_map(IndexMap::values).collect());
     }
     let finish = |(case, variants): (Case, Map<Variant>)| Case { variants: variants.into_values().collect(), ..case };
@@ -102,12 +104,12 @@ fn align(cases: &mut Cases, columns: &IndexSet<&String>) {
     }
 }
 
-/// The warnings of one input among several say which they belong to.
-fn warnings(source: &Source, one_run: bool) -> impl Iterator<Item = Warning> {
+/// An input's warnings, with its label in front if it is one of several runs.
+fn warnings(input: &LoadedInput, one_run: bool) -> impl Iterator<Item = Warning> {
     // Those about Go text name their file themselves.
-    let anonymous = !one_run && source.input.format != "gobench";
-    let prefix = if anonymous { format!("{}: ", source.spec.label) } else { String::new() };
-    source.record.warnings.iter().map(move |warning| Warning {
+    let anonymous = !one_run && input.info.format != InputFormat::Gobench;
+    let prefix = if anonymous { format!("{}: ", input.spec.label) } else { String::new() };
+    input.record.warnings.iter().map(move |warning| Warning {
         message: format!("{prefix}{}", warning.message),
         // Cases and variants may have other names now.
         case: None,
@@ -116,7 +118,7 @@ fn warnings(source: &Source, one_run: bool) -> impl Iterator<Item = Warning> {
     })
 }
 
-/// The case and variant of the samples, once for each stretch that has the same.
+/// The case and variant of the samples, once for each run of consecutive samples that share them.
 fn cells(record: &Record) -> impl Iterator<Item = (&str, &str)> {
     let stretches = record.samples.chunk_by(|a, b| a.case == b.case && a.variant == b.variant);
     stretches.map(|stretch| (stretch[0].case.as_str(), stretch[0].variant.as_str()))
@@ -131,15 +133,15 @@ fn variant_names(record: &Record) -> IndexSet<String> {
     sampled.into_iter().map(str::to_owned).collect()
 }
 
-/// One input, or different variants of one file: their rounds still belong together.
-fn is_one_run(sources: &[Source]) -> bool {
-    let file = |source: &Source| {
-        let path = std::fs::canonicalize(&source.spec.path).ok()?;
+/// Whether there is one input, or only different variants of one file, whose rounds still belong together.
+fn is_one_run(inputs: &[LoadedInput]) -> bool {
+    let file = |input: &LoadedInput| {
+        let path = std::fs::canonicalize(&input.spec.path).ok()?;
         Some(if path.is_dir() { path.join(crate::record::RECORD_FILE) } else { path })
     };
-    let picked: HashSet<_> = sources.iter().filter_map(|source| source.spec.variant.as_ref()).collect();
-    let files: HashSet<_> = sources.iter().map(file).collect();
-    sources.len() == 1 || (picked.len() == sources.len() && files.len() == 1 && !files.contains(&None))
+    let picked: HashSet<_> = inputs.iter().filter_map(|input| input.spec.variant.as_ref()).collect();
+    let files: HashSet<_> = inputs.iter().map(file).collect();
+    inputs.len() == 1 || (picked.len() == inputs.len() && files.len() == 1 && !files.contains(&None))
 }
 
 /// Whether some case has more than one variant.
@@ -148,30 +150,30 @@ fn has_several(record: &Record) -> bool {
     cells(record).any(|(case, variant)| *firsts.entry(case).or_insert(variant) != variant)
 }
 
-fn layout(sources: &[Source], variants: &[IndexSet<String>], split: bool, one_run: bool) -> Layout {
-    let plain_text = |source: &Source| source.input.format == "gobench" && !split;
-    if sources.len() == 1 && !plain_text(&sources[0]) || sources.len() > 1 && (split || one_run) {
+fn layout(inputs: &[LoadedInput], variants: &[IndexSet<String>], split: bool, one_run: bool) -> Layout {
+    let plain_text = |input: &LoadedInput| input.info.format == InputFormat::Gobench && !split;
+    if inputs.len() == 1 && !plain_text(&inputs[0]) || inputs.len() > 1 && (split || one_run) {
         Layout::Variants
-    } else if !sources.iter().zip(variants).any(|(source, names)| names.len() > 1 && has_several(&source.record)) {
+    } else if !inputs.iter().zip(variants).any(|(input, names)| names.len() > 1 && has_several(&input.record)) {
         Layout::Inputs
-    } else if sources.iter().all(|source| source.spec.variant.is_none())
+    } else if inputs.iter().all(|input| input.spec.variant.is_none())
         && variants.iter().all(|names| !names.is_disjoint(&variants[0]))
     {
-        Layout::Namesakes
+        Layout::SameNames
     } else {
         Layout::Variants
     }
 }
 
 /// For each input, the column of each of its variants. With `bare`, a variant's own name will do if it is unique.
-fn columns(sources: &[Source], variants: &[IndexSet<String>], layout: Layout, bare: bool) -> Vec<Map<String>> {
+fn columns(inputs: &[LoadedInput], variants: &[IndexSet<String>], layout: Layout, bare: bool) -> Vec<Map<String>> {
     let mut uses: HashMap<&str, usize> = HashMap::new();
     for name in variants.iter().flatten() {
         *uses.entry(name).or_default() += 1;
     }
-    let inputs = || sources.iter().map(|source| &source.spec).zip(variants);
+    let specs = || inputs.iter().map(|input| &input.spec).zip(variants);
     let mut names = Vec::new();
-    for (spec, variants) in inputs() {
+    for (spec, variants) in specs() {
         names.extend(variants.iter().map(|variant| match variants.len() {
             _ if layout != Layout::Variants => spec.label.clone(),
             1 if spec.labelled => spec.label.clone(),
@@ -181,30 +183,29 @@ fn columns(sources: &[Source], variants: &[IndexSet<String>], layout: Layout, ba
         }));
     }
     let mut names = if layout == Layout::Variants { distinct(names) } else { names }.into_iter();
-    inputs().map(|(_, variants)| variants.iter().cloned().zip(&mut names).collect()).collect()
+    specs().map(|(_, variants)| variants.iter().cloned().zip(&mut names).collect()).collect()
 }
 
 /// hyperfine names no case, so beside a record with one case it takes that one's name.
-fn name_hyperfine_cases(sources: &mut [Source]) {
-    let records = sources.iter().filter(|source| source.input.format == "record");
-    let names: IndexSet<&String> =
-        records.flat_map(|source| &source.record.samples).map(|sample| &sample.case).collect();
+fn name_hyperfine_cases(inputs: &mut [LoadedInput]) {
+    let records = inputs.iter().filter(|input| input.info.format == InputFormat::Record);
+    let names: IndexSet<&String> = records.flat_map(|input| &input.record.samples).map(|sample| &sample.case).collect();
     let Some(name) = names.first().filter(|_| names.len() == 1).map(|name| (*name).clone()) else { return };
-    for source in sources.iter_mut().filter(|source| source.input.format == "hyperfine") {
-        source.record.cases.iter_mut().for_each(|case| case.name.clone_from(&name));
-        source.record.samples.iter_mut().for_each(|sample| sample.case.clone_from(&name));
+    for input in inputs.iter_mut().filter(|input| input.info.format == InputFormat::Hyperfine) {
+        input.record.cases.iter_mut().for_each(|case| case.name.clone_from(&name));
+        input.record.samples.iter_mut().for_each(|sample| sample.case.clone_from(&name));
     }
 }
 
-/// What any input says of a metric holds for all.
-fn add_metrics(merged: &mut Map<Metric>, source: &Source) -> Result<(), Problem> {
-    for (name, metric) in &source.record.metrics {
+/// Merges an input's descriptions of metrics into those of the inputs before it, and refuses a contradiction.
+fn add_metrics(merged: &mut Map<Metric>, input: &LoadedInput) -> Result<(), Problem> {
+    for (name, metric) in &input.record.metrics {
         let known = merged.entry(name.clone()).or_default();
         if known.unit.is_empty() {
             known.unit.clone_from(&metric.unit);
         }
         if units_differ(name, known, metric) {
-            let (path, unit) = (&source.spec.path, &metric.unit);
+            let (path, unit) = (&input.spec.path, &metric.unit);
             return Err(Problem::input(format!(
                 "`{name}` is in `{unit}` in {path}, but in `{}` before it",
                 known.unit
@@ -213,7 +214,7 @@ fn add_metrics(merged: &mut Map<Metric>, source: &Source) -> Result<(), Problem>
         }
         if known.better.zip(metric.better).is_some_and(|(known, now)| known != now) {
             let message =
-                format!("{} and an input before it disagree on which way is better for `{name}`", source.spec.path);
+                format!("{} and an input before it disagree on which way is better for `{name}`", input.spec.path);
             return Err(Problem::input(message).help("give the metric the same `better` in both"));
         }
         known.better = known.better.or(metric.better);

@@ -2,7 +2,6 @@
 
 mod baseline;
 mod go;
-mod go_names;
 mod hyperfine;
 mod merge;
 mod read;
@@ -10,7 +9,7 @@ mod spec;
 
 use anyhow::Result;
 
-use crate::format::{Check, Input, Profile, Record, Warning, WarningKind};
+use crate::format::{Check, Input, Profile, Record};
 use crate::gobench;
 use crate::problem::Problem;
 pub use baseline::Earlier;
@@ -29,17 +28,18 @@ pub struct Options {
 }
 
 /// One input, as a record of its own.
-struct Source {
+struct LoadedInput {
     spec: Spec,
-    input: Input,
+    /// What the merged record says of it.
+    info: Input,
     record: Record,
     profiles: Vec<Profile>,
 }
 
 /// Reads the inputs, each `[label=]path[#variant]`, and merges them. The first is the baseline.
 pub fn load(inputs: &[String], options: &Options) -> Result<(Record, Vec<Profile>)> {
-    let (sources, warnings) = read::sources(spec::parse_all(inputs)?, options)?;
-    let (mut record, profiles) = merge::merge(sources, options)?;
+    let (inputs, warnings) = read::inputs(spec::parse_all(inputs)?, options)?;
+    let (mut record, profiles) = merge::merge(inputs, options)?;
     record.warnings.extend(warnings);
     let metrics = narrow(&mut record, &options.metrics)?;
     let gated = if metrics.is_empty() { vec![None] } else { metrics.into_iter().map(Some).collect() };
@@ -75,10 +75,6 @@ fn narrow(record: &mut Record, wanted: &[String]) -> Result<Vec<String>, Problem
         !(sample.metrics.is_empty() && sample.missing.is_empty())
     });
     Ok(names)
-}
-
-fn warning(kind: WarningKind, message: String, advice: Option<String>) -> Warning {
-    Warning { advice, ..Warning::new(kind, message) }
 }
 
 /// Numbers the names that occur more than once, so that every one is distinct.

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::spec::Spec;
-use super::{Options, Source, go, hyperfine, warning};
-use crate::format::{Input, Record, Status, Warning, WarningKind};
+use super::{LoadedInput, Options, go, hyperfine};
+use crate::format::{Input, InputFormat, Record, Status, Warning, WarningKind};
 use crate::problem::Problem;
 use crate::{diagnostics, gobench, parallel, record, text};
 
@@ -24,42 +24,42 @@ enum Content {
 }
 
 /// The inputs in their order, and the warnings that concern several of them.
-pub fn sources(specs: Vec<Spec>, options: &Options) -> Result<(Vec<Source>, Vec<Warning>)> {
-    let mut sources = Vec::new();
+pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, Vec<Warning>)> {
+    let mut inputs = Vec::new();
     let mut go_files = Vec::new();
     let read = |specs: &[Spec]| Vec::from_iter(specs.iter().map(|spec| content(&spec.path)));
     // Two readers of one pipe would each get a part of it.
     let at_once = if specs.iter().all(|spec| Path::new(&spec.path).is_file()) { 1 } else { specs.len() };
     let contents = parallel::stretches(&specs, at_once, read).into_iter().flatten();
     for (spec, content) in specs.into_iter().zip(contents) {
-        let mut input = Input { label: spec.label.clone(), path: spec.path.clone(), ..Input::default() };
+        let mut info = Input { label: spec.label.clone(), path: spec.path.clone(), ..Input::default() };
         let (format, mut record) = match content? {
             Content::Go(file) => {
-                go_files.push((sources.len(), file));
-                ("gobench", Record::default())
+                go_files.push((inputs.len(), file));
+                (InputFormat::Gobench, Record::default())
             }
             _ if options.by.is_some() => {
                 return Err(Problem::input(format!("`--by` splits Go benchmark text, which {} is not", spec.path))
                     .help("leave it out, and pick a variant of a record or a command of hyperfine's with `path#name`")
                     .into());
             }
-            Content::Hyperfine(record) => ("hyperfine", record),
+            Content::Hyperfine(record) => (InputFormat::Hyperfine, record),
             Content::Record(record) => {
-                input.host = Some(record.host.clone());
-                ("record", record)
+                info.host = Some(record.host.clone());
+                (InputFormat::Record, record)
             }
         };
-        input.format = format.to_owned();
+        info.format = format;
         let path = Path::new(&spec.path);
         let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
         let profiles = diagnostics::profiles(&mut record, folder);
-        sources.push(Source { spec, input, record, profiles });
+        inputs.push(LoadedInput { spec, info, record, profiles });
     }
-    let warnings = go::fill(&mut sources, go_files, options)?;
-    for source in &mut sources {
-        select_variant(source)?;
+    let warnings = go::fill(&mut inputs, go_files, options)?;
+    for input in &mut inputs {
+        select_variant(input)?;
     }
-    Ok((sources, warnings))
+    Ok((inputs, warnings))
 }
 
 fn content(name: &str) -> Result<Content> {
@@ -126,21 +126,19 @@ fn saved(mut record: Record, name: &str) -> Result<Content> {
     }
     if record.status != Status::Complete {
         let ending = if record.status == Status::Failed { "failed" } else { "was interrupted" };
-        record.warnings.push(warning(
-            WarningKind::Incomplete,
-            format!("the run {ending}; its finished samples are used"),
-            None,
-        ));
+        record
+            .warnings
+            .push(Warning::new(WarningKind::Incomplete, format!("the run {ending}; its finished samples are used")));
     }
     Ok(Content::Record(record))
 }
 
-fn select_variant(Source { spec, record, input, .. }: &mut Source) -> Result<(), Problem> {
+fn select_variant(LoadedInput { spec, record, info, .. }: &mut LoadedInput) -> Result<(), Problem> {
     let Some(wanted) = &spec.variant else { return Ok(()) };
     let known: IndexSet<&str> = record.samples.iter().map(|sample| sample.variant.as_str()).collect();
     if !known.contains(wanted.as_str()) {
         let problem = Problem::input(format!("{} has no variant `{wanted}`", spec.path));
-        return Err(if input.format == "gobench" && known.len() == 1 {
+        return Err(if info.format == InputFormat::Gobench && known.len() == 1 {
             problem.help("Go benchmark text has variants only where `--by` splits it")
         } else {
             problem.suggest(wanted, known)

@@ -310,11 +310,38 @@ pub struct Input {
     /// The path as it was given.
     pub path: String,
     /// `record`, `gobench` or `hyperfine`.
-    pub format: String,
+    #[cfg_attr(schema, schemars(with = "String"))]
+    pub format: Format,
     /// The configuration lines of Go benchmark text that hold for all its results, such as `goos`.
     pub config: Map<String>,
     /// The machine of a record.
     pub host: Option<Host>,
+}
+
+/// The SDK was released with text in [`Input::format`], so only the runner has the enum there.
+#[cfg(schema)]
+type Format = InputFormat;
+#[cfg(not(schema))]
+type Format = String;
+
+/// What kind of file an input of `runner compare` is.
+#[cfg(schema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InputFormat {
+    Record,
+    Gobench,
+    Hyperfine,
+    /// One that a later version wrote.
+    #[serde(untagged)]
+    Other(String),
+}
+
+#[cfg(schema)]
+impl Default for InputFormat {
+    fn default() -> Self {
+        Self::Other(String::new())
+    }
 }
 
 /// An earlier run that each variant is compared with.

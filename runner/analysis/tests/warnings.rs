@@ -37,7 +37,7 @@ fn few_samples_fold_into_one_warning_with_the_right_tools_option() {
     let warning =
         only(&record, "few-samples", "`a` (old) has 5 samples, too few for an interval; likewise 5 more", "--rounds 6");
     assert_eq!((warning.case, warning.metric.as_deref()), (None, Some(WALL_TIME)));
-    record.inputs.push(Input { format: "gobench".into(), ..Input::default() });
+    record.inputs.push(Input { format: crate::format::InputFormat::Gobench, ..Input::default() });
     only(&record, "few-samples", "5 samples", "go test -count 6");
 }
 

@@ -1,11 +1,10 @@
-//! Names the cases of Go benchmark text, so that like meets like and nothing else is pooled.
+//! Names the cases of Go benchmark text, so that the same benchmark has one name in every file, and no other has it.
 
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 
-use super::go::{Group, Side};
-use super::warning;
+use super::{Group, Side};
 use crate::format::{Warning, WarningKind};
 use crate::gobench::PACKAGE;
 
@@ -47,9 +46,9 @@ pub fn match_processor_counts(sides: &mut [Side]) -> Option<Warning> {
     fn names(side: &Side, cut: usize) -> HashSet<&str> {
         side.groups.iter().map(|group| &group.name[..group.name.len() - cut]).collect()
     }
-    let strangers = |sets: &[HashSet<&str>]| sets.iter().skip(1).filter(|set| set.is_disjoint(&sets[0])).count();
+    let unmatched = |sets: &[HashSet<&str>]| sets.iter().skip(1).filter(|set| set.is_disjoint(&sets[0])).count();
     let whole: Vec<_> = sides.iter().map(|side| names(side, 0)).collect();
-    if strangers(&whole) == 0 {
+    if unmatched(&whole) == 0 {
         return None;
     }
     let stems: HashSet<&str> = (sides.iter().map(|side| (side, shared_suffix(side).len())))
@@ -62,7 +61,7 @@ pub fn match_processor_counts(sides: &mut [Side]) -> Option<Warning> {
     };
     let suffixes: Vec<String> = sides.iter().zip(&whole).map(suffix).collect();
     let cut: Vec<_> = sides.iter().zip(&suffixes).map(|(side, suffix)| names(side, suffix.len())).collect();
-    if strangers(&cut) >= strangers(&whole) {
+    if unmatched(&cut) >= unmatched(&whole) {
         return None;
     }
     let mut counts = Vec::new();
@@ -74,7 +73,7 @@ pub fn match_processor_counts(sides: &mut [Side]) -> Option<Warning> {
     }
     let message = format!("GOMAXPROCS differs ({}), so names are matched without their -N suffix", counts.join(", "));
     let advice = "the difference may be the processors': measure both sides with the same `go test -cpu`";
-    Some(warning(WarningKind::GomaxprocsDiffers, message, Some(advice.to_owned())))
+    Some(Warning::new(WarningKind::GomaxprocsDiffers, message).advice(advice))
 }
 
 /// The suffix that all of a side's names have, if any.
@@ -86,7 +85,7 @@ fn shared_suffix(side: &Side) -> String {
 
 /// Adds `/key=value` to a name that several packages have, or that one side has under several configurations.
 pub fn keep_apart(sides: &mut [Side], ignored: &[&str]) -> Option<Warning> {
-    let mut telling: HashMap<String, IndexSet<String>> = HashMap::new();
+    let mut distinguishing: HashMap<String, IndexSet<String>> = HashMap::new();
     let mut packages: HashMap<&str, &str> = HashMap::new();
     let mut found = None;
     for side in sides.iter() {
@@ -94,7 +93,7 @@ pub fn keep_apart(sides: &mut [Side], ignored: &[&str]) -> Option<Warning> {
         for group in &side.groups {
             let package = group.config.get(PACKAGE).map(String::as_str).filter(|_| !ignored.contains(&PACKAGE));
             if package.is_some_and(|package| *packages.entry(&group.name).or_insert(package) != package) {
-                telling.entry(group.name.clone()).or_default().insert_before(0, PACKAGE.to_owned());
+                distinguishing.entry(group.name.clone()).or_default().insert_before(0, PACKAGE.to_owned());
             }
             let first = *firsts.entry((&group.name, package)).or_insert(group);
             if std::ptr::eq(first, group) {
@@ -102,14 +101,14 @@ pub fn keep_apart(sides: &mut [Side], ignored: &[&str]) -> Option<Warning> {
             }
             for key in first.config.keys().chain(group.config.keys()) {
                 if first.config.get(key) != group.config.get(key) && !ignored.contains(&key.as_str()) {
-                    telling.entry(group.name.clone()).or_default().insert(key.clone());
+                    distinguishing.entry(group.name.clone()).or_default().insert(key.clone());
                     found.get_or_insert_with(|| several_configurations(side, group, key));
                 }
             }
         }
     }
     for group in sides.iter_mut().flat_map(|side| &mut side.groups) {
-        for key in telling.get(&group.name).into_iter().flatten() {
+        for key in distinguishing.get(&group.name).into_iter().flatten() {
             if let Some(value) = group.config.get(key) {
                 group.name += &format!("/{key}={value}");
             }
@@ -122,5 +121,5 @@ fn several_configurations(side: &Side, group: &Group, key: &str) -> Warning {
     let message =
         format!("{} has `{}` under more than one `{key}`, and each is a case of its own", side.title, group.name);
     let advice = format!("`--by {key}` compares them, and `--ignore {key}` pools them");
-    warning(WarningKind::SeveralConfigurations, message, Some(advice))
+    Warning::new(WarningKind::SeveralConfigurations, message).advice(advice)
 }
