@@ -69,7 +69,7 @@ pub fn parse(text: &str) -> Parsed {
             parser.line(index + 1, part.trim_start_matches('\u{feff}'));
         }
     }
-    parser.settle();
+    parser.end_benchmark();
     parser.parsed
 }
 
@@ -111,7 +111,7 @@ impl Parser {
             self.state = State::Between;
             self.result(number, name, &values);
         } else if let Some(name) = line::failure(text) {
-            self.settle();
+            self.end_benchmark();
             self.reject(number, format!("`{name}` failed"));
         } else if let Some((key, value)) = line::config(text) {
             match &mut self.state {
@@ -124,7 +124,7 @@ impl Parser {
         } else if let Some(rest) = text.strip_prefix("Unit").filter(|rest| rest.starts_with([' ', '\t'])) {
             self.unit(number, rest);
         } else if line::ends_package(text) {
-            self.settle();
+            self.end_benchmark();
         }
     }
 
@@ -137,7 +137,7 @@ impl Parser {
         }
         match &mut self.state {
             State::Announced { name: announced, held } if continues(announced, name, rest) => held.clear(),
-            _ => self.settle(),
+            _ => self.end_benchmark(),
         }
         match values {
             Ok(values) => self.result(number, short.to_owned(), &values),
@@ -150,8 +150,8 @@ impl Parser {
         }
     }
 
-    /// Ends the benchmark that was running.
-    fn settle(&mut self) {
+    /// Applies the lines that were held back while a benchmark ran, or reports that its numbers never came.
+    fn end_benchmark(&mut self) {
         match std::mem::take(&mut self.state) {
             State::Between => {}
             State::Announced { held, .. } => held.iter().for_each(|(key, value)| self.configure(key, value)),

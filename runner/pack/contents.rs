@@ -21,7 +21,7 @@ pub struct Contents {
     /// Each file by its path in the pack.
     pub(super) files: BTreeMap<String, PathBuf>,
     pub(super) scenario: String,
-    /// The device and inode of each.
+    /// The device and inode of each file.
     identities: HashSet<(u64, u64)>,
     /// The values whose files are left out, as they are written.
     left_out: HashSet<String>,
@@ -29,7 +29,7 @@ pub struct Contents {
     pub warnings: Vec<Warning>,
 }
 
-struct Found {
+struct FoundFile {
     /// From the scenario's folder, with `..` only at its start.
     route: PathBuf,
     path: PathBuf,
@@ -43,9 +43,13 @@ impl Contents {
         let mut found = Vec::new();
         for part in &document.parts {
             if part.route.is_absolute() {
-                return Err(cannot_travel(&part.route, &part.origin).into());
+                return Err(not_portable(&part.route, &part.origin).into());
             }
-            found.push(Found { route: shortened(&part.route), path: part.path.clone(), origin: part.origin.clone() });
+            found.push(FoundFile {
+                route: normalized(&part.route),
+                path: part.path.clone(),
+                origin: part.origin.clone(),
+            });
         }
         let own = found.len() - 1;
         let (paths, output) = (Paths::new(document), identity(output));
@@ -57,7 +61,7 @@ impl Contents {
         for glob in document.scenario.files.iter().flat_map(|files| files.items()) {
             let origin = &glob.origin;
             let pattern = match paths.top_level(glob)? {
-                Route::Absolute(path) => return Err(cannot_travel(&path, origin).into()),
+                Route::Absolute(path) => return Err(not_portable(&path, origin).into()),
                 Route::Beside(path) | Route::FromScenario(path) => path,
             };
             let wrong = |why: &str| origin.problem(format!("cannot pack `{}`: {why}", pattern.display()));
@@ -67,8 +71,8 @@ impl Contents {
                 let help = "`files` starts from the scenario's folder, and `*` passes over names that start with a dot";
                 return Err(wrong("it matches no file").help(help).into());
             }
-            let at = |route: PathBuf| Found {
-                route: shortened(&route),
+            let at = |route: PathBuf| FoundFile {
+                route: normalized(&route),
                 path: document.folder.join(route),
                 origin: origin.clone(),
             };
@@ -91,12 +95,12 @@ impl Contents {
         document: &Document,
         named: &NamedFile,
         route: Result<Route, Problem>,
-    ) -> Result<Option<Found>, Problem> {
+    ) -> Result<Option<FoundFile>, Problem> {
         let (origin, is_object) = (&named.path.origin, named.kind == FileKind::Object);
         let (route, path) = match route {
             Ok(Route::Beside(path)) => (origin.route().join(&path), origin.folder().join(path)),
             Ok(Route::FromScenario(path)) => (path.clone(), document.folder.join(path)),
-            Ok(Route::Absolute(path)) if !is_object => return Err(cannot_travel(&path, origin)),
+            Ok(Route::Absolute(path)) if !is_object => return Err(not_portable(&path, origin)),
             Ok(Route::Absolute(_)) => return Ok(self.leave_out(named, "its path is absolute")),
             Err(_) => return Ok(self.leave_out(named, "its path depends on `--set` or the environment")),
         };
@@ -104,20 +108,20 @@ impl Contents {
         if is_object && may_be_built && !path.exists() {
             return Ok(self.leave_out(named, "it does not exist, so a hook must build it"));
         }
-        Ok(Some(Found { route: shortened(&route), path, origin: origin.clone() }))
+        Ok(Some(FoundFile { route: normalized(&route), path, origin: origin.clone() }))
     }
 
-    fn leave_out(&mut self, named: &NamedFile, why: &str) -> Option<Found> {
+    fn leave_out(&mut self, named: &NamedFile, why: &str) -> Option<FoundFile> {
         let message = format!("the {} `{}` is not packed: {why}", named.kind.name(), named.path.text);
         if self.left_out.insert(named.path.text.clone()) {
-            let advice = Some("list under `files` whatever it needs".to_owned());
-            self.warnings.push(Warning { advice, ..Warning::new(WarningKind::NotPacked, message) });
+            self.warnings
+                .push(Warning::new(WarningKind::NotPacked, message).advice("list under `files` whatever it needs"));
         }
         None
     }
 
-    fn arrange(&mut self, folder: &Path, found: &[Found], own: usize) -> Result<(), Problem> {
-        let climb = |file: &Found| file.route.components().take_while(|part| *part == Component::ParentDir).count();
+    fn arrange(&mut self, folder: &Path, found: &[FoundFile], own: usize) -> Result<(), Problem> {
+        let climb = |file: &FoundFile| file.route.components().take_while(|part| *part == Component::ParentDir).count();
         let height = found.iter().map(climb).max().unwrap_or(0);
         let names: Vec<&OsStr> = folder.iter().skip(1).collect();
         let inside: PathBuf = names[names.len().saturating_sub(height)..].iter().collect();
@@ -127,7 +131,7 @@ impl Contents {
             if !metadata.is_file() {
                 return Err(wrong("it is not a regular file"));
             }
-            let name = shortened(&inside.join(&file.route)).into_os_string().into_string();
+            let name = normalized(&inside.join(&file.route)).into_os_string().into_string();
             let name = name.map_err(|_| wrong("its path is not UTF-8").help("rename it"))?;
             if index == own {
                 self.scenario.clone_from(&name);
@@ -149,7 +153,7 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 }
 
 /// Takes out each `.`, and each `..` with the name before it.
-fn shortened(route: &Path) -> PathBuf {
+fn normalized(route: &Path) -> PathBuf {
     let mut short = PathBuf::new();
     for part in route.components() {
         match part {
@@ -161,7 +165,7 @@ fn shortened(route: &Path) -> PathBuf {
     short
 }
 
-fn cannot_travel(path: &Path, origin: &Origin) -> Problem {
+fn not_portable(path: &Path, origin: &Origin) -> Problem {
     let problem = origin.problem(format!("cannot pack {}: another machine has no such path", path.display()));
     problem.help("write a relative path, to the file or to a symbolic link to it")
 }

@@ -57,7 +57,7 @@ impl Drop for Folder {
     }
 }
 
-/// The keeper's whole life.
+/// Runs the keeper: makes the folder, prints its path, and removes it once standard input closes.
 pub fn keep() -> Result<()> {
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::default())?;

@@ -23,11 +23,11 @@ pub struct Manifest {
     pub version: u64,
     /// The path of the scenario, which is one of the files.
     pub scenario: String,
-    pub files: Vec<Listed>,
+    pub files: Vec<ManifestEntry>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Listed {
+pub struct ManifestEntry {
     pub path: String,
     pub size: u64,
     pub executable: bool,
@@ -36,10 +36,10 @@ pub struct Listed {
 
 impl Manifest {
     /// Says why no pack may hold these files.
-    pub fn vet(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         let (mut files, mut folders) = (HashSet::new(), HashSet::new());
-        for Listed { path, .. } in &self.files {
-            vet_path(path)?;
+        for ManifestEntry { path, .. } in &self.files {
+            validate_path(path)?;
             if !files.insert(Path::new(path)) {
                 return Err(format!("it lists {path:?} twice"));
             }
@@ -54,7 +54,7 @@ impl Manifest {
         if !self.files.iter().any(|file| file.path == self.scenario) {
             return Err(format!("the scenario {:?} is not among its files", self.scenario));
         }
-        vet_size(self.size())
+        validate_size(self.size())
     }
 
     pub fn size(&self) -> u64 {
@@ -62,20 +62,20 @@ impl Manifest {
     }
 }
 
-impl Listed {
+impl ManifestEntry {
     pub fn mode(&self) -> u32 {
         if self.executable { 0o755 } else { 0o644 }
     }
 }
 
-pub fn vet_size(bytes: u64) -> Result<(), String> {
+pub fn validate_size(bytes: u64) -> Result<(), String> {
     if bytes > MOST_BYTES {
         return Err(format!("its files are larger than the limit of {} GiB", MOST_BYTES >> 30));
     }
     Ok(())
 }
 
-pub fn vet_path(path: &str) -> Result<(), String> {
+pub fn validate_path(path: &str) -> Result<(), String> {
     const LONGEST_NAME: usize = 255;
     if path.len() > LONGEST_PATH || path.split('/').any(|name| name.len() > LONGEST_NAME) {
         Err(format!("the path that starts {:?} is too long", &path[..path.floor_char_boundary(60)]))
@@ -89,13 +89,13 @@ pub fn vet_path(path: &str) -> Result<(), String> {
 }
 
 /// A reader that keeps the size and the digest of what has passed.
-pub struct Digesting<R> {
+pub struct HashingReader<R> {
     reader: R,
     size: u64,
     hasher: Sha256,
 }
 
-impl<R: Read> Digesting<R> {
+impl<R: Read> HashingReader<R> {
     pub fn new(reader: R) -> Self {
         Self { reader, size: 0, hasher: Sha256::new() }
     }
@@ -105,7 +105,7 @@ impl<R: Read> Digesting<R> {
     }
 }
 
-impl<R: Read> Read for Digesting<R> {
+impl<R: Read> Read for HashingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.reader.read(buffer)?;
         self.size += count as u64;

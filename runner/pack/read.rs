@@ -1,5 +1,5 @@
 //! Unpacks a pack, which is not trusted: only the regular files that its manifest lists are written, by the paths
-//! that were vetted there.
+//! that were validated there.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
@@ -11,7 +11,9 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use tar::EntryType;
 
-use super::manifest::{self, Digesting, FILES_PREFIX, LARGEST_MANIFEST, Listed, MANIFEST_ENTRY, Manifest, VERSION};
+use super::manifest::{
+    self, FILES_PREFIX, HashingReader, LARGEST_MANIFEST, MANIFEST_ENTRY, Manifest, ManifestEntry, VERSION,
+};
 use crate::host::user::hand_over;
 use crate::problem::Problem;
 
@@ -39,7 +41,7 @@ pub fn decompressor(path: &Path) -> Option<&'static str> {
     known.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, program)| program)
 }
 
-/// Empty for what cannot be read, and is then reported as a scenario would be.
+/// The start of a file. It is empty if the file cannot be read, which loading it as a scenario then reports.
 fn first_block(path: &Path) -> Vec<u8> {
     let mut block = Vec::new();
     if path.is_file() {
@@ -48,7 +50,7 @@ fn first_block(path: &Path) -> Vec<u8> {
     block
 }
 
-/// Messages call the pack `shown`. After a failure, what is in `folder` must not be used.
+/// Unpacks into `folder` the pack that messages call `shown`. After a failure, what is in `folder` must not be used.
 pub fn unpack(path: &Path, shown: &Path, folder: &Path) -> Result<Manifest> {
     let file = File::open(path).with_context(|| format!("cannot read {}", shown.display()))?;
     let pack = Pack { length: file.metadata()?.len(), file: &file, shown };
@@ -61,13 +63,14 @@ pub fn unpack(path: &Path, shown: &Path, folder: &Path) -> Result<Manifest> {
         Some((name, entry)) if name == MANIFEST_ENTRY => pack.manifest(entry)?,
         _ => return Err(pack.refused(&format!("its first entry is not {MANIFEST_ENTRY}")).into()),
     };
-    let mut awaited: HashMap<&str, Option<&Listed>> = manifest.files.iter().map(|it| (&*it.path, Some(it))).collect();
+    let mut expected: HashMap<&str, Option<&ManifestEntry>> =
+        manifest.files.iter().map(|it| (&*it.path, Some(it))).collect();
     while let Some((name, entry)) = pack.next(&mut entries, &mut end)? {
-        let listed = match name.strip_prefix(FILES_PREFIX).and_then(|path| awaited.get_mut(path)) {
+        let listed = match name.strip_prefix(FILES_PREFIX).and_then(|path| expected.get_mut(path)) {
             Some(listed) => listed.take().ok_or_else(|| pack.refused(&format!("it holds {name:?} twice")))?,
             None => return Err(pack.refused(&format!("its manifest does not list {name:?}")).into()),
         };
-        let mut content = Digesting::new(entry.take(listed.size + 1));
+        let mut content = HashingReader::new(entry.take(listed.size + 1));
         extract(&mut content, listed, folder).map_err(|error| {
             Problem::run(format!("cannot unpack {} from {}: {error}", listed.path, shown.display()))
                 .help("set TMPDIR to a folder with room for the pack")
@@ -79,13 +82,13 @@ pub fn unpack(path: &Path, shown: &Path, folder: &Path) -> Result<Manifest> {
     if pack.length < end + 2 * BLOCK {
         return Err(pack.damaged("it is cut short").into());
     }
-    if let Some(lost) = awaited.values().flatten().map(|listed| &listed.path).min() {
+    if let Some(lost) = expected.values().flatten().map(|listed| &listed.path).min() {
         return Err(pack.damaged(&format!("{lost} is missing")).into());
     }
     if pack.length - end > LONGEST_ENDING || !pack.is_blank(end, pack.length) {
         return Err(pack.damaged("something follows its end").into());
     }
-    give_away(&manifest, folder);
+    grant_access(&manifest, folder);
     Ok(manifest)
 }
 
@@ -132,7 +135,8 @@ impl Pack<'_> {
             if kind != EntryType::Regular {
                 return Err(self.refused(&format!("{name:?} is {}, and a pack holds only files", describe(kind))));
             }
-            manifest::vet_path(name.strip_prefix(FILES_PREFIX).unwrap_or(&name)).map_err(|why| self.refused(&why))?;
+            manifest::validate_path(name.strip_prefix(FILES_PREFIX).unwrap_or(&name))
+                .map_err(|why| self.refused(&why))?;
             return Ok(Some((name, entry)));
         }
     }
@@ -161,7 +165,7 @@ impl Pack<'_> {
             }
         }
         let manifest: Manifest = serde_json::from_slice(&json).map_err(unreadable)?;
-        manifest.vet().map_err(|why| self.refused(&why))?;
+        manifest.validate().map_err(|why| self.refused(&why))?;
         Ok(manifest)
     }
 
@@ -191,7 +195,7 @@ fn describe(kind: EntryType) -> &'static str {
     }
 }
 
-fn extract(content: &mut impl Read, listed: &Listed, folder: &Path) -> io::Result<()> {
+fn extract(content: &mut impl Read, listed: &ManifestEntry, folder: &Path) -> io::Result<()> {
     let path = folder.join(&listed.path);
     fs::create_dir_all(path.parent().unwrap_or(folder))?;
     let mut file = File::create_new(&path)?;
@@ -201,13 +205,15 @@ fn extract(content: &mut impl Read, listed: &Listed, folder: &Path) -> io::Resul
 
 /// Opens the files to the commands, whichever user they run as. The top folder comes last: until then nobody else
 /// can reach into it, and swap a file for a link.
-fn give_away(manifest: &Manifest, folder: &Path) {
+fn grant_access(manifest: &Manifest, folder: &Path) {
     let folders = manifest.files.iter().flat_map(|listed| Path::new(&listed.path).ancestors().skip(1));
     let folders: std::collections::BTreeSet<&Path> = folders.collect();
     manifest.files.iter().for_each(|listed| hand_over(&folder.join(&listed.path)));
     for path in folders.into_iter().rev().map(|path| folder.join(path)) {
         // Some file systems have no modes.
-        let _ = fs::set_permissions(&path, Permissions::from_mode(0o755));
+        if let Err(error) = fs::set_permissions(&path, Permissions::from_mode(0o755)) {
+            log::debug!("cannot set the mode of {}: {error}", path.display());
+        }
         hand_over(&path);
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::contents::Contents;
-use super::manifest::{self, Digesting, FILES_PREFIX, Listed, MANIFEST_ENTRY, Manifest, VERSION};
+use super::manifest::{self, FILES_PREFIX, HashingReader, MANIFEST_ENTRY, Manifest, ManifestEntry, VERSION};
 use crate::host::user::hand_over;
 use crate::plan::{Paths, Route};
 use crate::problem::Problem;
@@ -28,7 +28,7 @@ pub fn create(contents: &Contents, output: &Path) -> Result<Manifest> {
     // Its own message would name the temporary file.
     let file = file.map_err(|error| Problem::of_file(&cannot_write, &error.kind().into()))?;
     archive(contents, &manifest, file.as_file()).context(cannot_write.clone())?;
-    try_out(contents, file.path(), output)?;
+    verify(contents, file.path(), output)?;
     file.persist(output).map_err(|failed| failed.error).context(cannot_write)?;
     hand_over(output);
     Ok(manifest)
@@ -39,24 +39,24 @@ fn list(contents: &Contents) -> Result<Manifest> {
         Problem::input(format!("cannot make the pack: {why}")).help("narrow `files`, and let `setup` fetch the rest")
     };
     let sizes = contents.files.values().filter_map(|path| Some(path.metadata().ok()?.len()));
-    manifest::vet_size(sizes.fold(0, u64::saturating_add)).map_err(refused)?;
+    manifest::validate_size(sizes.fold(0, u64::saturating_add)).map_err(refused)?;
     let mut files = Vec::new();
     for (name, path) in &contents.files {
         let listed = describe(name, path);
         files.push(listed.map_err(|error| Problem::input(format!("cannot read {}: {error}", path.display())))?);
     }
     let manifest = Manifest { version: VERSION, scenario: contents.scenario.clone(), files };
-    manifest.vet().map_err(refused)?;
+    manifest.validate().map_err(refused)?;
     Ok(manifest)
 }
 
-fn describe(name: &str, path: &Path) -> io::Result<Listed> {
+fn describe(name: &str, path: &Path) -> io::Result<ManifestEntry> {
     let file = File::open(path)?;
     let executable = file.metadata()?.permissions().mode() & 0o100 != 0;
-    let mut content = Digesting::new(file.take(manifest::MOST_BYTES + 1));
+    let mut content = HashingReader::new(file.take(manifest::MOST_BYTES + 1));
     io::copy(&mut content, &mut io::sink())?;
     let (size, sha256) = content.finish();
-    Ok(Listed { path: name.to_owned(), size, executable, sha256 })
+    Ok(ManifestEntry { path: name.to_owned(), size, executable, sha256 })
 }
 
 fn archive(contents: &Contents, manifest: &Manifest, output: &File) -> io::Result<()> {
@@ -74,7 +74,7 @@ fn archive(contents: &Contents, manifest: &Manifest, output: &File) -> io::Resul
     let json = serde_json::to_string_pretty(manifest)? + "\n";
     builder.append_data(&mut header(json.len() as u64, 0o644), MANIFEST_ENTRY, json.as_bytes())?;
     for (listed, path) in manifest.files.iter().zip(contents.files.values()) {
-        let mut content = Digesting::new(File::open(path)?.take(listed.size + 1));
+        let mut content = HashingReader::new(File::open(path)?.take(listed.size + 1));
         let name = format!("{FILES_PREFIX}{}", listed.path);
         builder.append_data(&mut header(listed.size, listed.mode()), name, &mut content)?;
         if content.finish() != (listed.size, listed.sha256.clone()) {
@@ -85,7 +85,7 @@ fn archive(contents: &Contents, manifest: &Manifest, output: &File) -> io::Resul
 }
 
 /// Opens the pack as its receiver will. A path can work here and not there, as `empty/../a.j2` does.
-fn try_out(contents: &Contents, pack: &Path, shown: &Path) -> Result<()> {
+fn verify(contents: &Contents, pack: &Path, shown: &Path) -> Result<()> {
     let opened = super::unpack(pack, shown).context("the pack would not work")?;
     let paths = Paths::new(&opened);
     for named in &opened.named {
