@@ -7,6 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
+use crate::spawning::refuse;
 use crate::support::{Background, Folder, Outcome, eventually, has_root, values};
 
 /// Logs its step. At the step and visit that `HOLD` names, it starts a daemon and waits for the file `go`, and both
@@ -304,27 +305,8 @@ counters: [{group: [task-clock, page-faults, minor-faults, major-faults, cpu-clo
 /// Linux before 6.4 lacks `PR_GET_AUXV`, and libraries then take other paths to such facts as the size of a page.
 #[test]
 fn a_report_needs_no_recent_prctl() {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO};
-
     const GET_AUXV: u32 = 0x4155_5856;
-    let step = |code: u32, k: u32, skip: u8| libc::sock_filter { code: code as u16, jt: 0, jf: skip, k };
-    let mut filter = [
-        step(BPF_LD | BPF_W | BPF_ABS, std::mem::offset_of!(libc::seccomp_data, nr) as u32, 0),
-        step(BPF_JMP | BPF_JEQ, libc::SYS_prctl as u32, 3),
-        step(BPF_LD | BPF_W | BPF_ABS, std::mem::offset_of!(libc::seccomp_data, args) as u32, 0),
-        step(BPF_JMP | BPF_JEQ, GET_AUXV, 1),
-        step(BPF_RET, SECCOMP_RET_ERRNO | libc::EINVAL as u32, 0),
-        step(BPF_RET, SECCOMP_RET_ALLOW, 0),
-    ];
-    let install = move || {
-        rustix::thread::set_no_new_privs(true)?;
-        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-        // SAFETY: the program and its steps outlive the call.
-        let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program) };
-        if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
-    };
     let folder = Folder::new();
     let mut command = folder.command(&["bench", "true", "--rounds", "6"]);
-    // SAFETY: the child only makes two system calls.
-    Outcome::of(unsafe { command.pre_exec(install) }).exits(0).prints("wall-time");
+    Outcome::of(refuse(&mut command, libc::SYS_prctl, GET_AUXV, libc::EINVAL)).exits(0).prints("wall-time");
 }

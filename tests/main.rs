@@ -30,6 +30,7 @@ mod saved;
 mod scenarios;
 mod schemas;
 mod services;
+mod spawning;
 mod support;
 mod symbols;
 mod trust;

@@ -9,7 +9,7 @@ use rustix::process::Pid;
 use super::parse::{self, Parsed};
 use super::process::{self, Process};
 use super::services::{Port, Services};
-use super::spawn::{Spawner, Stdout};
+use super::spawn::{RSS_HIDDEN, Spawner, Stdout};
 use super::watchers::{Pass, Watchers};
 use super::{Executor, Interrupt, account, repeats};
 use crate::collector::Collector;
@@ -297,7 +297,8 @@ impl<'e> Variant<'e> {
         if is_timed {
             let [wall, user, system] =
                 [ended.wall_time, ended.user_time, ended.system_time].map(|time| time.as_secs_f64());
-            let values = [wall, user, system, ended.max_rss as f64];
+            let values = [wall, user, system].into_iter().chain(ended.max_rss.map(|bytes| bytes as f64));
+            sample.missing.extend(ended.max_rss.is_none().then(|| ("max-rss".to_owned(), RSS_HIDDEN.to_owned())));
             sample.metrics.extend(PROCESS_METRICS.iter().zip(values).map(|((name, _), value)| ((*name).into(), value)));
             if let (Work::Command(_), Some(ops)) = (&self.job.work, self.job.ops) {
                 sample.metrics.insert(SEC_PER_OP.to_owned(), wall / ops as f64);

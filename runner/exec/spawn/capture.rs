@@ -27,7 +27,7 @@ pub struct Capture {
 #[derive(Debug, Default)]
 pub struct Output {
     pub text: String,
-    /// There was more before it.
+    /// The start of the stream is missing from `text`.
     pub is_cut: bool,
     /// The bytes of the whole stream.
     pub total: usize,
@@ -61,7 +61,7 @@ impl Capture {
     }
 
     /// Takes what is there, but no more than a pipeful, so that an endless stream cannot hold off a timeout.
-    /// Tells how many bytes that was.
+    /// Returns the number of bytes read.
     pub fn read(&mut self) -> usize {
         let (mut chunk, before) = (Vec::new(), self.total);
         for _ in 0..PIPE_SIZE / CHUNK {

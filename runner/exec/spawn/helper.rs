@@ -4,6 +4,7 @@
 //! the detach of the BPF links that it holds.
 //! When the runner closes the socket or dies, the helper kills every descendant and leaves.
 
+use std::convert::Infallible;
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,9 +15,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::board::Board;
-use super::child;
-use super::launcher::{self, Launcher};
+use super::child::{self, Starter};
+use super::launcher;
 use super::protocol::{self, Ended, Launch, Reply, Step};
 use super::reap::{self, Waited};
 use super::stop::stop;
@@ -25,73 +25,52 @@ use super::stop::stop;
 pub const NAME: &CStr = c"spawner";
 /// How often a long execution is checked for orphans to reap, and for having stopped at the terminal.
 const CHECK_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
-const LINGER: Duration = Duration::from_micros(300);
+const SPIN_TIME: Duration = Duration::from_micros(300);
+/// By how much a child's resident memory may grow between its reading of that and its exec, in KiB.
+const RSS_SLACK: libc::c_long = 256;
 
 /// Serves the socket that is standard input, until it closes.
 pub fn serve() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::thread::set_name(NAME)?;
     child::set_up_signals();
-    launcher::travel_light();
+    // Without this each child's peak memory starts higher, which only a plain fork allows for.
+    let refusal = launcher::share_relro().err().and_then(|error| error.raw_os_error());
     // Orphans become our children instead of init's, however they daemonize.
     process::set_child_subreaper(Some(process::getpid()))?;
-    let mut launcher = None;
-    let result = loop {
-        if let Err(error) = serve_one(&socket, &mut launcher) {
-            break error;
-        }
-    };
-    drop(launcher);
+    let Err(error) = serve_launches(&socket, Starter::new(refusal));
     reap::kill_descendants();
     let runner_left = [io::ErrorKind::UnexpectedEof, io::ErrorKind::BrokenPipe, io::ErrorKind::ConnectionReset];
-    if runner_left.contains(&result.kind()) { Ok(()) } else { Err(result) }
+    if runner_left.contains(&error.kind()) { Ok(()) } else { Err(error) }
 }
 
-fn serve_one(socket: &UnixStream, kept: &mut Option<Launcher>) -> io::Result<()> {
-    linger(socket);
-    let (launch, outputs) = protocol::receive::<Launch>(socket)?;
-    let outputs: [OwnedFd; 2] = outputs.try_into().map_err(|_| io::Error::from_raw_os_error(libc::EMFILE))?;
-    let started = start(&launch, &outputs, socket, kept.take());
-    drop(outputs);
-    let reply = match started {
-        Ok((pid, launcher)) => supervise(pid, &launch, socket, launcher, kept)?,
-        Err(error) => Reply::NotStarted { step: Step::Fork, errno: error.raw_os_error().unwrap_or(libc::EPIPE) },
-    };
-    protocol::send(socket, &reply, &[])
-}
-
-fn start(
-    launch: &Launch,
-    outputs: &[OwnedFd; 2],
-    socket: &UnixStream,
-    kept: Option<Launcher>,
-) -> io::Result<(Pid, Launcher)> {
-    let size = child::board_size(launch);
-    let mut launcher = match kept.filter(|launcher| launcher.board.size == size) {
-        Some(launcher) => launcher,
-        None => Launcher::fork(Board::new(size)?, outputs)?,
-    };
-    child::prepare(launch, socket.as_fd(), &mut launcher.board)?;
-    Ok((launcher.start(outputs)?, launcher))
+fn serve_launches(socket: &UnixStream, mut starter: Starter) -> io::Result<Infallible> {
+    loop {
+        spin_until_readable(socket);
+        let (launch, outputs) = protocol::receive::<Launch>(socket)?;
+        let outputs: [OwnedFd; 2] = outputs.try_into().map_err(|_| io::Error::from_raw_os_error(libc::EMFILE))?;
+        // SAFETY: the loop goes on only when `supervise` has seen the last child end, or has killed it.
+        let started = unsafe { starter.start(&launch, &outputs, socket.as_fd()) };
+        drop(outputs);
+        let reply = match started {
+            Ok(pid) => supervise(pid, &launch, socket, &mut starter)?,
+            Err(error) => Reply::NotStarted { step: Step::Fork, errno: error.raw_os_error().unwrap_or(libc::EPIPE) },
+        };
+        protocol::send(socket, &reply, &[])?;
+    }
 }
 
 /// Stays awake for a moment, since the next launch tends to follow at once and an idle CPU is slow to wake.
 /// Nothing is being timed meanwhile.
-fn linger(socket: &UnixStream) {
+fn spin_until_readable(socket: &UnixStream) {
     let start = Instant::now();
-    while start.elapsed() < LINGER && rustix::io::ioctl_fionread(socket) == Ok(0) {
+    while start.elapsed() < SPIN_TIME && rustix::io::ioctl_fionread(socket) == Ok(0) {
         std::thread::yield_now();
     }
 }
 
-/// Waits for a child. The launcher is `kept` for the next, unless it has to go with other descendants.
-fn supervise(
-    pid: Pid,
-    launch: &Launch,
-    socket: &UnixStream,
-    launcher: Launcher,
-    kept: &mut Option<Launcher>,
-) -> io::Result<Reply> {
+/// Waits for a child, and then kills what it has left running unless that is to be spared.
+fn supervise(pid: Pid, launch: &Launch, socket: &UnixStream, starter: &mut Starter) -> io::Result<Reply> {
     let pidfd = process::pidfd_open(pid, PidfdFlags::empty())?;
     if launch.suspend {
         protocol::send(socket, &Reply::Suspended { pid: pid.as_raw_pid() }, &[])?;
@@ -105,7 +84,7 @@ fn supervise(
         let ended = (!events[0].revents().is_empty()).then(now);
         match (events[1].revents(), launch.stop) {
             (PollFlags::RDHUP, Some(how)) if ended.is_none() => {
-                drop(launcher);
+                starter.launcher = None;
                 return stop(pid, how, socket);
             }
             (PollFlags::RDHUP, Some(_)) => {}
@@ -122,25 +101,31 @@ fn supervise(
             }
         }
     };
-    let note = launcher.board.note();
-    *kept = Some(launcher).filter(|_| launch.spare_descendants || !reap::has_ordinary_children());
-    let leftovers = if kept.is_some() { 0 } else { reap::kill_descendants() };
+    let mut leftovers = 0;
+    if !launch.spare_descendants && reap::has_ordinary_children() {
+        starter.launcher = None;
+        leftovers = reap::kill_descendants();
+    }
+    let report = match starter.report() {
+        Err((step, errno)) => return Ok(Reply::NotStarted { step, errno }),
+        Ok(_) if wanted_terminal => return Ok(Reply::WantedTerminal),
+        Ok(report) => report,
+    };
     let duration = |time: Timespec| Duration::try_from(time).unwrap_or_default();
     let [user, system] =
         [usage.ru_utime, usage.ru_stime].map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000));
     // The kernel knows the sum exactly and the split only from its ticks, so both give up a share of the time
     // before the exec.
-    let after_exec = 1.0 - duration(note.spent).div_duration_f64(user + system).min(1.0);
-    Ok(match note.failure {
-        Some((step, errno)) => Reply::NotStarted { step, errno },
-        None if wanted_terminal => Reply::WantedTerminal,
-        None => Reply::Ended(Ended {
-            status,
-            wall_time: duration(ended - note.started),
-            user_time: user.mul_f64(after_exec),
-            system_time: system.mul_f64(after_exec),
-            max_rss: usage.ru_maxrss as u64 * 1024,
-            leftovers,
-        }),
-    })
+    let after_exec = 1.0 - duration(report.spent).div_duration_f64(user + system).min(1.0);
+    // A fork's peak starts from its copy of the helper, which hides a smaller one of the program's.
+    let is_own_peak = starter.refusal.is_none() || usage.ru_maxrss > report.usage.ru_maxrss + RSS_SLACK;
+    Ok(Reply::Ended(Ended {
+        status,
+        wall_time: duration(ended - report.started),
+        user_time: user.mul_f64(after_exec),
+        system_time: system.mul_f64(after_exec),
+        max_rss: is_own_peak.then_some(usage.ru_maxrss as u64 * 1024),
+        leftovers,
+        launcher_errno: starter.refusal,
+    }))
 }

@@ -1,7 +1,6 @@
 //! Runs one process at a time through a helper, and watches its output, its timeout and the runner's signals.
 
 mod background;
-mod board;
 mod capture;
 mod child;
 mod helper;
@@ -9,6 +8,7 @@ mod launcher;
 mod protocol;
 mod reap;
 mod stop;
+mod syscalls;
 
 use std::fs::File;
 use std::io;
@@ -17,6 +17,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -38,6 +39,8 @@ use crate::host::{OWN_EXECUTABLE, open_files};
 pub const ARGUMENT: &str = "__helper";
 /// How much of standard output is kept for `parse`.
 pub const STDOUT_LIMIT: usize = 16 << 20;
+/// Why an execution has no `max_rss`.
+pub const RSS_HIDDEN: &str = "this host allows only a plain fork, and the program used no more memory than that copies";
 const STDERR_LIMIT: usize = 4 << 10;
 /// How long the pipes are left to fill after a read, since a writer pays for each time that it wakes a reader.
 const BATCH_DELAY: Duration = Duration::from_millis(2);
@@ -186,7 +189,13 @@ impl End {
     /// `None` for a reply that does not report the end of a process.
     fn of(reply: Reply) -> Option<Self> {
         match reply {
-            Reply::Ended(ended) => Some(Self::Ended(ended)),
+            Reply::Ended(ended) => {
+                static LOGGED: Once = Once::new();
+                if let Some(error) = ended.launcher_errno.map(io::Error::from_raw_os_error) {
+                    LOGGED.call_once(|| log::debug!("cannot use the launcher, so each process is forked: {error}"));
+                }
+                Some(Self::Ended(ended))
+            }
             Reply::WantedTerminal => Some(Self::WantedTerminal),
             Reply::NotStarted { step, errno } => Some(Self::NotStarted(step, io::Error::from_raw_os_error(errno))),
             Reply::Suspended { .. } | Reply::Stopped { .. } => None,

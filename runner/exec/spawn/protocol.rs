@@ -85,9 +85,12 @@ pub struct Ended {
     pub wall_time: Duration,
     pub user_time: Duration,
     pub system_time: Duration,
-    pub max_rss: u64,
+    /// `None` if it is no more than the process held before its exec, after a plain fork.
+    pub max_rss: Option<u64>,
     /// How many descendants outlived the process and were killed.
     pub leftovers: usize,
+    /// Why the process was started by a plain fork, and not by the launcher.
+    pub launcher_errno: Option<i32>,
 }
 
 /// What starting a process can fail at.

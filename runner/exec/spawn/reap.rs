@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
-/// A process in an uninterruptible sleep, or one that became root, does not die at our word.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for killed processes. One in an uninterruptible sleep does not die at once.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Waited {
     /// A child that ended or stopped, with its status and what it used.
@@ -18,28 +18,30 @@ pub enum Waited {
 /// Makes the runner the parent of what a helper leaves behind if that is killed, by a workload or for want of memory.
 pub struct Orphans {
     /// The children from before the run, which a shell may have left us, as it does for `> >(tee log)`.
-    strangers: Vec<Pid>,
+    inherited: Vec<Pid>,
 }
 
 impl Orphans {
     pub fn adopt() -> std::io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
-        Ok(Self { strangers: children() })
+        Ok(Self { inherited: children() })
     }
 
-    /// Only for when every helper has ended.
+    /// Kills the orphans. Every helper must have ended.
     pub fn kill(self) {
-        kill_all_but(&self.strangers);
+        kill_all_but(&self.inherited);
     }
 }
 
-/// Does not block.
+/// Takes the news of one child, without blocking.
 pub fn wait() -> Waited {
     let mut status = 0;
-    // SAFETY: `rusage` is plain data, for which zero is valid.
-    let mut usage = unsafe { std::mem::zeroed() };
-    // SAFETY: both pointers are valid for the call.
-    match unsafe { libc::wait4(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL, &mut usage) } {
+    // SAFETY: zero is a valid `rusage`, and both pointers are valid for the call.
+    let (pid, usage) = unsafe {
+        let mut usage = std::mem::zeroed();
+        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL, &mut usage), usage)
+    };
+    match pid {
         -1 => Waited::NoChildren,
         pid => Pid::from_raw(pid).map_or(Waited::AllRunning, |pid| Waited::Child(pid, status, usage)),
     }
@@ -50,9 +52,9 @@ pub fn has_ordinary_children() -> bool {
     process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
 }
 
-/// Kills children until there are none, since each one's own then become ours. Tells how many there were.
+/// Kills children until there are none, since each one's own then become ours. Returns the number killed.
 ///
-/// A child's pid cannot go to another process before we have reaped it, so no stranger is ever hit.
+/// A child's pid cannot go to another process before we have reaped it, so no unrelated process is ever hit.
 pub fn kill_descendants() -> usize {
     kill_all_but(&[])
 }
@@ -69,9 +71,9 @@ fn kill_all_but(spared: &[Pid]) -> usize {
         let mut children = children();
         children.retain(|child| !spared.contains(child));
         let refused = children.iter().filter(|child| process::kill_process(**child, Signal::KILL).is_err()).count();
-        let hopeless = (refused > 0 || !spared.is_empty()) && refused == children.len();
+        let none_can_be_killed = (refused > 0 || !spared.is_empty()) && refused == children.len();
         killed.extend(children);
-        if hopeless || since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if none_can_be_killed || since.get_or_insert_with(Instant::now).elapsed() > KILL_TIMEOUT {
             break;
         }
         std::thread::sleep(Duration::from_micros(200));

@@ -12,12 +12,12 @@ use super::protocol::Reply;
 use super::reap::{self, Waited};
 use crate::plan::Stop;
 
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
-/// `pid` is a child that has not been reaped, so that neither it nor its group can be a stranger's.
+/// `pid` is a child that has not been reaped, so that neither it nor its group can be an unrelated process.
 pub fn stop(pid: Pid, Stop { signal, timeout }: Stop, socket: &UnixStream) -> io::Result<Reply> {
     let (started, asked) = (Instant::now(), Signal::from_named_raw(signal).unwrap_or(Signal::TERM));
-    // A stopped process hears nothing until it goes on.
+    // A stopped process handles no signal until it is continued.
     for signal in [asked, Signal::CONT] {
         let _ = process::kill_process_group(pid, signal);
     }
@@ -33,14 +33,14 @@ pub fn stop(pid: Pid, Stop { signal, timeout }: Stop, socket: &UnixStream) -> io
             Waited::AllRunning if started.elapsed() >= timeout => break reap::kill_descendants() > 0,
             Waited::AllRunning => {}
         }
-        // Those that left the group are asked when their parent has gone, and they become ours.
+        // A descendant that left the group is signalled once its parent has gone, which makes it our child.
         for child in reap::children() {
             if seen.insert(child) && process::getpgid(Some(child)) != Ok(pid) {
                 let _ = process::kill_process(child, asked);
             }
         }
         let mut runner_left = [PollFd::new(socket, PollFlags::HUP)];
-        if rustix::io::retry_on_intr(|| poll(&mut runner_left, Some(&LOOK_EVERY)))? > 0 {
+        if rustix::io::retry_on_intr(|| poll(&mut runner_left, Some(&POLL_INTERVAL)))? > 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     };
