@@ -2,7 +2,6 @@
 
 mod analysis;
 mod cli;
-mod collector;
 mod compare;
 mod counters;
 mod diagnostics;
@@ -13,6 +12,7 @@ mod gobench;
 mod heap;
 mod host;
 mod http;
+mod instrument;
 mod pack;
 mod parallel;
 mod plan;
@@ -21,6 +21,7 @@ mod problem;
 mod profile;
 mod record;
 mod report;
+mod run;
 mod scenario;
 mod shell;
 #[cfg(test)]

@@ -45,19 +45,24 @@ pub struct Location {
 impl Problem {
     pub fn input(message: impl Into<String>) -> Self {
         let (fault, message) = (Fault::Input, message.into());
-        Self { fault, message, location: None, output: None, help: None, is_shortage: false }.noticing_files()
+        Self { fault, message, location: None, output: None, help: None, is_shortage: false }
     }
 
     /// A file or folder that the user named cannot be used. `what` is the step that failed.
     pub fn of_file(what: &str, error: &io::Error) -> Self {
-        Self::input(format!("{what}: {error}")).noticing_space(error)
+        Self::input(format!("{what}: {error}")).noticing_shortage(error)
+    }
+
+    /// A system call failed that is not about a file's content. `what` is the step.
+    pub fn io(what: &str, error: &io::Error) -> Self {
+        Self::run(format!("{what}: {error}")).noticing_files(error)
     }
 
     /// What any error amounts to, with all its context in the message.
     pub fn of(error: &anyhow::Error) -> Self {
         let inner = error.downcast_ref().cloned().unwrap_or_else(|| Self::run(""));
-        let problem = Self { message: format!("{error:#}"), ..inner }.noticing_files();
-        error.chain().filter_map(|cause| cause.downcast_ref()).fold(problem, Self::noticing_space)
+        let problem = Self { message: format!("{error:#}"), ..inner };
+        error.chain().filter_map(|cause| cause.downcast_ref()).fold(problem, Self::noticing_shortage)
     }
 
     pub fn run(message: impl Into<String>) -> Self {
@@ -92,16 +97,14 @@ impl Problem {
         self.help(format!("choose from {}{more}", listed.join(", ")))
     }
 
-    /// By the errno as it is printed, which is all of it that libbpf, tempfile and a child process hand on.
-    fn noticing_files(self) -> Self {
-        let is_out = self.message.contains(&io::Error::from_raw_os_error(libc::EMFILE).to_string());
-        if is_out { self.shortage(OUT_OF_FILES) } else { self }
+    fn noticing_files(self, error: &io::Error) -> Self {
+        if error.raw_os_error() == Some(libc::EMFILE) { self.shortage(OUT_OF_FILES) } else { self }
     }
 
     /// Only for the error of a file: the kernel also says ENOSPC when it is out of counters or map entries.
-    fn noticing_space(self, error: &io::Error) -> Self {
+    fn noticing_shortage(self, error: &io::Error) -> Self {
         let is_out = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-        if is_out { self.shortage(OUT_OF_SPACE) } else { self }
+        if is_out { self.shortage(OUT_OF_SPACE) } else { self.noticing_files(error) }
     }
 
     fn shortage(self, advice: &str) -> Self {

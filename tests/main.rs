@@ -25,6 +25,7 @@ mod plans;
 mod plugins;
 mod probes;
 mod profile;
+mod repeat;
 mod reports;
 mod saved;
 mod scenarios;

@@ -53,6 +53,22 @@ fn with_calls() -> Folder {
     folder
 }
 
+/// The hits take much of the time of an execution that does not sleep, but theirs does.
+#[test]
+fn probes_are_judged_by_the_time_of_their_own_execution() {
+    if !has_root() {
+        return;
+    }
+    let scenario = "workloads: {w: {shell: true, command: './calls; if [ -e timed ]; then sleep 2; fi; touch timed'}}
+probes: {outer: {uprobe: './calls:repeat', action: latency}, inner: {uprobe: './calls:work'}}
+run: {rounds: 1, warmup: 0}";
+    let folder = with_calls();
+    folder.run(scenario, &[]).exits(0);
+    let record = folder.record();
+    assert_eq!(record["samples"][0]["hits"]["inner"], 1111);
+    assert!(!record["warnings"].to_string().contains("probe-slowed-by-others"), "{}", record["warnings"]);
+}
+
 /// The program looks at its own code and return address, so this rests on nothing that the runner says.
 #[test]
 fn only_a_probed_execution_meets_a_breakpoint_and_only_a_return_probe_redirects() {

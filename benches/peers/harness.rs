@@ -28,6 +28,25 @@ pub fn time_and_memory(bench: &mut Bench) {
     bench.report("max-rss of `true`, MiB from GNU time's", (ours - theirs).abs(), AtMost(0.5), &detail);
 }
 
+/// Whether a process grows with the runs that it makes.
+pub fn many_runs(bench: &mut Bench) {
+    let scenario = "version: 1\nworkloads: {w: {command: 'true'}}\nvariants: {a: {env: {V: a}}, b: {env: {V: b}}}\n\
+                    counters: [page-faults]\ndiagnostics: {hot: {type: cpu}}\nrun: {rounds: 20}\n";
+    std::fs::write(bench.path("s.yaml"), scenario).expect("a scenario");
+    // The first report may compile its plugin.
+    let [_, few, many] = ["1", "10", "100"].map(|runs| {
+        bench.run(&["time", "--format=%M", "--output=peak", RUNNER, "run", "s.yaml", "--repeat", runs]);
+        std::fs::read_to_string(bench.path("peak")).expect("GNU time's file").trim().parse::<f64>().expect("KiB")
+            / 1024.0
+    });
+    bench.report(
+        "peak memory, 100 runs in one process ÷ 10",
+        many / few,
+        AtMost(1.1),
+        &format!("{many:.1} and {few:.1} MiB"),
+    );
+}
+
 pub fn first_report(bench: &mut Bench) {
     if !is_root() {
         return bench.skip("it needs root");

@@ -20,6 +20,7 @@ type Group = (&'static str, fn(&mut Bench));
 
 const GROUPS: &[Group] = &[
     ("harness", harness::time_and_memory),
+    ("repeat", harness::many_runs),
     ("uprobe", harness::first_report),
     ("probes", probes::cost_and_start),
     ("profile", profile::time_and_memory),

@@ -1,7 +1,5 @@
 //! `runner compare`: results that were measured apart, or by other tools.
 
-use std::mem::ManuallyDrop;
-
 use anyhow::Result;
 
 use super::Exit;
@@ -37,6 +35,6 @@ pub fn run(Args { inputs, metrics, max_regression, strict, by, ignore, render }:
     heap::pool();
     let options = Options { metrics, max_regression, strict, by, ignore };
     // The process is about to end, and freeing the samples of large inputs one by one would take a third of its time.
-    let (record, profiles) = &*ManuallyDrop::new(compare::load(&inputs, &options)?);
+    let (record, profiles) = &compare::load(&inputs, &options)?;
     publish(&render.load()?, record, profiles, None)
 }

@@ -83,7 +83,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Later lines are indented, so that a name with a line break cannot pose as another message.
-fn message(text: &str) -> String {
+pub fn message(text: &str) -> String {
     printable(text).replace('\n', "\n  ")
 }
 

@@ -7,12 +7,12 @@ mod doctor;
 mod example;
 mod help;
 mod list;
+mod logging;
 mod manual;
 mod pack;
 mod plan;
 mod plugin;
 mod progress;
-mod rehearsal;
 mod report;
 mod run;
 mod scenario;
@@ -36,6 +36,9 @@ use crate::workloads;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show what is tried, each fallback with its error, and libbpf's log; RUNNER_LOG takes a filter
+    #[arg(long, global = true, help_heading = "Logging")]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -83,7 +86,7 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
-    let exit = as_child().unwrap_or_else(|| dispatch(parse().command));
+    let exit = as_child().unwrap_or_else(|| dispatch(parse()));
     ExitCode::from(exit.unwrap_or_else(|error| fail(&error)) as u8)
 }
 
@@ -109,7 +112,8 @@ fn as_child() -> Option<Result<Exit>> {
     Some(result.map(|()| Exit::Done))
 }
 
-fn dispatch(command: Command) -> Result<Exit> {
+fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
+    logging::start(verbose);
     open_files::raise();
     match command {
         Command::Run(args) => run::run(&args),

@@ -1,9 +1,6 @@
 //! `runner report`, and the reports and checks that every measuring command ends in.
-//!
-//! The process ends with them, which frees a large record and its analysis far sooner than dropping would.
 
 use std::io::IsTerminal;
-use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -59,16 +56,16 @@ pub struct LimitArgs {
 /// Only renders: the checks had their say when the record was made.
 pub fn run(args: &Args) -> Result<Exit> {
     heap::pool();
-    let mut record = ManuallyDrop::new(record::load(&args.record)?);
+    let mut record = record::load(&args.record)?;
     let folder = if args.record.is_dir() { Some(args.record.as_path()) } else { args.record.parent() };
     let profiles = folder.map(|folder| diagnostics::profiles(&mut record, folder)).unwrap_or_default();
-    render(&args.render.load()?, &record, &ManuallyDrop::new(analysis::analyze(&record)), &profiles, folder)
+    render(&args.render.load()?, &record, &analysis::analyze(&record), &profiles, folder)
 }
 
 /// Analyzes a record, renders its reports, and applies its checks if it is complete.
 pub fn publish(reports: &[Report], record: &Record, profiles: &[Profile], folder: Option<&Path>) -> Result<Exit> {
     heap::pool();
-    let analysis = ManuallyDrop::new(analysis::analyze(record));
+    let analysis = analysis::analyze(record);
     let rendered = render(reports, record, &analysis, profiles, folder)?;
     if record.status != Status::Complete {
         return Ok(rendered);

@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 
 use super::progress::Bar;
 use super::report::{RenderArgs, publish};
-use super::{Exit, console, fail, rehearsal};
+use super::{Exit, console, fail};
 use crate::compare::Earlier;
-use crate::exec::{self, Executor, Gates, Interrupt, Interrupted, Run};
-use crate::format::{Record, RunInfo, Sample, Status, VERSION};
+use crate::exec::Interrupt;
+use crate::format::{Record, Sample, Status};
 use crate::gobench::lineage;
+use crate::host::user;
 use crate::plan::{Case, Overrides, Plan};
-use crate::scenario::{Document, LARGEST, MOST_ROUNDS};
+use crate::run::{Host, Outcome, Run};
+use crate::scenario::{Document, MOST_ROUNDS};
 use crate::shell::quote;
-use crate::{diagnostics, doctor, pack, record};
+use crate::{diagnostics, pack};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +28,9 @@ pub struct Args {
     /// Print `yes` if root could do more of this run than this user can, else `no`; run nothing
     #[arg(long, hide = true)]
     needs_root: bool,
+    /// Make this many runs in one process, to show that a run leaves nothing behind in it
+    #[arg(long, hide = true, default_value_t = 1, conflicts_with = "out")]
+    repeat: u32,
 }
 
 /// What `run` and `bench` share.
@@ -67,11 +71,13 @@ pub struct Selection {
 pub fn run(args: &Args) -> Result<Exit> {
     let document = pack::open(&args.file)?;
     if args.needs_root {
-        let needs_root = exec::needs_root(&super::scenario::plan(&document, &args.flags.selection.overrides())?);
+        let plan = super::scenario::plan(&document, &args.flags.selection.overrides())?;
+        let needs_root = !user::is_root() && Host::vet(&plan, false)?.vetting.lacks_privileges;
         console::print(if needs_root { "yes\n" } else { "no\n" })?;
         return Ok(Exit::Done);
     }
-    measure(&document, &args.flags)
+    (0..args.repeat)
+        .try_fold(Exit::Done, |exit, _| if exit == Exit::Done { measure(&document, &args.flags) } else { Ok(exit) })
 }
 
 /// All that can be found wrong without running anything is found before the result folder is made.
@@ -79,41 +85,20 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
     let plan = super::scenario::plan(document, &flags.selection.overrides())?;
     let earlier =
         flags.baseline.as_deref().map(|path| Earlier::load(path, flags.selection.selector(&plan))).transpose()?;
-    let baseline = earlier.as_ref().map(|earlier| earlier.baseline.clone());
     let mut reports = if flags.render.is_empty() {
         super::scenario::reports(&plan, flags.render.limits())?
     } else {
         flags.render.load()?
     };
-    let executor = Executor::new(&plan)?;
-    rehearsal::vet(&plan, &executor, baseline.as_ref())?;
-    let gates = Gates::new(&plan, baseline.is_some())?;
+    let run = Run::new(&plan, earlier, flags.strict)?;
 
     let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;
-    let seed = plan.schedule.seed.unwrap_or_else(|| fastrand::u64(..=LARGEST));
-    let warnings = earlier.iter().flat_map(|earlier| earlier.warnings.clone()).collect();
-    let head = Record { baseline, warnings, ..head(&plan, seed, flags.strict)? };
-    let mut journal = record::create(flags.out.as_deref(), head, &document.text)?;
-    let (folder, started) = (journal.folder().to_owned(), Instant::now());
     let bar = Bar::new(plan.cases.len());
-    let random = fastrand::Rng::with_seed(seed);
-    let result =
-        executor.run(Run { journal: &mut journal, interrupt: &interrupt, gates, random, show: &mut |at| bar.show(at) });
-    drop(bar);
+    let Outcome { mut record, folder, failure, saved } =
+        run.measure(flags.out.as_deref(), &interrupt, &|at| bar.show(at))?;
+    drop((bar, interrupt));
 
-    let status = match &result {
-        Ok(()) => Status::Complete,
-        Err(error) if error.is::<Interrupted>() || interrupt.has_fired() => Status::Interrupted,
-        Err(_) => Status::Failed,
-    };
-    let (mut record, saved) = journal.finish(|record| {
-        earlier.iter().for_each(|earlier| earlier.reconcile(record));
-        record.status = status;
-        record.error = result.as_ref().err().filter(|_| status == Status::Failed).map(|error| format!("{error:#}"));
-        record.run.duration = Some(started.elapsed().as_secs_f64());
-    });
-    drop(interrupt);
-
+    let status = record.status;
     let mut exit = saved.map_or_else(|error| fail(&error), |()| Exit::Done);
     if status == Status::Failed || record.samples.is_empty() {
         // A report on the screen would bury the error, but a CI system looks for its files however the run ended.
@@ -125,10 +110,10 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
         let profiles = diagnostics::profiles(&mut record, &folder);
         exit = exit.max(publish(&reports, &record, &profiles, Some(&folder)).unwrap_or_else(|error| fail(&error)));
     }
-    if let (Err(error), Status::Failed) = (result, status) {
+    if let Some(error) = failure {
         exit = exit.max(fail(&error));
     }
-    console::note(&farewell(&record, &folder));
+    console::note(&where_saved(&record, &folder));
     Ok(if status == Status::Interrupted { Exit::Interrupted } else { exit })
 }
 
@@ -153,24 +138,7 @@ impl Selection {
     }
 }
 
-/// The record before its first sample.
-fn head(plan: &Plan<'_>, seed: u64, strict: bool) -> Result<Record> {
-    let warmups: Vec<u32> = plan.cases.iter().map(|case| Ok(plan.pace(case)?.warmup)).collect::<Result<_>>()?;
-    let run = RunInfo {
-        runner_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
-        started: Some(format!("{:.0}", jiff::Timestamp::now())),
-        duration: None,
-        order: plan.schedule.order,
-        seed: Some(seed),
-        warmup: warmups.into_iter().min(),
-        precision: plan.schedule.precision,
-        cpus: plan.schedule.cpus.clone(),
-        strict,
-    };
-    Ok(Record { version: VERSION, scenario: plan.describe(), run, host: doctor::host(), ..Record::default() })
-}
-
-fn farewell(record: &Record, folder: &Path) -> String {
+fn where_saved(record: &Record, folder: &Path) -> String {
     let folder = folder.to_string_lossy();
     let kept = match record.samples.len() {
         0 => "no sample had finished".to_owned(),

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Exit, console, fail, rehearsal};
+use super::{Exit, console, fail};
 use crate::format::{Map, words};
 use crate::plan::{Overrides, Plan, Scope};
 use crate::problem::Problem;
@@ -43,7 +43,7 @@ fn validate_one(file: &Path, overrides: &Overrides) -> Result<Exit> {
 pub fn check<'s>(document: &'s Document, overrides: &Overrides) -> Result<Plan<'s>> {
     let plan = plan(document, overrides)?;
     reports(&plan, Limits::default())?;
-    rehearsal::vet_anywhere(&plan)?;
+    crate::run::vet_anywhere(&plan)?;
     Ok(plan)
 }
 

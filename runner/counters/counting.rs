@@ -8,11 +8,11 @@ use perf_event::Counter;
 use perf_event::events::Software;
 use rustix::process::Pid;
 
-use super::catalog::{Cores, Encoding};
+use super::encoding::{Cores, Encoding};
 use super::group::{self, Member, Opened};
 use super::open::settings;
-use crate::collector::Attached;
 use crate::format::Sample;
+use crate::instrument::{Attached, Execution};
 use crate::plan::{Derived, Mode, generic};
 use crate::problem::Problem;
 
@@ -47,7 +47,7 @@ struct Reading {
 
 impl<'a> Counting<'a> {
     pub fn start(groups: &'a [Vec<Member>], derived: &'a [Derived], pid: Pid) -> Result<Self, Problem> {
-        let failed = |name: &str, error: io::Error| Problem::run(format!("cannot count `{name}`: {error}"));
+        let failed = |name: &str, error: io::Error| Problem::io(&format!("cannot count `{name}`"), &error);
         let mut counting = Self { groups: Vec::new(), lifetime: None, clocks: Vec::new(), derived };
         for members in groups {
             counting.groups.push(group::open(members, Some(pid)).map_err(|(event, error)| failed(&event.name, error))?);
@@ -108,10 +108,9 @@ impl<'a> Counting<'a> {
 }
 
 impl Attached for Counting<'_> {
-    fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
-        let cpu_time = ["user-time", "system-time"].iter().filter_map(|name| sample.metrics.get(*name)).sum();
+    fn finish(mut self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()> {
         let readings = self.read()?;
-        self.add_to(sample, &readings, |covered| covers(covered, cpu_time));
+        self.add_to(sample, &readings, |covered| covers(covered, execution.cpu_time));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use perf_event::Counter;
 use rustix::process::Pid;
 
-use super::catalog::{Encoded, Encoding};
+use super::encoding::{Encoded, Encoding};
 use super::open::settings;
 use crate::host::cpus;
 use crate::plan::Event;
@@ -58,7 +58,7 @@ pub fn rehearse(members: &[Member]) -> Result<(), Problem> {
         return Ok(());
     }
     let mut opened = open(members, None).map_err(|(event, error)| {
-        Problem::run(format!("its group cannot be scheduled: the kernel refused to add `{}`: {error}", event.name))
+        Problem::io(&format!("its group cannot be scheduled: the kernel refused to add `{}`", event.name), &error)
             .help("split the group; it must fit the counters of one PMU")
     })?;
     if opened.iter_mut().filter(|it| it.is_leader).any(is_starved) {

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::catalog::{Catalog, Encoded};
+use super::catalog::Catalog;
+use super::encoding::Encoded;
 use super::open::try_out;
 use crate::plan::{Event, EventKind, generic};
 use crate::problem::Problem;

@@ -2,36 +2,34 @@
 
 mod catalog;
 mod counting;
+mod encoding;
 mod group;
 mod inventory;
-mod lookout;
 mod open;
 mod pmu;
 mod service;
 #[cfg(test)]
 mod tests;
 mod tracefs;
+mod workload;
 
-use anyhow::Result;
 use perf_event::Counter;
-use rustix::process::Pid;
 
-use counting::Counting;
 use group::Member;
 pub use inventory::{Listed, Section, inventory};
-pub use lookout::Lookout;
 pub use open::{builder, check, how_to_allow, is_unscaled, online_cpus};
-pub use service::ServiceCounters;
+use service::ServiceCounters;
 pub use tracefs::Tracefs;
+use workload::WorkloadCounters;
 
-use crate::collector::{Attached, Collector};
 use crate::format::{Map, Metric, Warning, WarningKind};
-use crate::plan::{CounterGroup, Derived, Event, EventKind, cost, service_metric};
+use crate::instrument::{Binding, Bound, Collector, Instrument, Instruments, Pass, Vetting};
+use crate::plan::{CounterGroup, Derived, Event, EventKind, Job, Plan, cost, service_metric};
 use crate::problem::Problem;
 
-/// The counters of a run, sorted into those that this host and user can have and those that they cannot.
+/// The counters of the workload or of one service, sorted into those that this host and user can have and those that they cannot.
 #[derive(Default)]
-pub struct Counters {
+struct Counters {
     /// The service that they count, if not the workload.
     service: Option<String>,
     groups: Vec<Vec<Member>>,
@@ -43,14 +41,24 @@ pub struct Counters {
     held: Vec<Counter>,
 }
 
-/// Whether a required event is one that this user is not allowed to count.
-pub fn need_root(groups: &[CounterGroup]) -> bool {
-    groups.iter().filter(|group| group.required).flat_map(|group| &group.events).any(open::is_forbidden)
+pub fn instruments<'p>(plan: &'p Plan<'p>, vetting: &mut Vetting) -> Instruments<'p> {
+    let of_services = plan.service_counters.iter().map(|(name, groups)| (Some(name.clone()), groups));
+    let vetted = |(service, groups): (Option<String>, &Vec<CounterGroup>)| {
+        let counters = Counters { service, ..Counters::new(groups, vetting) };
+        counters.host_warnings().into_iter().for_each(|warning| vetting.go_without(warning));
+        for planned in &plan.checks {
+            if let Some(metric) = planned.check.metric.as_ref().filter(|name| plan.metrics.is_measured(name)) {
+                vetting.need(counters.vet_check(metric).map_err(|problem| problem.at(planned.origin.location())));
+            }
+        }
+        Box::new(counters) as _
+    };
+    [(None, &plan.counters)].into_iter().chain(of_services).map(vetted).collect()
 }
 
 impl Counters {
-    /// Tries each event and each group. One that is required and cannot be counted is an error.
-    pub fn new(groups: &[CounterGroup]) -> Result<Self, Problem> {
+    /// Tries each event and each group. One that is required and cannot be counted refuses the run.
+    fn new(groups: &[CounterGroup], vetting: &mut Vetting) -> Self {
         let mut counters = Self::default();
         let grouped = || groups.iter().filter(|group| group.events.len() > 1).flat_map(|group| &group.events);
         let becomes = |event: &Event, name: &str| {
@@ -70,22 +78,20 @@ impl Counters {
                         covered.push(member.event.name.clone());
                         members.push(member);
                     }
-                    Err(why) => counters.go_without(event, why, group.required)?,
+                    Err(why) => {
+                        vetting.lacks_privileges |= group.required && open::is_forbidden(event);
+                        vetting.need(counters.go_without(event, why, group.required));
+                    }
                 }
             }
-            counters.add(members, group.required)?;
+            vetting.need(counters.add(members, group.required));
         }
         let missing = counters.missing.iter().map(|(event, _)| event);
         // Of two spellings of one event, a figure takes the one that shares a group with others.
         let (grouped, lone): (Vec<_>, Vec<_>) = counters.groups.iter().partition(|group| group.len() > 1);
         counters.derived =
             Derived::all(grouped.into_iter().chain(lone).flatten().map(|member| &member.event).chain(missing));
-        Ok(counters)
-    }
-
-    /// The same for the counters of a service.
-    pub fn of_service(name: &str, groups: &[CounterGroup]) -> Result<Self, Problem> {
-        Ok(Self { service: Some(name.to_owned()), ..Self::new(groups)? })
+        counters
     }
 
     /// The metric for an event or a derived figure.
@@ -123,19 +129,19 @@ impl Counters {
     }
 
     /// Whether there is an event to count. Missing ones need no attaching.
-    pub fn is_active(&self) -> bool {
+    fn is_active(&self) -> bool {
         self.groups.iter().any(|group| !group.is_empty())
     }
 
     /// The names of the counters that samples will have, and of the derived figures.
-    pub fn names(&self) -> impl Iterator<Item = String> {
+    fn names(&self) -> impl Iterator<Item = String> {
         let counted = self.groups.iter().flatten().map(|member| member.event.name.as_str());
         counted.chain(self.derived.iter().map(|figure| figure.name.as_str())).map(|name| self.named(name))
     }
 
     /// Fails for a check on a metric that this user gets in user mode alone. A limit that was set for both modes would
     /// let too much pass.
-    pub fn vet_check(&self, metric: &str) -> Result<(), Problem> {
+    fn vet_check(&self, metric: &str) -> Result<(), Problem> {
         let narrowed = Event::user_mode_of(metric);
         let has = |wanted: &str| self.names().any(|name| name == wanted);
         if self.narrowed.is_empty() || has(metric) || !has(&narrowed) {
@@ -145,14 +151,8 @@ impl Counters {
         Err(Problem::input(message).help(format!("count and check `{narrowed}`; or {}", how_to_allow(1))))
     }
 
-    pub fn metric(&self, name: &str) -> Option<Metric> {
-        let member = self.groups.iter().flatten().find(|member| self.named(&member.event.name) == name);
-        let counted = member.and_then(|member| member.encoded.parts.first()).map(|part| cost(&part.unit));
-        counted.or_else(|| self.derived.iter().find(|figure| self.named(&figure.name) == name).map(Derived::metric))
-    }
-
     /// The reason for each counter and derived figure that no sample will have.
-    pub fn missing(&self) -> impl Iterator<Item = (String, String)> {
+    fn missing(&self) -> impl Iterator<Item = (String, String)> {
         let counters = self.missing.iter().map(|(event, why)| (self.named(&event.name), why.message.clone()));
         counters.chain(self.derived.iter().filter_map(|figure| {
             let (_, why) = self.missing.iter().find(|(event, _)| figure.parts.contains(&event.name))?;
@@ -160,7 +160,7 @@ impl Counters {
         }))
     }
 
-    pub fn warnings(&self) -> Vec<Warning> {
+    fn host_warnings(&self) -> Vec<Warning> {
         let quoted = |name: &String| format!("`{}`", self.named(name));
         let mut by_reason: Map<(Vec<String>, &Problem)> = Map::new();
         for (event, why) in &self.missing {
@@ -184,8 +184,24 @@ impl Counters {
     }
 }
 
-impl Collector for Counters {
-    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        Ok(Box::new(Counting::start(&self.groups, &self.derived, pid)?))
+impl Instrument for Counters {
+    fn metrics(&self, _: &Job) -> Map<Metric> {
+        let members = self.groups.iter().flatten();
+        let counted = members.filter_map(|it| Some((&it.event.name, cost(&it.encoded.parts.first()?.unit))));
+        let derived = self.derived.iter().map(|figure| (&figure.name, figure.metric()));
+        counted.chain(derived).map(|(name, metric)| (self.named(name), metric)).collect()
+    }
+
+    fn missing(&self, _: &Job) -> Map<String> {
+        self.missing().collect()
+    }
+
+    fn bind<'a>(&'a self, binding: &Binding<'a, '_>) -> Result<Vec<Bound<'a>>, Problem> {
+        let collector: Box<dyn Collector> = match binding.service {
+            service if service != self.service.as_deref() || !self.is_active() => return Ok(Vec::new()),
+            Some(_) => Box::new(ServiceCounters::new(self)),
+            None => Box::new(WorkloadCounters::new(self)),
+        };
+        Ok(vec![Bound { collector, pass: Pass::Every, rank: binding.rank() }])
     }
 }

@@ -5,7 +5,8 @@ use std::io;
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
 
-use super::catalog::{Catalog, Encoded, Encoding, no_hardware_counters, one_kind_only};
+use super::catalog::{Catalog, no_hardware_counters, one_kind_only};
+use super::encoding::{Encoded, Encoding};
 use crate::host;
 use crate::plan::{Code, Event, EventKind, Mode, generic};
 use crate::problem::Problem;
@@ -138,7 +139,7 @@ fn refused(event: &Event, encoded: &Encoded, mode: Mode, error: &io::Error) -> P
             }
             no_hardware_counters()
         }
-        _ => Problem::run(format!("the kernel refused it: {error}")),
+        _ => Problem::io("the kernel refused it", error),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::catalog::Encoding;
+use super::encoding::Encoding;
 use crate::plan::{Term, generic};
 use crate::problem::Problem;
 use crate::scenario::{Cpus, FromText};

@@ -8,9 +8,9 @@ use rustix::process::Pid;
 
 use super::Counters;
 use super::counting::{Counting, Readings, covers};
-use crate::collector::{Attached, Collector};
 use crate::format::Sample;
 use crate::host::tasks;
+use crate::instrument::{Attached, Collector, Execution};
 
 /// A running thread's CPU time is brought up to date at each tick, so this much from before a window can show in it.
 const LONGEST_TICK: f64 = 0.01;
@@ -19,7 +19,7 @@ const JUST_WOKEN: f64 = 50e-6;
 
 /// The counters run from the service's exec, since only what is forked later inherits them. An execution's share is
 /// the difference of two readings.
-pub struct ServiceCounters<'c> {
+pub(super) struct ServiceCounters<'c> {
     counters: &'c Counters,
     counting: RefCell<Option<Counting<'c>>>,
 }
@@ -55,7 +55,7 @@ impl Collector for ServiceCounters<'_> {
 }
 
 impl Attached for Window<'_, '_> {
-    fn finish(self: Box<Self>, sample: &mut Sample) -> Result<()> {
+    fn finish(self: Box<Self>, _: &Execution, sample: &mut Sample) -> Result<()> {
         let spent = self.cpu_times.iter().filter_map(|(pid, before)| tasks::cpu_time(*pid)?.checked_sub(*before));
         let cpu_time = spent.sum::<Duration>().as_secs_f64();
         let was_attached = |covered| cpu_time < JUST_WOKEN || covers(covered, cpu_time - LONGEST_TICK);

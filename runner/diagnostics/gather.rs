@@ -11,36 +11,29 @@ use rustix::process::Pid;
 
 use super::fetch::{self, Client, Server};
 use super::outbox::Outbox;
-use super::parts::{Harvest, Parts};
+use super::parts::{Collected, Parts};
 use super::perf::Perf;
-use super::store::Draft;
 use super::sum::Part;
-use crate::collector::{Attached, Collector};
-use crate::format::Sample;
+use crate::format::{Artifact, Map, Sample, Warning};
 use crate::host::tasks;
 use crate::http::{Error, Url};
+use crate::instrument::{Attached, Binding, Collector, Execution};
 use crate::plan::{Diagnostic, Source};
 use crate::profile::pprof::{Merger, Profile};
+use crate::record::{Draft, Journal};
 use crate::scenario::DiagnosticType;
 
 pub struct Gatherer<'d> {
     diagnostic: &'d Diagnostic,
     /// With none, the runner runs perf.
-    pub source: Option<Source>,
-    desk: Desk<'d>,
-    server: Server,
-    pub parts: RefCell<Parts<'d>>,
-}
-
-/// What collecting needs of the run.
-#[derive(Clone, Copy)]
-pub struct Desk<'a> {
-    /// The result folder.
-    pub folder: &'a Path,
+    source: Option<Source>,
+    result_folder: &'d Path,
     /// Readable once the run is to end.
-    pub cancel: BorrowedFd<'a>,
-    /// The workload's user, if it is not the runner's.
-    pub user: Option<u32>,
+    cancel: BorrowedFd<'d>,
+    /// The target's user, if it is not the runner's.
+    user: Option<u32>,
+    server: Server,
+    parts: RefCell<Parts<'d>>,
 }
 
 /// What has begun for one execution.
@@ -57,16 +50,23 @@ enum Begun<'a> {
 struct Gathering<'a, 'd>(&'a Gatherer<'d>, Result<Begun<'a>, Error>);
 
 impl<'d> Gatherer<'d> {
-    pub fn new(diagnostic: &'d Diagnostic, source: Option<Source>, desk: Desk<'d>) -> Self {
-        let parts = RefCell::new(Parts::new(diagnostic, desk.folder));
-        Self { diagnostic, source, desk, server: Server::default(), parts }
+    pub fn new(diagnostic: &'d Diagnostic, artifact: Artifact, binding: &Binding<'d, '_>) -> Self {
+        Self {
+            diagnostic,
+            source: binding.job.sources.get(&diagnostic.name).cloned(),
+            result_folder: binding.result_folder,
+            cancel: binding.cancel,
+            user: binding.target.surroundings.user.as_ref().map(|user| user.uid),
+            server: Server::default(),
+            parts: RefCell::new(Parts::new(diagnostic, artifact, binding.result_folder)),
+        }
     }
 
     fn begin(&self, pid: Pid) -> Result<Begun<'_>, Error> {
         match &self.source {
             Some(Source::Http(url)) => self.begin_fetching(url),
             Some(Source::Workload { file, .. }) => {
-                Outbox::at(file, self.desk.user).map(Begun::Written).map_err(Error::Failed)
+                Outbox::at(file, self.user).map(Begun::Written).map_err(Error::Failed)
             }
             None => self.begin_perf(pid).map(Begun::Perf),
         }
@@ -77,7 +77,7 @@ impl<'d> Gatherer<'d> {
         let list = || if target.is_some() { tasks::of_service(pid) } else { vec![pid] };
         let mut pids = list();
         loop {
-            let started = Perf::start(flags, &pids, *timeout, self.desk.cancel);
+            let started = Perf::start(flags, &pids, *timeout, self.cancel);
             let Err(Error::Failed(_)) = started else { return started };
             // perf refuses them all if one has ended while it started. Newer ones could do the same to each try.
             let (count, alive) = (pids.len(), list());
@@ -89,49 +89,47 @@ impl<'d> Gatherer<'d> {
     }
 
     fn begin_fetching<'a>(&'a self, url: &'a Url) -> Result<Begun<'a>, Error> {
-        let client = Client { url, timeout: self.diagnostic.timeout, cancel: self.desk.cancel };
+        let client = Client { url, timeout: self.diagnostic.timeout, cancel: self.cancel };
         Ok(match self.diagnostic.kind {
             DiagnosticType::Cpu => Begun::Cpu(client, self.server.start_cpu(client)?),
             DiagnosticType::Heap => Begun::Heap(client, client.heap()?.into()),
             DiagnosticType::Trace | DiagnosticType::Perf => {
-                let draft = Draft::new(self.desk.folder)?;
+                let draft = Draft::new(self.result_folder)?;
                 Begun::Trace(client, fetch::Trace::start(client, draft.file().try_clone()?)?, draft)
             }
         })
     }
 
-    fn harvest(&self, begun: Begun<'_>) -> Result<Harvest, Error> {
+    fn collect(&self, begun: Begun<'_>) -> Result<Collected, Error> {
         Ok(match begun {
             Begun::Cpu(client, cpu) => {
                 let (profile, coverage) = cpu.finish(client)?;
-                Harvest::Profile { part: Part { profile, processes: None }.into(), coverage }
+                Collected::Profile { part: Part { profile, processes: None }.into(), coverage }
             }
             Begun::Heap(client, before) => {
-                Harvest::Profile { part: self.server.finish_heap(client, *before)?.into(), coverage: None }
+                Collected::Profile { part: self.server.finish_heap(client, *before)?.into(), coverage: None }
             }
             Begun::Trace(client, trace, draft) => {
-                Harvest::Files { is_cut_off: trace.finish(client, draft.file())?, drafts: vec![draft] }
+                Collected::Files { is_cut_off: trace.finish(client, draft.file())?, drafts: vec![draft] }
             }
             Begun::Written(outbox) => self
                 .take(outbox.files())
                 .map_err(|why| Error::Failed(format!("the workload's file cannot be used, since {why}")))?,
-            Begun::Perf(perf) => {
-                self.take(perf.finish(self.desk.cancel)?.into_iter().map(Ok)).map_err(Error::Failed)?
-            }
+            Begun::Perf(perf) => self.take(perf.finish(self.cancel)?.into_iter().map(Ok)).map_err(Error::Failed)?,
         })
     }
 
     /// Takes what one execution's processes wrote. The error is a reason.
-    fn take(&self, files: impl Iterator<Item = Result<File, String>>) -> Result<Harvest, String> {
+    fn take(&self, files: impl Iterator<Item = Result<File, String>>) -> Result<Collected, String> {
         let (kind, mut files) = (self.diagnostic.kind, files.peekable());
         files.peek().ok_or("it is empty, or was not written")?;
         if !kind.merges() {
             let copy = |mut file| {
-                let draft = Draft::new(self.desk.folder)?;
+                let draft = Draft::new(self.result_folder)?;
                 io::copy(&mut file, &mut draft.file()).map(|_| draft)
             };
             let drafts = files.map(|file| copy(file?).map_err(|error| format!("it cannot be copied: {error}")));
-            return Ok(Harvest::Files { drafts: drafts.collect::<Result<_, _>>()?, is_cut_off: false });
+            return Ok(Collected::Files { drafts: drafts.collect::<Result<_, _>>()?, is_cut_off: false });
         }
         let (mut merger, mut count) = (Merger::default(), 0);
         for file in files {
@@ -139,7 +137,7 @@ impl<'d> Gatherer<'d> {
             count += 1;
         }
         let part = Part { profile: merger.finish(), processes: (kind == DiagnosticType::Heap).then_some(count) };
-        Ok(Harvest::Profile { part: part.into(), coverage: None })
+        Ok(Collected::Profile { part: part.into(), coverage: None })
     }
 }
 
@@ -152,13 +150,32 @@ impl Collector for Gatherer<'_> {
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
         Ok(Box::new(Gathering(self, self.begin(pid))))
     }
+
+    fn is_due(&self, sample: &mut Sample) -> bool {
+        self.parts.borrow().is_due(sample)
+    }
+
+    fn additions(&self) -> Option<(&[String], &Map<String>)> {
+        if let Some(Source::Workload { args, env, .. }) = &self.source { Some((args, env)) } else { None }
+    }
+
+    fn commit(&self, journal: &mut Journal) -> Result<()> {
+        self.parts.borrow_mut().commit(journal)
+    }
+
+    fn conclude(&self, journal: &mut Journal, label: &str, warnings: &mut Vec<Warning>) -> Result<()> {
+        let (mut parts, name) = (self.parts.borrow_mut(), &self.diagnostic.name);
+        let committed = parts.commit(journal);
+        warnings.extend(parts.warnings(&format!("the diagnostic `{name}` of {label}")));
+        committed.and(parts.merge(&format!("the profile `{name}` of {label}"), journal).map(|it| warnings.extend(it)))
+    }
 }
 
 impl Attached for Gathering<'_, '_> {
-    fn finish(self: Box<Self>, sample: &mut Sample) -> Result<()> {
+    fn finish(self: Box<Self>, _: &Execution, sample: &mut Sample) -> Result<()> {
         let Gathering(gatherer, begun) = *self;
-        let harvest = begun.and_then(|begun| gatherer.harvest(begun));
-        gatherer.parts.borrow_mut().add(harvest, sample);
+        let collected = begun.and_then(|begun| gatherer.collect(begun));
+        gatherer.parts.borrow_mut().add(collected, sample);
         Ok(())
     }
 }

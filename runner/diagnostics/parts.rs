@@ -7,7 +7,6 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::store::{Draft, Store};
 use super::sum::{Part, Sum, Summed};
 use crate::format::{Artifact, Map, Sample, Warning, WarningKind};
 use crate::http::Error;
@@ -15,14 +14,14 @@ use crate::plan::{Diagnostic, Maker, TRACE_BYTES};
 use crate::problem::Problem;
 use crate::profile::sparse_warning;
 use crate::profile::stacks::Budget;
-use crate::record::{Entry, Journal};
+use crate::record::{Draft, Entry, Journal};
 use crate::scenario::DiagnosticType;
 
 /// After this many failures in a row no more executions are spent on a diagnostic, nor waits for a stalled server.
 const MOST_FAILURES: u32 = 3;
 
 /// What one execution gave.
-pub enum Harvest {
+pub enum Collected {
     /// One that came in slices has the share of the time that they cover.
     Profile {
         part: Box<Part>,
@@ -36,6 +35,8 @@ pub enum Harvest {
 
 pub struct Parts<'d> {
     diagnostic: &'d Diagnostic,
+    /// What all its artifacts have in common.
+    artifact: Artifact,
     folder: &'d Path,
     sum: Sum,
     /// Whole, and still to be committed. Each has the `processes` of its part.
@@ -51,9 +52,10 @@ pub struct Parts<'d> {
 }
 
 impl<'d> Parts<'d> {
-    pub fn new(diagnostic: &'d Diagnostic, folder: &'d Path) -> Self {
+    pub fn new(diagnostic: &'d Diagnostic, artifact: Artifact, folder: &'d Path) -> Self {
         Self {
             diagnostic,
+            artifact,
             folder,
             sum: Sum::default(),
             drafts: Vec::new(),
@@ -67,17 +69,15 @@ impl<'d> Parts<'d> {
     }
 
     /// What cannot merge is collected once.
-    pub fn is_due(&self) -> bool {
-        self.given_up().is_none() && (self.diagnostic.kind.merges() || self.executions == 0)
+    pub fn is_due(&self, sample: &mut Sample) -> bool {
+        let given_up = self.failing.as_ref().filter(|(_, count)| *count >= MOST_FAILURES);
+        sample.missing.extend(given_up.map(|(why, _)| (self.diagnostic.name.clone(), why.clone())));
+        given_up.is_none() && (self.diagnostic.kind.merges() || self.executions == 0)
     }
 
-    pub fn given_up(&self) -> Option<&str> {
-        self.failing.as_ref().filter(|(_, count)| *count >= MOST_FAILURES).map(|(why, _)| why.as_str())
-    }
-
-    pub fn add(&mut self, harvest: Result<Harvest, Error>, sample: &mut Sample) {
+    pub fn add(&mut self, collected: Result<Collected, Error>, sample: &mut Sample) {
         let Diagnostic { name, kind, .. } = self.diagnostic;
-        let size = harvest.and_then(|harvest| self.keep(harvest));
+        let size = collected.and_then(|collected| self.keep(collected));
         if *kind == DiagnosticType::Trace {
             let cut_off = || Error::Failed("the server did not end the trace, so it runs past the execution".into());
             add_trace_bytes(
@@ -98,9 +98,9 @@ impl<'d> Parts<'d> {
     }
 
     /// Tells the bytes of files that cannot merge.
-    fn keep(&mut self, harvest: Harvest) -> Result<u64, Error> {
-        match harvest {
-            Harvest::Profile { part, coverage } => {
+    fn keep(&mut self, collected: Collected) -> Result<u64, Error> {
+        match collected {
+            Collected::Profile { part, coverage } => {
                 let (draft, processes) = (Draft::new(self.folder)?, part.processes);
                 part.profile.write(draft.file())?;
                 self.sum
@@ -110,7 +110,7 @@ impl<'d> Parts<'d> {
                 self.coverages.extend(coverage);
                 Ok(0)
             }
-            Harvest::Files { drafts, is_cut_off } => {
+            Collected::Files { drafts, is_cut_off } => {
                 let size = drafts.iter().map(|draft| Ok(draft.file().metadata()?.len())).sum::<Result<_, Error>>()?;
                 self.drafts.extend(drafts.into_iter().map(|draft| (draft, None)));
                 self.is_cut_off = is_cut_off;
@@ -119,14 +119,14 @@ impl<'d> Parts<'d> {
         }
     }
 
-    /// Commits the drafts as `artifact`s. It fails if they can never be one file, or a required diagnostic is missing.
-    pub fn commit(&mut self, artifact: &Artifact, store: &mut Store, journal: &mut Journal) -> Result<()> {
+    /// Commits the drafts as artifacts. It fails if they can never be one file, or a required diagnostic is missing.
+    pub fn commit(&mut self, journal: &mut Journal) -> Result<()> {
         let Diagnostic { name, kind, required, origin, .. } = self.diagnostic;
-        let drafts = std::mem::take(&mut self.drafts);
+        let (artifact, drafts) = (&self.artifact, std::mem::take(&mut self.drafts));
         let count = drafts.len();
         for (draft, processes) in drafts {
             let part = kind.merges().then_some(self.committed.len() + 1);
-            let path = store.commit(draft, [&artifact.case, &artifact.variant, name], kind.file(), part)?;
+            let path = journal.store.commit(draft, [&artifact.case, &artifact.variant, name], kind.file(), part)?;
             self.committed.push(path.clone());
             journal.add(Entry::Artifact(Artifact { path, executions: Some(1), processes, ..artifact.clone() }))?;
         }
@@ -146,24 +146,19 @@ impl<'d> Parts<'d> {
     }
 
     /// Replaces the parts with their sum, which a warning calls `title`. If that fails they stay, and reports merge them.
-    pub fn merge(
-        self,
-        artifact: Artifact,
-        title: &str,
-        store: &mut Store,
-        journal: &mut Journal,
-    ) -> Result<Option<Warning>> {
+    pub fn merge(&mut self, title: &str, journal: &mut Journal) -> Result<Option<Warning>> {
         let Diagnostic { name, kind, .. } = self.diagnostic;
         if !kind.merges() || self.committed.is_empty() {
             return Ok(None);
         }
-        let coverage = self.coverage();
-        let Summed { profile, executions, processes, sampling } = self.sum.finish(coverage).map_err(Problem::run)?;
-        let path = store.put([&artifact.case, &artifact.variant, name], kind.file(), |file| profile.write(file))?;
+        let (artifact, coverage, sum) = (self.artifact.clone(), self.coverage(), std::mem::take(&mut self.sum));
+        let Summed { profile, executions, processes, sampling } = sum.finish(coverage).map_err(Problem::run)?;
+        let path =
+            journal.store.put([&artifact.case, &artifact.variant, name], kind.file(), |file| profile.write(file))?;
         // Some producers do not count their samples.
         let count = sampling.as_ref().map(|it| it.samples).filter(|count| *count > 0 || profile.samples.is_empty());
         journal.add(Entry::Merged(Artifact { path, executions: Some(executions), processes, sampling, ..artifact }))?;
-        self.committed.iter().for_each(|part| store.remove(part));
+        self.committed.iter().for_each(|part| journal.store.remove(part));
         let advice = "raise `rounds`, or give the workload more to do";
         Ok(count.filter(|_| *kind == DiagnosticType::Cpu).and_then(|count| sparse_warning(title, count, advice)))
     }

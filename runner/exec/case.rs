@@ -6,25 +6,26 @@ use anyhow::{Context, Result};
 
 use super::parse::Parsed;
 use super::precision::Earlier;
-use super::rounds::Rounds;
+use super::rounds::{Gates, Rounds};
 use super::spawn::Spawner;
 use super::variant::{Spawners, Variant};
-use super::{Executor, Progress, Run, Stage, repeats};
-use crate::diagnostics::Store;
+use super::{Executor, Progress, Stage, labels};
 use crate::format::{self, Metric, Order, Sample, Warning, WarningKind};
 use crate::host::open_files;
-use crate::plan::{Case, CaseVariant, Plan};
+use crate::plan::{Case, CaseVariant};
 use crate::problem::Problem;
-use crate::record::Entry;
+use crate::record::{Entry, Journal};
 use crate::scenario::Restart;
 
 /// The open files that it takes to start a hook. `cleanup` must find them even if a run fails for want of more.
 const HOOK_FILES: usize = 8;
 
 /// What lasts from one case to the next.
-pub struct Shared<'r> {
-    workloads: Spawner<'r>,
-    store: Store,
+pub struct RunState<'r> {
+    journal: &'r mut Journal,
+    spawners: Spawners<'r>,
+    gates: Gates,
+    random: fastrand::Rng,
     earlier: Option<Earlier>,
     /// Those of the planned cases, and of the Go benchmarks so far.
     case_names: HashSet<String>,
@@ -34,40 +35,29 @@ struct CaseRun<'a, 'r> {
     executor: &'a Executor<'a>,
     index: usize,
     case: &'a Case<'a>,
-    run: &'a mut Run<'r>,
-    spawners: Spawners<'a, 'r>,
-    store: &'a mut Store,
+    run: &'a mut RunState<'r>,
     rounds: Rounds,
-    earlier: Option<&'a Earlier>,
-    case_names: &'a mut HashSet<String>,
     /// The cases and variants that the journal has been told of.
     announced: HashSet<(String, String)>,
 }
 
-impl<'r> Shared<'r> {
-    pub fn new(plan: &Plan<'_>, run: &Run<'r>) -> Self {
+impl<'r> RunState<'r> {
+    pub fn new(executor: &Executor<'r>, journal: &'r mut Journal, gates: Gates, seed: u64) -> Self {
         Self {
-            workloads: Spawner::new(run.interrupt),
-            store: Store::new(run.journal.folder()),
-            earlier: run.journal.record().baseline.as_ref().map(Earlier::new),
-            case_names: plan.cases.iter().map(|case| case.name.clone()).collect(),
+            spawners: Spawners { workloads: Spawner::new(executor.interrupt), hooks: Spawner::new(executor.interrupt) },
+            gates,
+            random: fastrand::Rng::with_seed(seed),
+            earlier: journal.record().baseline.as_ref().map(Earlier::new),
+            case_names: executor.plan.cases.iter().map(|case| case.name.clone()).collect(),
+            journal,
         }
     }
 }
 
-pub fn run<'r>(
-    executor: &Executor<'_>,
-    index: usize,
-    case: &Case<'_>,
-    Shared { workloads, store, earlier, case_names }: &mut Shared<'r>,
-    run: &mut Run<'r>,
-) -> Result<()> {
-    let (plan, folder) = (executor.plan, run.journal.folder().to_owned());
-    let mut variants: Vec<_> = case
-        .variants
-        .iter()
-        .map(|it| Variant::new(executor, case, it, &folder, run.interrupt))
-        .collect::<Result<_>>()?;
+pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut RunState<'_>) -> Result<()> {
+    let plan = executor.plan;
+    let mut variants: Vec<_> =
+        case.variants.iter().map(|it| Variant::new(executor, case, it)).collect::<Result<_>>()?;
     let described = variants.iter().map(|variant| variant.described.clone()).collect();
     let listed = format::Case {
         name: case.name.clone(),
@@ -78,18 +68,8 @@ pub fn run<'r>(
     run.journal.add(Entry::Case(listed))?;
 
     let together = if plan.schedule.order == Order::Interleaved { variants.len() } else { 1 };
-    let mut case_run = CaseRun {
-        executor,
-        index,
-        case,
-        rounds: Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?,
-        spawners: Spawners { workloads, hooks: Spawner::new(run.interrupt) },
-        earlier: earlier.as_ref(),
-        case_names,
-        store,
-        run,
-        announced: HashSet::new(),
-    };
+    let rounds = Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?;
+    let mut case_run = CaseRun { executor, index, case, run, rounds, announced: HashSet::new() };
     variants.chunks_mut(together).try_for_each(|block| case_run.block(block))
 }
 
@@ -101,43 +81,48 @@ impl CaseRun<'_, '_> {
         let mut begun = 0;
         let set_up = variants.iter_mut().try_for_each(|variant| {
             begun += 1;
-            variant.set_up(&mut self.spawners)
+            variant.set_up(&mut self.run.spawners)
         });
         let mut result = set_up.and_then(|()| self.measure(variants));
-        for variant in variants.iter_mut() {
-            for collection in std::mem::take(&mut variant.diagnostics) {
-                result = result.and(collection.save(self.store, self.run.journal));
-            }
+        for variant in variants.iter() {
+            result = result.and(self.conclude(variant));
         }
 
         self.show(Stage::Cleanup);
         drop(for_cleanup);
         // A signal that came just now must end the run, and not the first `cleanup`.
-        result = result.and(self.run.interrupt.check().map_err(Into::into));
-        let mut warnings = Vec::new();
+        result = result.and(self.executor.interrupt.check().map_err(Into::into));
         for variant in &mut variants[..begun] {
-            let cleaned = variant.clean_up(&mut self.spawners);
-            let saved =
-                variant.services.save_logs(&self.case.name, &variant.described.name, self.store, self.run.journal);
-            let named = |warning| Warning {
-                case: Some(self.case.name.clone()),
-                variant: Some(variant.described.name.clone()),
-                ..warning
-            };
-            warnings.extend(variant.warnings().into_iter().map(named));
+            let cleaned = variant.clean_up(&mut self.run.spawners);
+            let saved = variant.services.save_logs(&self.case.name, &variant.described.name, self.run.journal);
             match cleaned.and(saved) {
-                Err(error) if result.is_ok() => result = Err(error),
-                Err(error) => warnings.push(named(
-                    Warning::new(WarningKind::CleanupFailed, format!("{error:#}"))
-                        .advice("check what `cleanup` has left undone"),
-                )),
-                Ok(()) => {}
+                Err(error) if result.is_ok() => result = Err(error.context(variant.label.clone())),
+                failure => variant.cleanup_failure = failure.err(),
             }
         }
         // The old helper takes with it whatever the hooks left running.
-        self.spawners.hooks = Spawner::new(self.run.interrupt);
-        let warnings = repeats::joined(&self.case.name, self.case.variants.len(), warnings);
-        result.and(warnings.into_iter().try_for_each(|warning| self.run.journal.add(Entry::Warning(warning))))
+        self.run.spawners.hooks = Spawner::new(self.run.spawners.hooks.interrupt());
+        let names = Vec::from_iter(variants[..begun].iter().map(|variant| &*variant.described.name));
+        let of_variant = |position: usize, label: &str| variants[position].warnings(label);
+        result.and(self.warn(labels::joined(&self.case.name, &names, self.case.variants.len(), of_variant)))
+    }
+
+    /// Has each collector store what it has, even after another has failed to.
+    fn conclude(&mut self, variant: &Variant<'_>) -> Result<()> {
+        let (mut result, mut warnings) = (Ok(()), Vec::new());
+        for collector in variant.collectors.iter() {
+            result = result.and(collector.conclude(self.run.journal, &variant.label, &mut warnings));
+        }
+        let (case, variant) = (Some(self.case.name.clone()), Some(variant.described.name.clone()));
+        result.and(self.warn(warnings.into_iter().map(|it| Warning {
+            case: case.clone(),
+            variant: variant.clone(),
+            ..it
+        })))
+    }
+
+    fn warn(&mut self, warnings: impl IntoIterator<Item = Warning>) -> Result<()> {
+        warnings.into_iter().try_for_each(|warning| self.run.journal.add(Entry::Warning(warning)))
     }
 
     fn measure(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
@@ -145,11 +130,13 @@ impl CaseRun<'_, '_> {
             self.show(Stage::Warmup);
             // A service's fresh process has a warm-up of its own.
             let mut lasting = variants.iter_mut().filter(|variant| !variant.services.has(Restart::Round));
-            lasting.try_for_each(|variant| variant.warm_up(&mut self.spawners))?;
+            lasting.try_for_each(|variant| variant.warm_up(&mut self.run.spawners))?;
         }
         let mut order = Vec::from_iter(0..variants.len());
         self.rounds.start_block();
-        while let Some(round) = self.rounds.next(self.run.journal.record(), self.earlier, &mut self.run.gates) {
+        while let Some(round) =
+            self.rounds.next(self.run.journal.record(), self.run.earlier.as_ref(), &mut self.run.gates)
+        {
             self.run.random.shuffle(&mut order);
             for (done, index) in order.iter().enumerate() {
                 let estimate = self.rounds.estimate(done as f64 / order.len() as f64);
@@ -157,9 +144,9 @@ impl CaseRun<'_, '_> {
                 let variant = &mut variants[*index];
                 let name = variant.described.name.clone();
                 let mut sample = Sample { case: self.case.name.clone(), variant: name, round, ..Sample::default() };
-                let parsed = variant.measure(&mut sample, self.rounds.warmup, &mut self.spawners)?;
+                let parsed = variant.measure(&mut sample, self.rounds.warmup, &mut self.run.spawners)?;
                 self.keep(variant, sample, parsed)?;
-                let committed = variant.diagnostics.iter().try_for_each(|it| it.commit(self.store, self.run.journal));
+                let committed = variant.collectors.iter().try_for_each(|it| it.commit(self.run.journal));
                 committed.with_context(|| variant.label.clone())?;
             }
         }
@@ -177,17 +164,13 @@ impl CaseRun<'_, '_> {
                 ..Default::default()
             }))?;
         }
-        let (executor, of_probes) = (self.executor, variant.job.probe_metrics());
         let (parent, round) = (sample.case.clone(), sample.round);
-        self.add(sample, |name| {
-            let counted = executor.all_counters().find_map(|counters| counters.metric(name));
-            counted.or_else(|| of_probes.get(name).cloned()).unwrap_or_else(|| metrics.describe(name))
-        })?;
+        self.add(sample, |name| variant.metrics.get(name).cloned().unwrap_or_else(|| metrics.describe(name)))?;
 
         for (name, benchmark) in parsed.benchmarks {
             let case = format!("{parent}/{name}");
             if self.announced.insert((case.clone(), String::new())) {
-                if !self.case_names.insert(case.clone()) {
+                if !self.run.case_names.insert(case.clone()) {
                     let message =
                         format!("the benchmark `{name}` of `{parent}` has the name of another case, `{case}`");
                     return Err(Problem::run(message).help("rename one of the two workloads").into());
@@ -227,7 +210,7 @@ impl CaseRun<'_, '_> {
         self.run.journal.add(Entry::Sample(sample))
     }
 
-    fn show(&mut self, stage: Stage) {
-        (self.run.show)(Progress { case_index: self.index, case: &self.case.name, stage });
+    fn show(&self, stage: Stage) {
+        (self.executor.show)(Progress { case_index: self.index, case: &self.case.name, stage });
     }
 }

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -13,37 +13,36 @@ use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 /// sudo and timeout deliver one signal twice, and the echo must not cut `cleanup` short.
 const ECHO: Duration = Duration::from_millis(500);
 
+/// The stream that each signal writes to, and whether a signal ends the process. Handlers last as long as the process.
+static HANDLERS: OnceLock<(UnixStream, Arc<AtomicBool>)> = OnceLock::new();
+
 /// The error of a run that a signal ended.
 #[derive(Debug)]
 pub struct Interrupted;
 
 pub struct Interrupt {
-    signals: UnixStream,
+    signals: &'static UnixStream,
     last: Cell<Option<Instant>>,
     is_patient: Cell<bool>,
     /// The first signal came during [`Self::patiently`], and no check has failed for it yet.
     is_pending: Cell<bool>,
-    is_fatal: Arc<AtomicBool>,
+    is_fatal: &'static AtomicBool,
 }
 
 impl Interrupt {
     /// Catches the signals until it is dropped. After that they end the process at once, with `exit_code`.
     pub fn catch(exit_code: i32) -> io::Result<Self> {
-        let (signals, writer) = UnixStream::pair()?;
-        signals.set_nonblocking(true)?;
-        let is_fatal = Arc::new(AtomicBool::new(false));
-        // nohup ignores SIGHUP so that a long run survives its terminal.
-        let others = [SIGHUP, SIGQUIT, SIGALRM, SIGUSR1, SIGUSR2].into_iter().filter(|signal| !is_ignored(*signal));
-        for signal in [SIGINT, SIGTERM].into_iter().chain(others) {
-            signal_hook::flag::register_conditional_shutdown(signal, exit_code, Arc::clone(&is_fatal))?;
-            signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
-        }
+        let (signals, is_fatal) = match HANDLERS.get() {
+            Some(handlers) => handlers,
+            None => install(exit_code).map(|handlers| HANDLERS.get_or_init(|| handlers))?,
+        };
+        is_fatal.store(false, Ordering::SeqCst);
         Ok(Self { signals, last: Cell::new(None), is_patient: false.into(), is_pending: false.into(), is_fatal })
     }
 
     /// Fails once for each signal, so that `cleanup` can run after the first and a second can end it.
     pub fn check(&self) -> Result<(), Interrupted> {
-        let arrived = matches!((&self.signals).read(&mut [0; 64]), Ok(1..));
+        let arrived = matches!({ self.signals }.read(&mut [0; 64]), Ok(1..));
         if arrived && self.last.get().is_none_or(|last| last.elapsed() >= ECHO) {
             let is_first = self.last.replace(Some(Instant::now())).is_none();
             self.is_pending.set(is_first);
@@ -81,6 +80,19 @@ impl Drop for Interrupt {
         // After a signal the process is about to exit anyway, and an echo would change its exit code.
         self.is_fatal.store(!self.has_fired(), Ordering::SeqCst);
     }
+}
+
+fn install(exit_code: i32) -> io::Result<(UnixStream, Arc<AtomicBool>)> {
+    let (signals, writer) = UnixStream::pair()?;
+    signals.set_nonblocking(true)?;
+    let is_fatal = Arc::new(AtomicBool::new(false));
+    // nohup ignores SIGHUP so that a long run survives its terminal.
+    let others = [SIGHUP, SIGQUIT, SIGALRM, SIGUSR1, SIGUSR2].into_iter().filter(|signal| !is_ignored(*signal));
+    for signal in [SIGINT, SIGTERM].into_iter().chain(others) {
+        signal_hook::flag::register_conditional_shutdown(signal, exit_code, Arc::clone(&is_fatal))?;
+        signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
+    }
+    Ok((signals, is_fatal))
 }
 
 fn is_ignored(signal: i32) -> bool {

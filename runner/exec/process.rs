@@ -4,14 +4,14 @@ use std::ffi::{CString, OsStr};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 
 use super::spawn::{End, Ended, Finished, Launch, Spawner, Stdout, Step};
-use crate::host::user::{self, User};
+use crate::format::Map;
 use crate::host::{OWN_EXECUTABLE, Surroundings};
-use crate::plan::{Command, Job, Service, Source, Work};
-use crate::probes::Subject;
+use crate::instrument::{Target, find_program};
+use crate::plan::{Command, Job, Service, Work};
 use crate::problem::Problem;
 use crate::scenario::Origin;
 use crate::workloads;
@@ -26,23 +26,6 @@ pub struct Process {
     exit_codes: Vec<i32>,
 }
 
-/// A job's own process: which program, and in what surroundings.
-pub fn subject(job: &Job, user: Option<User>) -> Result<Subject, Problem> {
-    Ok(match &job.work {
-        Work::Builtin(builtin) => Subject {
-            program: OWN_EXECUTABLE.into(),
-            builtin: Some(builtin.clone()),
-            surroundings: Surroundings::new(&job.cwd, &job.env, None),
-            service: None,
-        },
-        Work::Command(command) => subject_of(command, Surroundings::new(&job.cwd, &job.env, user))?,
-    })
-}
-
-pub fn subject_of(command: &Command, surroundings: Surroundings) -> Result<Subject, Problem> {
-    Ok(Subject { program: find(command, &surroundings)?, builtin: None, surroundings, service: None })
-}
-
 /// Runs the commands of a hook. It is given up when one of `services` is readable.
 pub fn run_hook(
     key: &str,
@@ -53,7 +36,8 @@ pub fn run_hook(
     spawner: &mut Spawner<'_>,
 ) -> anyhow::Result<()> {
     for command in commands {
-        let mut process = Process::new(format!("`{key}`"), command, &find(command, surroundings)?, surroundings, cpus)?;
+        let mut process =
+            Process::new(format!("`{key}`"), command, &find_program(command, surroundings)?, surroundings, cpus)?;
         process.launch.spare_descendants = true;
         process.judge(&spawner.start(&process.launch, Stdout::WithStderr)?.wait(None, services)?)?;
     }
@@ -61,8 +45,13 @@ pub fn run_hook(
 }
 
 impl Process {
-    /// It is told to write the files of those `sources` that are its own.
-    pub fn workload(job: &Job, subject: &Subject, sources: &[&Source], cpus: &[usize]) -> Result<Self, Problem> {
+    /// `additions` are the arguments and variables that collectors need.
+    pub fn workload(
+        job: &Job,
+        target: &Target,
+        additions: &[(&[String], &Map<String>)],
+        cpus: &[usize],
+    ) -> Result<Self, Problem> {
         let mut command = match &job.work {
             Work::Command(command) => command.clone(),
             Work::Builtin(builtin) => {
@@ -73,14 +62,12 @@ impl Process {
                 }
             }
         };
-        let mut surroundings = subject.surroundings.clone();
-        for source in sources {
-            if let Source::Workload { args, env, .. } = source {
-                command.append(args, job.shell);
-                surroundings.env.extend(env.iter().map(|(name, value)| (name.into(), value.into())));
-            }
+        let mut surroundings = target.surroundings.clone();
+        for (args, env) in additions {
+            command.append(args, job.shell);
+            surroundings.env.extend(env.iter().map(|(name, value)| (name.into(), value.into())));
         }
-        let mut process = Self::new("the workload".to_owned(), &command, &subject.program, &surroundings, cpus)?;
+        let mut process = Self::new("the workload".to_owned(), &command, &target.program, &surroundings, cpus)?;
         if let Some(stdin) = &job.stdin {
             process.launch.stdin = c_string(stdin)?;
         }
@@ -88,9 +75,9 @@ impl Process {
         Ok(process)
     }
 
-    pub fn service(service: &Service, subject: &Subject) -> Result<Self, Problem> {
+    pub fn service(service: &Service, target: &Target) -> Result<Self, Problem> {
         let role = format!("the service `{}`", service.name);
-        let mut process = Self::new(role, &service.command, &subject.program, &subject.surroundings, &service.cpus)?;
+        let mut process = Self::new(role, &service.command, &target.program, &target.surroundings, &service.cpus)?;
         (process.launch.suspend, process.launch.stop) = (true, Some(service.stop));
         Ok(process)
     }
@@ -198,26 +185,8 @@ impl Process {
             (Step::Stdin, ..) => "`stdin` is the path of a file, from the workload's folder".into(),
             _ => "check this user's limits with `ulimit -a`".to_owned(),
         };
-        Problem::run(format!("{what}: {error}")).help(help)
+        Problem::io(&what, error).help(help)
     }
-}
-
-fn find(command: &Command, surroundings: &Surroundings) -> Result<PathBuf, Problem> {
-    let name = command.program();
-    surroundings.find_program(name).ok_or_else(|| {
-        let help = if name.contains(' ') {
-            "each item of a list is one word; for several commands in a hook, write a list of lists".to_owned()
-        } else if name.contains('=') {
-            "set variables under `env`, or start the command with `env`".to_owned()
-        } else if surroundings.cwd.join(name).is_file() {
-            format!("for the file in the workload's folder, write `./{name}`")
-        } else if user::invoking().is_some() {
-            "install it, or give its path; sudo may have replaced PATH".to_owned()
-        } else {
-            "install it, or give its path; a shell's own command needs `shell: true`".to_owned()
-        };
-        Problem::run(format!("there is no program `{name}` on PATH")).at(command.origin.location()).help(help)
-    })
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Problem> {

@@ -1,25 +1,21 @@
 //! One variant of one case, from its `setup` to its `cleanup`.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
 
 use anyhow::{Context, Result};
-use rustix::process::Pid;
 
+use super::collectors::{Collectors, Purpose};
 use super::parse::{self, Parsed};
 use super::process::{self, Process};
 use super::services::{Port, Services};
 use super::spawn::{RSS_HIDDEN, Spawner, Stdout};
-use super::watchers::{Pass, Watchers};
-use super::{Executor, Interrupt, account, repeats};
-use crate::collector::Collector;
-use crate::diagnostics::{Collection, Desk};
-use crate::format::{self, Map, SEC_PER_OP, Sample, Warning, WarningKind};
+use super::{Executor, labels};
+use crate::format::{self, Map, Metric, SEC_PER_OP, Sample, Warning, WarningKind};
 use crate::host::{Scratch, Surroundings};
+use crate::instrument::{Binding, Execution, Target, account};
 use crate::plan::{Case, CaseVariant, Command, Job, PROCESS_METRICS, Parse, Site, Work};
-use crate::probes::Subject;
 use crate::problem::Problem;
-use crate::scenario::{Observe, Restart};
+use crate::scenario::Restart;
 use crate::symbols::Elf;
 
 /// The bytes on standard error from which writing them can show in a time.
@@ -27,20 +23,26 @@ const TALKATIVE: usize = 256 << 10;
 
 pub struct Variant<'e> {
     executor: &'e Executor<'e>,
-    pub job: Job,
+    case: &'e str,
+    job: Job,
     /// The variant as the record keeps it.
     pub described: format::Variant,
     /// Such as "case `a`, variant `b`".
     pub label: String,
-    pub diagnostics: Vec<Collection<'e>>,
+    /// Those of a service are bound when it first starts.
+    pub collectors: Collectors<'e>,
+    /// What the instruments add to its samples.
+    pub metrics: Map<Metric>,
+    /// What they cannot add on this host, and why.
+    missing: Map<String>,
     pub services: Services,
-    /// By service. Each is bound when its service first starts.
-    service_watchers: Map<Watchers<'e>>,
+    /// A failure of `cleanup` that an earlier error hid.
+    pub cleanup_failure: Option<anyhow::Error>,
     hook_surroundings: Surroundings,
     /// Its own `setup` has begun, which comes after that of its services.
     owes_cleanup: bool,
     /// Bound after the first `prepare`, when all that the hooks build exists.
-    bound: Option<Bound<'e>>,
+    workload: Option<(Target, Process)>,
     /// The metrics that its first execution printed, which every later one owes.
     printed: Vec<String>,
     had_leftovers: bool,
@@ -48,46 +50,38 @@ pub struct Variant<'e> {
     _scratch: Scratch,
 }
 
-struct Bound<'e> {
-    subject: Subject,
-    process: Process,
-    watchers: Watchers<'e>,
-}
-
 /// The two helpers: what a hook leaves running must survive the end of each execution.
-pub struct Spawners<'a, 'i> {
-    pub workloads: &'a mut Spawner<'i>,
+pub struct Spawners<'i> {
+    pub workloads: Spawner<'i>,
     pub hooks: Spawner<'i>,
 }
 
 impl<'e> Variant<'e> {
-    pub fn new(
-        executor: &'e Executor<'e>,
-        case: &Case<'_>,
-        variant: &CaseVariant<'_>,
-        result_folder: &'e Path,
-        interrupt: &'e Interrupt,
-    ) -> Result<Self> {
+    pub fn new(executor: &'e Executor<'e>, case: &'e Case<'_>, variant: &CaseVariant<'_>) -> Result<Self> {
+        let Executor { plan, instruments, result_folder, .. } = executor;
         let scratch = Scratch::new()?;
-        let ports: Vec<Port> = executor.service_counters.keys().map(|_| Port::find()).collect::<Result<_, _>>()?;
+        let ports: Vec<Port> =
+            plan.document.scenario.services.keys().map(|_| Port::find()).collect::<Result<_, _>>()?;
         let numbers = Vec::from_iter(ports.iter().map(|port| port.number));
-        let job = executor.plan.bind(case, variant, Site { tmp: scratch.path(), ports: &numbers })?;
+        let job = plan.bind(case, variant, Site { tmp: scratch.path(), ports: &numbers })?;
         let position = case.variants.iter().take_while(|other| other.name != variant.name).count();
         let (user, services) = (account(&job.user)?, Services::new(&job.services, position, ports, result_folder)?);
         let users = user.iter().chain(services.iter().flat_map(|service| &service.surroundings.user));
         scratch.open_to(users).context("cannot give the scratch folder to the workload's user")?;
-        let desk = Desk { folder: result_folder, cancel: interrupt.as_fd(), user: user.as_ref().map(|user| user.uid) };
         Ok(Self {
             executor,
-            described: executor.plan.describe_variant(case, variant, &job),
-            label: repeats::label(&case.name, &variant.name),
-            diagnostics: executor.diagnostics.collections([&case.name, &variant.name], &job, desk),
+            case: &case.name,
+            described: plan.describe_variant(case, variant, &job),
+            label: labels::label(&case.name, &variant.name),
+            collectors: Collectors::default(),
+            metrics: instruments.iter().flat_map(|instrument| instrument.metrics(&job)).collect(),
+            missing: instruments.iter().flat_map(|instrument| instrument.missing(&job)).collect(),
             hook_surroundings: Surroundings::new(&job.cwd, &job.env, user),
             job,
             services,
-            service_watchers: Map::new(),
+            cleanup_failure: None,
             owes_cleanup: false,
-            bound: None,
+            workload: None,
             printed: Vec::new(),
             had_leftovers: false,
             was_talkative: false,
@@ -95,8 +89,8 @@ impl<'e> Variant<'e> {
         })
     }
 
-    pub fn set_up(&mut self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
-        self.services.set_up(&self.executor.cpus.original, &mut spawners.hooks).with_context(|| self.label.clone())?;
+    pub fn set_up(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
+        self.services.set_up(self.executor.cpus, &mut spawners.hooks).with_context(|| self.label.clone())?;
         if self.job.hooks.setup.is_empty() && !self.services.has(Restart::Never) {
             self.owes_cleanup = true;
             return Ok(());
@@ -107,8 +101,8 @@ impl<'e> Variant<'e> {
         })
     }
 
-    /// The workload's `cleanup` finds the services running, unless one has failed.
-    pub fn clean_up(&mut self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
+    /// The workload's `cleanup` finds the services running, unless one has failed. An error lacks the label.
+    pub fn clean_up(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
         let mut result = Ok(());
         if self.owes_cleanup && !self.job.hooks.cleanup.is_empty() {
             if !self.services.has_failed() {
@@ -116,87 +110,74 @@ impl<'e> Variant<'e> {
             }
             result = result.and(self.undo("cleanup", &self.job.hooks.cleanup, spawners));
         }
-        let cleaned = self.services.clean_up(&self.executor.cpus.original, &mut spawners.hooks);
-        result.and(cleaned).with_context(|| self.label.clone())
+        let cleaned = self.services.clean_up(self.executor.cpus, &mut spawners.hooks);
+        result.and(cleaned)
     }
 
-    pub fn warm_up(&mut self, spawners: &mut Spawners<'_, '_>) -> Result<()> {
-        self.with_services(spawners, |this, spawners| this.execute(Pass::Warmup, &mut Sample::default(), spawners))
+    pub fn warm_up(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
+        self.with_services(spawners, |this, spawners| this.execute(Purpose::Warmup, &mut Sample::default(), spawners))
             .map(drop)
     }
 
     /// Measures one sample, after `warmup` executions if a service is fresh. What its output holds besides comes with it.
-    pub fn measure(&mut self, sample: &mut Sample, warmup: u32, spawners: &mut Spawners<'_, '_>) -> Result<Parsed> {
-        sample.missing.extend(self.diagnostics.iter().filter_map(Collection::given_up));
+    pub fn measure(&mut self, sample: &mut Sample, warmup: u32, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         let parsed = self.with_services(spawners, |this, spawners| {
             for _ in 0..if this.services.has(Restart::Round) { warmup } else { 0 } {
-                this.execute(Pass::Warmup, &mut Sample::default(), spawners)?;
+                this.execute(Purpose::Warmup, &mut Sample::default(), spawners)?;
             }
-            let parsed = this.execute(Pass::Timed, sample, spawners)?;
-            if this.watchers().any(|watchers| !watchers.of(Pass::Observed).is_empty()) {
-                this.execute(Pass::Observed, sample, spawners).context("in the execution with the probes")?;
-            }
-            if this.executor.plan.schedule.observe == Observe::Apart {
-                let mut due = Vec::from_iter((0..this.diagnostics.len()).filter(|at| this.diagnostics[*at].is_due()));
-                // A snapshot collects a server's garbage, which would spare the next execution that work.
-                due.sort_by_key(|at| this.diagnostics[*at].is_snapshot());
-                for position in due {
-                    let name = this.diagnostics[position].name();
-                    let which = || format!("in the execution for the diagnostic `{name}`");
-                    this.execute(Pass::Diagnosed(position), sample, spawners).with_context(which)?;
-                }
+            let parsed = this.execute(Purpose::Timed, sample, spawners)?;
+            for title in this.collectors.own_passes(sample) {
+                this.execute(Purpose::Own(&title), sample, spawners)
+                    .with_context(|| format!("in the execution {title}"))?;
             }
             Ok(parsed)
         })?;
-        sample.missing.extend(self.executor.missing(&self.job));
+        sample.missing.extend(self.missing.clone());
         Ok(parsed)
     }
 
-    pub fn warnings(&self) -> Vec<Warning> {
+    /// They call the variant `label`.
+    pub fn warnings(&self, label: &str) -> Vec<Warning> {
         let leftovers = self.had_leftovers.then(|| {
             Warning::new(
                 WarningKind::LeftoverProcesses,
-                format!("{} left processes running; they were killed, and are not in its times", self.label),
+                format!("{label} left processes running; they were killed, and are not in its times"),
             )
             .advice("make the workload wait for what it starts, or start that in `setup`")
         });
         let talk = self.was_talkative.then(|| {
             Warning::new(
                 WarningKind::MuchStderr,
-                format!("{} prints much on standard error, a pipe, and that is part of its time", self.label),
+                format!("{label} prints much on standard error, a pipe, and that is part of its time"),
             )
             .advice("make it quiet, or with `shell: true` add `2>/dev/null`")
         });
-        let of_watchers = self.watchers().flat_map(|watchers| watchers.warnings(&self.label));
-        of_watchers.chain(leftovers).chain(talk).chain(self.services.warnings(&self.label)).collect()
-    }
-
-    fn watchers(&self) -> impl Iterator<Item = &Watchers<'e>> {
-        self.bound.iter().map(|bound| &bound.watchers).chain(self.service_watchers.values())
+        let cleanup = self.cleanup_failure.as_ref().map(|error| {
+            Warning::new(WarningKind::CleanupFailed, format!("{label}: {error:#}"))
+                .advice("check what `cleanup` has left undone")
+        });
+        let of_collectors = self.collectors.iter().flat_map(|collector| collector.warnings(label));
+        of_collectors.chain(leftovers).chain(talk).chain(self.services.warnings(label)).chain(cleanup).collect()
     }
 
     /// Does some work while every service runs. It fails if one does not live until the work has ended.
     fn with_services<T>(
         &mut self,
-        spawners: &mut Spawners<'_, '_>,
-        work: impl FnOnce(&mut Self, &mut Spawners<'_, '_>) -> Result<T>,
+        spawners: &mut Spawners<'_>,
+        work: impl FnOnce(&mut Self, &mut Spawners<'_>) -> Result<T>,
     ) -> Result<T> {
         let interrupt = spawners.hooks.interrupt();
-        let started = self.services.start(interrupt, &mut |service, pid| {
+        let Self { executor, case, job, collectors, described, services, .. } = self;
+        let started = services.start(interrupt, &mut |service, pid| {
             let name = service.planned.name.as_str();
-            if !self.service_watchers.contains_key(name) {
-                let subject = service.subject()?;
-                let watchers = Watchers::new(self.executor, &self.job, Some(name), &subject)?;
-                watchers.describe(&mut self.described);
-                self.described.services[name].binary = Some(binary(&subject.program));
-                self.service_watchers.insert(name.to_owned(), watchers);
+            if described.services[name].binary.is_none() {
+                let binary = bind(executor, case, job, &service.target()?, Some(name), collectors, described)?;
+                described.services[name].binary = Some(binary);
             }
-            let watchers = [Pass::Timed, Pass::Observed].map(|pass| self.service_watchers[name].of(pass)).concat();
-            let diagnostics = self.diagnostics.iter().filter(|it| it.target() == Some(name)).map(Collection::collector);
-            watchers.into_iter().chain(diagnostics).try_for_each(|collector| collector.follow(pid))
+            collectors.of(Some(name)).try_for_each(|collector| collector.follow(pid))
         });
         let result = started.and_then(|()| work(self, spawners));
-        let result = self.services.vouch(result);
+        let result = self.services.check_alive(result);
         let stopped = self.services.end_round(interrupt);
         result.and_then(|value| stopped.map(|()| value)).with_context(|| self.label.clone())
     }
@@ -206,23 +187,21 @@ impl<'e> Variant<'e> {
         key: &str,
         commands: &[Command],
         services: &[BorrowedFd<'_>],
-        spawners: &mut Spawners<'_, '_>,
+        spawners: &mut Spawners<'_>,
     ) -> Result<()> {
-        // A build in `setup` may use every CPU.
-        let cpus = &self.executor.cpus.original;
-        process::run_hook(key, commands, &self.hook_surroundings, cpus, services, &mut spawners.hooks)
+        process::run_hook(key, commands, &self.hook_surroundings, self.executor.cpus, services, &mut spawners.hooks)
     }
 
     /// Runs a hook that only a second signal cuts short.
-    fn undo(&self, key: &str, commands: &[Command], spawners: &mut Spawners<'_, '_>) -> Result<()> {
+    fn undo(&self, key: &str, commands: &[Command], spawners: &mut Spawners<'_>) -> Result<()> {
         spawners.hooks.interrupt().patiently(|| self.hook(key, commands, &[], spawners))
     }
 
-    fn execute(&mut self, pass: Pass, sample: &mut Sample, spawners: &mut Spawners<'_, '_>) -> Result<Parsed> {
+    fn execute(&mut self, purpose: Purpose<'_>, sample: &mut Sample, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         self.hook("prepare", &self.job.hooks.prepare, &self.services.ends(), spawners)?;
-        let result = self.bound.take().map_or_else(|| self.bind(), Ok).and_then(|mut bound| {
-            let result = self.launch(&mut bound, pass, sample, spawners.workloads);
-            self.bound = Some(bound);
+        let result = self.workload.take().map_or_else(|| self.bind(), Ok).and_then(|mut workload| {
+            let result = self.launch(&mut workload, purpose, sample, &mut spawners.workloads);
+            self.workload = Some(workload);
             result
         });
         // It may undo what `prepare` did, so it runs after a failure too.
@@ -230,57 +209,33 @@ impl<'e> Variant<'e> {
         result.and_then(|parsed| concluded.map(|()| parsed))
     }
 
-    fn bind(&mut self) -> Result<Bound<'e>> {
-        let subject = process::subject(&self.job, self.hook_surroundings.user.clone())?;
-        let watchers = Watchers::new(self.executor, &self.job, None, &subject)?;
-        watchers.describe(&mut self.described);
-        self.described.binary = Some(binary(&subject.program));
-        let process = Process::workload(&self.job, &subject, &[], &self.executor.plan.schedule.cpus)?;
-        Ok(Bound { subject, process, watchers })
-    }
-
-    /// In the order in which they attach. They finish in the reverse.
-    fn diagnostics_of(&self, pass: Pass) -> Vec<&Collection<'e>> {
-        let diagnostics = match pass {
-            Pass::Timed if self.executor.plan.schedule.observe == Observe::Together => &self.diagnostics[..],
-            Pass::Diagnosed(position) => &self.diagnostics[position..=position],
-            _ => &[],
-        };
-        let mut due = Vec::from_iter(diagnostics.iter().filter(|it| it.is_due()));
-        due.sort_by_key(|it| !it.is_snapshot());
-        due
-    }
-
-    /// The collectors of an execution, each with the service that it is aimed at if it is not at the workload.
-    fn collectors<'a>(&'a self, own: &'a Watchers<'_>, pass: Pass) -> Vec<(&'a dyn Collector, Option<Pid>)> {
-        let pid = |name: &str| self.services.get(name)?.pid();
-        let mut collectors = Vec::from_iter(own.of(pass).into_iter().map(|collector| (collector, None)));
-        collectors.extend(self.diagnostics_of(pass).into_iter().map(|it| (it.collector(), it.target().and_then(pid))));
-        for (name, watchers) in &self.service_watchers {
-            collectors.extend(watchers.of(pass).into_iter().map(|collector| (collector, pid(name))));
-        }
-        collectors
+    fn bind(&mut self) -> Result<(Target, Process)> {
+        let Self { executor, case, job, collectors, described, .. } = self;
+        let target = Target::workload(job)?;
+        described.binary = Some(bind(executor, case, job, &target, None, collectors, described)?);
+        let process = Process::workload(job, &target, &[], &executor.plan.schedule.cpus)?;
+        Ok((target, process))
     }
 
     fn launch(
         &mut self,
-        bound: &mut Bound<'_>,
-        pass: Pass,
+        (target, process): &mut (Target, Process),
+        purpose: Purpose<'_>,
         sample: &mut Sample,
         spawner: &mut Spawner<'_>,
     ) -> Result<Parsed> {
-        let is_timed = matches!(pass, Pass::Warmup | Pass::Timed);
-        let collectors = self.collectors(&bound.watchers, pass);
+        let is_timed = matches!(purpose, Purpose::Warmup | Purpose::Timed);
+        let collectors = self.collectors.due(purpose, sample);
         let format = match self.job.work {
             _ if !is_timed => None,
             Work::Builtin(_) => Some(&Parse::Json),
             Work::Command(_) => self.job.parse.as_ref(),
         };
 
-        let sources = Vec::from_iter(self.diagnostics_of(pass).into_iter().filter_map(Collection::source));
-        let process = match sources.is_empty() {
-            true => &mut bound.process,
-            false => &mut Process::workload(&self.job, &bound.subject, &sources, &self.executor.plan.schedule.cpus)?,
+        let additions = Vec::from_iter(collectors.iter().filter_map(|(collector, _)| collector.additions()));
+        let process = match additions.is_empty() {
+            true => process,
+            false => &mut Process::workload(&self.job, target, &additions, &self.executor.plan.schedule.cpus)?,
         };
         process.launch.suspend = !collectors.is_empty();
         let mut attached = Vec::new();
@@ -288,15 +243,15 @@ impl<'e> Variant<'e> {
         let started = spawner.start(&process.launch, stdout)?;
         if let Some(workload) = started.held_pid() {
             for (collector, service) in &collectors {
+                let service = service.and_then(|name| self.services.get(name)?.pid());
                 attached.push(collector.attach(service.unwrap_or(workload))?);
             }
         }
         let finished = started.wait(self.job.timeout, &self.services.ends())?;
         let ended = process.judge(&finished)?;
 
+        let [wall, user, system] = [ended.wall_time, ended.user_time, ended.system_time].map(|time| time.as_secs_f64());
         if is_timed {
-            let [wall, user, system] =
-                [ended.wall_time, ended.user_time, ended.system_time].map(|time| time.as_secs_f64());
             let values = [wall, user, system].into_iter().chain(ended.max_rss.map(|bytes| bytes as f64));
             sample.missing.extend(ended.max_rss.is_none().then(|| ("max-rss".to_owned(), RSS_HIDDEN.to_owned())));
             sample.metrics.extend(PROCESS_METRICS.iter().zip(values).map(|((name, _), value)| ((*name).into(), value)));
@@ -304,7 +259,8 @@ impl<'e> Variant<'e> {
                 sample.metrics.insert(SEC_PER_OP.to_owned(), wall / ops as f64);
             }
         }
-        attached.into_iter().rev().try_for_each(|at_work| at_work.finish(sample))?;
+        let execution = Execution { wall_time: wall, cpu_time: user + system };
+        attached.into_iter().rev().try_for_each(|at_work| at_work.finish(&execution, sample))?;
         self.had_leftovers |= ended.leftovers > 0;
         self.was_talkative |= finished.stderr.total > TALKATIVE;
         let Some(format) = format else { return Ok(Parsed::default()) };
@@ -321,9 +277,8 @@ impl<'e> Variant<'e> {
         let absent = self.printed.iter().filter(|name| !printed.contains_key(*name));
         sample.missing.extend(absent.map(|name| (name.clone(), "the workload printed no number for it".to_owned())));
         let metrics = &self.executor.plan.metrics;
-        let of_probes = self.job.probe_metrics();
         for (name, value) in printed {
-            if of_probes.contains_key(&name) || metrics.is_measured(&name) || sample.metrics.contains_key(&name) {
+            if self.metrics.contains_key(&name) || metrics.is_measured(&name) || sample.metrics.contains_key(&name) {
                 return Err(Problem::run(format!("`parse` found a metric `{name}`, which the runner measures itself"))
                     .help("give the parsed metric another name"));
             }
@@ -335,9 +290,21 @@ impl<'e> Variant<'e> {
     }
 }
 
-fn binary(program: &Path) -> format::Binary {
-    Elf::open(program, "").map_or_else(
-        |_| format::Binary { path: program.to_string_lossy().into_owned(), build_id: None },
+/// Binds the instruments to the workload or to a `service`, and tells which binary that is.
+fn bind<'e>(
+    executor: &'e Executor<'e>,
+    case: &str,
+    job: &Job,
+    target: &Target,
+    service: Option<&str>,
+    collectors: &mut Collectors<'e>,
+    described: &mut format::Variant,
+) -> Result<format::Binary, Problem> {
+    let (variant, result_folder, cancel) = (&described.name, executor.result_folder, executor.interrupt.as_fd());
+    collectors.bind(executor.instruments, &Binding { case, variant, job, target, service, result_folder, cancel })?;
+    collectors.of(service).for_each(|collector| collector.describe(described));
+    Ok(Elf::open(&target.program, "").map_or_else(
+        |_| format::Binary { path: target.program.to_string_lossy().into_owned(), build_id: None },
         |elf| elf.describe(),
-    )
+    ))
 }

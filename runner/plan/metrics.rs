@@ -51,6 +51,11 @@ impl Metrics {
         self.measured.insert(name.to_owned(), metric);
     }
 
+    /// What the runner measures in every job, on a host that lacks nothing.
+    pub fn measured(&self) -> &Map<Metric> {
+        &self.measured
+    }
+
     /// Whether the runner measures a metric of this name, so that no parsed one may take it.
     pub fn is_measured(&self, name: &str) -> bool {
         self.measured.contains_key(name)

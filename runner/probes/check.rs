@@ -1,8 +1,9 @@
 //! Checks a probe before anything runs.
 
+use super::Prober;
 use super::object::{self, ObjectProbe};
 use super::place::{KernelPlace, Place};
-use super::{Prober, Subject};
+use crate::instrument::Target;
 use crate::plan::Probe;
 use crate::problem::{Fault, Problem};
 
@@ -19,13 +20,13 @@ impl Prober {
     }
 
     /// Fails if the place of a probe on a program is wrong, or cannot be probed safely.
-    pub fn check(&self, probe: &Probe, subject: &Subject) -> Result<(), Problem> {
+    pub fn check(&self, probe: &Probe, process: &Target) -> Result<(), Problem> {
         match &probe.object {
             // The dynamic loader is run in that folder, which may be made later, as `{{ tmp }}` is.
-            _ if !subject.surroundings.cwd.is_dir() => Ok(()),
-            Some(object) => ObjectProbe::new(self, probe, object, subject).map(drop),
+            _ if !process.surroundings.cwd.is_dir() => Ok(()),
+            Some(object) => ObjectProbe::new(self, probe, object, process).map(drop),
             None if probe.is_in_kernel() => KernelPlace::find(probe).map(drop),
-            None => Place::find(probe, subject, self.may_use_uretprobe(probe)).map(drop),
+            None => Place::find(probe, process, self.may_use_uretprobe(probe)).map(drop),
         }
     }
 }

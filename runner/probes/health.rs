@@ -39,14 +39,14 @@ impl Health {
         self.unreturned = self.unreturned.max(entries.saturating_sub(hits));
     }
 
-    pub fn note_totals(&mut self, totals: &Totals, floor: Option<f64>, wall_time: Option<f64>) {
+    pub fn note_totals(&mut self, totals: &Totals, floor: Option<f64>, wall_time: f64) {
         self.note_counts(totals.calls() + totals.dropped, 0);
         self.dropped = self.dropped.max(totals.dropped);
         self.has_counter_gaps |= totals.uncounted > 0;
         let Some((median, floor)) = totals.percentile(50).zip(floor) else { return };
         self.shortest = self.shortest.filter(|(least, _)| *least < median).or(Some((median, floor)));
         // Calls that wait for a CPU side by side add up to far more than the workload's time, and would hide the cost.
-        let time = totals.time().min(wall_time.unwrap_or(f64::INFINITY));
+        let time = totals.time().min(wall_time);
         self.inner_share = self.inner_share.max(totals.inner_hits as f64 * floor / time);
     }
 

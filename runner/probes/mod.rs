@@ -8,12 +8,11 @@ mod bpf;
 mod check;
 mod errors;
 mod health;
+mod instrument;
 mod object;
 mod place;
 mod prober;
 mod set;
-mod subject;
 
+pub use instrument::instruments;
 pub use prober::Prober;
-pub use set::ProbeSet;
-pub use subject::Subject;

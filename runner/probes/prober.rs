@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use libbpf_rs::ErrorKind::PermissionDenied;
 
-use super::Subject;
 use super::bpf::LinkCloser;
 use super::bpf::latency::Totals;
 use super::bpf::libbpf::{Failure, capture};
@@ -14,6 +13,7 @@ use super::bpf::program::{Program, ProgramConfig};
 use super::errors::{ON_RETURN, check_spare_files};
 use super::place::{KernelPlace, Place, Returns, Role};
 use crate::host;
+use crate::instrument::Target;
 use crate::plan::Probe;
 use crate::problem::Problem;
 use crate::scenario::{Action, Instruction};
@@ -131,15 +131,15 @@ impl Prober {
         &self,
         probe: &Probe,
         place: &Place,
-        subject: &Subject,
+        process: &Target,
         counters: usize,
     ) -> Result<(Rc<Program>, Option<&'static str>), Problem> {
         let link = if matches!(place.returns, Returns::ReturnProbe) { LinkKind::Session } else { self.link };
         let by_pid = ProgramConfig::new(if probe.on_return() { self.link } else { link }, false, probe.action);
-        let by_pid = ProgramConfig { counters, service: subject.service, ..by_pid };
+        let by_pid = ProgramConfig { counters, service: process.service, ..by_pid };
         let mut limit = None;
         // A built-in has no children, so its link can leave every other process untouched.
-        if subject.builtin.is_none() {
+        if process.builtin.is_none() {
             if (link == self.link || self.link == LinkKind::Multi)
                 && let Some(program) = self.attachable(ProgramConfig { link, follow_tree: true, ..by_pid })
             {

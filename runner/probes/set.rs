@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use rustix::process::Pid;
 
+use super::Prober;
 use super::bpf::events::{Counting, Events};
 use super::bpf::latency::Totals;
 use super::bpf::link::{self, LinkKind, Links, UprobeOptions};
@@ -14,18 +15,19 @@ use super::errors::{BESIDE_RETURN, replaced};
 use super::health::{self, Health};
 use super::object::ObjectProbe;
 use super::place::{KernelPlace, Place, Returns, Role};
-use super::{Prober, Subject};
-use crate::collector::{Attached, Collector};
-use crate::format::{self, Sample, WALL_TIME, Warning};
+use crate::format::{self, Sample, Warning};
+use crate::instrument::{Attached, Collector, Execution, Target};
 use crate::plan::Probe;
 use crate::problem::Problem;
 use crate::scenario::Action;
 
 pub struct ProbeSet<'p> {
     prober: &'p Prober,
-    subject: Subject,
+    process: Target,
     /// The `latency` probes come first, since a probe's position is its slot and they have fewer.
     probes: Vec<Probe>,
+    /// Whether they are part of the timed execution.
+    is_timed: bool,
     objects: Vec<ObjectProbe<'p>>,
     events: Events,
     /// One for each probe. They are made again when a hook rebuilds a binary.
@@ -47,8 +49,8 @@ struct Prepared {
 }
 
 impl<'p> ProbeSet<'p> {
-    pub fn new(prober: &'p Prober, probes: &[&Probe], subject: Subject) -> Result<Self, Problem> {
-        let object = |probe: &&Probe| Some(ObjectProbe::new(prober, probe, probe.object.as_ref()?, &subject));
+    pub fn new(prober: &'p Prober, probes: &[&Probe], process: Target, is_timed: bool) -> Result<Self, Problem> {
+        let object = |probe: &&Probe| Some(ObjectProbe::new(prober, probe, probe.object.as_ref()?, &process));
         let objects = probes.iter().filter_map(object).collect::<Result<_, _>>()?;
         let mut probes: Vec<Probe> = probes.iter().copied().filter(|probe| probe.object.is_none()).cloned().collect();
         probes.sort_by_key(|probe| probe.action != Action::Latency);
@@ -63,7 +65,8 @@ impl<'p> ProbeSet<'p> {
         let health = RefCell::new(probes.iter().map(|_| Health::default()).collect());
         let set = Self {
             prober,
-            subject,
+            process,
+            is_timed,
             events: Events::new(&probes)?,
             probes,
             objects,
@@ -72,44 +75,6 @@ impl<'p> ProbeSet<'p> {
         };
         set.prepare()?;
         Ok(set)
-    }
-
-    /// The probes as the record keeps them.
-    pub fn describe(&self) -> Vec<(String, format::Probe)> {
-        let describe = |(probe, Prepared { target, program, .. }): (&Probe, &Prepared)| {
-            let place = target.place();
-            let returns = if program.config.link == LinkKind::Session { "return-probe" } else { "exits" };
-            let described = format::Probe {
-                kind: probe.kind.name().to_owned(),
-                place: probe.place.clone(),
-                action: probe.action.name().to_owned(),
-                binary: place.map(|place| place.binary.clone()),
-                link: program.config.link.name().to_owned(),
-                returns: (probe.action == Action::Latency && probe.region.is_none()).then(|| returns.to_owned()),
-                matches: place.map(|place| place.matches.clone()).unwrap_or_default(),
-                addresses: place.map(|place| place.addresses.clone()).unwrap_or_default(),
-                ..format::Probe::default()
-            };
-            (probe.name.clone(), described)
-        };
-        self.probes
-            .iter()
-            .zip(self.prepared.borrow().iter())
-            .map(describe)
-            .chain(self.objects.iter().map(ObjectProbe::describe))
-            .collect()
-    }
-
-    /// The warnings about the executions so far. `subject` names their case and variant.
-    pub fn warnings(&self, subject: &str) -> Vec<Warning> {
-        let health = self.health.borrow();
-        self.probes
-            .iter()
-            .zip(health.iter())
-            .flat_map(|(probe, health)| health.warnings(probe, &self.events, subject))
-            .chain(health::slowed_by_others(&self.probes, &health, subject))
-            .chain(self.objects.iter().flat_map(|object| object.warnings(subject)))
-            .collect()
     }
 
     /// A probe whose file has been rebuilt.
@@ -123,13 +88,13 @@ impl<'p> ProbeSet<'p> {
         let (mut prepared, mut health) = (Vec::new(), self.health.borrow_mut());
         for ((probe, target), health) in self.probes.iter().zip(self.targets()?).zip(health.iter_mut()) {
             let (program, mut floor) = (self.program(probe, &target, health)?, None);
-            health.is_of_service = self.subject.service.is_some();
+            health.is_of_service = self.process.service.is_some();
             health.caveats = target.place().map(|place| place.caveats.clone()).unwrap_or_default();
             if let (AttachPoint::User(place), Action::Latency) = (&target, probe.action) {
                 health.has_unresolved_jump = matches!(place.returns, Returns::Exits { has_unresolved_jump: true, .. });
                 floor = self.prober.floor(&program, place)?;
             }
-            let is_pid_filtered = health.limit.is_some() || self.subject.builtin.is_some();
+            let is_pid_filtered = health.limit.is_some() || self.process.builtin.is_some();
             prepared.push(Prepared { target, program, floor, is_pid_filtered });
         }
         self.prepared.replace(prepared);
@@ -154,10 +119,10 @@ impl<'p> ProbeSet<'p> {
 
     fn program(&self, probe: &Probe, target: &AttachPoint, health: &mut Health) -> Result<Rc<Program>, Problem> {
         match target {
-            AttachPoint::Kernel(place) => self.prober.program_in_kernel(probe, place, self.subject.service),
+            AttachPoint::Kernel(place) => self.prober.program_in_kernel(probe, place, self.process.service),
             AttachPoint::User(place) => {
                 let (program, limit) =
-                    self.prober.program_for(probe, place, &self.subject, self.events.read_by(probe))?;
+                    self.prober.program_for(probe, place, &self.process, self.events.read_by(probe))?;
                 health.limit = limit;
                 Ok(program)
             }
@@ -168,7 +133,7 @@ impl<'p> ProbeSet<'p> {
     fn targets(&self) -> Result<Vec<AttachPoint>, Problem> {
         let find = |probe: &Probe| match probe.is_in_kernel() {
             true => KernelPlace::find(probe).map(AttachPoint::Kernel),
-            false => Place::find(probe, &self.subject, self.prober.may_use_uretprobe(probe))
+            false => Place::find(probe, &self.process, self.prober.may_use_uretprobe(probe))
                 .map(|place| AttachPoint::User(place.into())),
         };
         let mut targets: Vec<AttachPoint> = self.probes.iter().map(find).collect::<Result<_, _>>()?;
@@ -184,7 +149,7 @@ impl<'p> ProbeSet<'p> {
             if probe.on_return() {
                 return Err(hides_returns(probe));
             }
-            targets[at] = AttachPoint::User(Place::find(probe, &self.subject, false)?.into());
+            targets[at] = AttachPoint::User(Place::find(probe, &self.process, false)?.into());
         }
         let hider = self.objects.iter().flat_map(ObjectProbe::places).find(|(_, place)| disturbs(place, &targets));
         hider.map_or(Ok(targets), |(probe, _)| Err(hides_returns(&probe)))
@@ -198,6 +163,39 @@ impl AttachPoint {
 }
 
 impl Collector for ProbeSet<'_> {
+    fn describe(&self, variant: &mut format::Variant) {
+        let describe = |(probe, Prepared { target, program, .. }): (&Probe, &Prepared)| {
+            let place = target.place();
+            let returns = if program.config.link == LinkKind::Session { "return-probe" } else { "exits" };
+            let described = format::Probe {
+                kind: probe.kind.name().to_owned(),
+                place: probe.place.clone(),
+                action: probe.action.name().to_owned(),
+                binary: place.map(|place| place.binary.clone()),
+                link: program.config.link.name().to_owned(),
+                returns: (probe.action == Action::Latency && probe.region.is_none()).then(|| returns.to_owned()),
+                matches: place.map(|place| place.matches.clone()).unwrap_or_default(),
+                addresses: place.map(|place| place.addresses.clone()).unwrap_or_default(),
+                ..format::Probe::default()
+            };
+            (probe.name.clone(), described)
+        };
+        let listed = if self.is_timed { &mut variant.probes } else { &mut variant.observers };
+        listed.extend(self.probes.iter().zip(self.prepared.borrow().iter()).map(describe));
+        listed.extend(self.objects.iter().map(ObjectProbe::describe));
+    }
+
+    fn warnings(&self, label: &str) -> Vec<Warning> {
+        let health = self.health.borrow();
+        self.probes
+            .iter()
+            .zip(health.iter())
+            .flat_map(|(probe, health)| health.warnings(probe, &self.events, label))
+            .chain(health::slowed_by_others(&self.probes, &health, label))
+            .chain(self.objects.iter().flat_map(|object| object.warnings(label)))
+            .collect()
+    }
+
     fn follow(&self, service: Pid) -> Result<()> {
         if self.stale().is_some() {
             self.prepare()?;
@@ -212,11 +210,11 @@ impl Collector for ProbeSet<'_> {
 
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
         match self.stale() {
-            Some(probe) if self.subject.service.is_some() => return Err(replaced(probe).into()),
+            Some(probe) if self.process.service.is_some() => return Err(replaced(probe).into()),
             Some(_) => self.prepare()?,
             None => {}
         }
-        if self.subject.service.is_none() {
+        if self.process.service.is_none() {
             self.objects.iter().try_for_each(ObjectProbe::refresh)?;
         }
         self.filter_by_pid();
@@ -274,20 +272,19 @@ impl Probing<'_> {
 }
 
 impl Attached for Probing<'_> {
-    fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
+    fn finish(mut self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()> {
         // A service goes on, and must not change the figures while they are read.
         self.links.close();
         let earlier = sample.hits.len();
-        self.objects.drain(..).try_for_each(|object| object.finish(sample))?;
+        self.objects.drain(..).try_for_each(|object| object.finish(execution, sample))?;
         let (prepared, mut health) = (self.set.prepared.borrow(), self.set.health.borrow_mut());
-        let wall_time = sample.metrics.get(WALL_TIME).copied();
         for (((slot, probe), prepared), health) in
             (0..).zip(&self.set.probes).zip(prepared.iter()).zip(health.iter_mut())
         {
             let unreadable = || format!("cannot read the probe `{}`", probe.name);
             let hits = if probe.action == Action::Latency {
                 let totals = Totals::read(&prepared.program, slot).with_context(unreadable)?;
-                health.note_totals(&totals, prepared.floor, wall_time);
+                health.note_totals(&totals, prepared.floor, execution.wall_time);
                 totals.add_to(sample, probe, &self.set.events, prepared.floor);
                 totals.hits
             } else {
@@ -301,14 +298,13 @@ impl Attached for Probing<'_> {
         let probes = || self.set.probes.iter().zip(prepared.iter());
         let floor_of = |name: &str| probes().find(|(probe, _)| probe.name == name)?.1.floor;
         for ((probe, prepared), health) in probes().zip(health.iter_mut()) {
-            let Some((floor, wall_time)) = prepared.floor.zip(wall_time).filter(|_| sample.hits[&probe.name] > 0)
-            else {
+            let Some(floor) = prepared.floor.filter(|_| sample.hits[&probe.name] > 0) else {
                 continue;
             };
             // What a hit costs is known only of a probe that times calls. The others' are taken to cost the same.
             let others = sample.hits.iter().skip(earlier).filter(|(name, _)| **name != probe.name);
             let costs = others.map(|(name, hits)| (name.as_str(), *hits as f64 * floor_of(name).unwrap_or(floor)));
-            health.note_neighbours(&Vec::from_iter(costs), wall_time);
+            health.note_neighbours(&Vec::from_iter(costs), execution.wall_time);
         }
         Ok(())
     }

@@ -12,27 +12,23 @@ use super::events::Sampler;
 use super::merged::{Labels, Merged};
 use super::processes::Place;
 use super::reader::{Reader, Tally};
-use super::{Variation, pprof, stacks, warnings};
-use crate::collector::{Attached, Collector};
-use crate::format::{Sample, Sampling, Warning};
+use super::{Variation, stacks, warnings};
+use crate::format::{Artifact, Sample, Sampling, Warning};
+use crate::instrument::{Attached, Collector, Execution};
 use crate::plan::EventKind;
 use crate::problem::Problem;
+use crate::record::{Entry, Journal};
+use crate::scenario::DiagnosticType;
 
 pub struct Recorder<'s> {
     sampler: &'s Sampler,
+    /// The profile as the record will list it, less what the executions tell.
+    artifact: Artifact,
     /// The reader's thread has them during an execution.
     binaries: Arc<Mutex<Binaries>>,
     progress: RefCell<Progress>,
     /// A service's events, while they are stopped.
     followed: RefCell<Option<Vec<Counter>>>,
-}
-
-/// The executions that finished, as one profile.
-pub struct Recorded {
-    pub profile: pprof::Profile,
-    pub executions: u32,
-    pub sampling: Sampling,
-    pub warnings: Vec<Warning>,
 }
 
 #[derive(Default)]
@@ -47,41 +43,8 @@ struct Progress {
 }
 
 impl<'s> Recorder<'s> {
-    pub fn new(sampler: &'s Sampler) -> Self {
-        Self { sampler, binaries: Arc::default(), progress: RefCell::default(), followed: RefCell::default() }
-    }
-
-    /// `None` if no execution finished. Warnings call the profile `title`.
-    pub fn finish(self, title: &str) -> Option<Recorded> {
-        let (sampler, progress) = (self.sampler, self.progress.into_inner());
-        let (executions, event) = (Some(progress.variation.executions).filter(|count| *count > 0)?, &sampler.event);
-        let (what, per_unit) =
-            if sampler.measures_time() { (("cpu", "nanoseconds"), 1e9) } else { ((&*event.name, "count"), 1.0) };
-        let total = progress.variation.total();
-        // A clock that is sampled in one mode still counts both.
-        let is_comparable = sampler.has_both_modes() || event.kind != EventKind::Clock;
-        let unsampled = is_comparable.then(|| (progress.counted - total).max(0.0));
-        let sampling = Sampling {
-            event: event.name.clone(),
-            frequency: sampler.frequency,
-            unsampled: unsampled.map(|sum| sum / per_unit / f64::from(executions)),
-            ..progress.counts
-        };
-        let coverage = unsampled.map(|_| total / progress.counted);
-        let warnings = warnings::all(title, sampler, &sampling, progress.too_deep, coverage, &progress.merged);
-        let comment =
-            format!("Executions: {executions}, summed. Sampled by {} at about {} Hz", event.name, sampler.frequency);
-        let profile = progress.merged.into_pprof(what, &comment);
-        let shared = stacks::namesakes(&profile);
-        let (deviation, function_deviations) = progress
-            .variation
-            .deviations(per_unit, |[plain, qualified]| if shared.contains(plain.as_str()) { qualified } else { plain });
-        Some(Recorded {
-            profile,
-            executions,
-            sampling: Sampling { deviation, function_deviations, ..sampling },
-            warnings,
-        })
+    pub fn new(sampler: &'s Sampler, artifact: Artifact) -> Self {
+        Self { sampler, artifact, binaries: Arc::default(), progress: RefCell::default(), followed: RefCell::default() }
     }
 
     fn add(&self, tally: Tally) {
@@ -128,6 +91,40 @@ impl Collector for Recorder<'_> {
         let reader = Reader::start(rings, service, Arc::clone(&self.binaries)).context("cannot start the profiler")?;
         Ok(Box::new(Recording { recorder: self, reader, is_of_service: service.is_some() }))
     }
+
+    fn conclude(&self, journal: &mut Journal, label: &str, warnings: &mut Vec<Warning>) -> Result<()> {
+        let (sampler, progress, Artifact { case, variant, name, .. }) =
+            (self.sampler, self.progress.take(), &self.artifact);
+        let (executions, event) = (progress.variation.executions, &sampler.event);
+        if executions == 0 {
+            return Ok(());
+        }
+        let (what, per_unit) =
+            if sampler.measures_time() { (("cpu", "nanoseconds"), 1e9) } else { ((&*event.name, "count"), 1.0) };
+        let total = progress.variation.total();
+        // A clock that is sampled in one mode still counts both.
+        let is_comparable = sampler.has_both_modes() || event.kind != EventKind::Clock;
+        let unsampled = is_comparable.then(|| (progress.counted - total).max(0.0));
+        let sampling = Sampling {
+            event: event.name.clone(),
+            frequency: sampler.frequency,
+            unsampled: unsampled.map(|sum| sum / per_unit / f64::from(executions)),
+            ..progress.counts
+        };
+        let coverage = unsampled.map(|_| total / progress.counted);
+        let title = format!("the profile `{name}` of {label}");
+        warnings.extend(warnings::all(&title, sampler, &sampling, progress.too_deep, coverage, &progress.merged));
+        let comment =
+            format!("Executions: {executions}, summed. Sampled by {} at about {} Hz", event.name, sampler.frequency);
+        let profile = progress.merged.into_pprof(what, &comment);
+        let shared = stacks::namesakes(&profile);
+        let (deviation, function_deviations) = progress
+            .variation
+            .deviations(per_unit, |[plain, qualified]| if shared.contains(plain.as_str()) { qualified } else { plain });
+        let path = journal.store.put([case, variant, name], DiagnosticType::Cpu.file(), |file| profile.write(file))?;
+        let (executions, sampling) = (Some(executions), Some(Sampling { deviation, function_deviations, ..sampling }));
+        journal.add(Entry::Artifact(Artifact { path, executions, sampling, ..self.artifact.clone() }))
+    }
 }
 
 fn refused(what: &str, why: Problem) -> Problem {
@@ -141,7 +138,7 @@ struct Recording<'a> {
 }
 
 impl Attached for Recording<'_> {
-    fn finish(mut self: Box<Self>, _: &mut Sample) -> Result<()> {
+    fn finish(mut self: Box<Self>, _: &Execution, _: &mut Sample) -> Result<()> {
         let (tally, events) = self.reader.finish().context("cannot read the profiler's samples")?;
         self.recorder.followed.replace(Some(events).filter(|_| self.is_of_service));
         self.recorder.add(tally);

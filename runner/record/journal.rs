@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::store::Store;
 use super::{JOURNAL_FILE, RECORD_FILE};
 use crate::format::{Artifact, Case, Map, Metric, Record, Sample, Status, Warning};
 use crate::host::user::hand_over;
@@ -27,6 +28,7 @@ pub enum Entry {
 }
 
 pub struct Journal {
+    pub store: Store,
     folder: PathBuf,
     file: File,
     /// The bytes of the whole lines in the file.
@@ -46,7 +48,8 @@ impl Journal {
         // If the run is killed, this is the last word on it.
         let head = Record { status: Status::Interrupted, ..head };
         let line = serde_json::to_vec(&head)?;
-        let mut journal = Self { folder: folder.to_owned(), file, length: 0, replay: Replay::new(head) };
+        let mut journal =
+            Self { store: Store::new(folder), folder: folder.to_owned(), file, length: 0, replay: Replay::new(head) };
         journal.write(line).map(|()| journal)
     }
 

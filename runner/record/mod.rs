@@ -2,11 +2,14 @@
 
 mod folder;
 mod journal;
+mod names;
 mod read;
+mod store;
 
 pub use folder::create;
 pub use journal::{Entry, Journal};
 pub use read::{load, parse};
+pub use store::Draft;
 
 pub const RECORD_FILE: &str = "record.json";
 pub const JOURNAL_FILE: &str = "journal.jsonl";

@@ -50,7 +50,7 @@ pub struct Stamp {
 impl Elf {
     pub fn open(path: &Path, name: &str) -> Result<Self, Problem> {
         let unreadable = |error| {
-            Problem::input(format!("cannot read {name}: {error}"))
+            Problem::of_file(&format!("cannot read {name}"), &error)
                 .help("a path starts from the workload's folder; `setup` can build the file")
         };
         // Opening a pipe would wait for a writer.

@@ -11,14 +11,17 @@ use unicode_width::UnicodeWidthStr;
 use self::rows::Rows;
 use self::shown::{Shown, escaped};
 use super::run::Selection;
-use super::{Exit, console, rehearsal};
-use crate::exec::{Effect, Gates, Survey};
+use super::{Exit, console};
+use crate::exec::Gates;
 use crate::format::figure;
 use crate::format::words::count;
+use crate::instrument::Effect;
 use crate::pack::{self, Opened};
 use crate::plan::{Case, Outside, Plan, PlannedCheck};
+use crate::problem::Problem;
 use crate::record::{ARTIFACTS_FOLDER, RECORD_FILE, SCENARIO_FILE};
 use crate::report::{Limits, Report, Spec};
+use crate::run::{self, Host};
 use crate::scenario::{Observe, Scenario};
 
 #[derive(clap::Args)]
@@ -40,10 +43,10 @@ pub fn run(args: &Args) -> Result<Exit> {
         // A plugin is run to check its options.
         Report::load(&Spec { options: Default::default(), ..spec.clone() }, Limits::default())?;
     }
-    rehearsal::vet_anywhere(&plan)?;
+    run::vet_anywhere(&plan)?;
     let outside = Outside::of(&opened, &args.selection.set);
     let shown = Shown::new(&plan, &args.file, Some(&outside).filter(|_| !args.show_env))?;
-    let page = Page { plan: &plan, shown: &shown, survey: &Survey::of(&plan)? };
+    let page = Page { plan: &plan, shown: &shown, host: &Host::vet(&plan, false)? };
 
     console::print(&page.head(&opened, &outside))?;
     let least = Gates::new(&plan, false)?.least_rounds();
@@ -65,7 +68,7 @@ pub fn run(args: &Args) -> Result<Exit> {
 struct Page<'a> {
     plan: &'a Plan<'a>,
     shown: &'a Shown,
-    survey: &'a Survey,
+    host: &'a Host<'a>,
 }
 
 impl Page<'_> {
@@ -112,7 +115,7 @@ impl Page<'_> {
         let mut variants = Vec::new();
         for variant in &case.variants {
             let job = self.plan.preview(case, variant)?;
-            let executions = self.survey.executions(self.plan, &job, least, warmup);
+            let executions = self.host.executions(&job, least, warmup);
             variants.push((&variant.name, rows::of_job(&job, self.shown), executions));
         }
         let is_shared =
@@ -194,9 +197,11 @@ impl Page<'_> {
     }
 
     fn lacks(&self) -> String {
-        let rows = self.survey.lacks.iter().map(|(message, (effect, help))| {
+        let mut lacks = Vec::from_iter(self.host.vetting.lacks.values());
+        lacks.sort_by_key(|(effect, _)| effect.max(&Effect::Fails));
+        let rows = lacks.into_iter().map(|(effect, Problem { message, help, .. })| {
             let label = match effect {
-                Effect::Fatal => "stops the run",
+                Effect::Refused | Effect::Fails => "stops the run",
                 Effect::UnlessMade => "unless a hook makes it",
                 Effect::Missing => "goes without",
             };

@@ -3,7 +3,8 @@
 use tempfile::TempDir;
 
 use super::event;
-use crate::counters::catalog::{Catalog, Encoding};
+use crate::counters::catalog::Catalog;
+use crate::counters::encoding::Encoding;
 use crate::counters::open::{must_exclude_guests, settings};
 use crate::plan::Mode;
 

@@ -7,12 +7,14 @@ use std::process::{Command, Stdio};
 use rustix::process::Pid;
 
 use super::event;
-use crate::collector::Collector;
 use crate::counters::Counters;
-use crate::counters::catalog::{Catalog, Cores, Encoded, Encoding};
+use crate::counters::catalog::Catalog;
+use crate::counters::counting::Counting;
+use crate::counters::encoding::{Cores, Encoded, Encoding};
 use crate::counters::group::Member;
 use crate::format::Sample;
 use crate::host::cpus;
+use crate::instrument::{Attached, Execution};
 use crate::plan::{Event, Mode};
 
 const SPIN: &str = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done";
@@ -46,12 +48,11 @@ fn count(mut groups: Vec<Vec<Member>>, [first, second]: [usize; 2]) -> Sample {
     shell.args(["-c", &first.to_string(), "sh", "-c", "echo; read go; exec sh -c \"$0\"", &work]);
     let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    let counters = Counters { groups, ..Counters::default() };
-    let attached = counters.attach(Pid::from_child(&child));
+    let counting = Counting::start(&groups, &[], Pid::from_child(&child));
     child.stdin.take().unwrap().write_all(b"\n").unwrap();
     assert!(child.wait().unwrap().success());
     let mut sample = Sample::default();
-    attached.unwrap().finish(&mut sample).unwrap();
+    Box::new(counting.unwrap()).finish(&Execution::default(), &mut sample).unwrap();
     sample
 }
 

@@ -18,7 +18,6 @@ pub use service::Service;
 use super::process;
 use super::spawn::Spawner;
 use super::{Interrupt, Interrupted};
-use crate::diagnostics::Store;
 use crate::format::{Artifact, Warning};
 use crate::plan;
 use crate::record::{Entry, Journal};
@@ -86,7 +85,7 @@ impl Services {
     }
 
     /// Lets a result stand only if the services have lived through the work. A death is the likelier cause of an error.
-    pub fn vouch<T>(&mut self, result: Result<T>) -> Result<T> {
+    pub fn check_alive<T>(&mut self, result: Result<T>) -> Result<T> {
         let patience = match &result {
             Err(error) if error.is::<Interrupted>() => return result,
             Err(_) if !self.has_failed => AFTERMATH / self.all.len().max(1) as u32,
@@ -114,9 +113,9 @@ impl Services {
     }
 
     /// Keeps each log that has something in it as an artifact.
-    pub fn save_logs(&self, case: &str, variant: &str, store: &mut Store, journal: &mut Journal) -> Result<()> {
+    pub fn save_logs(&self, case: &str, variant: &str, journal: &mut Journal) -> Result<()> {
         for Service { planned, log, .. } in self.iter().filter(|service| !service.log.is_empty()) {
-            let path = store.put([case, variant, &planned.name], "service.log", |file| log.write_to(file))?;
+            let path = journal.store.put([case, variant, &planned.name], "service.log", |file| log.write_to(file))?;
             journal.add(Entry::Artifact(Artifact {
                 case: case.to_owned(),
                 variant: variant.to_owned(),

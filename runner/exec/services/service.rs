@@ -11,13 +11,13 @@ use rustix::process::Pid;
 
 use super::log::{Copier, Log};
 use super::{port, ready};
-use crate::exec::process::{self, Process, last_lines};
+use crate::exec::process::{Process, last_lines};
 use crate::exec::spawn::{Background, End, Stopped};
-use crate::exec::{Interrupt, Interrupted, service_surroundings};
+use crate::exec::{Interrupt, Interrupted};
 use crate::format::{Warning, WarningKind};
 use crate::host::Surroundings;
+use crate::instrument::{Target, account};
 use crate::plan::{self, ReadyTest};
-use crate::probes::Subject;
 use crate::problem::Problem;
 
 pub struct Service {
@@ -44,7 +44,7 @@ impl Service {
     pub fn new(planned: &plan::Service, number: usize, result_folder: &Path) -> Result<Self> {
         let log = Log::new(result_folder).context("cannot create a file for a service's log")?;
         Ok(Self {
-            surroundings: service_surroundings(planned)?,
+            surroundings: Surroundings::new(&planned.cwd, &planned.env, account(&planned.user)?),
             planned: planned.clone(),
             log: Arc::new(log),
             number,
@@ -53,9 +53,8 @@ impl Service {
         })
     }
 
-    pub fn subject(&self) -> Result<Subject, Problem> {
-        let subject = process::subject_of(&self.planned.command, self.surroundings.clone())?;
-        Ok(Subject { service: Some(self.number), ..subject })
+    pub fn target(&self) -> Result<Target, Problem> {
+        Target::service(&self.planned, Some(self.number))
     }
 
     pub fn pid(&self) -> Option<Pid> {
@@ -72,7 +71,7 @@ impl Service {
         let plan::Service { name, ready, port, .. } = &self.planned;
         interrupt.check()?;
         ready.iter().try_for_each(|ready| ready::check_vacant(name, ready, interrupt))?;
-        let process = Process::service(&self.planned, &self.subject()?)?;
+        let process = Process::service(&self.planned, &self.target()?)?;
         let pattern = ready.as_ref().and_then(|it| if let ReadyTest::Log(it) = &it.test { Some(it) } else { None });
         let (output, pipe) =
             self.log.open(self.surroundings.user.as_ref(), pattern.cloned()).context("cannot create a pipe")?;

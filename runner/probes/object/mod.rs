@@ -24,13 +24,13 @@ use load::{Loaded, TASKS_MAP};
 use programs::SelectedProgram;
 use values::Values;
 
+use super::Prober;
 use super::bpf::link::{self, LinkKind, Links, UprobeOptions};
 use super::bpf::program::Program;
 use super::errors::{BESIDE_RETURN, ON_RETURN, replaced};
 use super::place::{KernelPlace, Place};
-use super::{Prober, Subject};
-use crate::collector::{Attached, Collector};
 use crate::format::{self, Map, Sample, Warning, WarningKind};
+use crate::instrument::{Attached, Collector, Execution, Target};
 use crate::plan::{Object, Probe, ProbeKind};
 use crate::problem::{Fault, Problem};
 use crate::scenario::{Action, Buckets, ProgramScope};
@@ -40,7 +40,7 @@ pub struct ObjectProbe<'p> {
     prober: &'p Prober,
     probe: Probe,
     object: Object,
-    subject: Subject,
+    process: Target,
     /// One of our own programs, for its map of the workload's tasks.
     tree: Rc<Program>,
     /// A hook may rebuild the object, or a binary that it probes.
@@ -103,11 +103,11 @@ fn tree(prober: &Prober, service: Option<usize>) -> Result<Rc<Program>, Problem>
 
 impl<'p> ObjectProbe<'p> {
     /// Fails for anything that is wrong with the object, down to what the verifier finds.
-    pub fn new(prober: &'p Prober, probe: &Probe, object: &Object, subject: &Subject) -> Result<Self, Problem> {
-        let tree = tree(prober, subject.service)?;
-        let prepared = RefCell::new(Prepared::new(prober, probe, object, subject, &tree)?);
-        let (probe, object, subject) = (probe.clone(), object.clone(), subject.clone());
-        Ok(Self { prober, probe, object, subject, tree, prepared, hits: RefCell::default(), full: RefCell::default() })
+    pub fn new(prober: &'p Prober, probe: &Probe, object: &Object, process: &Target) -> Result<Self, Problem> {
+        let tree = tree(prober, process.service)?;
+        let prepared = RefCell::new(Prepared::new(prober, probe, object, process, &tree)?);
+        let (probe, object, process) = (probe.clone(), object.clone(), process.clone());
+        Ok(Self { prober, probe, object, process, tree, prepared, hits: RefCell::default(), full: RefCell::default() })
     }
 
     /// The object's places in user space.
@@ -140,7 +140,7 @@ impl<'p> ObjectProbe<'p> {
     /// Reads the files again if a hook has rebuilt one.
     pub fn refresh(&self) -> Result<(), Problem> {
         if self.prepared.borrow().is_stale(&self.object) {
-            self.prepared.replace(Prepared::new(self.prober, &self.probe, &self.object, &self.subject, &self.tree)?);
+            self.prepared.replace(Prepared::new(self.prober, &self.probe, &self.object, &self.process, &self.tree)?);
         }
         Ok(())
     }
@@ -163,8 +163,8 @@ impl<'p> ObjectProbe<'p> {
         (self.probe.name.clone(), described)
     }
 
-    /// `subject` names the case and variant in the messages.
-    pub fn warnings(&self, subject: &str) -> Vec<Warning> {
+    /// `label` names the case and variant in the messages.
+    pub fn warnings(&self, label: &str) -> Vec<Warning> {
         let (prepared, hits, mut warnings) = (self.prepared.borrow(), self.hits.borrow(), Vec::new());
         let mut warn = |kind: WarningKind, what: String, advice: Option<String>| {
             let message = format!("the probe `{}` {what}", self.probe.name);
@@ -173,9 +173,9 @@ impl<'p> ObjectProbe<'p> {
         for Attachment { selected, target } in &prepared.attachments {
             let (name, (_, place)) = (&selected.name, selected.kind_and_place());
             if hits.get(name) == Some(&0) {
-                warn(WarningKind::ProbeNeverHit, format!("never ran `{name}`, on `{place}`, in {subject}"), None);
+                warn(WarningKind::ProbeNeverHit, format!("never ran `{name}`, on `{place}`, in {label}"), None);
             }
-            if matches!(target, AttachPoint::User { is_system_wide: false, .. }) && self.subject.builtin.is_none() {
+            if matches!(target, AttachPoint::User { is_system_wide: false, .. }) && self.process.builtin.is_none() {
                 let why = if selected.place.as_ref().is_some_and(Probe::on_return) { ON_RETURN } else { BESIDE_RETURN };
                 let what = format!("runs `{name}` in the workload's threads but not its children: {why}");
                 warn(WarningKind::ProbeMissesChildren, what, None);
@@ -203,7 +203,7 @@ impl<'p> ObjectProbe<'p> {
             warn(WarningKind::ProbeCoarsePercentiles, what, Some(advice.to_owned()));
         }
         for map in self.full.borrow().iter() {
-            let what = format!("filled its map `{map}` in {subject}, and may have had no room for further keys");
+            let what = format!("filled its map `{map}` in {label}, and may have had no room for further keys");
             warn(WarningKind::ProbeMapFull, what, Some("raise the map's `max_entries`".to_owned()));
         }
         warnings
@@ -211,18 +211,12 @@ impl<'p> ObjectProbe<'p> {
 }
 
 impl Prepared {
-    fn new(
-        prober: &Prober,
-        probe: &Probe,
-        object: &Object,
-        subject: &Subject,
-        tree: &Program,
-    ) -> Result<Self, Problem> {
+    fn new(prober: &Prober, probe: &Probe, object: &Object, process: &Target, tree: &Program) -> Result<Self, Problem> {
         let placed = |problem: Problem| problem.at(probe.origin.location());
         let file = File::read(&object.path, &probe.place).map_err(placed)?;
         let open = file.open().map_err(placed)?;
         let attach = |selected: SelectedProgram| {
-            Ok(Attachment { target: AttachPoint::find(prober, &selected, subject, &open)?, selected })
+            Ok(Attachment { target: AttachPoint::find(prober, &selected, process, &open)?, selected })
         };
         let selected = programs::choose(&open, probe, &object.programs)?;
         let attachments: Vec<_> = selected.into_iter().map(attach).collect::<Result<_, Problem>>()?;
@@ -238,12 +232,7 @@ impl Prepared {
 }
 
 impl AttachPoint {
-    fn find(
-        prober: &Prober,
-        selected: &SelectedProgram,
-        subject: &Subject,
-        open: &OpenObject,
-    ) -> Result<Self, Problem> {
+    fn find(prober: &Prober, selected: &SelectedProgram, process: &Target, open: &OpenObject) -> Result<Self, Problem> {
         if selected.needs_kprobes() {
             KernelPlace::function()?;
         }
@@ -251,12 +240,12 @@ impl AttachPoint {
         if probe.is_in_kernel() {
             return KernelPlace::find(probe).map(Self::Kernel);
         }
-        let place = Place::entries(probe, subject)?;
+        let place = Place::entries(probe, process)?;
         if probe.kind == ProbeKind::Usdt && open.maps().any(|map| map.name() == "__bpf_usdt_specs") {
             return Ok(Self::Usdt(place));
         }
         // Of the links for all processes, only a session can leave the return addresses of outsiders as they are.
-        let (link, is_system_wide) = match (&subject.builtin, probe.on_return()) {
+        let (link, is_system_wide) = match (&process.builtin, probe.on_return()) {
             (None, false) => (prober.link, true),
             (None, true) if prober.has_sessions() => (LinkKind::Session, true),
             _ => (prober.link, false),
@@ -276,7 +265,7 @@ impl Collector for ObjectProbe<'_> {
     }
 
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        if self.subject.service.is_none() {
+        if self.process.service.is_none() {
             self.tree.follow(pid)?;
         } else if self.prepared.borrow().is_stale(&self.object) {
             return Err(replaced(&self.probe).into());
@@ -331,7 +320,7 @@ impl Running<'_> {
 }
 
 impl Attached for Running<'_> {
-    fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
+    fn finish(mut self: Box<Self>, _: &Execution, sample: &mut Sample) -> Result<()> {
         // A program on a service, or with `scope: host`, would go on writing.
         self.links.close();
         let ObjectProbe { probe, object, prepared, hits, full, .. } = self.probe;

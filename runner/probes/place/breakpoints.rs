@@ -8,8 +8,8 @@ use super::function::Function;
 use super::hazards::Hazards;
 use super::role::{Role, Roles};
 use super::x86;
+use crate::instrument::Target;
 use crate::plan::Probe;
-use crate::probes::Subject;
 use crate::problem::Problem;
 use crate::scenario::Action;
 use crate::symbols::Code;
@@ -58,7 +58,7 @@ impl Breakpoints {
         code: &Code,
         addresses: &BTreeSet<u64>,
         probe: &Probe,
-        subject: &Subject,
+        process: &Target,
         may_use_uretprobe: bool,
     ) -> Result<Self, Problem> {
         let is_timed = probe.action == Action::Latency;
@@ -77,7 +77,7 @@ impl Breakpoints {
         }
 
         if probe.on_return() || may_use_uretprobe {
-            let hazards = Hazards::of(code, subject);
+            let hazards = Hazards::of(code, process);
             let looks_at_caller = || addresses.iter().any(|address| x86::reads_return_address(code, *address));
             match hazards.forbids_return_probe(code, addresses) {
                 Some(why) if probe.on_return() => {
@@ -100,7 +100,7 @@ impl Breakpoints {
         }
         // Breakpoints on tail calls lengthen a call, so only a program that can skip returns gets them.
         let tail_calls =
-            Some(exits.tail_calls).filter(|it| !it.is_empty() && Hazards::of(code, subject).can_skip_returns());
+            Some(exits.tail_calls).filter(|it| !it.is_empty() && Hazards::of(code, process).can_skip_returns());
         for (address, role) in exits.roles.into_iter().chain(tail_calls.into_iter().flatten()) {
             *roles.entry(address).or_default() |= role;
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::x86;
-use crate::probes::Subject;
+use crate::instrument::Target;
 use crate::symbols::{Code, Elf, linked_libraries};
 
 /// Functions that return twice, or on another stack, or that look at who called them. Without leading underscores.
@@ -57,22 +57,22 @@ pub struct Hazards {
 }
 
 impl Hazards {
-    pub fn of(code: &Code, subject: &Subject) -> Self {
+    pub fn of(code: &Code, process: &Target) -> Self {
         let mut hazards = Self::default();
         // A built-in neither unwinds nor starts a program.
-        if subject.builtin.is_some() {
+        if process.builtin.is_some() {
             return hazards;
         }
         hazards.add(code, false);
         // Any program that the workload starts could use a library.
-        let (program, is_shared) = if code.is_program() { (&code.elf.path, false) } else { (&subject.program, true) };
+        let (program, is_shared) = if code.is_program() { (&code.elf.path, false) } else { (&process.program, true) };
         let Some(main) = open(program) else {
             hazards.note(program, "is a script, which may run programs that throw exceptions");
             return hazards;
         };
         hazards.add(&main, is_shared);
         let Some(loader) = main.elf.interpreter() else { return hazards };
-        match linked_libraries(&loader, program, &subject.surroundings) {
+        match linked_libraries(&loader, program, &process.surroundings) {
             Some(libraries) => {
                 libraries.iter().filter_map(|path| open(path)).for_each(|it| hazards.add(&it, is_shared))
             }

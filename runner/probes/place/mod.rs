@@ -27,10 +27,10 @@ pub use kernel::KernelPlace;
 pub use role::Role;
 use role::Roles;
 
-use super::Subject;
 use super::errors::check_spare_files;
 use crate::format::{Addresses, Binary};
 use crate::host::OWN_EXECUTABLE;
+use crate::instrument::Target;
 use crate::plan::{Builtin, Probe, ProbeKind};
 use crate::problem::Problem;
 use crate::scenario::Action;
@@ -63,14 +63,14 @@ pub struct Site {
 
 impl Place {
     /// A `latency` probe uses a return probe only if `may_use_uretprobe` is set and that is safe.
-    pub fn find(probe: &Probe, subject: &Subject, may_use_uretprobe: bool) -> Result<Self, Problem> {
+    pub fn find(probe: &Probe, process: &Target, may_use_uretprobe: bool) -> Result<Self, Problem> {
         let is_measured = matches!(probe.action, Action::Count | Action::Latency);
-        Self::search(probe, subject, may_use_uretprobe, is_measured).map_err(|problem| located(problem, probe))
+        Self::search(probe, process, may_use_uretprobe, is_measured).map_err(|problem| located(problem, probe))
     }
 
     /// Finds only the entries of functions, without the inlined copies and loops that `count` also probes.
-    pub fn entries(probe: &Probe, subject: &Subject) -> Result<Self, Problem> {
-        Self::search(probe, subject, false, false).map_err(|problem| located(problem, probe))
+    pub fn entries(probe: &Probe, process: &Target) -> Result<Self, Problem> {
+        Self::search(probe, process, false, false).map_err(|problem| located(problem, probe))
     }
 
     /// An empty function of the runner's own, which needs no symbol table.
@@ -128,10 +128,10 @@ impl Place {
         })
     }
 
-    fn search(probe: &Probe, subject: &Subject, may_use_uretprobe: bool, is_measured: bool) -> Result<Self, Problem> {
+    fn search(probe: &Probe, process: &Target, may_use_uretprobe: bool, is_measured: bool) -> Result<Self, Problem> {
         let is_timed = probe.action == Action::Latency;
         let (file, name) = probe.parts();
-        if let ("self", "target", Some(Builtin::Call { instruction, .. })) = (file, name, &subject.builtin) {
+        if let ("self", "target", Some(Builtin::Call { instruction, .. })) = (file, name, &process.builtin) {
             let returns = if probe.on_return() || is_timed && may_use_uretprobe {
                 Returns::ReturnProbe
             } else if is_timed {
@@ -141,7 +141,7 @@ impl Place {
             };
             return Self::own(workloads::target(*instruction), returns);
         }
-        let code = Code::new(Elf::open(&binary(file, subject)?, file)?);
+        let code = Code::new(Elf::open(&binary(file, process)?, file)?);
         if let Some(region) = &probe.region {
             let region::RegionSites { breakpoints, ends, caveats } = region::choose(&code, probe, region)?;
             let addresses = Addresses { from: starts(&breakpoints.roles), to: hex(ends), ..Addresses::default() };
@@ -157,7 +157,7 @@ impl Place {
         }
 
         let function = Function::find(&code, probe, is_measured)?;
-        let mut breakpoints = Breakpoints::choose(&code, &function.addresses, probe, subject, may_use_uretprobe)?;
+        let mut breakpoints = Breakpoints::choose(&code, &function.addresses, probe, process, may_use_uretprobe)?;
         if is_timed {
             for (address, role) in &mut breakpoints.roles {
                 role.amount = code.extent(*address).and_then(|it| (it.end - address).try_into().ok()).unwrap_or(0);
@@ -183,8 +183,8 @@ fn hex(addresses: impl IntoIterator<Item = u64>) -> Vec<String> {
     addresses.into_iter().map(|address| format!("{address:#x}")).collect()
 }
 
-fn binary(name: &str, subject: &Subject) -> Result<PathBuf, Problem> {
-    let Subject { program, surroundings, .. } = subject;
+fn binary(name: &str, process: &Target) -> Result<PathBuf, Problem> {
+    let Target { program, surroundings, .. } = process;
     if name == "self" {
         return Ok(program.clone());
     }

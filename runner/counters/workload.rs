@@ -1,7 +1,8 @@
-//! Finds a program at whose exec the kernel takes the counters away: one that is setuid, or that its user cannot read.
+//! Counts events over each execution of a workload, and notices if the kernel takes the counters away.
 //!
-//! The kernel then tells of the exec, and at once of an exit, with no code mapped in between. Listening for that takes
-//! an event on each CPU, which every fork must copy, so it is done for one execution alone: the warm-up, if there is one.
+//! It does at the exec of a program that is setuid, or that its user cannot read. The kernel then tells of the exec,
+//! and at once of an exit, with no code mapped in between. Listening for that takes an event on each CPU, which every
+//! fork must copy, so it is done for one execution alone: the warm-up, if there is one.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -13,9 +14,10 @@ use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};
 use rustix::process::Pid;
 
+use super::counting::Counting;
 use super::{Counters, online_cpus};
-use crate::collector::{Attached, Collector};
 use crate::format::{Sample, Warning, WarningKind};
+use crate::instrument::{Attached, Collector, Execution};
 
 // As in perf_event_open(2).
 const MMAP: u32 = 1;
@@ -27,14 +29,14 @@ const RING_SIZE: usize = 128 << 10;
 const LARGEST_RECORD: usize = 4096 + 128;
 
 /// The counters of one case and variant.
-pub struct Lookout<'c> {
+pub(super) struct WorkloadCounters<'c> {
     counters: &'c Counters,
-    has_looked: Cell<bool>,
+    has_listened: Cell<bool>,
     uncounted: RefCell<Option<String>>,
 }
 
-struct Looking<'a> {
-    lookout: &'a Lookout<'a>,
+struct Listening<'a> {
+    of: &'a WorkloadCounters<'a>,
     counting: Box<dyn Attached + 'a>,
     rings: Vec<Sampler>,
 }
@@ -45,20 +47,9 @@ enum Step {
     Exit,
 }
 
-impl<'c> Lookout<'c> {
+impl<'c> WorkloadCounters<'c> {
     pub fn new(counters: &'c Counters) -> Self {
-        Self { counters, has_looked: Cell::new(false), uncounted: RefCell::default() }
-    }
-
-    /// `subject` says whose the executions were.
-    pub fn warning(&self, subject: &str) -> Option<Warning> {
-        Some(
-            Warning::new(
-                WarningKind::MissingCounter,
-                format!("the counters of {subject} are missing: {}", self.reason()?),
-            )
-            .advice("run that program in a hook, or make it readable, or give the workload `user: root`"),
-        )
+        Self { counters, has_listened: Cell::new(false), uncounted: RefCell::default() }
     }
 
     fn reason(&self) -> Option<String> {
@@ -67,23 +58,33 @@ impl<'c> Lookout<'c> {
     }
 }
 
-impl Collector for Lookout<'_> {
+impl Collector for WorkloadCounters<'_> {
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        let cpus = if self.has_looked.replace(true) { Vec::new() } else { online_cpus() };
+        let cpus = if self.has_listened.replace(true) { Vec::new() } else { online_cpus() };
         // Without the rings, a large loss still shows as CPU time that the counters did not cover.
-        let rings = cpus.into_iter().map(|cpu| ring(pid, cpu)).collect::<io::Result<_>>().unwrap_or_default();
-        Ok(Box::new(Looking { lookout: self, counting: self.counters.attach(pid)?, rings }))
+        let rings = cpus.into_iter().map(|cpu| ring(pid, cpu)).collect::<io::Result<_>>();
+        let rings = rings.inspect_err(|error| log::debug!("cannot listen for execs: {error}")).unwrap_or_default();
+        let counting = Box::new(Counting::start(&self.counters.groups, &self.counters.derived, pid)?);
+        Ok(Box::new(Listening { of: self, counting, rings }))
+    }
+
+    fn warnings(&self, label: &str) -> Vec<Warning> {
+        let warning = |reason| {
+            Warning::new(WarningKind::MissingCounter, format!("the counters of {label} are missing: {reason}"))
+                .advice("run that program in a hook, or make it readable, or give the workload `user: root`")
+        };
+        self.reason().map(warning).into_iter().collect()
     }
 }
 
-impl Attached for Looking<'_> {
-    fn finish(mut self: Box<Self>, sample: &mut Sample) -> Result<()> {
-        self.counting.finish(sample)?;
+impl Attached for Listening<'_> {
+    fn finish(mut self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()> {
+        self.counting.finish(execution, sample)?;
         if let Some(program) = first_uncounted(&mut self.rings) {
-            self.lookout.uncounted.replace(Some(program));
+            self.of.uncounted.replace(Some(program));
         }
-        let Some(reason) = self.lookout.reason() else { return Ok(()) };
-        for name in self.lookout.counters.names() {
+        let Some(reason) = self.of.reason() else { return Ok(()) };
+        for name in self.of.counters.names() {
             sample.metrics.shift_remove(&name);
             sample.running.shift_remove(&name);
             sample.missing.insert(name, reason.clone());

@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use super::names;
+use super::{ARTIFACTS_FOLDER, names};
 use crate::host::user::hand_over;
-use crate::record::ARTIFACTS_FOLDER;
 
 /// The artifacts of one result folder. Its paths start from that folder.
 pub struct Store {

@@ -1,15 +1,15 @@
-//! Refuses a gate that could not fail before any time is spent on it.
+//! Tries the checks on a stand-in record before a run, so that a check that could never fail is reported at once.
 //!
-//! The analysis knows the rules, and judges records. So it is shown one with the shape that the run will have: a sample
-//! of each variant that stands for all its rounds, with values that mean nothing. What only the workload's output can
-//! tell is left for the real record.
+//! The record has one sample of each variant, which stands for all its rounds and whose values mean nothing. What only
+//! the workload's output can tell is left for the real record.
 
 use std::collections::HashMap;
 
 use crate::analysis::vetter;
-use crate::exec::{Executor, Gates};
+use crate::exec::Gates;
 use crate::format::{self, Baseline, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
-use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, TRACE_BYTES, Work, cost, counter_metrics};
+use crate::instrument::Instruments;
+use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, Work, cost};
 use crate::problem::Problem;
 
 /// More rounds than any number of comparisons needs.
@@ -26,8 +26,8 @@ enum Against<'a> {
 }
 
 /// For the run that is about to start.
-pub fn vet(plan: &Plan<'_>, executor: &Executor<'_>, baseline: Option<&Baseline>) -> Result<(), Problem> {
-    vet_against(plan, Some(executor), baseline.map_or(Against::FirstVariant, Against::Record))
+pub fn vet(plan: &Plan<'_>, instruments: &Instruments<'_>, baseline: Option<&Baseline>) -> Result<(), Problem> {
+    vet_against(plan, Some(instruments), baseline.map_or(Against::FirstVariant, Against::Record))
 }
 
 /// For a host that has every counter and probe.
@@ -37,11 +37,11 @@ pub fn vet_anywhere(plan: &Plan<'_>) -> Result<(), Problem> {
     vet_against(plan, None, if is_alone { Against::Itself } else { Against::FirstVariant })
 }
 
-fn vet_against(plan: &Plan<'_>, executor: Option<&Executor<'_>>, against: Against<'_>) -> Result<(), Problem> {
+fn vet_against(plan: &Plan<'_>, instruments: Option<&Instruments<'_>>, against: Against<'_>) -> Result<(), Problem> {
     if plan.checks.is_empty() {
         return Ok(());
     }
-    let (record, rounds) = rehearse(plan, executor, against)?;
+    let (record, rounds) = stand_in(plan, instruments, against)?;
     let has_benchmarks = record.cases.iter().any(|case| case.parent.is_some());
     let is_decidable = |check: &Check| !has_benchmarks || check.case.is_none() && record.baseline.is_none();
     let decidable = || plan.checks.iter().filter(|planned| is_decidable(&planned.check));
@@ -58,9 +58,9 @@ fn vet_against(plan: &Plan<'_>, executor: Option<&Executor<'_>>, against: Agains
 }
 
 /// The record, and the rounds of each of its cases.
-fn rehearse(
+fn stand_in(
     plan: &Plan<'_>,
-    executor: Option<&Executor<'_>>,
+    instruments: Option<&Instruments<'_>>,
     against: Against<'_>,
 ) -> Result<(Record, HashMap<String, u32>), Problem> {
     let run = RunInfo { order: plan.schedule.order, ..RunInfo::default() };
@@ -79,11 +79,11 @@ fn rehearse(
                 record.samples.push(Sample { case, variant, metrics: values.collect(), missing, ..Sample::default() });
                 record.metrics.extend(metrics);
             };
-            let own = own_metrics(plan, executor, &job, &checked);
+            let own = own_metrics(plan, instruments, &job, &checked);
             let printed = checked.iter().filter(|name| !own.contains_key(**name)).chain([&SEC_PER_OP]);
             // A `Unit` line may give any metric a direction.
             let printed = printed.map(|name| ((*name).to_owned(), cost(""))).collect();
-            add(&case.name, own, executor.map(|executor| executor.missing(&job)).unwrap_or_default());
+            add(&case.name, own, instruments.into_iter().flatten().flat_map(|it| it.missing(&job)).collect());
             if matches!(job.parse, Some(Parse::Gobench)) {
                 let name = format!("{}/{STAND_IN}", case.name);
                 add(&name, printed, Map::new());
@@ -99,10 +99,14 @@ fn rehearse(
     Ok((record, rounds_by_case))
 }
 
-fn own_metrics(plan: &Plan<'_>, executor: Option<&Executor<'_>>, job: &Job, checked: &[&str]) -> Map<format::Metric> {
+fn own_metrics(
+    plan: &Plan<'_>,
+    instruments: Option<&Instruments<'_>>,
+    job: &Job,
+    checked: &[&str],
+) -> Map<format::Metric> {
     let mut names: Vec<&str> = PROCESS_METRICS.map(|(name, _)| name).into();
     names.extend(job.ops.map(|_| SEC_PER_OP));
-    names.extend(plan.metrics.is_measured(TRACE_BYTES).then_some(TRACE_BYTES));
     if let Work::Builtin(builtin) = &job.work {
         names.extend(builtin.more_metrics());
     }
@@ -112,11 +116,9 @@ fn own_metrics(plan: &Plan<'_>, executor: Option<&Executor<'_>>, job: &Job, chec
         Some(Parse::Gobench) | None => {}
     }
     let mut metrics: Map<_> = names.into_iter().map(|name| (name.to_owned(), plan.metrics.describe(name))).collect();
-    let counters: Vec<String> = match executor {
-        Some(executor) => executor.all_counters().flat_map(|counters| counters.names()).collect(),
-        None => counter_metrics(&plan.counters, &plan.service_counters).into_keys().collect(),
-    };
-    metrics.extend(counters.into_iter().map(|name| (name, cost("count"))));
-    metrics.extend(job.probe_metrics());
+    match instruments {
+        Some(instruments) => metrics.extend(instruments.iter().flat_map(|instrument| instrument.metrics(job))),
+        None => metrics.extend(plan.metrics.measured().clone().into_iter().chain(job.probe_metrics())),
+    }
     metrics
 }

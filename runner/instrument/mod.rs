@@ -1,0 +1,147 @@
+//! The life cycle of everything that measures a process: counters, probes and diagnostics.
+//!
+//! An [`Instrument`] is vetted once for a run, and bound to each process of each variant. That gives [`Collector`]s,
+//! which attach for an execution, finish with it, and conclude after the variant's last round.
+
+mod target;
+mod vetting;
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use anyhow::Result;
+use rustix::process::Pid;
+
+pub use target::{Target, account, find_program};
+pub use vetting::{Effect, Vetting};
+
+use crate::format::{self, Map, Metric, Sample, Warning};
+use crate::plan::Job;
+use crate::problem::Problem;
+use crate::record::Journal;
+
+pub type Instruments<'p> = Vec<Box<dyn Instrument + 'p>>;
+
+/// A kind of measurement that a plan asks for. Its constructor tells a [`Vetting`] what the host lacks for it.
+pub trait Instrument {
+    /// Notes what the host lacks for one job in particular.
+    fn vet(&mut self, _job: &Job, _vetting: &mut Vetting) {}
+
+    /// The metrics that it adds to a job's samples on this host.
+    fn metrics(&self, job: &Job) -> Map<Metric>;
+
+    /// The metrics and diagnostics that no sample of a job will have, each with the reason.
+    fn missing(&self, _job: &Job) -> Map<String> {
+        Map::new()
+    }
+
+    /// How many executions of its own it takes in so many rounds.
+    fn executions(&self, _job: &Job, _rounds: u64) -> u64 {
+        0
+    }
+
+    /// Its collectors for one process of one variant. The hooks have made the program by now.
+    fn bind<'a>(&'a self, binding: &Binding<'a, '_>) -> Result<Vec<Bound<'a>>, Problem>;
+}
+
+/// What an instrument is bound to.
+pub struct Binding<'run, 'a> {
+    pub case: &'a str,
+    pub variant: &'a str,
+    pub job: &'a Job,
+    pub target: &'a Target,
+    /// The target's name, if it is a service and not the workload.
+    pub service: Option<&'a str>,
+    pub result_folder: &'run Path,
+    /// Readable once the run is to end.
+    pub cancel: BorrowedFd<'run>,
+}
+
+/// A collector, and when it works.
+pub struct Bound<'a> {
+    pub collector: Box<dyn Collector + 'a>,
+    pub pass: Pass,
+    pub rank: Rank,
+}
+
+/// The executions that a collector attaches to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Pass {
+    /// The timed ones and the warm-ups.
+    Every,
+    Timed,
+    /// An untimed one after each timed one. Collectors with the same title, such as "with the probes", share it.
+    Own(String),
+}
+
+/// The order in which collectors attach. They finish in the reverse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    /// It sees nothing until the workload execs.
+    Workload,
+    /// Attaching and finishing make work for the target, which no other collector should see.
+    Snapshot,
+    Recording,
+    /// It counts what a running service does, so it must leave out the work of attaching the others.
+    Service,
+}
+
+/// One instrument on one process of one variant.
+pub trait Collector {
+    /// Takes hold of each new process of a service, before its exec. That is the only time to arrange for what its
+    /// threads and children must inherit. It must not slow the service, whose other executions are timed.
+    fn follow(&self, _service: Pid) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it attaches for this sample. One that has given up notes why in the sample.
+    fn is_due(&self, _sample: &mut Sample) -> bool {
+        true
+    }
+
+    /// Arguments and variables that the workload needs in the collector's executions.
+    fn additions(&self) -> Option<(&[String], &Map<String>)> {
+        None
+    }
+
+    /// Attaches for one execution: to a workload that waits to exec, or to a process that is running.
+    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>>;
+
+    /// Adds how it measures to the record's description of the variant.
+    fn describe(&self, _variant: &mut format::Variant) {}
+
+    /// Stores the files of a sample that has been kept.
+    fn commit(&self, _journal: &mut Journal) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stores what the executions add up to, however the rounds ended. Its `warnings` call the variant `label`.
+    fn conclude(&self, _journal: &mut Journal, _label: &str, _warnings: &mut Vec<Warning>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Warnings that other variants may share, in which case `label` names them all.
+    fn warnings(&self, _label: &str) -> Vec<Warning> {
+        Vec::new()
+    }
+}
+
+/// A collector at work. Dropping it lets go of the process.
+pub trait Attached {
+    /// Adds what was measured to the sample, once the workload's whole process tree has ended.
+    fn finish(self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()>;
+}
+
+/// The workload's seconds in the execution that a collector was attached to, which need not be the timed one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Execution {
+    pub wall_time: f64,
+    pub cpu_time: f64,
+}
+
+impl Binding<'_, '_> {
+    /// The rank of a collector that only counts.
+    pub fn rank(&self) -> Rank {
+        if self.service.is_some() { Rank::Service } else { Rank::Workload }
+    }
+}
