@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
+use rayon::prelude::*;
 
 use super::{ROWS_WORTH_A_THREAD, math};
 use crate::format::{
     BASELINE_SUFFIX, CaseLayout, Histogram, Method, Metric, Order, Record, SEC_PER_OP, Sample, Status, WALL_TIME,
 };
-use crate::parallel;
 
 pub struct Grid<'a> {
     pub record: &'a Record,
@@ -70,8 +70,7 @@ impl<'a> Grid<'a> {
         }
         let row = |(name, variants): &(&'a str, Variants<'a>)| Row::new(record, name, variants, &earlier);
         let cases = Vec::from_iter(cases);
-        let parts = parallel::stretches(&cases, ROWS_WORTH_A_THREAD, |cases| Vec::from_iter(cases.iter().map(row)));
-        let mut rows: Vec<Row> = parts.into_iter().flatten().collect();
+        let mut rows: Vec<Row> = cases.par_iter().with_min_len(ROWS_WORTH_A_THREAD).map(row).collect();
         mark_harnesses(record, &mut rows);
         let places = rows.iter().map(|row| row.name).zip(0..).collect();
         Self { record, rows, places }

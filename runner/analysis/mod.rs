@@ -33,8 +33,9 @@ pub use words::some_of;
 
 use std::mem::ManuallyDrop;
 
+use rayon::prelude::*;
+
 use crate::format::{Analysis, Record, Status};
-use crate::parallel;
 use grid::{Grid, Row};
 
 /// The significance level of every test. Every interval has the confidence `1 - ALPHA`.
@@ -47,7 +48,8 @@ const MOST_RESERVED: usize = 100_000;
 pub fn analyze(record: &Record) -> Analysis {
     // A process analyzes one record, and freeing each series would take half as long as analyzing it.
     let grid = ManuallyDrop::new(Grid::new(record));
-    let mut parts = parallel::stretches(&grid.rows, ROWS_WORTH_A_THREAD, |rows| analyze_rows(&grid, rows)).into_iter();
+    let parts: Vec<_> = grid.rows.par_chunks(ROWS_WORTH_A_THREAD).map(|rows| analyze_rows(&grid, rows)).collect();
+    let mut parts = parts.into_iter();
     let mut analysis = parts.next().unwrap_or_default();
     for mut part in parts {
         analysis.cases.append(&mut part.cases);

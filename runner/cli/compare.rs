@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Exit;
 use super::report::{RenderArgs, publish};
 use crate::compare::{self, Options};
-use crate::{heap, units};
+use crate::units;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +32,6 @@ pub struct Args {
 }
 
 pub fn run(Args { inputs, metrics, max_regression, strict, by, ignore, render }: Args) -> Result<Exit> {
-    heap::pool();
     let options = Options { metrics, max_regression, strict, by, ignore };
     // The process is about to end, and freeing the samples of large inputs one by one would take a third of its time.
     let (record, profiles) = &compare::load(&inputs, &options)?;

@@ -13,7 +13,7 @@ use crate::format::{Analysis, CheckStatus, Profile, Record, Status, Terminal, Wa
 use crate::problem::Problem;
 use crate::report::output::{Destination, Writer};
 use crate::report::{Limits, Report, Spec, Subject};
-use crate::{analysis, diagnostics, heap, record, units};
+use crate::{analysis, diagnostics, record, units};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,7 +55,6 @@ pub struct LimitArgs {
 
 /// Only renders: the checks had their say when the record was made.
 pub fn run(args: &Args) -> Result<Exit> {
-    heap::pool();
     let mut record = record::load(&args.record)?;
     let folder = if args.record.is_dir() { Some(args.record.as_path()) } else { args.record.parent() };
     let profiles = folder.map(|folder| diagnostics::profiles(&mut record, folder)).unwrap_or_default();
@@ -64,7 +63,6 @@ pub fn run(args: &Args) -> Result<Exit> {
 
 /// Analyzes a record, renders its reports, and applies its checks if it is complete.
 pub fn publish(reports: &[Report], record: &Record, profiles: &[Profile], folder: Option<&Path>) -> Result<Exit> {
-    heap::pool();
     let analysis = analysis::analyze(record);
     let rendered = render(reports, record, &analysis, profiles, folder)?;
     if record.status != Status::Complete {

@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use rayon::prelude::*;
 
 use super::{LoadedInput, Options};
 use crate::format::{Case, Map, Metric, Order, Record, Sample, Variant, Warning, WarningKind};
 use crate::gobench::{Benchmark, Malformed, PACKAGE, Parsed};
-use crate::parallel;
 use crate::problem::Problem;
 
 /// The variant of a file that `--by` does not split.
@@ -68,7 +68,7 @@ pub fn fill(inputs: &mut [LoadedInput], files: Vec<(usize, File)>, options: &Opt
         records[side.input].1.push(side);
     }
     records.retain(|(_, sides)| !sides.is_empty());
-    parallel::each(records.into_iter(), |(record, sides)| {
+    records.into_par_iter().for_each(|(record, sides)| {
         let mut cases = IndexMap::new();
         sides.into_iter().for_each(|side| add_side(record, &mut cases, side));
         record.cases = cases.into_values().collect();

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
+use rayon::prelude::*;
 
 use super::{LoadedInput, Options, distinct, hyperfine};
 use crate::format::{Case, InputFormat, Map, Metric, Order, Profile, Record, RunInfo, VERSION, Variant, Warning};
-use crate::parallel;
 use crate::problem::Problem;
 
 /// The rows so far, each with its columns by name.
@@ -35,8 +35,7 @@ impl Layout {
 pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record, Vec<Profile>), Problem> {
     // `--by` asks for the variants as columns.
     let split = options.by.is_some();
-    let names = |inputs: &[LoadedInput]| Vec::from_iter(inputs.iter().map(|input| variant_names(&input.record)));
-    let variants = parallel::stretches(&inputs, 1, names).concat();
+    let variants: Vec<_> = inputs.par_iter().map(|input| variant_names(&input.record)).collect();
     let one_run = is_one_run(&inputs);
     let layout = layout(&inputs, &variants, split, one_run);
     let is_ambiguous =
@@ -54,8 +53,8 @@ pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record,
     }
     let columns = columns(&inputs, &variants, layout, split || one_run);
     name_hyperfine_cases(&mut inputs);
-    let with_columns = inputs.iter_mut().zip(&columns);
-    parallel::each(with_columns, |(input, columns)| rename_samples(&mut input.record, layout, columns));
+    let with_columns = inputs.par_iter_mut().zip(&columns);
+    with_columns.for_each(|(input, columns)| rename_samples(&mut input.record, layout, columns));
 
     let mut merged = Record { version: VERSION, ..Record::default() };
     merged.scenario.name = "compare".to_owned();

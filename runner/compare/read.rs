@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexSet;
+use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -11,7 +12,7 @@ use super::spec::Spec;
 use super::{LoadedInput, Options, go, hyperfine};
 use crate::format::{Input, InputFormat, Record, Status, Warning, WarningKind};
 use crate::problem::Problem;
-use crate::{diagnostics, gobench, parallel, record, text};
+use crate::{diagnostics, gobench, record, text};
 
 const SIZE_LIMIT: u64 = 1 << 30;
 const FORMATS: &str = "an input is a result folder or its record.json, the output of `go test -bench`, or the file \
@@ -27,10 +28,9 @@ enum Content {
 pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, Vec<Warning>)> {
     let mut inputs = Vec::new();
     let mut go_files = Vec::new();
-    let read = |specs: &[Spec]| Vec::from_iter(specs.iter().map(|spec| content(&spec.path)));
     // Two readers of one pipe would each get a part of it.
     let at_once = if specs.iter().all(|spec| Path::new(&spec.path).is_file()) { 1 } else { specs.len() };
-    let contents = parallel::stretches(&specs, at_once, read).into_iter().flatten();
+    let contents: Vec<_> = specs.par_iter().with_min_len(at_once).map(|spec| content(&spec.path)).collect();
     for (spec, content) in specs.into_iter().zip(contents) {
         let mut info = Input { label: spec.label.clone(), path: spec.path.clone(), ..Input::default() };
         let (format, mut record) = match content? {

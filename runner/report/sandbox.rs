@@ -12,7 +12,6 @@ use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
 use super::pipe::Pipe;
 use super::{Limits, compile, feed, size};
-use crate::heap;
 use crate::problem::Problem;
 
 pub const HOW_TO_BUILD: &str =
@@ -124,9 +123,6 @@ impl Program {
 
     async fn start(&self, mut store: Store<Guest>) -> wasmtime::Result<()> {
         let instance = self.0.instantiate_async(&mut store).await?;
-        if let Some(memory) = instance.get_memory(&mut store, "memory") {
-            heap::prefer_huge_pages(memory.data_ptr(&store), store.engine().get_memory_reservation() as usize);
-        }
         // A library built for wasm32-wasip1 sets its libc up here.
         if let Ok(initialize) = instance.get_typed_func::<(), ()>(&mut store, "_initialize") {
             initialize.call_async(&mut store, ()).await?;

@@ -2,11 +2,9 @@
 //!
 //! The rest of the time it adds one read of a flag, and writes nothing.
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-
-use crate::heap::Heap;
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -40,28 +38,28 @@ fn note(size: usize) {
 
 struct Counting;
 
-// SAFETY: every call goes unchanged to `Heap`, and `note` neither allocates nor panics.
+// SAFETY: every call goes unchanged to `System`, and `note` neither allocates nor panics.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         note(layout.size());
         // SAFETY: the caller keeps the same contract.
-        unsafe { Heap.alloc(layout) }
+        unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         note(layout.size());
         // SAFETY: the caller keeps the same contract.
-        unsafe { Heap.alloc_zeroed(layout) }
+        unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         note(size);
-        // SAFETY: the caller keeps the same contract, and the block came from `Heap`.
-        unsafe { Heap.realloc(block, layout, size) }
+        // SAFETY: the caller keeps the same contract, and the block came from `System`.
+        unsafe { System.realloc(block, layout, size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller keeps the same contract, and the block came from `Heap`.
-        unsafe { Heap.dealloc(block, layout) }
+        // SAFETY: the caller keeps the same contract, and the block came from `System`.
+        unsafe { System.dealloc(block, layout) }
     }
 }
