@@ -1,47 +1,33 @@
 //! Indents JSON without parsing it into a tree, which for a large record would take many times its size.
 
-use std::fmt::Write;
+use std::io::{self, Write};
 
-/// Indents valid JSON by two spaces. Gives `None` if that would pass `limit` bytes.
+use jsonformat::Indentation;
+
+/// Indents valid JSON by two spaces, and keeps each number's text. Gives `None` if that would pass `limit` bytes.
 pub fn indent(json: &str, limit: usize) -> Option<String> {
-    let mut text = String::with_capacity(json.len());
-    let (mut depth, mut in_string, mut escaped, mut just_opened) = (0, false, false, false);
-    let new_line = |text: &mut String, depth: usize| {
-        text.push('\n');
-        text.extend(std::iter::repeat_n("  ", depth));
-    };
-    for c in json.chars() {
-        if in_string {
-            in_string = escaped || c != '"';
-            escaped = !escaped && c == '\\';
-            // JSON lets some control characters stand as they are, and terminals obey them.
-            if c.is_control() {
-                write!(text, "\\u{:04x}", c as u32).ok()?;
-            } else {
-                text.push(c);
-            }
-        } else if !c.is_ascii_whitespace() {
-            let closes = matches!(c, ']' | '}');
-            depth -= usize::from(closes);
-            if closes != just_opened {
-                new_line(&mut text, depth);
-            }
-            text.push(c);
-            just_opened = matches!(c, '[' | '{');
-            depth += usize::from(just_opened);
-            match c {
-                ',' => new_line(&mut text, depth),
-                ':' => text.push(' '),
-                '"' => in_string = true,
-                _ => {}
-            }
-        }
-        if text.len() >= limit {
-            return None;
-        }
+    let mut text = Bounded { bytes: Vec::with_capacity(json.len()), limit };
+    jsonformat::format_reader_writer(json.as_bytes(), &mut text, Indentation::TwoSpace).ok()?;
+    // JSON lets these control characters stand as they are in a string, and terminals obey them.
+    let controls = regex::Regex::new(r"[\x7f-\x9f]").expect("the pattern is valid");
+    let escape =
+        |found: &regex::Captures<'_>| String::from_iter(found[0].chars().map(|c| format!("\\u{:04x}", c as u32)));
+    Some(controls.replace_all(str::from_utf8(&text.bytes).ok()?, escape).into_owned()).filter(|it| it.len() <= limit)
+}
+
+struct Bounded {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.bytes.write(&bytes[..bytes.len().min(self.limit - self.bytes.len())])
     }
-    text.push('\n');
-    Some(text)
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -53,6 +39,12 @@ mod tests {
         let json = r#" {"a": [ ], "b":{}, "c":[1,[2.5,null],{"d":"\"{[,: \\"}], "é":true}"#;
         let value: serde_json::Value = serde_json::from_str(json).unwrap();
         assert_eq!(indent(json, 1000).unwrap(), format!("{value:#}\n"));
+    }
+
+    #[test]
+    fn numbers_keep_their_text_and_control_characters_are_escaped() {
+        let text = indent("[1.50,123456789012345678901234,\"\u{9b}\"]", 1000).unwrap();
+        assert_eq!(text, "[\n  1.50,\n  123456789012345678901234,\n  \"\\u009b\"\n]\n");
     }
 
     #[test]

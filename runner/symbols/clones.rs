@@ -8,7 +8,7 @@ enum Mark {
     Copy,
     /// The rest of the function, which its start may call.
     Rest,
-    /// What seldom runs. The function jumps to it, and nothing calls it.
+    /// The part of a function that seldom runs. The function jumps to it, and nothing calls it.
     Cold,
     /// A static function that optimization at link time has kept apart from its namesakes.
     Renamed,
@@ -34,7 +34,7 @@ pub fn original(symbol: &str) -> &str {
     marks(symbol).next().map_or(symbol, |(at, _)| &symbol[..at])
 }
 
-/// Whether it was split off its function, so that its start is not that of a call.
+/// Whether a symbol was split off its function, so that its start is not that of a call.
 pub fn is_part(symbol: &str) -> bool {
     marks(symbol).any(|(_, mark)| matches!(mark, Mark::Rest | Mark::Cold))
 }
@@ -43,7 +43,7 @@ pub fn is_cold(symbol: &str) -> bool {
     marks(symbol).any(|(_, mark)| mark == Mark::Cold)
 }
 
-/// Whether it is a copy or a part, which sees only some of the calls, and not with the source's arguments.
+/// Whether a symbol is a copy or a part, which sees only some of the calls, and not with the source's arguments.
 pub fn is_changed(symbol: &str) -> bool {
     marks(symbol).any(|(_, mark)| mark != Mark::Renamed)
 }

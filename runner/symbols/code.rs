@@ -36,7 +36,7 @@ pub struct ReturnSlot {
     pub distance: i32,
 }
 
-/// What the tables for unwinders say of an address.
+/// The call frame information for an address.
 struct Unwinding {
     function: Range<u64>,
     return_slot: Option<ReturnSlot>,
@@ -47,7 +47,7 @@ impl Code {
         Self {
             debug_file: debug_file::for_symbols(&elf),
             is_x86_64: elf.file().is_some_and(|file| file.architecture() == Architecture::X86_64),
-            go: go::locate(&elf).ok().flatten(),
+            go: go::usable_header(&elf),
             elf,
             ends: OnceCell::new(),
             slots: OnceCell::new(),
@@ -100,7 +100,7 @@ impl Code {
         self.copies(|original| symbols.contains(&original))
     }
 
-    /// The same by a function's name, if nothing else of that name is left.
+    /// The clones of a named function, by address, if the function itself is gone.
     pub fn orphaned_copies(&self, name: &str) -> BTreeMap<u64, String> {
         let word = names::plain_word(name).unwrap_or_default();
         let copies = self.copies(|original| original.contains(word) && names::is_spelled(original, name));
@@ -171,7 +171,7 @@ impl Code {
         self.has_fixed_addresses() || self.elf.interpreter().is_some() && !is_named_as_library
     }
 
-    /// Whether it is always loaded at its link-time addresses.
+    /// Whether the binary is always loaded at its link-time addresses.
     pub fn has_fixed_addresses(&self) -> bool {
         self.elf.file().is_some_and(|file| file.kind() == ObjectKind::Executable)
     }
@@ -182,7 +182,7 @@ impl Code {
         !self.is_x86_64() || self.unwinding(address).is_none_or(|it| it.return_slot == Some(on_top))
     }
 
-    /// For x86-64 code.
+    /// Where the return address is kept while the x86-64 code at `address` runs.
     pub fn return_address_slot(&self, address: u64) -> Option<ReturnSlot> {
         match self.go_table().and_then(|table| table.frame_size(address)) {
             Some(distance) => Some(ReturnSlot { is_from_frame_pointer: false, distance }),
@@ -228,7 +228,7 @@ impl Code {
         symbols.filter_map(|symbol| Some((symbol.name().ok()?.split('@').next()?, symbol.is_undefined()))).collect()
     }
 
-    /// Whether it has code to run during unwinding, and no symbols to say in which language.
+    /// Whether the binary has code to run during unwinding, and no symbols to say in which language.
     pub fn has_unnamed_handlers(&self) -> bool {
         self.elf.has_section(".gcc_except_table") && !self.elf.has_section(".symtab") && self.debug_file.is_none()
     }

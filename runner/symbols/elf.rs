@@ -5,6 +5,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use memmap2::Mmap;
 use object::elf::{ELFCLASS64, ELFMAG, PF_W, PF_X, PT_INTERP, PT_LOAD, PT_NOTE, SHT_NOBITS};
@@ -15,6 +16,7 @@ use crate::format::Binary;
 use crate::problem::Problem;
 
 /// A 64-bit ELF file that is whole.
+#[derive(Clone)]
 pub struct Elf {
     pub path: PathBuf,
     /// What errors call it.
@@ -25,12 +27,14 @@ pub struct Elf {
     data: Data,
 }
 
+#[derive(Clone)]
 enum Data {
-    Mapped(Mmap),
+    Mapped(Arc<Mmap>),
     Resident(&'static [u8]),
 }
 
 /// The part of a loaded segment that the file holds.
+#[derive(Clone)]
 pub(super) struct Segment {
     pub address: u64,
     pub offset: u64,
@@ -49,6 +53,16 @@ pub struct Stamp {
 
 impl Elf {
     pub fn open(path: &Path, name: &str) -> Result<Self, Problem> {
+        let elf = Self::open_any(path, name)?;
+        // An object file's addresses are all relative to sections that start at zero.
+        if elf.bytes().get(16..18).is_some_and(|kind| matches!(kind, [1, 0] | [0, 1])) {
+            return Err(not_elf(name).help("it is an object file; name the program or library that it is linked into"));
+        }
+        Ok(elf)
+    }
+
+    /// Takes an object file too, which is the type of `.dwp` files and of those that `dwz` makes.
+    pub(super) fn open_any(path: &Path, name: &str) -> Result<Self, Problem> {
         let unreadable = |error| {
             Problem::of_file(&format!("cannot read {name}"), &error)
                 .help("a path starts from the workload's folder; `setup` can build the file")
@@ -62,7 +76,7 @@ impl Elf {
         // SAFETY: the mapping is only read, with every offset checked. Whoever keeps an `Elf` while other programs run
         // compares its stamp before it goes on reading, so that a file that was cut short meanwhile is not touched.
         let data = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
-        Self::parse(path, name, Some(stamp), Data::Mapped(data))
+        Self::parse(path, name, Some(stamp), Data::Mapped(Arc::new(data)))
     }
 
     pub(super) fn resident(image: &'static [u8], name: &str) -> Result<Self, Problem> {
@@ -76,10 +90,6 @@ impl Elf {
         }
         if !elf.bytes().strip_prefix(&ELFMAG).is_some_and(|rest| rest.starts_with(&[ELFCLASS64])) {
             return Err(not_elf(name));
-        }
-        // An object file's addresses are all relative to sections that start at zero.
-        if elf.bytes().get(16..18).is_some_and(|kind| matches!(kind, [1, 0] | [0, 1])) {
-            return Err(not_elf(name).help("it is an object file; name the program or library that it is linked into"));
         }
         elf.segments = segments(elf.bytes())
             .ok_or_else(|| Problem::input(format!("{name} is truncated or corrupt")).help("build or copy it again"))?;

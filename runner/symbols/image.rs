@@ -78,10 +78,12 @@ impl Image {
         self.native.get()?.dwarf.as_ref().err().map(String::as_str)
     }
 
-    /// Whether its file or its debug file has changed. What is mapped of them may then be gone, and must not be read.
+    /// Whether its file or one of its debug files has changed. What is mapped of them may then be gone, and must not be read.
     pub fn is_stale(&self) -> bool {
-        let debug_file = self.native.get().and_then(|native| native.debug_file.as_ref());
-        [&self.elf].into_iter().chain(debug_file).any(|file| Stamp::at(&file.path) != file.stamp)
+        let debug_files = self.native.get().into_iter().flat_map(|native| {
+            native.debug_file.iter().chain(native.dwarf.iter().flatten().flat_map(Dwarf::other_files))
+        });
+        [&self.elf].into_iter().chain(debug_files).any(|file| Stamp::at(&file.path) != file.stamp)
     }
 
     fn native(&self) -> &Native {

@@ -71,7 +71,9 @@ impl Snapshot {
     fn take(proc: &Path) -> Result<Self, Unresolved> {
         let table = Kallsyms::parse(Kallsyms::text(&proc.join("kallsyms"))?)?;
         // A kernel without modules has no such file.
-        let modules = fs::read_to_string(proc.join("modules")).unwrap_or_default().lines().filter_map(module).collect();
+        let modules =
+            fs::read_to_string(proc.join("modules")).inspect_err(|error| log::debug!("no kernel modules: {error}"));
+        let modules = modules.unwrap_or_default().lines().filter_map(module).collect();
         Ok(Self { table, modules, bpf_functions: bpf_functions(), taken: Instant::now() })
     }
 

@@ -24,7 +24,7 @@ impl Elf {
     pub fn named_functions(&self) -> Vec<Named> {
         let debug_file = debug_file::for_symbols(self);
         let mut all: Vec<Function<'_>> = [self].into_iter().chain(&debug_file).flat_map(functions::list).collect();
-        let go = go::locate(self).ok().flatten();
+        let go = go::usable_header(self);
         if let Some(header) = &go {
             let known: HashSet<u64> = all.iter().map(|function| function.address).collect();
             all.extend(go::Table::new(self, header).functions().filter(|it| !known.contains(&it.address)));

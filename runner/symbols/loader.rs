@@ -3,6 +3,7 @@
 //! Only it knows the program's run paths, the cache, and the folders for this processor's features.
 
 use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
 
 use super::elf::Elf;
 use crate::host::Surroundings;
@@ -19,7 +20,7 @@ pub fn find_library(name: &str, program: &Path, surroundings: &Surroundings) -> 
         // With `--list` the loader maps the libraries and runs none of their code.
         let mut command = surroundings.command(&loader);
         command.arg("--list").arg(&program).envs(preload.map(|name| ("LD_PRELOAD", name)));
-        let found = listed(&String::from_utf8_lossy(&command.output().ok()?.stdout), name)?;
+        let found = listed(&String::from_utf8_lossy(&ask(&mut command)?.stdout), name)?;
         Some(surroundings.cwd.join(found))
     };
     // A library that the program would open later is searched for just as a preloaded one is.
@@ -28,10 +29,14 @@ pub fn find_library(name: &str, program: &Path, surroundings: &Surroundings) -> 
 
 /// The libraries that `loader` maps before `program` starts.
 pub fn linked_libraries(loader: &Path, program: &Path, surroundings: &Surroundings) -> Option<Vec<PathBuf>> {
-    let output = surroundings.command(loader).arg("--list").arg(program.canonicalize().ok()?).output().ok()?;
+    let output = ask(surroundings.command(loader).arg("--list").arg(program.canonicalize().ok()?))?;
     let listing = String::from_utf8_lossy(&output.stdout);
     let paths = listing.lines().filter_map(|line| line.trim().rsplit_once(" (0x")?.0.rsplit(" => ").next());
     output.status.success().then(|| paths.filter(|it| it.contains('/')).map(|it| surroundings.cwd.join(it)).collect())
+}
+
+fn ask(loader: &mut Command) -> Option<Output> {
+    loader.output().inspect_err(|error| log::debug!("cannot run {:?}: {error}", loader.get_program())).ok()
 }
 
 /// Reads lines such as `libc.so.6 => /lib/libc.so.6 (0x7f00)` and `/lib/ld.so (0x7f00)`.

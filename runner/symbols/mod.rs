@@ -19,6 +19,7 @@ mod listing;
 mod loader;
 mod names;
 mod plt;
+mod sections;
 mod source;
 mod symbolizer;
 #[cfg(test)]
@@ -37,7 +38,8 @@ pub use kallsyms::Kallsyms;
 pub use kernel::how_to_unhide;
 pub use listing::Named;
 pub use loader::{find_library, linked_libraries};
-pub use source::{Body, Declaration, Position, Sections, Source, Wanted, without_dots};
+pub use sections::Sections;
+pub use source::{Body, DebugInfo, Declaration, Position, Wanted, without_dots};
 pub use symbolizer::Symbolizer;
 pub use usdt::Marker;
 pub use vdso::vdso_image;

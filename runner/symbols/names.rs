@@ -18,7 +18,7 @@ impl Elf {
         let mut functions: Vec<_> = [self].into_iter().chain(&debug_file).flat_map(functions::list).collect();
         let address = function.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
         let mut matches = select(&functions, function, address);
-        let go = go::locate(self).ok().flatten();
+        let go = go::usable_header(self);
         if let (true, Some(header)) = (matches.is_empty(), &go) {
             functions.extend(go::Table::new(self, header).functions());
             matches = select(&functions, function, address);

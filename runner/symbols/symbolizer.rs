@@ -10,7 +10,7 @@ use super::jit::JitMap;
 use super::kernel::Kernel;
 use super::vdso;
 
-/// Nothing is read until an address needs it. It stays on the thread that made it.
+/// Reads no file until an address needs it.
 #[derive(Default)]
 pub struct Symbolizer {
     files: HashMap<PathBuf, Opened>,
@@ -59,7 +59,7 @@ impl Symbolizer {
         self.jit_maps.entry(pid).or_default().resolve(Path::new(&format!("/tmp/perf-{pid}.map")), address)
     }
 
-    /// For when their processes have ended.
+    /// Drops the perf maps that were read. Call it when their processes have ended, since a pid can be used again.
     pub fn forget_jit_maps(&mut self) {
         self.jit_maps.clear();
     }

@@ -13,7 +13,7 @@ use super::image::Image;
 pub fn vdso_image() -> Option<&'static [u8]> {
     // SAFETY: `getauxval` has no preconditions.
     let start = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as *const FileHeader64<NativeEndian>;
-    // SAFETY: it is null, or the header of an image that stays mapped and unchanged for the life of the process.
+    // SAFETY: `start` is null, or the header of an image that stays mapped and unchanged for the life of the process.
     let header = unsafe { start.as_ref() }?;
     let sections = u64::from(header.e_shnum.get(NativeEndian)) * u64::from(header.e_shentsize.get(NativeEndian));
     // SAFETY: the kernel maps the whole file, which ends with its section headers.

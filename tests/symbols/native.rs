@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{ask, frames, functions, json_lines, symbolize, tool};
-use crate::support::{Folder, Outcome, has_root, repo, values};
+use crate::support::{Folder, Outcome, has_root, repo, skip, values};
 
 const PARSE: &str = "_ZN4text5parseEi";
 
@@ -65,6 +65,25 @@ fn cpp_agrees_with_llvm_symbolizer() {
         let addresses = [bytes_of(&folder, "4text"), bytes_of(&folder, "main")].concat();
         let answers = agree_with_llvm(&folder, &addresses, &["function", "file", "line"]);
         assert!(answers.iter().any(|answer| names(answer) == ["inner", "middle", "text::parse(int)"]), "{flags}");
+    }
+}
+
+#[test]
+fn dwarf_that_is_packaged_or_shared_gives_the_same_frames() {
+    let packaged = (&["-gdwarf-4", "-gsplit-dwarf"][..], "llvm-dwp -e app -o app.dwp && rm *.dwo");
+    let shared =
+        [(&["-g"][..], "cp app twin && dwz -m common app twin"), (&["-g"], "cp app twin && dwz -5 -m common app twin")];
+    let has_dwz = Command::new("dwz").arg("--version").output().is_ok() || skip("its last part needs dwz");
+    let plain = with_app(&["-g"]);
+    let addresses = bytes_of(&plain, "4text");
+    let expected = symbolize(&plain, "app", &addresses);
+    assert!(expected.iter().any(|answer| names(answer) == ["inner", "middle", "text::parse(int)"]));
+    for (flags, script) in [packaged].into_iter().chain(shared.into_iter().filter(|_| has_dwz)) {
+        let folder = with_app(flags);
+        tool(&folder, &["sh", "-c", script]);
+        for (answer, expected) in symbolize(&folder, "app", &addresses).iter().zip(&expected) {
+            assert_eq!(answer, expected, "{script}");
+        }
     }
 }
 

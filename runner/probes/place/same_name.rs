@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::caveat::Caveat;
 use crate::format::WarningKind;
 use crate::problem::Problem;
-use crate::symbols::{Code, Declaration, Sections, Source, Stamp, clones};
+use crate::symbols::{Code, DebugInfo, Declaration, Sections, Stamp, clones};
 
 /// Symbols such as `parse.constprop.0`, by their addresses.
 type Symbols = BTreeMap<u64, String>;
@@ -79,7 +79,7 @@ fn ambiguity_caveat<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<Cav
 fn declarations(code: &Code, addresses: BTreeSet<u64>) -> Declarations {
     let read = |(_, addresses): &CacheKey| {
         let sections = Sections::of(&code.elf).ok().flatten();
-        let found = sections.and_then(|sections| Source::new(&sections).ok()?.declarations_at(addresses).ok());
+        let found = sections.and_then(|sections| DebugInfo::new(&sections).ok()?.declarations_at(addresses).ok());
         Rc::new(found.unwrap_or_default())
     };
     CACHE.with_borrow_mut(|known| Rc::clone(known.entry((code.elf.stamp, addresses)).or_insert_with_key(read)))

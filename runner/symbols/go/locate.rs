@@ -66,7 +66,7 @@ struct Binary<'a> {
 }
 
 impl Binary<'_> {
-    /// For a table that the linker merged into another section. Only one that the module points to will do, since a
+    /// Searches for a table that the linker merged into another section. Only one that the module points to will do, since a
     /// program may carry other Go programs as data.
     fn search(&self) -> Option<(Header, Option<u64>)> {
         let bytes = self.elf.bytes();

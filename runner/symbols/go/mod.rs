@@ -12,9 +12,15 @@ pub use header::Header;
 pub use locate::locate;
 pub use table::{StackFrame, Table};
 
+use super::elf::Elf;
 use super::frame::Unresolved;
 
 const CORRUPT: Unresolved = Unresolved::Corrupt("Go's function table is corrupt");
+
+/// `None` if the binary has no table, or one that cannot be read.
+pub fn usable_header(elf: &Elf) -> Option<Header> {
+    locate(elf).inspect_err(|why| log::debug!("ignoring the Go table of {}: {why}", elf.name)).ok()?
+}
 
 #[inline]
 fn u32_at(data: &[u8], offset: usize) -> Option<u32> {

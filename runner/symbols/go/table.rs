@@ -66,7 +66,7 @@ impl<'a> Table<'a> {
         self.unfold(address, frames).ok_or(CORRUPT)
     }
 
-    /// For an address that it covers and has no frames for.
+    /// Whether an address that the table covers, and has no frames for, is padding between functions.
     pub fn is_padding(&self, address: u64) -> bool {
         self.record_at(address).and_then(|record| self.field(record, LINE_RUNS)).is_some_and(|runs| runs != 0)
     }
@@ -86,7 +86,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// For each stretch of Go code, in order.
+    /// The stack frame of each stretch of Go code, by address.
     pub fn stack_frames(self) -> impl Iterator<Item = StackFrame> {
         (0..self.header.count).filter_map(move |number| self.record(number)).flat_map(move |record| {
             let runs = self.runs(self.field(record, FRAME_SIZE_RUNS).unwrap_or(0));
@@ -222,7 +222,7 @@ impl<'a> Table<'a> {
         self.record(before.checked_sub(1)?)
     }
 
-    /// As the runtime finds a function. The index confirms the answer, so wrong buckets only cost a search.
+    /// Finds a function by the buckets, as Go's runtime does. The index confirms the answer, so wrong buckets only cost a search.
     #[inline]
     fn number_by_bucket(&self, index: &[[u8; 8]], sought: u64) -> Option<usize> {
         // A bucket has the number of the first function in a page, and then how many later that of each sixteenth is.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-/// Unlike the `Cow` that it becomes, it stays in registers.
+/// A name in the table. Unlike the `Cow` that it becomes, it fits in registers.
 #[derive(Clone, Copy)]
 pub struct Text<'a> {
     bytes: &'a [u8],

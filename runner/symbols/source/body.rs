@@ -1,4 +1,4 @@
-//! What the source is to each instruction of one compiled function.
+//! The source position and the inlined scope of each instruction of one compiled function.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use gimli::{DebuggingInformationEntry, constants as dw};
 
-use super::{EntryId, Reader, Source, Unit, number, referent};
+use super::{DebugInfo, EntryId, Reader, Unit, number, referent};
 use crate::symbols::Code;
 
 pub struct Body {
@@ -44,7 +44,7 @@ pub struct Row {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Position {
-    /// As [`Body::file`] numbers them.
+    /// The file's number, for [`Body::file`].
     pub file: usize,
     /// 0 for code that belongs to no line.
     pub line: u64,
@@ -97,7 +97,7 @@ impl Scope {
     }
 }
 
-impl<'a> Source<'a> {
+impl<'a> DebugInfo<'a> {
     /// The functions that a unit has code for.
     pub fn bodies(&self, unit_number: usize, code: &Code) -> gimli::Result<Vec<Body>> {
         let unit = self.unit(unit_number)?;

@@ -7,7 +7,7 @@ use gimli::{UnitOffset, constants as dw};
 use rayon::prelude::*;
 use wildmatch::WildMatch;
 
-use super::{EntryId, Parents, Source, Unit, number, referent};
+use super::{DebugInfo, EntryId, Parents, Unit, number, referent};
 use crate::symbols::{code, demangle, names};
 
 /// How many entries may each complete the one before. Compilers make three.
@@ -25,7 +25,7 @@ pub struct Wanted<'a> {
 
 /// A function of the source.
 pub struct Declaration {
-    /// With its namespaces.
+    /// The function's name, with its namespaces.
     pub name: String,
     pub file: PathBuf,
     pub line: u64,
@@ -69,7 +69,7 @@ impl<'a> Wanted<'a> {
             || self.names.iter().any(|whole| whole.ends_with(name))
     }
 
-    /// For a function whose symbol is not given, as with gcc's static ones in C++.
+    /// Matches by name a function whose symbol DWARF omits, as gcc does for static ones in C++.
     fn has_named(&self, name: &str) -> bool {
         self.has(name) || self.names.contains(name)
     }
@@ -81,7 +81,7 @@ impl Declaration {
     }
 }
 
-impl<'a> Source<'a> {
+impl<'a> DebugInfo<'a> {
     /// The wanted functions that were inlined, each with the units in which.
     pub fn inlined(&self, wanted: &Wanted<'_>) -> gimli::Result<BTreeMap<EntryId, (Declaration, Vec<usize>)>> {
         let origins: gimli::Result<Vec<_>> = (0..self.units.len()).into_par_iter().map(|it| self.origins(it)).collect();
@@ -130,7 +130,7 @@ impl<'a> Source<'a> {
         declared.filter(|found| !matches!(found, Ok((_, Declaration { line: 0, .. })))).collect()
     }
 
-    /// Those of some addresses that a unit has code at.
+    /// The `addresses` at which a unit has code.
     fn in_unit(&self, number: usize, addresses: &BTreeSet<u64>) -> gimli::Result<Vec<u64>> {
         let (mut ranges, mut found) = (self.dwarf.unit_ranges(self.unit(number)?)?, Vec::new());
         while let Some(range) = ranges.next()? {

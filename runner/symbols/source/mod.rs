@@ -2,24 +2,23 @@
 
 mod body;
 mod inlined;
-mod sections;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
-use gimli::{AttributeValue, EndianSlice, NativeEndian, UnitHeader, UnitOffset};
+use gimli::{AttributeValue, UnitHeader, UnitOffset};
 
 pub use body::{Body, Position};
 pub use inlined::{Declaration, Wanted};
-pub use sections::Sections;
 
-type Reader<'a> = EndianSlice<'a, NativeEndian>;
+use super::sections::{Reader, Sections};
+
 type Unit<'a> = gimli::Unit<Reader<'a>>;
 
 /// The DWARF of one binary. A unit is read when it is first needed.
-pub struct Source<'a> {
+pub struct DebugInfo<'a> {
     dwarf: gimli::Dwarf<Reader<'a>>,
     units: Vec<LazyUnit<'a>>,
 }
@@ -37,9 +36,9 @@ type Parents = Vec<(UnitOffset, Option<UnitOffset>)>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryId(usize);
 
-impl<'a> Source<'a> {
+impl<'a> DebugInfo<'a> {
     pub fn new(sections: &'a Sections) -> gimli::Result<Self> {
-        let dwarf = gimli::Dwarf::load(|id| gimli::Result::Ok(EndianSlice::new(sections.get(id), NativeEndian)))?;
+        let dwarf = sections.dwarf();
         let (mut headers, mut units) = (dwarf.units(), Vec::new());
         while let Some(header) = headers.next()? {
             units.push(LazyUnit { header, unit: OnceLock::new(), parents: OnceLock::new() });

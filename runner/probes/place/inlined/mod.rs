@@ -9,7 +9,7 @@ use std::rc::Rc;
 use copy::Copies;
 
 use super::role::Roles;
-use crate::symbols::{Body, Code, Declaration, Sections, Source, Stamp, Wanted};
+use crate::symbols::{Body, Code, DebugInfo, Declaration, Sections, Stamp, Wanted};
 
 /// Past this many copies, none is probed.
 const MOST_COPIES: usize = 2000;
@@ -48,7 +48,7 @@ impl Inlined {
                 return Ok(Self { copies, unseen: copies, obstacle, lacks_debug_info, ..Self::default() });
             };
             let own = addresses.first().copied().filter(|_| !is_glob);
-            let found = Source::new(&sections).and_then(|source| {
+            let found = DebugInfo::new(&sections).and_then(|source| {
                 let lacks_debug_info = !code.elf.is_go() && !source.describes(addresses)?;
                 Ok(Self { lacks_debug_info, ..Self::search(code, &source, &wanted, own)? })
             });
@@ -58,7 +58,7 @@ impl Inlined {
         CACHE.with_borrow_mut(|known| Rc::clone(known.entry(key).or_insert_with(|| Rc::new(search()))))
     }
 
-    fn search(code: &Code, source: &Source<'_>, wanted: &Wanted<'_>, own: Option<u64>) -> gimli::Result<Self> {
+    fn search(code: &Code, source: &DebugInfo<'_>, wanted: &Wanted<'_>, own: Option<u64>) -> gimli::Result<Self> {
         let mut origins = source.inlined(wanted)?;
         // Static functions of different files can share a name.
         if let Some(own) = own.filter(|_| !origins.is_empty() && !code.elf.is_go())

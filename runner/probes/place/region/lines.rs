@@ -10,7 +10,7 @@ use super::{ONE_FUNCTION, RegionCopy, flow_of};
 use crate::plan::Region;
 use crate::probes::place::flow::{FlowGraph, Nodes};
 use crate::problem::{Problem, closest};
-use crate::symbols::{Body, Code, Position, Sections, Source, without_dots};
+use crate::symbols::{Body, Code, DebugInfo, Position, Sections, without_dots};
 
 /// The lines as one compiled function has them.
 struct FunctionLines<'b> {
@@ -37,7 +37,7 @@ pub fn find(
         Problem::input(format!("{binary} has no line table"))
             .help(format!("{build}, install its debug file, or give the region as addresses"))
     })?;
-    let source = Source::new(&sections).map_err(corrupt)?;
+    let source = DebugInfo::new(&sections).map_err(corrupt)?;
     let files = source.files().map_err(corrupt)?;
     let sought = without_dots(Path::new(name));
     let mut bodies: Vec<(&PathBuf, Body)> = Vec::new();

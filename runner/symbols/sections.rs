@@ -1,20 +1,25 @@
 //! Finds a binary's DWARF, in itself or its debug file, and inflates it.
 
+use std::convert::Infallible;
 use std::io::Read;
 use std::ops::Range;
 
-use gimli::SectionId;
+use gimli::{EndianSlice, NativeEndian, SectionId};
 use object::{CompressedFileRange, CompressionFormat, Object, ObjectSection};
 use rayon::prelude::*;
 
-use crate::symbols::elf::Elf;
-use crate::symbols::{debug_file, dwarf};
+use super::debug_file;
+use super::elf::Elf;
 
-/// Those that describe code. The lists of where variables are kept are as large again.
-const NEEDED: [SectionId; 9] = [
+pub type Reader<'a> = EndianSlice<'a, NativeEndian>;
+
+/// The sections that describe code. The location lists of variables, which are as large again, are left out.
+const NEEDED: [SectionId; 11] = [
     SectionId::DebugInfo,
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugCuIndex,
     SectionId::DebugLine,
     SectionId::DebugLineStr,
     SectionId::DebugRanges,
@@ -24,7 +29,7 @@ const NEEDED: [SectionId; 9] = [
 ];
 
 pub struct Sections {
-    elf: Elf,
+    pub(super) elf: Elf,
     held: Vec<(SectionId, Content)>,
 }
 
@@ -36,36 +41,55 @@ enum Content {
 impl Sections {
     /// `None` if the binary has no DWARF. An error says why what it has cannot be read.
     pub fn of(binary: &Elf) -> Result<Option<Self>, String> {
-        let has_dwarf = |elf: &Elf| range(elf, SectionId::DebugInfo).is_some();
-        let elf = match has_dwarf(binary) {
-            true => Some(Elf::open(&binary.path, &binary.name).map_err(|problem| problem.message)?),
-            false => debug_file::find(binary).filter(has_dwarf),
-        };
+        let elf = if has_dwarf(binary) { Some(binary.clone()) } else { debug_file::find(binary).filter(has_dwarf) };
         let Some(elf) = elf else { return Ok(None) };
-        if dwarf::is_split(&elf) {
+        if is_split(&elf) {
             return Err("it is split into .dwo files, by `-gsplit-dwarf`".to_owned());
         }
         if elf.has_section(".gnu_debugaltlink") || elf.has_section(".debug_sup") {
             return Err("`dwz` has moved part of it to a file that several binaries share".to_owned());
         }
-        let read = |id: &SectionId| Some(content(&elf, range(&elf, *id)?).map(|content| (*id, content)));
-        let held = NEEDED.par_iter().filter_map(read).collect::<Result<_, _>>()?;
-        Ok(Some(Self { elf, held }))
+        Self::read(elf).map(Some)
     }
 
-    pub(super) fn get(&self, id: SectionId) -> &[u8] {
-        match self.held.iter().find(|(held, _)| *held == id) {
+    /// Takes the sections of this very file, which may be a `.dwp` package or a supplementary file.
+    pub(super) fn read(elf: Elf) -> Result<Self, String> {
+        let read = |id: &SectionId| {
+            let range = range(&elf, id.name()).or_else(|| range(&elf, id.dwo_name()?))?;
+            Some(content(&elf, range).map(|content| (*id, content)))
+        };
+        let held = NEEDED.par_iter().filter_map(read).collect::<Result<_, _>>()?;
+        Ok(Self { elf, held })
+    }
+
+    pub(super) fn dwarf(&self) -> gimli::Dwarf<Reader<'_>> {
+        let Ok(dwarf) = gimli::Dwarf::load(|id| Ok::<_, Infallible>(self.get(id)));
+        dwarf
+    }
+
+    pub(super) fn get(&self, id: SectionId) -> Reader<'_> {
+        let bytes = match self.held.iter().find(|(held, _)| *held == id) {
             Some((_, Content::InFile(range))) => self.elf.bytes().get(range.clone()).unwrap_or_default(),
             Some((_, Content::Inflated(bytes))) => bytes,
             None => &[],
-        }
+        };
+        EndianSlice::new(bytes, NativeEndian)
     }
 }
 
-fn range(elf: &Elf, id: SectionId) -> Option<CompressedFileRange> {
+pub(super) fn has_dwarf(elf: &Elf) -> bool {
+    range(elf, SectionId::DebugInfo.name()).is_some()
+}
+
+/// Without its other half, split DWARF gives lines of inlined code under the name of the function around it.
+pub(super) fn is_split(elf: &Elf) -> bool {
+    let strings = elf.file().and_then(|file| file.section_by_name(".debug_str")?.data().ok());
+    elf.has_section(".debug_addr") && strings.is_some_and(|strings| memchr::memmem::find(strings, b".dwo\0").is_some())
+}
+
+fn range(elf: &Elf, name: &str) -> Option<CompressedFileRange> {
     let file = elf.file()?;
-    let section =
-        file.section_by_name(id.name()).or_else(|| file.section_by_name(&id.name().replacen('.', ".z", 1)))?;
+    let section = file.section_by_name(name).or_else(|| file.section_by_name(&name.replacen('.', ".z", 1)))?;
     section.compressed_file_range().ok().filter(|range| range.compressed_size > 0)
 }
 
