@@ -25,9 +25,12 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::exec::spawn;
+use crate::host::isolate::{self, Task};
 use crate::host::open_files;
 use crate::pack::folder;
+use crate::plan::{ParseValue, RenderValue};
 use crate::problem::{Fault, Problem};
+use crate::report::{CompilePlugin, RenderTemplate};
 use crate::workloads;
 
 /// Tells whether a change made a program faster or slower, by how much, and why.
@@ -95,13 +98,17 @@ fn parse() -> Cli {
     Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
-/// The runner starts itself as the spawning helper, each built-in workload and an unpacked pack's keeper. This comes
-/// before clap, since every page that the helper touches counts towards each workload's peak memory.
+/// The runner starts itself as the spawning helper, each built-in workload, an unpacked pack's keeper and each isolated
+/// task. This comes before clap, since each page that the helper touches adds to a workload's peak memory.
 fn as_child() -> Option<Result<Exit>> {
     let mut args = std::env::args_os().skip(1);
     let result = match args.next()?.to_str()? {
         spawn::ARGUMENT => spawn::serve().context("the helper process failed"),
         folder::ARGUMENT => folder::keep(),
+        CompilePlugin::ARGUMENT => isolate::serve::<CompilePlugin>(),
+        RenderTemplate::ARGUMENT => isolate::serve::<RenderTemplate>(),
+        ParseValue::ARGUMENT => isolate::serve::<ParseValue>(),
+        RenderValue::ARGUMENT => isolate::serve::<RenderValue>(),
         workloads::ARGUMENT => {
             let builtin = serde_json::from_slice(args.next()?.as_encoded_bytes()).ok()?;
             let metrics = workloads::run(&builtin).map_err(anyhow::Error::from);

@@ -12,7 +12,7 @@ use super::{Exit, console, fail};
 use crate::format::{Analysis, CheckStatus, Profile, Record, Status, Terminal, Warning, WarningKind};
 use crate::problem::Problem;
 use crate::report::output::{Destination, Writer};
-use crate::report::{Limits, Report, Spec, Subject};
+use crate::report::{Limits, Report, Results, Spec};
 use crate::{analysis, diagnostics, record, units};
 
 #[derive(clap::Args)]
@@ -82,7 +82,7 @@ fn render(
     profiles: &[Profile],
     folder: Option<&Path>,
 ) -> Result<Exit> {
-    let subject = Subject { record, analysis, profiles };
+    let subject = Results { record, analysis, profiles };
     let mut writer = Writer::new(folder).reserve(reports.iter().map(Report::destination));
     let mut exit = Exit::Done;
     let mut gap = "";

@@ -1,24 +1,43 @@
-//! Runs native code on untrusted input in a child process, where the kernel bounds it.
+//! Runs native code on untrusted input in a child process, where the kernel bounds its time and memory.
 //!
-//! Fuel does not see all that a template can do. A list that is nested in itself a million times is cheap to
-//! build, yet printing it takes quadratic time and freeing it overflows the stack. Nothing at
-//! all bounds the WASM compiler.
+//! A template engine's fuel does not see all that a template can do. A list that is nested in itself a million times
+//! is cheap to build, yet printing it takes quadratic time and freeing it overflows the stack. Nothing at all bounds
+//! the WASM compiler.
+//!
+//! The child is the runner's own binary, executed again. It reads a [`Task`] from its standard input, and writes the
+//! task's output and then its reply to its standard output.
 
-use std::fs;
-use std::io::{self, BufWriter, PipeReader, PipeWriter, Read, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions};
-use serde::Serialize;
+use rustix::io::Errno;
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-/// Parts the child's output from its result, which is JSON and so never holds this byte.
+use super::OWN_EXECUTABLE;
+
+/// Separates the child's output from its reply, which is JSON and so never holds this byte.
 const END_OF_OUTPUT: u8 = 0xff;
 /// The memory that the child needs however little it does.
 const SLACK: u64 = 16 << 20;
+
+/// Work for a child process. The value is the request.
+pub trait Task: Serialize {
+    /// The hidden subcommand for which the runner calls [`serve`] with this type.
+    const ARGUMENT: &'static str;
+    /// The CPU time after which the child dies. Unlike [`Limits::time`], a busy machine does not use it up.
+    const CPU_TIME: Option<Duration> = None;
+    type Reply: Serialize + DeserializeOwned;
+
+    fn perform(self, output: &mut dyn Write) -> Self::Reply;
+}
 
 /// What one plugin, or one template, may use.
 #[derive(Clone, Copy, Debug)]
@@ -29,99 +48,100 @@ pub struct Limits {
 }
 
 pub enum Outcome<T> {
-    /// What the work wrote, and what it returned.
+    /// The task's output, and its reply.
     Finished(Vec<u8>, T),
     OutOfTime,
     TooMuchOutput,
-    /// It ran out of memory, stack or CPU time.
+    /// The child ran out of memory, stack or CPU time.
     Died,
 }
 
-/// `work` must only compute: it runs in a fork, where a lock that another thread held is never released.
-pub fn run<T: Serialize + DeserializeOwned>(
-    limits: Limits,
-    work: impl FnOnce(&mut dyn Write) -> T,
-) -> io::Result<Outcome<T>> {
-    let (reader, writer) = io::pipe()?;
-    // SAFETY: the child takes no lock but the allocator's, which libc makes safe across a fork, and never returns.
-    let child = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
-        0 => {
-            drop(reader);
-            let _ = catch_unwind(AssertUnwindSafe(|| serve(writer, limits, work)));
-            // SAFETY: it ends the process, and runs none of the destructors that belong to the parent.
-            unsafe { libc::_exit(0) }
-        }
-        child => Pid::from_raw(child).ok_or(Errno::SRCH)?,
-    };
-    drop(writer);
-    let outcome = collect(reader, limits);
+pub fn run<T: Task>(task: &T, limits: Limits) -> Result<Outcome<T::Reply>> {
+    let mut command = Command::new(OWN_EXECUTABLE);
+    // Ctrl-C is for the parent to handle: in the parent's process group, the child would seem to have hit a limit.
+    command.arg(T::ARGUMENT).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let request = postcard::to_stdvec(&(limits.memory, task))?;
+    let mut child = command.spawn().with_context(|| format!("cannot execute {OWN_EXECUTABLE}"))?;
+    let outcome = exchange(&mut child, request, limits);
     if !matches!(outcome, Ok(Outcome::Finished(..) | Outcome::Died)) {
-        let _ = process::kill_process(child, Signal::KILL);
+        child.kill().unwrap_or_else(|error| log::debug!("cannot kill `{}`: {error}", T::ARGUMENT));
     }
-    let status = retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty())).ok().flatten();
+    let status = child.wait();
+    log::debug!("`{}` ended: {status:?}", T::ARGUMENT);
     match outcome {
-        // Output that was cut short may happen to end like a result.
-        Ok(Outcome::Finished(..)) if status.is_some_and(|(_, status)| status.signaled()) => Ok(Outcome::Died),
+        // Output that was cut short may happen to end like a reply.
+        Ok(Outcome::Finished(..)) if status.is_ok_and(|status| !status.success()) => Ok(Outcome::Died),
         outcome => outcome,
     }
 }
 
-/// For the work to call: it dies once it has used this much CPU time. `RLIMIT_CPU` would take only whole seconds.
-pub fn limit_cpu_time(time: Duration) {
+/// The whole life of the child that [`run`] starts.
+pub fn serve<T: Task + Deserialize<'static>>() -> Result<()> {
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // The parent explains a crash, so it needs no core dump.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let mut request = Vec::new();
+    io::stdin().read_to_end(&mut request)?;
+    // The task borrows from the request until the process ends.
+    let (memory, task): (u64, T) = postcard::from_bytes(request.leak())?;
+    limit_memory(memory)?;
+    if let Some(time) = T::CPU_TIME {
+        limit_cpu_time(time);
+    }
+    // `Stdout` itself would write line by line.
+    let mut pipe = BufWriter::with_capacity(64 << 10, File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    let reply = task.perform(&mut pipe);
+    pipe.write_all(&[END_OF_OUTPUT])?;
+    serde_json::to_writer(&mut pipe, &reply)?;
+    Ok(pipe.flush()?)
+}
+
+/// Lets the address space grow by `bytes`.
+fn limit_memory(bytes: u64) -> Result<()> {
+    let pages: u64 = fs::read_to_string("/proc/self/statm")?.split(' ').next().unwrap_or_default().parse()?;
+    let Rlimit { current, maximum } = process::getrlimit(Resource::As);
+    let allowed = (pages * rustix::param::page_size() as u64 + SLACK).saturating_add(bytes);
+    Ok(process::setrlimit(Resource::As, Rlimit { current: Some(allowed.min(current.unwrap_or(u64::MAX))), maximum })?)
+}
+
+/// Has this process killed once it has used this much more CPU time. `RLIMIT_CPU` would take only whole seconds.
+fn limit_cpu_time(time: Duration) {
     // SAFETY: zero is valid for all three, which are plain data, and each pointer is valid for its call.
     unsafe {
         let (mut event, mut timer, mut expiry): (libc::sigevent, libc::timer_t, libc::itimerspec) = std::mem::zeroed();
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGKILL);
         (expiry.it_value.tv_sec, expiry.it_value.tv_nsec) = (time.as_secs() as _, time.subsec_nanos().into());
-        // With no timer, `Limits::time` still ends it.
+        // With no timer, `Limits::time` still ends the process.
         if libc::timer_create(libc::CLOCK_PROCESS_CPUTIME_ID, &mut event, &mut timer) == 0 {
             libc::timer_settime(timer, 0, &expiry, std::ptr::null_mut());
         }
     }
 }
 
-fn serve<T: Serialize>(pipe: PipeWriter, limits: Limits, work: impl FnOnce(&mut dyn Write) -> T) -> io::Result<()> {
-    process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    // Without /proc, only a template's fuel bounds memory.
-    if let Some(size) = address_space() {
-        let Rlimit { current, maximum } = process::getrlimit(Resource::As);
-        let allowed = size.saturating_add(SLACK).saturating_add(limits.memory).min(current.unwrap_or(u64::MAX));
-        process::setrlimit(Resource::As, Rlimit { current: Some(allowed), maximum })?;
+/// The child reads the whole request before it writes anything, so neither pipe can block the other.
+fn exchange<R: DeserializeOwned>(child: &mut Child, request: Vec<u8>, limits: Limits) -> Result<Outcome<R>> {
+    let (mut stdin, mut stdout) = child.stdin.take().zip(child.stdout.take()).context("the child has no pipes")?;
+    match stdin.write_all(&request) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => log::debug!("the child read no request: {error}"),
+        written => written?,
     }
-    // The parent explains a crash, so it needs neither a core dump nor the runtime's last words.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let _ = fs::File::options().write(true).open("/dev/null").map(rustix::stdio::dup2_stderr);
-
-    let mut pipe = BufWriter::with_capacity(64 << 10, pipe);
-    let result = work(&mut pipe);
-    pipe.write_all(&[END_OF_OUTPUT])?;
-    serde_json::to_writer(&mut pipe, &result)?;
-    pipe.flush()
-}
-
-fn address_space() -> Option<u64> {
-    let pages: u64 = fs::read_to_string("/proc/self/statm").ok()?.split(' ').next()?.parse().ok()?;
-    Some(pages * rustix::param::page_size() as u64)
-}
-
-fn collect<T: DeserializeOwned>(mut pipe: PipeReader, limits: Limits) -> io::Result<Outcome<T>> {
+    drop((stdin, request));
     let start = Instant::now();
     let (mut bytes, mut buffer) = (Vec::new(), vec![0; 64 << 10]);
     loop {
         let Some(left) = limits.time.checked_sub(start.elapsed()) else { return Ok(Outcome::OutOfTime) };
-        match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Timespec::try_from(left).ok().as_ref()) {
+        match poll(&mut [PollFd::new(&stdout, PollFlags::IN)], Timespec::try_from(left).ok().as_ref()) {
             Ok(0) | Err(Errno::INTR) => continue,
             ready => ready?,
         };
-        match pipe.read(&mut buffer)? {
+        match stdout.read(&mut buffer)? {
             0 => break,
             count if bytes.len() + count > limits.output => return Ok(Outcome::TooMuchOutput),
             count => bytes.extend_from_slice(&buffer[..count]),
         }
     }
     let Some(end) = bytes.iter().rposition(|byte| *byte == END_OF_OUTPUT) else { return Ok(Outcome::Died) };
-    let result = serde_json::from_slice(&bytes[end + 1..]).ok();
+    let reply = serde_json::from_slice(&bytes[end + 1..]).ok();
     bytes.truncate(end);
-    Ok(result.map_or(Outcome::Died, |result| Outcome::Finished(bytes, result)))
+    Ok(reply.map_or(Outcome::Died, |reply| Outcome::Finished(bytes, reply)))
 }

@@ -38,7 +38,7 @@ pub use probe::object::{MapMetric, Object, ObjectProgram, PERCENTILES};
 pub use probe::region::{Bounds, Region};
 pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
 pub use schedule::Schedule;
-pub use scope::{NO_SCRATCH, Scope, Site};
+pub use scope::{NO_SCRATCH, ParseValue, RenderValue, Scope, Site};
 use scope::{Params, Templates};
 pub use service::{Ready, ReadyTest, Service, Stop};
 pub use source::Source;

@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
+pub use self::bounds::{ParseValue, RenderValue};
 use crate::format::Map;
 use crate::problem::Problem;
 use crate::scenario::{Field, FromText, Origin, Text, is_template};
@@ -152,8 +153,11 @@ impl Templates {
             return Ok(Ok(known));
         }
         let environment = if is_marked { &self.marked } else { &self.plain };
-        let render = || environment.render_str(text, Value::from_pairs(context)).map_err(|error| cause(&error));
-        let result = bounds::within(is_simple, render)?;
+        let context = Value::from_pairs(context);
+        let result = match is_simple {
+            true => environment.render_str(text, context).map_err(|error| cause(&error)),
+            false => bounds::isolated(&RenderValue::new(text, is_marked, &context))?,
+        };
         if let (Some(key), Ok(filled)) = (key, &result)
             && self.cached_bytes.get() < MOST_CACHED
         {
@@ -325,12 +329,15 @@ impl Scope<'_> {
 
 /// The names that a template reads, each with the attributes that follow it: `env.HOME`.
 pub fn variables(text: &str) -> Result<BTreeSet<String>, Problem> {
+    let parsed = if bounds::is_simple(text) { parse_variables(text) } else { bounds::isolated(&ParseValue(text))? };
+    parsed.map_err(|cause| broken(cause, text))
+}
+
+fn parse_variables(text: &str) -> Result<BTreeSet<String>, Option<String>> {
     static PLAIN: LazyLock<Environment<'static>> = LazyLock::new(|| environment(false));
     let plain = &*PLAIN;
-    let parse =
-        || plain.template_from_str(text).map(|template| BTreeSet::from_iter(template.undeclared_variables(true)));
-    bounds::within(bounds::is_simple(text), || parse().map_err(|error| cause(&error)))?
-        .map_err(|cause| broken(cause, text))
+    let template = plain.template_from_str(text).map_err(|error| cause(&error))?;
+    Ok(BTreeSet::from_iter(template.undeclared_variables(true)))
 }
 
 fn root(path: &str) -> &str {

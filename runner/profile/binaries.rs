@@ -76,7 +76,8 @@ impl Binaries {
         });
         let binary = self.get(id);
         if binary.file.is_none() && version.is_some() {
-            binary.file = File::open(&binary.path).ok();
+            let file = File::open(&binary.path);
+            binary.file = file.inspect_err(|error| log::debug!("cannot open {}: {error}", binary.path.display())).ok();
         }
         Some(id)
     }
@@ -85,7 +86,7 @@ impl Binaries {
         &mut self.all[id.0 as usize]
     }
 
-    /// For the end of an execution. What it did not map is forgotten, since a program may be built anew for each.
+    /// Ends an execution. Drops the code of files that it did not map, since a program may be built anew for each.
     pub fn close_files(&mut self) {
         for binary in &mut self.all {
             if binary.file.take().is_none() && binary.version.is_some() {
@@ -133,7 +134,8 @@ impl Binary {
 
 impl Code {
     fn read<'a>(data: impl ReadRef<'a>, path: Option<&Path>) -> Option<Box<Self>> {
-        let elf = ElfFile64::<Endianness, _>::parse(data).ok()?;
+        let elf = ElfFile64::<Endianness, _>::parse(data);
+        let elf = elf.inspect_err(|error| log::debug!("cannot unwind through {path:?}: {error}")).ok()?;
         let endian = elf.endian();
         let headers = elf.elf_program_headers().iter();
         let executable =
@@ -185,7 +187,7 @@ impl Code {
     }
 }
 
-/// It leads to the open file, whatever has become of its name.
+/// A path that leads to the open file, whatever has become of its name.
 fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }

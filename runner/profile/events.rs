@@ -17,7 +17,7 @@ pub type Ring = perf_event::Sampler;
 
 /// Every sample takes up its whole `stack-size`, so by default this holds an eighth of a second.
 const LARGEST_RING: usize = 8 << 20;
-/// It holds two of the largest samples.
+/// A ring of this size holds two of the largest samples.
 const SMALLEST_RING: usize = 128 << 10;
 /// What the rings of a host with many CPUs take together.
 const ALL_RINGS: usize = 256 << 20;
@@ -28,7 +28,7 @@ const SMALLEST_STACK_SIZE: u32 = 16 << 10;
 
 /// A way to sample. Having one proves that this host and user can.
 pub struct Sampler {
-    /// It has the name and the mode that it is really sampled with.
+    /// The event, with the name and the mode that are really sampled.
     pub event: Event,
     pub frequency: u64,
     pub stack_size: u32,
@@ -38,8 +38,8 @@ pub struct Sampler {
 }
 
 #[derive(Clone, Copy)]
-enum Subject {
-    Nobody,
+enum Target {
+    Runner,
     Workload(Pid),
     Service(Pid),
 }
@@ -51,7 +51,8 @@ impl Sampler {
             return Self::with(event, diagnostic);
         }
         let named = |name| Self::with(&Event::new(name, &Origin::default())?, diagnostic);
-        named("cycles").ok().filter(Self::measures_time).map_or_else(|| named("cpu-clock"), Ok)
+        let cycles = named("cycles").inspect_err(|why| log::debug!("sampling `cpu-clock`, not `cycles`: {why}"));
+        cycles.ok().filter(Self::measures_time).map_or_else(|| named("cpu-clock"), Ok)
     }
 
     fn with(event: &Event, diagnostic: &Diagnostic) -> Result<Self, Problem> {
@@ -88,7 +89,7 @@ impl Sampler {
         self.event.kind == EventKind::Clock || is_cycles && self.has_both_modes()
     }
 
-    /// What is less than the diagnostic asked for.
+    /// Warns where the sampling falls short of what the diagnostic asked for.
     pub fn warnings(&self, diagnostic: &Diagnostic) -> Vec<Warning> {
         let name = &diagnostic.name;
         let narrowed = self.is_narrowed.then(|| {
@@ -116,12 +117,12 @@ impl Sampler {
     /// Opens stopped events on a service that has yet to exec, for its threads and children to inherit.
     pub(super) fn follow(&self, service: Pid, execution: u32) -> Result<Vec<Counter>, Problem> {
         let frequency = self.frequency_of(execution);
-        self.events(Subject::Service(service), self.rings(None, frequency)?.1, frequency)
+        self.events(Target::Service(service), self.rings(None, frequency)?.1, frequency)
     }
 
-    /// Gives such events their rings. They have none between executions, when others may need the locked memory.
+    /// Maps rings for the events that `follow` opened. They have none between executions, when others may need the locked memory.
     pub(super) fn map(&self, events: Vec<Counter>) -> Result<Vec<Ring>, Problem> {
-        // An event is lost with a mapping that fails, so others find the size.
+        // A failed mapping consumes its event, so the size is found with spare events.
         let size = self.rings(None, self.frequency)?.1;
         events.into_iter().map(|event| event.sampled(size).map_err(|error| no_memory(&error))).collect()
     }
@@ -138,24 +139,27 @@ impl Sampler {
     }
 
     /// The kernel maps no ring for an inherited event that follows a task from CPU to CPU, so each CPU gets one.
-    /// Their size comes with them.
+    /// Returns the rings and the size of each.
     fn rings(&self, pid: Option<Pid>, frequency: u64) -> Result<(Vec<Ring>, usize), Problem> {
         let mut size = 1 << (ALL_RINGS / self.cpus.len().max(1)).clamp(SMALLEST_RING, LARGEST_RING).ilog2();
         loop {
-            let events = self.events(pid.map_or(Subject::Nobody, Subject::Workload), size, frequency)?;
+            let events = self.events(pid.map_or(Target::Runner, Target::Workload), size, frequency)?;
             match events.into_iter().map(|event| event.sampled(size)).collect() {
                 Ok(rings) => return Ok((rings, size)),
                 // How much a user may lock depends on what their other processes hold, so only trying tells.
-                Err(_) if size > SMALLEST_RING => size /= 2,
+                Err(error) if size > SMALLEST_RING => {
+                    log::debug!("cannot map rings of {size} bytes, trying half: {error}");
+                    size /= 2;
+                }
                 Err(error) => return Err(no_memory(&error)),
             }
         }
     }
 
-    fn events(&self, subject: Subject, ring_size: usize, frequency: u64) -> Result<Vec<Counter>, Problem> {
+    fn events(&self, target: Target, ring_size: usize, frequency: u64) -> Result<Vec<Counter>, Problem> {
         let name = &self.event.name;
         let events: io::Result<_> =
-            self.cpus.iter().map(|cpu| self.event(subject, *cpu, ring_size, frequency)).collect();
+            self.cpus.iter().map(|cpu| self.event(target, *cpu, ring_size, frequency)).collect();
         events.map_err(|error| match error.raw_os_error() {
             Some(libc::EMFILE) => Problem::run(format!("sampling needs an open file for each CPU: {error}")),
             Some(libc::EACCES | libc::EPERM) => {
@@ -166,10 +170,10 @@ impl Sampler {
     }
 
     /// `records` reads what these settings make the kernel write.
-    fn event(&self, subject: Subject, cpu: usize, ring_size: usize, frequency: u64) -> io::Result<Counter> {
+    fn event(&self, target: Target, cpu: usize, ring_size: usize, frequency: u64) -> io::Result<Counter> {
         let mut builder = counters::builder(&self.event, self.event.mode, cpu)?;
-        if let Subject::Workload(pid) | Subject::Service(pid) = subject {
-            builder.observe_pid(pid.as_raw_pid()).inherit(true).enable_on_exec(matches!(subject, Subject::Workload(_)));
+        if let Target::Workload(pid) | Target::Service(pid) = target {
+            builder.observe_pid(pid.as_raw_pid()).inherit(true).enable_on_exec(matches!(target, Target::Workload(_)));
         }
         builder.wakeup_watermark(ring_size / 8);
         // Sharing a hardware counter in turns would leave gaps in the profile.
@@ -185,7 +189,9 @@ impl Sampler {
         builder.sample_id_all(true).clockid(Clock::MONOTONIC);
         // Before Linux 6.0 only a later record tells of a loss.
         let with_lost = builder.clone().read_format(ReadFormat::TOTAL_TIME_RUNNING | ReadFormat::LOST).build();
-        with_lost.or_else(|_| builder.build())
+        with_lost
+            .inspect_err(|error| log::debug!("sampling without PERF_FORMAT_LOST: {error}"))
+            .or_else(|_| builder.build())
     }
 }
 
@@ -204,5 +210,6 @@ fn highest_frequency() -> u64 {
 }
 
 fn setting(name: &str) -> Option<u64> {
-    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+    let text = std::fs::read_to_string(format!("/proc/sys/kernel/{name}"));
+    text.inspect_err(|error| log::debug!("cannot read the sysctl kernel.{name}: {error}")).ok()?.trim().parse().ok()
 }

@@ -23,11 +23,11 @@ const RARE: &str = "[rare]";
 pub struct Merged {
     /// A stack's frames are positions in `locations`.
     sums: Sums,
-    locations: IndexMap<Location, Naming>,
+    locations: IndexMap<Location, Symbolized>,
     /// The locations of a function are one, with no address and no line.
     is_coarse: bool,
     functions: IndexSet<Function>,
-    mappings: IndexMap<Home, Mapping>,
+    mappings: IndexMap<MappingKey, Mapping>,
     strings: Strings,
     known: HashMap<Place, u32>,
     symbolizer: Symbolizer,
@@ -37,8 +37,8 @@ pub struct Merged {
 
 /// What a mapping stands for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Home {
-    /// One of its executable segments.
+enum MappingKey {
+    /// One of a binary's executable segments.
     Binary(BinaryId, usize),
     Kernel,
     Jit,
@@ -47,8 +47,8 @@ enum Home {
 /// What reports call a function, and what they call it if the profile turns out to have a namesake.
 pub type Labels = [String; 2];
 
-struct Naming {
-    /// Those of its innermost function.
+struct Symbolized {
+    /// The labels of the location's innermost function.
     labels: Labels,
     why_unnamed: Option<String>,
 }
@@ -62,7 +62,7 @@ impl Merged {
         let locations = Vec::from_iter(tally.places.iter().map(|place| self.location(*place, binaries)));
         let mut own = HashMap::<Labels, f64>::new();
         for (stack, Sum { samples, value: events }) in tally.sums.renumbered(&locations) {
-            let Naming { labels, why_unnamed } = &self.locations[stack[0] as usize];
+            let Symbolized { labels, why_unnamed } = &self.locations[stack[0] as usize];
             *own.entry(labels.clone()).or_default() += events * scale;
             if let Some(why) = why_unnamed {
                 *self.unnamed.entry(why.clone()).or_default() += samples;
@@ -98,7 +98,7 @@ impl Merged {
         };
         let coarse = self.is_coarse.then_some("Addresses and lines are left out, to keep it small enough to read");
         // pprof takes the first mapping for the program's.
-        self.mappings.sort_by_key(|home, _| if let Home::Binary(id, _) = home { id.0 } else { u32::MAX });
+        self.mappings.sort_by_key(|key, _| if let MappingKey::Binary(id, _) = key { id.0 } else { u32::MAX });
         pprof::Profile {
             period_type: Some(sample_types[1]),
             period: (total / samples.max(1) as f64).round() as i64,
@@ -114,22 +114,22 @@ impl Merged {
         }
     }
 
-    /// Gives up what only other tools show, so that stacks of the same functions become one.
+    /// Drops addresses and lines, which only other tools show, so that stacks of the same functions become one.
     fn coarsen(&mut self) {
         self.is_coarse = true;
         let locations = std::mem::take(&mut self.locations).into_iter();
-        let positions = Vec::from_iter(locations.map(|(location, naming)| self.position(location, naming)));
+        let positions = Vec::from_iter(locations.map(|(location, symbolized)| self.position(location, symbolized)));
         self.known.values_mut().for_each(|position| *position = positions[*position as usize]);
         let sums = std::mem::take(&mut self.sums);
         self.sums.extend(sums.renumbered(&positions));
     }
 
-    fn position(&mut self, mut location: Location, naming: Naming) -> u32 {
+    fn position(&mut self, mut location: Location, symbolized: Symbolized) -> u32 {
         if self.is_coarse {
             location.address = 0;
             location.lines.iter_mut().for_each(|line| line.line = 0);
         }
-        self.locations.insert_full(location, naming).0 as u32
+        self.locations.insert_full(location, symbolized).0 as u32
     }
 
     fn location(&mut self, place: Place, binaries: &mut Binaries) -> u32 {
@@ -157,7 +157,7 @@ impl Merged {
         let lines = frames.into_iter().map(line).collect();
         let mapping_id = mapping.map_or(0, |mapping| mapping.id);
         let location = Location { mapping_id, address, lines, ..Location::default() };
-        let position = self.position(location, Naming { labels, why_unnamed });
+        let position = self.position(location, Symbolized { labels, why_unnamed });
         self.known.insert(place, position);
         position
     }
@@ -189,13 +189,13 @@ impl Merged {
     /// A binary's addresses are those of link time, which every process and round agrees on.
     fn mapping(&mut self, place: Place, binaries: &mut Binaries) -> (Option<Mapping>, u64) {
         let mut mapping = Mapping { memory_limit: u64::MAX, has_functions: true, ..Mapping::default() };
-        let (home, name, address) = match place {
+        let (key, name, address) = match place {
             Place::Truncated | Place::TooDeep | Place::Rare | Place::Unknown => return (None, 0),
-            Place::Kernel(address) => (Home::Kernel, KERNEL.to_owned(), address),
-            Place::Jit(..) => (Home::Jit, JIT.to_owned(), 0),
+            Place::Kernel(address) => (MappingKey::Kernel, KERNEL.to_owned(), address),
+            Place::Jit(..) => (MappingKey::Jit, JIT.to_owned(), 0),
             Place::Binary(id, offset) => {
                 let binary = binaries.get(id);
-                let (name, mut home) = (binary.path.to_string_lossy().into_owned(), Home::Binary(id, usize::MAX));
+                let (name, mut key) = (binary.path.to_string_lossy().into_owned(), MappingKey::Binary(id, usize::MAX));
                 if let Some(code) = binary.code()
                     && let Some(segment) = code.segments.iter().position(|(offsets, _)| offsets.contains(&offset))
                 {
@@ -203,12 +203,12 @@ impl Merged {
                     (mapping.memory_start, mapping.file_offset) = (*start, offsets.start);
                     mapping.memory_limit = start.saturating_add(offsets.end - offsets.start);
                     mapping.build_id = self.strings.id(&code.build_id);
-                    home = Home::Binary(id, segment);
+                    key = MappingKey::Binary(id, segment);
                 }
-                (home, name, mapping.memory_start.saturating_add(offset - mapping.file_offset))
+                (key, name, mapping.memory_start.saturating_add(offset - mapping.file_offset))
             }
         };
         (mapping.id, mapping.filename) = (self.mappings.len() as u64 + 1, self.strings.id(&name));
-        (Some(self.mappings.entry(home).or_insert(mapping).clone()), address)
+        (Some(self.mappings.entry(key).or_insert(mapping).clone()), address)
     }
 }

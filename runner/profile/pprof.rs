@@ -81,7 +81,7 @@ pub struct Sample {
     pub labels: Vec<Label>,
 }
 
-/// It has a text or a number.
+/// A label has a text or a number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
 pub struct Label {
     #[prost(int64, tag = "1")]
@@ -108,7 +108,7 @@ pub struct Mapping {
     pub filename: i64,
     #[prost(int64, tag = "6")]
     pub build_id: i64,
-    /// It keeps pprof from looking for the binary to name the addresses again.
+    /// This flag keeps pprof from looking for the binary to name the addresses again.
     #[prost(bool, tag = "7")]
     pub has_functions: bool,
     #[prost(bool, tag = "8")]

@@ -16,7 +16,7 @@ pub enum Place {
     Unknown,
     /// Stands for the callers that could not be found.
     Truncated,
-    /// The same, where they are beyond the copy of the stack.
+    /// Stands for callers that are beyond the copy of the stack.
     TooDeep,
     /// Stands for callers that were found, and had too few samples for a place in a large profile.
     Rare,

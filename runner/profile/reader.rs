@@ -31,7 +31,7 @@ pub struct Reader {
     thread: Option<JoinHandle<io::Result<Finished>>>,
 }
 
-/// The events come back stopped, and without their rings.
+/// An execution's samples, and its events: stopped, and without their rings.
 type Finished = (Tally, Vec<Counter>);
 
 /// What one execution gave.
@@ -67,13 +67,13 @@ impl Reader {
             (tally.events, tally.nanoseconds, tally.lost) = (events, nanoseconds, tally.lost.max(lost));
             // The kernel frees the rings' pages after a grace period, which must not end within a timed execution.
             let events = rings.into_iter().map(Ring::into_counter).collect();
-            let _ = membarrier(MembarrierCommand::Global);
+            membarrier(MembarrierCommand::Global).unwrap_or_else(|error| log::debug!("membarrier failed: {error}"));
             Ok((tally, events))
         };
         Ok(Self { running: Some(running), thread: Some(thread::Builder::new().name("profiler".into()).spawn(work)?) })
     }
 
-    /// For when the execution has ended.
+    /// Ends the thread, once the execution has ended, and returns what it read.
     pub fn finish(&mut self) -> io::Result<Finished> {
         self.running = None;
         let ended = self.thread.take().and_then(|thread| thread.join().ok());
@@ -83,7 +83,11 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let _ = self.finish();
+        if self.thread.is_some()
+            && let Err(error) = self.finish()
+        {
+            log::debug!("the profiler of an abandoned execution failed: {error}");
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads the records that the kernel writes for the event of `events`. perf_event_open(2) gives their layout.
 //!
 //! The parser of `perf_event` will not do: it drops the time of all but samples, and misreads a sample with no registers.
+//! Nor will `linux-perf-event-reader`: it drops the ABI of the registers, by which a 32-bit process is known.
 
 use std::ffi::{CStr, OsStr};
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! What each distinct stack of a profile adds up to, and how to have fewer of them.
+//! The total of each distinct stack of a profile, and the folding of rare stacks that bounds their number.
 
 use indexmap::IndexMap;
 

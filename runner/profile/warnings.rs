@@ -1,4 +1,4 @@
-//! What makes a profile less than the whole truth.
+//! The warnings about a profile that is incomplete or imprecise.
 
 use super::events::Sampler;
 use super::merged::Merged;
@@ -93,7 +93,7 @@ pub fn all(
     warnings
 }
 
-/// For a profile of any source.
+/// Warns if a profile, whoever made it, has too few samples.
 pub fn sparse(title: &str, samples: u64, advice: &str) -> Option<Warning> {
     (samples < FEW_SAMPLES).then(|| {
         Warning::new(WarningKind::SparseProfile, format!("{title} has too few samples to go by: {samples}"))

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 use wasmtime::{Engine, Module};
 
@@ -28,24 +29,30 @@ pub struct Entry {
 
 impl Entry {
     pub fn find(engine: &Engine, digest: &str) -> Option<Self> {
-        Some(Self { folder: folder()?, name: name(engine, digest) })
+        let folder = folder().inspect_err(|error| log::debug!("compiled plugins are not cached: {error:#}")).ok()?;
+        Some(Self { folder, name: name(engine, digest) })
     }
 
     pub fn load(&self, engine: &Engine) -> Option<Module> {
-        let path = self.folder.join(&self.name);
-        fs::symlink_metadata(&path).ok().filter(|file| file.is_file() && is_private(file))?;
-        let bytes = fs::read(path).ok()?;
-        let (code, checksum) = bytes.split_last_chunk::<CHECKSUM_SIZE>()?;
-        if *checksum != self.checksum(code) {
-            return None;
-        }
-        // SAFETY: only this user could have written the file, and the checksum shows that it is still what
-        // `store` got from the compiler.
-        unsafe { Module::deserialize(engine, code) }.ok()
+        self.read(engine).inspect_err(|error| log::debug!("no cached code for {}: {error:#}", self.name)).ok()
     }
 
     pub fn store(&self, code: &[u8]) {
-        let _ = self.write(code).and_then(|()| self.prune());
+        if let Err(error) = self.write(code).and_then(|()| self.prune()) {
+            log::debug!("cannot cache a plugin's code in {}: {error}", self.folder.display());
+        }
+    }
+
+    fn read(&self, engine: &Engine) -> Result<Module> {
+        let path = self.folder.join(&self.name);
+        let file = fs::symlink_metadata(&path)?;
+        ensure!(file.is_file() && is_private(&file), "it is not a private file");
+        let bytes = fs::read(path)?;
+        let (code, checksum) = bytes.split_last_chunk::<CHECKSUM_SIZE>().context("it is truncated")?;
+        ensure!(*checksum == self.checksum(code), "its checksum is wrong");
+        // SAFETY: only this user could have written the file, and the checksum shows that it is still what
+        // `store` got from the compiler.
+        Ok(unsafe { Module::deserialize(engine, code) }?)
     }
 
     /// Renames into place, so that a concurrent run sees a whole file or none.
@@ -64,7 +71,7 @@ impl Entry {
         entries.iter().rev().skip(MOST_ENTRIES).try_for_each(|(_, path)| fs::remove_file(path))
     }
 
-    /// It only has to notice damage: whoever could forge the code could forge any checksum. SHA-256 of these
+    /// The checksum only has to notice damage: whoever could forge the code could forge any checksum. SHA-256 of these
     /// megabytes took a tenth of a small report's time, even on a CPU that has instructions for it.
     fn checksum(&self, code: &[u8]) -> [u8; CHECKSUM_SIZE] {
         let mut hasher = crc32fast::Hasher::new();
@@ -80,7 +87,7 @@ fn name(engine: &Engine, digest: &str) -> String {
     format!("{digest}-{:016x}", hasher.finish())
 }
 
-fn folder() -> Option<PathBuf> {
+fn folder() -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let account = || user::find(&own_id().to_string()).map(|user| Path::new(&user.home).join(".cache"));
     // sudo may keep the user's variables, and root must leave nothing in that user's folders.
@@ -88,20 +95,21 @@ fn folder() -> Option<PathBuf> {
         .into_iter()
         .chain(variable("HOME").map(|home| home.join(".cache")))
         .chain(std::iter::once_with(account).flatten())
-        .find(|base| {
-            base.ancestors().filter_map(|path| path.metadata().ok()).all(|folder| has_trusted_owner(&folder))
-        })?;
+        .find(|base| base.ancestors().filter_map(|path| path.metadata().ok()).all(|folder| has_trusted_owner(&folder)))
+        .context("each cache folder belongs to another user")?;
     let folder = base.join("runner/plugins");
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
 
     // Whoever can rename a folder above this one can put another in its place.
-    let folder = folder.canonicalize().ok()?;
+    let folder = folder.canonicalize()?;
     let is_fixed = |above: &Path| {
         above.metadata().is_ok_and(|above| {
             has_trusted_owner(&above) && (above.mode() & WRITABLE_BY_OTHERS == 0 || above.mode() & STICKY != 0)
         })
     };
-    (is_private(&folder.metadata().ok()?) && folder.ancestors().all(is_fixed)).then_some(folder)
+    let is_safe = is_private(&folder.metadata()?) && folder.ancestors().all(is_fixed);
+    ensure!(is_safe, "another user could write to {}", folder.display());
+    Ok(folder)
 }
 
 fn is_private(file: &Metadata) -> bool {

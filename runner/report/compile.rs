@@ -7,24 +7,38 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rayon::ThreadPoolBuilder;
 use serde::{Deserialize, Serialize};
-use wasmtime::{Engine, Module};
+use wasmtime::{Config, Engine, Module, OptLevel};
 
 use super::cache::Entry;
-use super::sandbox::HOW_TO_BUILD;
 use super::{Limits, size};
-use crate::host::isolate::{self, Outcome};
+use crate::host::isolate::{self, Outcome, Task};
 use crate::problem::Problem;
+
+pub const HOW_TO_BUILD: &str =
+    "a plugin is a WASI preview 1 command: build it for wasm32-wasip1, GOOS=wasip1 or wasm32-wasi";
 
 /// Tight limits are meant for running. On compiling they would make the outcome depend on what is cached.
 const LEAST_TIME: Duration = Duration::from_secs(60);
 const LEAST_MEMORY: u64 = 1 << 30;
-/// The allocator reserves 64 MiB of addresses for each, which count against the limit.
+/// The allocator reserves 64 MiB of addresses for each thread, which count against the limit.
 const MOST_THREADS: usize = 8;
 
+/// Compiles a module's WASM. Its output is the native code.
 #[derive(Serialize, Deserialize)]
-enum Failure {
+pub struct CompilePlugin<'a>(&'a [u8]);
+
+#[derive(Serialize, Deserialize)]
+pub enum Failure {
     Invalid(String),
     Host(String),
+}
+
+pub fn engine() -> wasmtime::Result<Engine> {
+    let mut config = Config::new();
+    // A plugin's own compiler has optimized it. Doing so again makes the first report take a third longer, and
+    // barely shortens the later ones.
+    config.cranelift_opt_level(OptLevel::None).epoch_interruption(true).wasm_backtrace_max_frames(None);
+    Engine::new(&config)
 }
 
 /// Takes the module from the cache, or else compiles it. `digest` is the SHA-256 of `wasm`.
@@ -34,8 +48,8 @@ pub fn module(engine: &Engine, name: &str, wasm: &[u8], digest: &str, limits: Li
         return Ok(module);
     }
     let (time, memory) = (limits.time.max(LEAST_TIME), limits.memory.max(LEAST_MEMORY));
-    let code = isolated(engine, name, wasm, Limits { time, memory, output: usize::MAX })?;
-    // SAFETY: it is all that `precompile_module` gave, in a copy of this process and of this engine.
+    let code = isolated(name, wasm, Limits { time, memory, output: usize::MAX })?;
+    // SAFETY: the code is all that `precompile_module` gave in a child that runs this very binary.
     let module = unsafe { Module::deserialize(engine, &code) }
         .map_err(|error| Problem::run(format!("cannot load the code of plugin `{name}`: {error:#}")))?;
     if let Some(entry) = entry {
@@ -44,8 +58,8 @@ pub fn module(engine: &Engine, name: &str, wasm: &[u8], digest: &str, limits: Li
     Ok(module)
 }
 
-fn isolated(engine: &Engine, name: &str, wasm: &[u8], limits: Limits) -> Result<Vec<u8>> {
-    let outcome = isolate::run(limits, |code| compile(engine, wasm, code))
+fn isolated(name: &str, wasm: &[u8], limits: Limits) -> Result<Vec<u8>> {
+    let outcome = isolate::run(&CompilePlugin(wasm), limits)
         .with_context(|| format!("cannot start a process to compile plugin `{name}`"))?;
     let too_much = |what: String, flag: &str| {
         Problem::input(format!("compiling plugin `{name}` {what}"))
@@ -65,23 +79,30 @@ fn isolated(engine: &Engine, name: &str, wasm: &[u8], limits: Limits) -> Result<
     Err(problem.into())
 }
 
-fn compile(engine: &Engine, wasm: &[u8], code: &mut dyn Write) -> Result<(), Failure> {
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-    let pool = pool.map_err(|error| Failure::Host(format!("cannot start a thread: {error}")))?;
-    let compiled = pool.install(|| engine.precompile_module(wasm));
-    let compiled = compiled.map_err(|error| Failure::Invalid(error.root_cause().to_string()))?;
-    code.write_all(&compiled).map_err(|error| Failure::Host(error.to_string()))
+impl Task for CompilePlugin<'_> {
+    const ARGUMENT: &'static str = "__compile-plugin";
+    type Reply = Result<(), Failure>;
+
+    fn perform(self, code: &mut dyn Write) -> Self::Reply {
+        let engine = engine().map_err(|error| Failure::Host(error.to_string()))?;
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let pool = ThreadPoolBuilder::new().num_threads(threads).build();
+        let pool = pool.map_err(|error| Failure::Host(format!("cannot start a thread: {error}")))?;
+        let compiled = pool.install(|| engine.precompile_module(self.0));
+        let compiled = compiled.map_err(|error| Failure::Invalid(error.root_cause().to_string()))?;
+        code.write_all(&compiled).map_err(|error| Failure::Host(error.to_string()))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// The child is the test binary, which compiles nothing. `tests/plugins` covers what needs a reply.
     #[test]
     fn compiling_ends_at_the_time_limit() {
         let limits = Limits { time: Duration::ZERO, ..Limits::default() };
-        let error = isolated(&Engine::default(), "p", b"\0asm\x01\0\0\0", limits).unwrap_err();
+        let error = isolated("p", b"\0asm\x01\0\0\0", limits).unwrap_err();
         assert_eq!(error.to_string(), "compiling plugin `p` ran past its time limit of 0ns");
     }
 }

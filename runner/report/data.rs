@@ -77,15 +77,15 @@ impl Object for Fields {
 }
 
 /// Turns control characters into their pictures, such as `␛`, so that only a template can steer a terminal.
-fn defuse(text: &str) -> Cow<'_, str> {
+fn escape_controls(text: &str) -> Cow<'_, str> {
     // The control characters beyond ASCII start with this byte. A test with no early exit takes many bytes at once.
     if !text.bytes().fold(false, |found, byte| found | byte.is_ascii_control() | (byte == 0xc2)) {
         return text.into();
     }
     let mut chars = text.chars().peekable();
-    let mut defused = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     while let Some(c) = chars.next() {
-        defused.push(match c {
+        escaped.push(match c {
             '\n' | '\t' => c,
             '\r' if chars.peek() == Some(&'\n') => c,
             '\0'..' ' => char::from_u32('␀' as u32 + c as u32).unwrap_or(char::REPLACEMENT_CHARACTER),
@@ -93,7 +93,7 @@ fn defuse(text: &str) -> Cow<'_, str> {
             _ => c,
         });
     }
-    defused.into()
+    escaped.into()
 }
 
 struct Reader<'de> {
@@ -129,7 +129,8 @@ impl Reader<'_> {
         let keys = match self.recent.iter().find(is_same) {
             Some(known) => Arc::clone(known),
             None => {
-                let keys: Arc<Keys> = Arc::new(written().map(|key| defuse(key).into_owned()).zip(0..).collect());
+                let keys: Arc<Keys> =
+                    Arc::new(written().map(|key| escape_controls(key).into_owned()).zip(0..).collect());
                 self.recent.truncate(MOST_RECENT - 1);
                 self.recent.push_front(Arc::clone(&keys));
                 self.charge(OVERHEAD + keys.keys().map(|key| OVERHEAD + key.len()).sum::<usize>())?;
@@ -178,7 +179,7 @@ impl<'de> Visitor<'de> for &mut Reader<'de> {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Value, E> {
-        Ok(Value::from(&*defuse(text)))
+        Ok(Value::from(&*escape_controls(text)))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
@@ -208,7 +209,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn small_and_large_objects_keep_the_order_of_their_keys_and_the_last_of_twins() {
+    fn small_and_large_objects_keep_the_order_of_their_keys_and_the_last_of_duplicates() {
         for count in [1, Fields::FEW, Fields::FEW + 1, 100] {
             let entries: String = (0..count).map(|at| format!(r#""k-{at}": {at}, "#)).collect();
             let object = parse(&format!(r#"{{{entries}"k-0": "last"}}"#), 1 << 20).unwrap();
@@ -229,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn keys_are_defused_as_values_are() {
+    fn keys_are_escaped_as_values_are() {
         let object = parse(r#"{"a\u001b": "\u009b\u007f µ"}"#, 1 << 20).unwrap();
         assert_eq!(object.get_attr("a␛").unwrap(), Value::from("\u{fffd}\u{fffd} µ"));
     }

@@ -7,6 +7,7 @@ mod compile;
 mod data;
 mod feed;
 mod filters;
+mod limits;
 pub mod output;
 mod pipe;
 mod plugin;
@@ -22,10 +23,12 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 
+pub use self::compile::CompilePlugin;
 use self::output::Destination;
 use self::plugin::Plugin;
 use self::request::Request;
-pub use self::request::Subject;
+pub use self::request::Results;
+pub use self::template::RenderTemplate;
 use self::template::Template;
 use crate::format::{Map, Terminal};
 pub use crate::host::isolate::Limits;
@@ -33,13 +36,13 @@ use crate::problem::{Location, Problem};
 
 /// A report that is ready to render. It holds no thread, so it can wait while workloads are timed.
 pub struct Report {
-    source: Source,
+    renderer: Renderer,
     options: Map<Value>,
     destination: Destination,
     limits: Limits,
 }
 
-enum Source {
+enum Renderer {
     /// A plugin, and the user's template in place of its own.
     Plugin(Plugin, Option<Template>),
     /// A template that is given the request.
@@ -92,15 +95,15 @@ impl Report {
         if spec.plugin.is_none() && spec.sha256.is_some() {
             return Err(Problem::input("`sha256` has no plugin to verify").help("name the `plugin` too").into());
         }
-        let source = match (spec.plugin.as_deref(), template) {
-            (None, Some(template)) => Source::Template(template),
+        let renderer = match (spec.plugin.as_deref(), template) {
+            (None, Some(template)) => Renderer::Template(template),
             (name, template) => {
                 let plugin = Plugin::load(name.unwrap_or("table"), &spec.base, spec.sha256.as_deref(), limits)?;
-                plugin.vet_options(&spec.options, limits)?;
-                Source::Plugin(plugin, template)
+                plugin.check_options(&spec.options, limits)?;
+                Renderer::Plugin(plugin, template)
             }
         };
-        Ok(Self { source, options: spec.options.clone(), destination, limits })
+        Ok(Self { renderer, options: spec.options.clone(), destination, limits })
     }
 
     /// Sends the report to a path that the user typed, which may be anywhere.
@@ -113,14 +116,14 @@ impl Report {
     }
 
     /// Renders the report. `stdout` counts only if the report goes there.
-    pub fn render(&self, subject: &Subject, stdout: Terminal) -> Result<Rendered> {
+    pub fn render(&self, results: &Results, stdout: Terminal) -> Result<Rendered> {
         let path = self.destination.path();
         let terminal = if path.is_none() { stdout } else { Terminal::default() };
-        let request = Request { subject, options: &self.options, terminal };
+        let request = Request { results, options: &self.options, terminal };
         let fill = |template: &Template, data: &str| template.render(data, path, terminal, self.limits);
-        let (text, files, plugin) = match &self.source {
-            Source::Template(template) => (fill(template, &request.text()?)?, Map::new(), ""),
-            Source::Plugin(plugin, replacement) => {
+        let (text, files, plugin) = match &self.renderer {
+            Renderer::Template(template) => (fill(template, &request.text()?)?, Map::new(), ""),
+            Renderer::Plugin(plugin, replacement) => {
                 let response = plugin.call(&request, self.limits)?;
                 let own = response.template.map(|source| Template::of_plugin(plugin.name(), source));
                 let text = match replacement.as_ref().or(own.as_ref()) {

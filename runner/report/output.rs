@@ -54,7 +54,7 @@ impl Destination {
 }
 
 /// Says why a plugin may not write a file of this name.
-pub(super) fn vet_name(name: &str) -> Result<(), &'static str> {
+pub(super) fn check_name(name: &str) -> Result<(), &'static str> {
     if name.is_empty() || name.starts_with('.') || name.contains(|c: char| matches!(c, '/' | '\\') || c.is_control()) {
         Err("`files` takes plain names, with no folder and no leading dot")
     } else if is_reserved(Path::new(name)) {

@@ -11,7 +11,7 @@ use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError};
 
-use super::sandbox::Exceeded;
+use super::limits::Exceeded;
 
 #[derive(Clone)]
 pub struct Pipe(Arc<Mutex<Buffer>>);

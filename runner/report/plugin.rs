@@ -10,9 +10,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::request::{Request, Without};
-use super::sandbox::{Ended, Program};
-use super::{Limits, Subject, output, size};
+use super::request::{Omitted, Request};
+use super::sandbox::{Exited, Program};
+use super::{Limits, Results, output, size};
 use crate::format::{Analysis, Map, Record, Response, Terminal, VERSION};
 use crate::problem::Problem;
 
@@ -66,47 +66,47 @@ impl Plugin {
         &self.name
     }
 
-    pub fn vet_options(&self, options: &Map<Value>, limits: Limits) -> Result<()> {
+    pub fn check_options(&self, options: &Map<Value>, limits: Limits) -> Result<()> {
         if options.is_empty() || !self.program.exports(DRY_RUN) {
             return Ok(());
         }
         let record = Record { version: VERSION, ..Record::default() };
-        let subject = Subject { record: &record, analysis: &Analysis::default(), profiles: &[] };
-        let ended = self.run(&Request { subject: &subject, options, terminal: Terminal::default() }, limits)?;
-        if ended.code != 0 {
+        let results = Results { record: &record, analysis: &Analysis::default(), profiles: &[] };
+        let exited = self.run(&Request { results: &results, options, terminal: Terminal::default() }, limits)?;
+        if exited.code != 0 {
             return Err(Problem::input(format!("plugin `{}` refuses its options", self.name))
-                .output(&ended.stderr)
+                .output(&exited.stderr)
                 .into());
         }
         Ok(())
     }
 
     pub fn call(&self, request: &Request, limits: Limits) -> Result<Response<Box<RawValue>>> {
-        let ended = self.run(request, limits)?;
-        if ended.code != 0 {
-            let message = format!("plugin `{}` failed with exit code {}", self.name, ended.code);
-            return Err(Problem::run(message).output(&ended.stderr).into());
+        let exited = self.run(request, limits)?;
+        if exited.code != 0 {
+            let message = format!("plugin `{}` failed with exit code {}", self.name, exited.code);
+            return Err(Problem::run(message).output(&exited.stderr).into());
         }
-        let response = self.parse(&ended.stdout).map_err(|problem| problem.output(&ended.stderr))?;
+        let response = self.parse(&exited.stdout).map_err(|problem| problem.output(&exited.stderr))?;
         if response.files.len() > MOST_FILES {
             let message =
                 format!("plugin `{}` gave {} files, and may write {MOST_FILES}", self.name, response.files.len());
             return Err(Problem::run(message).help("have it put more into each").into());
         }
         for file in response.files.keys() {
-            output::vet_name(file).map_err(|reason| {
+            output::check_name(file).map_err(|reason| {
                 Problem::run(format!("plugin `{}` may not write the file {file:?}: {reason}", self.name))
             })?;
         }
         Ok(response)
     }
 
-    fn run(&self, request: &Request, limits: Limits) -> Result<Ended> {
+    fn run(&self, request: &Request, limits: Limits) -> Result<Exited> {
         let [samples, sample_histograms, steps] =
             [WITHOUT_SAMPLES, WITHOUT_SAMPLE_HISTOGRAMS, WITHOUT_STEPS].map(|name| self.program.exports(name));
         self.program.run(
             &self.name,
-            |stdin| request.write(Without { samples, sample_histograms, steps }, stdin),
+            |stdin| request.write(Omitted { samples, sample_histograms, steps }, stdin),
             limits,
         )
     }

@@ -1,4 +1,4 @@
-//! Writes the request.
+//! Writes the JSON request that a plugin or a template reads.
 
 use std::io::{self, Write};
 
@@ -11,15 +11,15 @@ use crate::format::{
 };
 
 /// What every report of one record is about.
-pub struct Subject<'a> {
+pub struct Results<'a> {
     pub record: &'a Record,
     pub analysis: &'a Analysis,
     pub profiles: &'a [Profile],
 }
 
-/// What a plugin does without.
+/// The parts of the request that a plugin has asked not to get.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Without {
+pub(super) struct Omitted {
     pub samples: bool,
     pub sample_histograms: bool,
     pub steps: bool,
@@ -27,7 +27,7 @@ pub(super) struct Without {
 
 /// [`crate::format::Request`], over borrowed parts.
 pub(super) struct Request<'a> {
-    pub subject: &'a Subject<'a>,
+    pub results: &'a Results<'a>,
     pub options: &'a Map<Value>,
     pub terminal: Terminal,
 }
@@ -57,19 +57,19 @@ struct WrittenAnalysis<'a> {
 }
 
 impl Request<'_> {
-    pub fn write(&self, without: Without, json: impl Write) -> io::Result<()> {
-        let Self { subject: &Subject { record, analysis, profiles }, options, terminal } = *self;
+    pub fn write(&self, omitted: Omitted, json: impl Write) -> io::Result<()> {
+        let Self { results: &Results { record, analysis, profiles }, options, terminal } = *self;
         let mut samples = record.samples.iter().chain(record.baseline.iter().flat_map(|baseline| &baseline.samples));
-        let record = if without.samples {
+        let record = if omitted.samples {
             &with_samples(record, |_| Vec::new())
-        } else if without.sample_histograms && samples.any(|sample| !sample.histograms.is_empty()) {
+        } else if omitted.sample_histograms && samples.any(|sample| !sample.histograms.is_empty()) {
             &with_samples(record, |samples| samples.iter().map(without_histograms).collect())
         } else {
             record
         };
         let Analysis { cases, summaries, comparisons, steps, geomeans, histograms, checks, checks_error, warnings } =
             analysis;
-        let steps = if without.steps { &[] } else { &steps[..] };
+        let steps = if omitted.steps { &[] } else { &steps[..] };
         let analysis = WrittenAnalysis {
             cases,
             summaries,
@@ -84,10 +84,10 @@ impl Request<'_> {
         Ok(serde_json::to_writer(json, &Written { version: VERSION, options, terminal, record, analysis, profiles })?)
     }
 
-    /// With nothing left out.
+    /// The whole request as JSON.
     pub fn text(&self) -> anyhow::Result<String> {
         let mut json = Vec::new();
-        self.write(Without::default(), &mut json)?;
+        self.write(Omitted::default(), &mut json)?;
         Ok(String::from_utf8(json)?)
     }
 }
@@ -136,8 +136,8 @@ mod tests {
     #[test]
     fn the_request_is_the_documented_type() {
         let typed = crate::format::Request { version: VERSION, ..Default::default() };
-        let subject = Subject { record: &typed.record, analysis: &typed.analysis, profiles: &typed.profiles };
-        let written = Request { subject: &subject, options: &typed.options, terminal: typed.terminal }.text().unwrap();
+        let results = Results { record: &typed.record, analysis: &typed.analysis, profiles: &typed.profiles };
+        let written = Request { results: &results, options: &typed.options, terminal: typed.terminal }.text().unwrap();
         assert_eq!(written, serde_json::to_string(&typed).unwrap());
     }
 }

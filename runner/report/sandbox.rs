@@ -2,43 +2,34 @@
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
-use std::{fmt, thread};
 
 use anyhow::{Context, Result};
-use wasmtime::{Config, Engine, InstancePre, Linker, OptLevel, ResourceLimiter, Store, Trap};
+use wasmtime::{InstancePre, Linker, Store, Trap};
 use wasmtime_wasi::p1::{self, WasiP1Ctx};
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
+use super::compile::{self, HOW_TO_BUILD};
+use super::limits::{Budget, Exceeded};
 use super::pipe::Pipe;
-use super::{Limits, compile, feed, size};
+use super::{Limits, feed, size};
 use crate::problem::Problem;
-
-pub const HOW_TO_BUILD: &str =
-    "a plugin is a WASI preview 1 command: build it for wasm32-wasip1, GOOS=wasip1 or wasm32-wasi";
 
 /// A compiled and linked command.
 pub struct Program(InstancePre<Guest>);
 
-/// A program that ran to its end.
-pub struct Ended {
+/// The exit code and the output of a program that ran to its end.
+pub struct Exited {
     pub code: i32,
     pub stdout: Vec<u8>,
-    /// Only its end.
+    /// The end of its standard error.
     pub stderr: String,
 }
 
 struct Guest {
     wasi: WasiP1Ctx,
     budget: Budget,
-}
-
-/// The limit that stopped a program.
-#[derive(Clone, Copy, Debug)]
-pub enum Exceeded {
-    Time,
-    Memory,
-    Output,
 }
 
 impl Program {
@@ -50,11 +41,7 @@ impl Program {
             [0, b'a', b's', b'm', ..] => {}
             _ => return Err(unfit("is not a WASM file").into()),
         }
-        let mut config = Config::new();
-        // A plugin's own compiler has optimized it. Doing so again makes the first report take a third longer, and
-        // barely shortens the later ones.
-        config.cranelift_opt_level(OptLevel::None).epoch_interruption(true).wasm_backtrace_max_frames(None);
-        let engine = Engine::new(&config)?;
+        let engine = compile::engine()?;
         let module = compile::module(&engine, name, wasm, digest, limits)?;
         let start = module.get_export("_start");
         let start = start.as_ref().and_then(|start| start.func());
@@ -82,7 +69,7 @@ impl Program {
         name: &str,
         write: impl FnOnce(&mut feed::Writer) -> io::Result<()> + Send,
         limits: Limits,
-    ) -> Result<Ended> {
+    ) -> Result<Exited> {
         /// Longer waits overflow the clocks.
         const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
         let time = limits.time.min(FOREVER);
@@ -104,7 +91,7 @@ impl Program {
                     engine.increment_epoch();
                 }
             })?;
-            // It fails only once the store is gone, when the guest has no more use for the rest.
+            // Writing fails only once the store is gone, when the guest has no more use for the rest.
             thread::Builder::new().spawn_scoped(scope, move || write(&mut writer).and_then(|()| writer.flush()))?;
             io::Result::Ok(runtime.block_on(async { tokio::time::timeout(time, self.start(store)).await }))
         })
@@ -118,7 +105,7 @@ impl Program {
                 None => return Err(explain(name, &error, limits).output(&stderr).into()),
             },
         };
-        Ok(Ended { code, stdout: stdout.take(), stderr })
+        Ok(Exited { code, stdout: stdout.take(), stderr })
     }
 
     async fn start(&self, mut store: Store<Guest>) -> wasmtime::Result<()> {
@@ -144,36 +131,3 @@ fn explain(name: &str, error: &wasmtime::Error, limits: Limits) -> Problem {
         None => failed(format!("failed: {}", error.root_cause())),
     }
 }
-
-/// The bytes that are left for all of a guest's memories and tables together.
-struct Budget(u64);
-
-impl Budget {
-    fn spend(&mut self, current: usize, desired: usize, most: Option<usize>, each: u64) -> wasmtime::Result<bool> {
-        if most.is_some_and(|most| desired > most) {
-            return Ok(false);
-        }
-        let bytes = (desired.saturating_sub(current) as u64).saturating_mul(each);
-        // A trap, since a guest that is only refused reports something less clear, or tries again.
-        self.0 = self.0.checked_sub(bytes).ok_or(Exceeded::Memory)?;
-        Ok(true)
-    }
-}
-
-impl ResourceLimiter for Budget {
-    fn memory_growing(&mut self, current: usize, desired: usize, most: Option<usize>) -> wasmtime::Result<bool> {
-        self.spend(current, desired, most, 1)
-    }
-
-    fn table_growing(&mut self, current: usize, desired: usize, most: Option<usize>) -> wasmtime::Result<bool> {
-        self.spend(current, desired, most, size_of::<usize>() as u64)
-    }
-}
-
-impl fmt::Display for Exceeded {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{self:?} limit exceeded")
-    }
-}
-
-impl std::error::Error for Exceeded {}

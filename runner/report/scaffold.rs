@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::Subject;
+use super::Results;
 use super::request::Request;
 use crate::format::{Map, Terminal};
 use crate::host::user::hand_over;
@@ -50,7 +50,7 @@ pub fn create(folder: &Path, language: Language) -> Result<String> {
         write(folder, Path::new(path), text).with_context(|| format!("cannot write {}", folder.join(path).display()))
     });
     if written.is_err() {
-        let _ = fs::remove_dir_all(folder);
+        fs::remove_dir_all(folder).unwrap_or_else(|error| log::debug!("cannot remove {}: {error}", folder.display()));
     }
     written?;
     Ok(files["README.md"].split("```").nth(1).unwrap_or_default().trim_start_matches("sh\n").to_owned())
@@ -103,8 +103,8 @@ fn files(name: &str, language: Language) -> Result<Map<String>> {
 /// What a plugin reads for the sample record.
 fn request() -> Result<String> {
     let record = record::parse(RECORD, Path::new("sample"))?;
-    let subject = Subject { record: &record, analysis: &analysis::analyze(&record), profiles: &[] };
-    let json = Request { subject: &subject, options: &Map::new(), terminal: Terminal::default() }.text()?;
+    let results = Results { record: &record, analysis: &analysis::analyze(&record), profiles: &[] };
+    let json = Request { results: &results, options: &Map::new(), terminal: Terminal::default() }.text()?;
     super::pretty::indent(&json, usize::MAX).context("cannot write the sample request")
 }
 

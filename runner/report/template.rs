@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Limits, data, filters, size};
 use crate::format::Terminal;
-use crate::host::isolate::{self, Outcome};
+use crate::host::isolate::{self, Outcome, Task};
 use crate::problem::{Fault, Location, Problem};
 use crate::text;
 
@@ -28,9 +28,27 @@ pub struct Template {
     source: String,
 }
 
-/// What went wrong, as the process that renders tells it.
+/// Parses a template, and renders it if there is an `input`. Its output is the text.
 #[derive(Serialize, Deserialize)]
-struct Mishap {
+pub struct RenderTemplate<'a> {
+    file: &'a str,
+    source: &'a str,
+    #[serde(borrow)]
+    input: Option<Input<'a>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Input<'a> {
+    /// A JSON object, whose keys are the variables.
+    data: &'a str,
+    terminal: Terminal,
+    is_markup: bool,
+    memory: u64,
+}
+
+/// Why a template could not be parsed or rendered.
+#[derive(Serialize, Deserialize)]
+pub struct RenderError {
     /// Continues a sentence that starts with the template's title.
     what: String,
     help: Option<String>,
@@ -43,10 +61,7 @@ impl Template {
     pub fn load(path: &Path, limits: Limits) -> Result<Self> {
         let file = path.display().to_string();
         let template = Self { title: format!("the template {file}"), source: text::read(path, SIZE_LIMIT)?, file };
-        template.isolated(limits, Fault::Input, |_| {
-            environment(Terminal::default(), false)?.template_from_named_str(&template.file, &template.source)?;
-            Ok(())
-        })?;
+        template.isolated(None, limits, Fault::Input)?;
         Ok(template)
     }
 
@@ -56,34 +71,69 @@ impl Template {
 
     /// Renders with the keys of the JSON object `data` as variables. `output` is the file that the text is for.
     pub fn render(&self, data: &str, output: Option<&Path>, terminal: Terminal, limits: Limits) -> Result<String> {
-        let markup = is_markup(Path::new(&self.file)) || output.is_some_and(is_markup);
-        // A template that only lays out its data takes steps in proportion to it.
-        let fuel = limits.memory / BYTES_PER_FUEL + data.len() as u64;
-        self.isolated(limits, Fault::Run, |text| {
-            let data = data::parse(data, limits.memory)
-                .map_err(|error| Mishap::new(format!("cannot use its data: {error}")))?;
-            if !matches!(data.kind(), ValueKind::Map | ValueKind::None) {
-                let help = Some("a template's variables are the keys of `data`".to_owned());
-                return Err(Mishap { help, ..Mishap::new("cannot use its data: it is not a JSON object".into()) });
-            }
-            let mut environment = environment(Terminal { color: terminal.color && !markup, ..terminal }, markup)?;
-            environment.set_fuel(Some(fuel));
-            let template = environment.template_from_named_str(&self.file, &self.source)?;
-            match template.render_captured_to(data.clone(), text) {
-                // The process is about to end, which frees it all at once.
-                Ok(captured) => {
-                    std::mem::forget((captured, data));
-                    Ok(())
-                }
-                Err(error) => Err(self.explain(error)),
-            }
-        })
+        let is_markup = is_markup(Path::new(&self.file)) || output.is_some_and(is_markup);
+        self.isolated(Some(Input { data, terminal, is_markup, memory: limits.memory }), limits, Fault::Run)
     }
 
+    fn isolated(&self, input: Option<Input<'_>>, limits: Limits, fault: Fault) -> Result<String> {
+        let task = RenderTemplate { file: &self.file, source: &self.source, input };
+        let outcome =
+            isolate::run(&task, limits).with_context(|| format!("cannot start a process for {}", self.title))?;
+        let RenderError { what, help, place } = match outcome {
+            Outcome::Finished(text, Ok(())) => return Ok(String::from_utf8(text)?),
+            Outcome::Finished(_, Err(error)) => error,
+            Outcome::OutOfTime => RenderError {
+                help: Some("if it needs longer, raise --plugin-timeout".into()),
+                ..RenderError::new(format!("ran past its time limit of {:?}", limits.time))
+            },
+            Outcome::TooMuchOutput => {
+                RenderError::new(format!("ran past its output limit of {}", size(limits.output as u64)))
+            }
+            Outcome::Died => Error::from(ErrorKind::OutOfFuel).into(),
+        };
+        let location = place.map(|(line, offset)| {
+            let before = self.source.get(..offset).unwrap_or_default();
+            Location::new(&self.file, &self.source, line, before.chars().rev().take_while(|c| *c != '\n').count() + 1)
+        });
+        Err(Problem { fault, help, ..Problem::run(format!("{} {what}", self.title)).at(location) }.into())
+    }
+}
+
+impl Task for RenderTemplate<'_> {
+    const ARGUMENT: &'static str = "__render-template";
+    type Reply = Result<(), RenderError>;
+
+    fn perform(self, text: &mut dyn Write) -> Self::Reply {
+        let Some(Input { data, terminal, is_markup, memory }) = self.input else {
+            environment(Terminal::default(), false)?.template_from_named_str(self.file, self.source)?;
+            return Ok(());
+        };
+        // A template that only lays out its data takes steps in proportion to it.
+        let fuel = memory / BYTES_PER_FUEL + data.len() as u64;
+        let data =
+            data::parse(data, memory).map_err(|error| RenderError::new(format!("cannot use its data: {error}")))?;
+        if !matches!(data.kind(), ValueKind::Map | ValueKind::None) {
+            let help = Some("a template's variables are the keys of `data`".to_owned());
+            return Err(RenderError {
+                help,
+                ..RenderError::new("cannot use its data: it is not a JSON object".into())
+            });
+        }
+        let mut environment = environment(Terminal { color: terminal.color && !is_markup, ..terminal }, is_markup)?;
+        environment.set_fuel(Some(fuel));
+        let template = environment.template_from_named_str(self.file, self.source)?;
+        let captured = template.render_captured_to(data.clone(), text).map_err(|error| self.explain(error))?;
+        // This child process is about to end, which frees both at once.
+        std::mem::forget((captured, data));
+        Ok(())
+    }
+}
+
+impl RenderTemplate<'_> {
     /// minijinja does not say which name is undefined. It is the last that was not found, if the line has it.
-    fn explain(&self, error: Error) -> Mishap {
+    fn explain(&self, error: Error) -> RenderError {
         if error.kind() == ErrorKind::UnknownMethod {
-            return Mishap {
+            return RenderError {
                 help: Some("values have no methods: use a filter, as in `x | items`".into()),
                 ..error.into()
             };
@@ -100,44 +150,17 @@ impl Template {
         } else {
             Problem::run("").suggest(&name, known.iter().map(|key| key.replace('-', "_"))).help
         };
-        Mishap { what: format!("failed: `{name:.100}` is undefined"), help, ..error.into() }
-    }
-
-    fn isolated(
-        &self,
-        limits: Limits,
-        fault: Fault,
-        work: impl FnOnce(&mut dyn Write) -> Result<(), Mishap>,
-    ) -> Result<String> {
-        let outcome =
-            isolate::run(limits, work).with_context(|| format!("cannot start a process for {}", self.title))?;
-        let Mishap { what, help, place } = match outcome {
-            Outcome::Finished(text, Ok(())) => return Ok(String::from_utf8(text)?),
-            Outcome::Finished(_, Err(mishap)) => mishap,
-            Outcome::OutOfTime => Mishap {
-                help: Some("if it needs longer, raise --plugin-timeout".into()),
-                ..Mishap::new(format!("ran past its time limit of {:?}", limits.time))
-            },
-            Outcome::TooMuchOutput => {
-                Mishap::new(format!("ran past its output limit of {}", size(limits.output as u64)))
-            }
-            Outcome::Died => Error::from(ErrorKind::OutOfFuel).into(),
-        };
-        let location = place.map(|(line, offset)| {
-            let before = self.source.get(..offset).unwrap_or_default();
-            Location::new(&self.file, &self.source, line, before.chars().rev().take_while(|c| *c != '\n').count() + 1)
-        });
-        Err(Problem { fault, help, ..Problem::run(format!("{} {what}", self.title)).at(location) }.into())
+        RenderError { what: format!("failed: `{name:.100}` is undefined"), help, ..error.into() }
     }
 }
 
-impl Mishap {
+impl RenderError {
     fn new(what: String) -> Self {
         Self { what, help: None, place: None }
     }
 }
 
-impl From<Error> for Mishap {
+impl From<Error> for RenderError {
     fn from(error: Error) -> Self {
         let place = error.line().map(|line| (line, error.range().map_or(0, |range| range.start)));
         if error.kind() == ErrorKind::OutOfFuel {

@@ -2,16 +2,20 @@
 //!
 //! Fuel bounds steps and text, but not lists: one that holds itself twice, sixty times over, is cheap to build and
 //! takes forever to print or compare. A very long expression overflows the parser's stack. So all but the simplest
-//! templates are handled in a process of their own.
+//! templates are parsed and rendered in a child process.
 
+use std::collections::BTreeSet;
+use std::io::Write;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use minijinja::Value;
+use minijinja::value::Serde;
 use regex::{Captures, Regex};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::host::isolate::{self, Limits, Outcome};
+use super::{cause, environment};
+use crate::host::isolate::{self, Limits, Outcome, Task};
 use crate::problem::Problem;
 use crate::scenario::is_template;
 
@@ -43,17 +47,50 @@ pub fn is_simple(text: &str) -> bool {
     length <= LONGEST_CODE && !is_template(&rest)
 }
 
-/// `work` must only compute.
-pub fn within<T: Serialize + DeserializeOwned>(is_simple: bool, work: impl FnOnce() -> T) -> Result<T, Problem> {
-    if is_simple {
-        return Ok(work());
+/// Finds the names that a template reads. The error is the template's own, as [`cause`] gives it.
+#[derive(Serialize, Deserialize)]
+pub struct ParseValue<'a>(pub &'a str);
+
+impl Task for ParseValue<'_> {
+    const ARGUMENT: &'static str = "__parse-value";
+    const CPU_TIME: Option<Duration> = Some(CPU_TIME);
+    type Reply = Result<BTreeSet<String>, Option<String>>;
+
+    fn perform(self, _: &mut dyn Write) -> Self::Reply {
+        super::parse_variables(self.0)
     }
-    let outcome = isolate::run(LIMITS, |_| {
-        isolate::limit_cpu_time(CPU_TIME);
-        work()
-    });
-    match outcome.map_err(|error| Problem::run(format!("cannot start a process for a template: {error}")))? {
-        Outcome::Finished(_, result) => Ok(result),
+}
+
+/// Fills a template in. The error is the template's own, as [`cause`] gives it.
+#[derive(Serialize, Deserialize)]
+pub struct RenderValue<'a> {
+    text: &'a str,
+    is_marked: bool,
+    /// The variables, as a JSON object.
+    context: String,
+}
+
+impl<'a> RenderValue<'a> {
+    pub fn new(text: &'a str, is_marked: bool, context: &Value) -> Self {
+        Self { text, is_marked, context: serde_json::json!(context).to_string() }
+    }
+}
+
+impl Task for RenderValue<'_> {
+    const ARGUMENT: &'static str = "__render-value";
+    const CPU_TIME: Option<Duration> = Some(CPU_TIME);
+    type Reply = Result<String, Option<String>>;
+
+    fn perform(self, _: &mut dyn Write) -> Self::Reply {
+        let context: serde_json::Value = serde_json::from_str(&self.context).map_err(|error| error.to_string())?;
+        environment(self.is_marked).render_str(self.text, Value::from(Serde(context))).map_err(|error| cause(&error))
+    }
+}
+
+pub fn isolated<T: Task>(task: &T) -> Result<T::Reply, Problem> {
+    let outcome = isolate::run(task, LIMITS);
+    match outcome.map_err(|error| Problem::run(format!("cannot start a process for a template: {error:#}")))? {
+        Outcome::Finished(_, reply) => Ok(reply),
         Outcome::OutOfTime | Outcome::TooMuchOutput | Outcome::Died => Err(too_costly()),
     }
 }

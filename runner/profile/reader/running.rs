@@ -16,7 +16,9 @@ pub fn records(service: Pid) -> Vec<Record> {
         let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
         let threads = threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         records.extend(threads.map(|thread| Record::Fork { pid, parent: pid, thread }));
-        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        let maps = fs::read(format!("/proc/{pid}/maps"));
+        let maps =
+            maps.inspect_err(|error| log::debug!("cannot read the mappings of {pid}: {error}")).unwrap_or_default();
         records.extend(maps.split(|byte| *byte == b'\n').filter_map(|line| code(pid, line)).map(Record::Mapped));
     }
     records
