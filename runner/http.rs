@@ -24,7 +24,7 @@ pub struct Request(TcpStream);
 pub struct Response<'a> {
     pub status: u16,
     framing: Framing,
-    wire: BufReader<Wire<'a>>,
+    reader: BufReader<TimedReader<'a>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,15 +33,15 @@ pub struct Url {
     authority: String,
     host: String,
     port: u16,
-    /// With the query. It starts with `/`.
+    /// The path and the query. It starts with `/`.
     pub path: String,
 }
 
 /// What ends a wait.
 #[derive(Clone, Copy)]
-pub struct Patience<'a> {
+pub struct WaitLimit<'a> {
     pub deadline: Option<Instant>,
-    /// Readable when the caller has lost interest.
+    /// Readable when the wait is cancelled.
     pub cancel: BorrowedFd<'a>,
 }
 
@@ -51,7 +51,7 @@ pub enum Error {
     TimedOut,
     /// The connection ended before the response did.
     Dropped,
-    /// With a reason.
+    /// Any other failure, with its reason.
     Failed(String),
 }
 
@@ -61,14 +61,14 @@ enum Framing {
     UntilClosed,
 }
 
-struct Wire<'a> {
+struct TimedReader<'a> {
     stream: &'a TcpStream,
-    patience: Patience<'a>,
+    wait_limit: WaitLimit<'a>,
 }
 
 impl Request {
-    pub fn send(url: &Url, patience: Patience<'_>) -> Result<Self, Error> {
-        let stream = connect((&*url.host, url.port), patience)?;
+    pub fn send(url: &Url, wait_limit: WaitLimit<'_>) -> Result<Self, Error> {
+        let stream = connect((&*url.host, url.port), wait_limit)?;
         let Url { path, authority, .. } = url;
         let head =
             format!("GET {path} HTTP/1.1\r\nHost: {authority}\r\nUser-Agent: runner\r\nConnection: close\r\n\r\n");
@@ -85,19 +85,19 @@ impl Request {
 
     /// Waits until the server begins to answer one of `requests`, and tells which. It reads nothing. The status comes
     /// with it, or 0 if what has come is none.
-    pub fn first_answered(requests: &[&Self], patience: Patience<'_>) -> Result<(usize, u16), Error> {
-        let first = patience.wait_any(&Vec::from_iter(requests.iter().map(|it| it.0.as_fd())), PollFlags::IN)?;
+    pub fn first_answered(requests: &[&Self], wait_limit: WaitLimit<'_>) -> Result<(usize, u16), Error> {
+        let first = wait_limit.wait_any(&Vec::from_iter(requests.iter().map(|it| it.0.as_fd())), PollFlags::IN)?;
         let mut start = [0; "HTTP/1.1 200 ".len()];
         let length = requests[first].0.peek(&mut start).unwrap_or(0);
         let mut parsed = httparse::Response::new(&mut []);
         Ok((first, parsed.parse(&start[..length]).ok().and(parsed.code).unwrap_or(0)))
     }
 
-    pub fn response<'a>(&'a self, patience: Patience<'a>) -> Result<Response<'a>, Error> {
-        let mut wire = BufReader::with_capacity(64 << 10, Wire { stream: &self.0, patience });
+    pub fn response<'a>(&'a self, wait_limit: WaitLimit<'a>) -> Result<Response<'a>, Error> {
+        let mut reader = BufReader::with_capacity(64 << 10, TimedReader { stream: &self.0, wait_limit });
         let (mut head, mut room) = (Vec::new(), LONGEST_HEAD);
         loop {
-            let line = line(&mut wire, room)?;
+            let line = line(&mut reader, room)?;
             room -= line.len();
             head.extend(line);
             let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
@@ -105,7 +105,7 @@ impl Request {
             let is_whole = parsed.parse(&head).map_err(|error| malformed(&error.to_string()))?.is_complete();
             match parsed.code.filter(|_| is_whole) {
                 Some(100..200) => head.clear(),
-                Some(status) => return Ok(Response { status, framing: framing(status, parsed.headers)?, wire }),
+                Some(status) => return Ok(Response { status, framing: framing(status, parsed.headers)?, reader }),
                 None => {}
             }
         }
@@ -116,29 +116,29 @@ impl Response<'_> {
     /// Copies the body, of at most `limit` bytes. After an error, `to` has what came before it.
     pub fn copy_to(mut self, to: &mut dyn Write, limit: u64) -> Result<(), Error> {
         let mut room = limit;
-        let mut copy = |wire: &mut BufReader<Wire<'_>>, length: Option<u64>| {
+        let mut copy = |reader: &mut BufReader<TimedReader<'_>>, length: Option<u64>| {
             let too_large = || Error::Failed(format!("the response is larger than the limit of {} MiB", limit >> 20));
             if length.is_some_and(|length| length > room) {
                 return Err(too_large());
             }
-            let copied = io::copy(&mut wire.by_ref().take(length.unwrap_or(room)), to)?;
+            let copied = io::copy(&mut reader.by_ref().take(length.unwrap_or(room)), to)?;
             room -= copied;
             match length {
                 Some(length) if copied < length => Err(Error::Dropped),
-                None if !wire.fill_buf()?.is_empty() => Err(too_large()),
+                None if !reader.fill_buf()?.is_empty() => Err(too_large()),
                 _ => Ok(()),
             }
         };
         match self.framing {
-            Framing::Length(length) => copy(&mut self.wire, Some(length)),
-            Framing::UntilClosed => copy(&mut self.wire, None),
+            Framing::Length(length) => copy(&mut self.reader, Some(length)),
+            Framing::UntilClosed => copy(&mut self.reader, None),
             Framing::Chunked => loop {
-                match httparse::parse_chunk_size(&line(&mut self.wire, LONGEST_HEAD)?) {
+                match httparse::parse_chunk_size(&line(&mut self.reader, LONGEST_HEAD)?) {
                     Ok(httparse::Status::Complete((_, 0))) => return Ok(()),
-                    Ok(httparse::Status::Complete((_, length))) => copy(&mut self.wire, Some(length))?,
+                    Ok(httparse::Status::Complete((_, length))) => copy(&mut self.reader, Some(length))?,
                     _ => return Err(malformed("a chunk has no size")),
                 }
-                if line(&mut self.wire, LONGEST_HEAD)? != b"\r\n" {
+                if line(&mut self.reader, LONGEST_HEAD)? != b"\r\n" {
                     return Err(malformed("a chunk is longer than its size"));
                 }
             },
@@ -147,14 +147,14 @@ impl Response<'_> {
 }
 
 /// Connects to the first of a host's addresses that accepts. The stream does not block.
-pub fn connect(address: impl ToSocketAddrs, patience: Patience<'_>) -> Result<TcpStream, Error> {
+pub fn connect(address: impl ToSocketAddrs, wait_limit: WaitLimit<'_>) -> Result<TcpStream, Error> {
     let connect_to = |address: SocketAddr| {
         let refused = |errno| Error::Failed(format!("cannot connect to {address}: {}", io::Error::from(errno)));
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None).map_err(refused)?;
         match rustix::net::connect(&socket, &address) {
-            Err(Errno::INPROGRESS) => patience.wait(socket.as_fd(), PollFlags::OUT)?,
+            Err(Errno::INPROGRESS) => wait_limit.wait(socket.as_fd(), PollFlags::OUT)?,
             connected => connected.map_err(refused)?,
         }
         rustix::net::sockopt::socket_error(&socket).flatten().map_err(refused)?;
@@ -215,8 +215,8 @@ impl Url {
     }
 }
 
-impl<'a> Patience<'a> {
-    /// Until `time` from now.
+impl<'a> WaitLimit<'a> {
+    /// A limit of `time` from now.
     pub fn new(time: Duration, cancel: BorrowedFd<'a>) -> Self {
         Self { deadline: Instant::now().checked_add(time), cancel }
     }
@@ -266,9 +266,9 @@ fn framing(status: u16, headers: &[httparse::Header<'_>]) -> Result<Framing, Err
     }
 }
 
-fn line(wire: &mut impl BufRead, longest: usize) -> Result<Vec<u8>, Error> {
+fn line(reader: &mut impl BufRead, longest: usize) -> Result<Vec<u8>, Error> {
     let mut line = Vec::new();
-    match wire.take(longest as u64).read_until(b'\n', &mut line)? {
+    match reader.take(longest as u64).read_until(b'\n', &mut line)? {
         _ if line.ends_with(b"\n") => Ok(line),
         length if length == longest => Err(malformed("a line without end")),
         _ => Err(Error::Dropped),
@@ -279,10 +279,10 @@ fn malformed(what: &str) -> Error {
     Error::Failed(format!("the response is not HTTP/1: {what}"))
 }
 
-impl Read for Wire<'_> {
+impl Read for TimedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            self.patience.wait(self.stream.as_fd(), PollFlags::IN).map_err(io::Error::other)?;
+            self.wait_limit.wait(self.stream.as_fd(), PollFlags::IN).map_err(io::Error::other)?;
             match self.stream.read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 read => return read,
@@ -300,7 +300,7 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Without the query, which may hold a secret.
+/// Shows an address without its query, which may hold a secret.
 impl fmt::Display for Url {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "http://{}{}", self.authority, self.path.split('?').next().unwrap_or_default())

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Exit, console};
 use crate::format::{Warning, figure, words};
 use crate::pack::{self, Contents};
-use crate::plan::{Hooks, Outside, Overrides, Paths, Plan, Work};
+use crate::plan::{ExternalInputs, Hooks, Overrides, Paths, Plan, Work};
 use crate::problem::Problem;
 use crate::scenario;
 
@@ -28,7 +28,8 @@ pub fn run(Args { file, output }: &Args) -> Result<Exit> {
     }
     let document = scenario::load(file)?;
     // The receiver may have what the sender lacks.
-    let needs_input = Paths::new(&document).need_settings() || Outside::of(&document, &[]).reads_the_environment();
+    let needs_input =
+        Paths::new(&document).need_settings() || ExternalInputs::of(&document, &[]).reads_the_environment();
     let (plan, mut warnings) = match super::scenario::check(&document, &Overrides::default()) {
         Ok(plan) => (Some(plan), Vec::new()),
         Err(why) if needs_input => (None, vec![unchecked(&why)]),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::sum::{self, Part};
 use super::worker::Worker;
-use crate::http::{Error, Patience, Request, Url};
+use crate::http::{Error, Request, Url, WaitLimit};
 use crate::profile::pprof::{Merger, Profile, SIZE_LIMIT};
 
 /// Longer than any execution. Go also stops when the connection closes.
@@ -103,7 +103,7 @@ impl Cpu {
             Self::Slices(worker, end) => {
                 end.get_or_init(Instant::now);
                 // It keeps its own deadlines.
-                let (profile, share) = worker.finish(Patience { deadline: None, cancel: client.cancel }).1?;
+                let (profile, share) = worker.finish(WaitLimit { deadline: None, cancel: client.cancel }).1?;
                 Ok((profile, Some(share)))
             }
         }
@@ -115,7 +115,7 @@ impl Trace {
         let request = Arc::new(client.begin("trace", LONG, [HEAD_START, TRIAL])?.0);
         let shared = Arc::clone(&request);
         let read =
-            move |cancel: BorrowedFd<'_>| body(&shared, Patience { deadline: None, cancel }, &mut file, TRACE_LIMIT);
+            move |cancel: BorrowedFd<'_>| body(&shared, WaitLimit { deadline: None, cancel }, &mut file, TRACE_LIMIT);
         Ok(Self(request, Worker::start(read)?))
     }
 
@@ -123,7 +123,7 @@ impl Trace {
     pub fn finish(self, client: Client<'_>, file: &File) -> Result<bool, Error> {
         self.0.half_close();
         let mut start = [0; 16];
-        let (waited, read) = self.1.finish(client.patience(Duration::ZERO));
+        let (waited, read) = self.1.finish(client.wait_limit(Duration::ZERO));
         let length = file.read_at(&mut start, 0)?;
         let is_cut_off = match (waited, read) {
             (_, Ok(())) => false,
@@ -148,7 +148,7 @@ impl Client<'_> {
         request.half_close();
         match self.profile(&request, TRIAL) {
             Ok(_) => Ok(sent.elapsed() < TRIAL),
-            Err(Error::Failed(_) | Error::Dropped) => Patience::new(HEAD_START, self.cancel).sleep().map(|()| false),
+            Err(Error::Failed(_) | Error::Dropped) => WaitLimit::new(HEAD_START, self.cancel).sleep().map(|()| false),
             Err(error) => Err(error),
         }
     }
@@ -162,7 +162,7 @@ impl Client<'_> {
         let mut requests = Vec::new();
         for wait in waits {
             requests.push(self.record(endpoint, length)?);
-            match Request::first_answered(&Vec::from_iter(&requests), Patience::new(wait, self.cancel)) {
+            match Request::first_answered(&Vec::from_iter(&requests), WaitLimit::new(wait, self.cancel)) {
                 Err(Error::TimedOut) => {}
                 Err(error) => return Err(error),
                 Ok((answered, 200)) => return Ok((requests.swap_remove(answered), true)),
@@ -171,7 +171,7 @@ impl Client<'_> {
                 }
                 Ok((answered, _)) => {
                     let read =
-                        body(&requests[answered], self.patience(Duration::ZERO), &mut std::io::sink(), SIZE_LIMIT);
+                        body(&requests[answered], self.wait_limit(Duration::ZERO), &mut std::io::sink(), SIZE_LIMIT);
                     return Err(read.err().unwrap_or(Error::Dropped));
                 }
             }
@@ -186,7 +186,7 @@ impl Client<'_> {
             merger.add(self.profile(&request, SLICE)?).map_err(unusable)?;
             // A server that answers at once must not be asked without pause.
             if end.get().is_none() && sent.elapsed() < SLICE / 4 {
-                Patience { deadline: Some(sent + SLICE), cancel: self.cancel }.sleep()?;
+                WaitLimit { deadline: Some(sent + SLICE), cancel: self.cancel }.sleep()?;
             }
             let (stopped, end) = ((sent + SLICE).max(began), end.get().copied());
             gaps += end.unwrap_or_else(Instant::now).saturating_duration_since(stopped);
@@ -201,7 +201,7 @@ impl Client<'_> {
 
     fn profile(self, request: &Request, length: Duration) -> Result<Profile, Error> {
         let (mut bytes, mut merger) = (Vec::new(), Merger::default());
-        body(request, self.patience(length), &mut bytes, SIZE_LIMIT)?;
+        body(request, self.wait_limit(length), &mut bytes, SIZE_LIMIT)?;
         Profile::read(bytes.as_slice()).and_then(|profile| merger.add(profile)).map_err(unusable)?;
         Ok(merger.finish())
     }
@@ -211,11 +211,11 @@ impl Client<'_> {
     }
 
     fn send(self, endpoint: &str, query: &str) -> Result<Request, Error> {
-        Request::send(&self.url.with_path(path(&self.url.path, endpoint, query)), self.patience(Duration::ZERO))
+        Request::send(&self.url.with_path(path(&self.url.path, endpoint, query)), self.wait_limit(Duration::ZERO))
     }
 
-    fn patience(&self, length: Duration) -> Patience<'_> {
-        Patience::new(length.saturating_add(self.timeout), self.cancel.as_fd())
+    fn wait_limit(&self, length: Duration) -> WaitLimit<'_> {
+        WaitLimit::new(length.saturating_add(self.timeout), self.cancel.as_fd())
     }
 }
 
@@ -241,8 +241,8 @@ fn path(given: &str, endpoint: &str, query: &str) -> String {
 }
 
 /// Copies the body of a success. Any other answer is an error that quotes it.
-fn body(request: &Request, patience: Patience<'_>, to: &mut dyn Write, limit: u64) -> Result<(), Error> {
-    let response = request.response(patience)?;
+fn body(request: &Request, wait_limit: WaitLimit<'_>, to: &mut dyn Write, limit: u64) -> Result<(), Error> {
+    let response = request.response(wait_limit)?;
     let status = response.status;
     if status == 200 {
         return response.copy_to(to, limit);

@@ -18,7 +18,7 @@ use crate::format::{Artifact, Map, Sample, Warning};
 use crate::host::tasks;
 use crate::http::{Error, Url};
 use crate::instrument::{Attached, Binding, Collector, Execution};
-use crate::plan::{Diagnostic, Source};
+use crate::plan::{Diagnostic, DiagnosticSource};
 use crate::profile::pprof::{Merger, Profile};
 use crate::record::{Draft, Journal};
 use crate::scenario::DiagnosticType;
@@ -26,7 +26,7 @@ use crate::scenario::DiagnosticType;
 pub struct Gatherer<'d> {
     diagnostic: &'d Diagnostic,
     /// With none, the runner runs perf.
-    source: Option<Source>,
+    source: Option<DiagnosticSource>,
     result_folder: &'d Path,
     /// Readable once the run is to end.
     cancel: BorrowedFd<'d>,
@@ -64,8 +64,8 @@ impl<'d> Gatherer<'d> {
 
     fn begin(&self, pid: Pid) -> Result<Begun<'_>, Error> {
         match &self.source {
-            Some(Source::Http(url)) => self.begin_fetching(url),
-            Some(Source::Workload { file, .. }) => {
+            Some(DiagnosticSource::Http(url)) => self.begin_fetching(url),
+            Some(DiagnosticSource::Workload { file, .. }) => {
                 Outbox::at(file, self.user).map(Begun::Written).map_err(Error::Failed)
             }
             None => self.begin_perf(pid).map(Begun::Perf),
@@ -156,7 +156,7 @@ impl Collector for Gatherer<'_> {
     }
 
     fn additions(&self) -> Option<(&[String], &Map<String>)> {
-        if let Some(Source::Workload { args, env, .. }) = &self.source { Some((args, env)) } else { None }
+        if let Some(DiagnosticSource::Workload { args, env, .. }) = &self.source { Some((args, env)) } else { None }
     }
 
     fn commit(&self, journal: &mut Journal) -> Result<()> {

@@ -17,7 +17,7 @@ use perf::Perf;
 
 use crate::format::{Artifact, Map, Metric, Warning, WarningKind};
 use crate::instrument::{Binding, Bound, Collector, Instrument, Instruments, Pass, Rank, Vetting};
-use crate::plan::{Diagnostic, Job, Maker, Plan, TRACE_BYTES};
+use crate::plan::{Diagnostic, Job, Plan, Producer, TRACE_BYTES};
 use crate::problem::Problem;
 use crate::profile::{Recorder, Sampler};
 use crate::scenario::{DiagnosticType, Observe};
@@ -37,11 +37,11 @@ pub fn instruments<'p>(plan: &'p Plan<'p>, vetting: &mut Vetting) -> Instruments
 
 fn vet(diagnostic: &Diagnostic, vetting: &mut Vetting) -> Result<Option<Sampler>, Problem> {
     let Diagnostic { name, flags, timeout, .. } = diagnostic;
-    let sampler = match diagnostic.maker {
-        Maker::Sampler => Sampler::new(diagnostic).map(Some),
+    let sampler = match diagnostic.producer {
+        Producer::Sampler => Sampler::new(diagnostic).map(Some),
         // With flags, perf can be made to run anything.
-        Maker::Perf => Perf::check(if vetting.is_trusted { flags } else { &[] }, *timeout).map(|()| None),
-        Maker::Server | Maker::Workload => Ok(None),
+        Producer::Perf => Perf::check(if vetting.is_trusted { flags } else { &[] }, *timeout).map(|()| None),
+        Producer::Server | Producer::Workload => Ok(None),
     };
     match &sampler {
         Ok(sampler) => sampler.iter().flat_map(|it| it.warnings(diagnostic)).for_each(|it| vetting.go_without(it)),

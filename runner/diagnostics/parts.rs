@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::sum::{Part, Sum, Summed};
 use crate::format::{Artifact, Map, Sample, Warning, WarningKind};
 use crate::http::Error;
-use crate::plan::{Diagnostic, Maker, TRACE_BYTES};
+use crate::plan::{Diagnostic, Producer, TRACE_BYTES};
 use crate::problem::Problem;
 use crate::profile::sparse_warning;
 use crate::profile::stacks::Budget;
@@ -194,12 +194,12 @@ impl<'d> Parts<'d> {
     }
 
     fn advice(&self) -> &'static str {
-        match self.diagnostic.maker {
-            Maker::Server => {
+        match self.diagnostic.producer {
+            Producer::Server => {
                 "`http` must name a server with net/http/pprof that nothing else profiles; see `timeout` too"
             }
-            Maker::Workload => "the workload must have written all of `{{ file }}` when it exits",
-            Maker::Perf | Maker::Sampler => "try `perf record` with these `flags`",
+            Producer::Workload => "the workload must have written all of `{{ file }}` when it exits",
+            Producer::Perf | Producer::Sampler => "try `perf record` with these `flags`",
         }
     }
 }

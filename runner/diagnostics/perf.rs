@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
 use super::outbox::Outbox;
-use crate::http::{Error, Patience};
+use crate::http::{Error, WaitLimit};
 use crate::problem::Problem;
 
 /// Dropping it kills perf.
@@ -64,14 +64,14 @@ impl Perf {
         drop(command);
         let mut perf = Self { process, control, timeout, folder };
         perf.tell("ping\n");
-        if perf.hear(Patience::new(timeout, cancel))? { Ok(perf) } else { Err(perf.failure()) }
+        if perf.hear(WaitLimit::new(timeout, cancel))? { Ok(perf) } else { Err(perf.failure()) }
     }
 
     /// Has perf finish its file. With some flags it writes several.
     pub fn finish(mut self, cancel: BorrowedFd<'_>) -> Result<Vec<File>, Error> {
         self.tell("stop\n");
-        let patience = Patience::new(self.timeout, cancel);
-        while self.hear(patience)? {}
+        let wait_limit = WaitLimit::new(self.timeout, cancel);
+        while self.hear(wait_limit)? {}
         if !self.process.wait()?.success() {
             return Err(self.failure());
         }
@@ -87,8 +87,8 @@ impl Perf {
     }
 
     /// Whether an acknowledgement came, and not perf's end.
-    fn hear(&self, patience: Patience<'_>) -> Result<bool, Error> {
-        match patience.wait(self.control.as_fd(), PollFlags::IN) {
+    fn hear(&self, wait_limit: WaitLimit<'_>) -> Result<bool, Error> {
+        match wait_limit.wait(self.control.as_fd(), PollFlags::IN) {
             Err(Error::TimedOut) => Err(Error::Failed(format!("perf did not answer within {:?}", self.timeout))),
             waited => waited.map(|()| matches!((&self.control).read(&mut [0; 64]), Ok(1..))),
         }

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 
 use rustix::event::PollFlags;
 
-use crate::http::{Error, Patience};
+use crate::http::{Error, WaitLimit};
 
 /// Dropping it cancels the thread, and waits for it.
 pub struct Worker<T> {
@@ -25,9 +25,9 @@ impl<T: Send + 'static> Worker<T> {
         Ok(Self { line, thread: Some(thread) })
     }
 
-    /// Cancels the thread if it outlasts `patience`. Gives how the wait ended, and the thread's result.
-    pub fn finish(mut self, patience: Patience<'_>) -> (Result<(), Error>, T) {
-        let waited = patience.wait(self.line.as_fd(), PollFlags::IN);
+    /// Cancels the thread if it outlasts `wait_limit`. Gives how the wait ended, and the thread's result.
+    pub fn finish(mut self, wait_limit: WaitLimit<'_>) -> (Result<(), Error>, T) {
+        let waited = wait_limit.wait(self.line.as_fd(), PollFlags::IN);
         let _ = self.line.shutdown(Shutdown::Both);
         let joined = self.thread.take().expect("only this and the drop take it").join();
         (waited, joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

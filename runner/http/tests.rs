@@ -15,12 +15,12 @@ fn server(serve: impl FnOnce(TcpStream) + Send + 'static) -> Url {
     url
 }
 
-fn within(seconds: f64, cancel: &UnixStream) -> Patience<'_> {
-    Patience::new(Duration::from_secs_f64(seconds), cancel.as_fd())
+fn within(seconds: f64, cancel: &UnixStream) -> WaitLimit<'_> {
+    WaitLimit::new(Duration::from_secs_f64(seconds), cancel.as_fd())
 }
 
-fn read(request: &Request, patience: Patience<'_>) -> Result<String, Error> {
-    let response = request.response(patience)?;
+fn read(request: &Request, wait_limit: WaitLimit<'_>) -> Result<String, Error> {
+    let response = request.response(wait_limit)?;
     let mut text = format!("{} ", response.status).into_bytes();
     response.copy_to(&mut text, 10)?;
     Ok(String::from_utf8(text).unwrap())
@@ -47,8 +47,8 @@ fn a_body_is_whole_or_an_error() {
     ] {
         let text = [head, body].concat();
         let url = server(move |mut stream| drop(stream.write_all(text.as_bytes())));
-        let patience = within(60.0, &cancel);
-        match read(&Request::send(&url, patience).unwrap(), patience) {
+        let wait_limit = within(60.0, &cancel);
+        match read(&Request::send(&url, wait_limit).unwrap(), wait_limit) {
             Ok(found) => assert_eq!(found, expected),
             Err(why) => assert!(why.to_string().contains(expected), "{head:?} {body:?}: {why}"),
         }

@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use super::globs;
 use crate::format::{Warning, WarningKind};
-use crate::plan::{Paths, Route};
+use crate::plan::{FilePath, Paths};
 use crate::problem::Problem;
 use crate::scenario::{Document, FileKind, NamedFile, Origin};
 
@@ -61,8 +61,8 @@ impl Contents {
         for glob in document.scenario.files.iter().flat_map(|files| files.items()) {
             let origin = &glob.origin;
             let pattern = match paths.top_level(glob)? {
-                Route::Absolute(path) => return Err(not_portable(&path, origin).into()),
-                Route::Beside(path) | Route::FromScenario(path) => path,
+                FilePath::Absolute(path) => return Err(not_portable(&path, origin).into()),
+                FilePath::Beside(path) | FilePath::FromScenario(path) => path,
             };
             let wrong = |why: &str| origin.problem(format!("cannot pack `{}`: {why}", pattern.display()));
             let mut routes = globs::matches(&document.folder, &pattern).map_err(|why| wrong(&why))?;
@@ -94,14 +94,14 @@ impl Contents {
         &mut self,
         document: &Document,
         named: &NamedFile,
-        route: Result<Route, Problem>,
+        route: Result<FilePath, Problem>,
     ) -> Result<Option<FoundFile>, Problem> {
         let (origin, is_object) = (&named.path.origin, named.kind == FileKind::Object);
         let (route, path) = match route {
-            Ok(Route::Beside(path)) => (origin.route().join(&path), origin.folder().join(path)),
-            Ok(Route::FromScenario(path)) => (path.clone(), document.folder.join(path)),
-            Ok(Route::Absolute(path)) if !is_object => return Err(not_portable(&path, origin)),
-            Ok(Route::Absolute(_)) => return Ok(self.leave_out(named, "its path is absolute")),
+            Ok(FilePath::Beside(path)) => (origin.route().join(&path), origin.folder().join(path)),
+            Ok(FilePath::FromScenario(path)) => (path.clone(), document.folder.join(path)),
+            Ok(FilePath::Absolute(path)) if !is_object => return Err(not_portable(&path, origin)),
+            Ok(FilePath::Absolute(_)) => return Ok(self.leave_out(named, "its path is absolute")),
             Err(_) => return Ok(self.leave_out(named, "its path depends on `--set` or the environment")),
         };
         let may_be_built = document.scenario.workloads.values().any(|it| it.setup.is_some() || it.prepare.is_some());

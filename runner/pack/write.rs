@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::contents::Contents;
 use super::manifest::{self, FILES_PREFIX, HashingReader, MANIFEST_ENTRY, Manifest, ManifestEntry, VERSION};
 use crate::host::user::hand_over;
-use crate::plan::{Paths, Route};
+use crate::plan::{FilePath, Paths};
 use crate::problem::Problem;
 
 /// Writes the whole pack or nothing, and replaces no file but another pack.
@@ -91,9 +91,9 @@ fn verify(contents: &Contents, pack: &Path, shown: &Path) -> Result<()> {
     for named in &opened.named {
         for route in paths.of(named).into_iter().flatten() {
             let path = match route {
-                Route::Beside(path) => named.path.origin.folder().join(path),
-                Route::FromScenario(path) => opened.folder.join(path),
-                Route::Absolute(_) => continue,
+                FilePath::Beside(path) => named.path.origin.folder().join(path),
+                FilePath::FromScenario(path) => opened.folder.join(path),
+                FilePath::Absolute(_) => continue,
             };
             if !path.is_file() && !contents.lacks(named) {
                 let message = format!("the pack would not work: `{}` leads to no file in it", named.path.text);

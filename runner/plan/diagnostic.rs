@@ -27,7 +27,7 @@ const PERF_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct Diagnostic {
     pub name: String,
     pub kind: DiagnosticType,
-    pub maker: Maker,
+    pub producer: Producer,
     /// The flags of `perf record`.
     pub flags: Vec<String>,
     /// The longest wait for a server or for perf.
@@ -45,7 +45,7 @@ pub struct Diagnostic {
 
 /// What makes a diagnostic's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Maker {
+pub enum Producer {
     Sampler,
     Perf,
     Server,
@@ -70,12 +70,12 @@ impl Diagnostic {
             }
             let event = |field: &Text| Event::new(&scope.get(field)?, &field.origin);
             let kind = scope.get(&diagnostic.kind)?;
-            let maker = maker(kind, diagnostic, &name.origin)?;
-            let timeout = if maker == Maker::Perf { PERF_TIMEOUT } else { SERVER_TIMEOUT };
+            let producer = producer(kind, diagnostic, &name.origin)?;
+            let timeout = if producer == Producer::Perf { PERF_TIMEOUT } else { SERVER_TIMEOUT };
             Ok(Self {
                 name: name.text.clone(),
                 kind,
-                maker,
+                producer,
                 flags: perf_flags::validate(fields::words(&diagnostic.flags, scope)?)
                     .map_err(|problem| problem.at(name.origin.location()))?,
                 timeout: scope.optional(&diagnostic.timeout)?.unwrap_or(timeout),
@@ -118,42 +118,42 @@ impl DiagnosticType {
     }
 }
 
-/// Refuses keys that the maker would ignore.
-fn maker(kind: DiagnosticType, keys: &scenario::Diagnostic, origin: &Origin) -> Result<Maker, Problem> {
+/// Refuses keys that the producer would ignore.
+fn producer(kind: DiagnosticType, keys: &scenario::Diagnostic, origin: &Origin) -> Result<Producer, Problem> {
     let wrong = |message: &str, help: &str| Err(origin.problem(message).help(help));
-    let maker = match (kind, keys.http.is_some(), keys.args.is_some() || !keys.env.is_empty()) {
+    let producer = match (kind, keys.http.is_some(), keys.args.is_some() || !keys.env.is_empty()) {
         (_, true, true) => return wrong("the diagnostic has two sources", "keep `http`, or keep `args` and `env`"),
         (DiagnosticType::Perf, true, _) => {
             return wrong("a file of perf does not come over HTTP", "name a service with `target`");
         }
-        (_, true, _) => Maker::Server,
+        (_, true, _) => Producer::Server,
         (_, _, true) if keys.target.is_some() => {
             let message = "a service cannot write a diagnostic, since its file would not be of one execution";
             return wrong(message, "fetch it with `http`, or remove `target` to have the workload write it");
         }
-        (_, _, true) => Maker::Workload,
-        (DiagnosticType::Cpu, ..) => Maker::Sampler,
-        (DiagnosticType::Perf, ..) => Maker::Perf,
+        (_, _, true) => Producer::Workload,
+        (DiagnosticType::Cpu, ..) => Producer::Sampler,
+        (DiagnosticType::Perf, ..) => Producer::Perf,
         (DiagnosticType::Heap | DiagnosticType::Trace, ..) => {
             let help = "fetch it with `http`, or have the workload write `{{ file }}` with `args` or `env`";
             return wrong(&format!("a diagnostic of the type `{}` needs a source", kind.name()), help);
         }
     };
-    let (own, is_own) = ("the type `cpu` with no source", maker == Maker::Sampler);
+    let (own, is_own) = ("the type `cpu` with no source", producer == Producer::Sampler);
     let uses = [
         ("event", keys.event.is_some() && !is_own, own),
         ("frequency", keys.frequency.is_some() && !is_own, own),
         ("stack-size", keys.stack_size.is_some() && !is_own, own),
-        ("flags", keys.flags.is_some() && maker != Maker::Perf, "the type `perf` with no source"),
+        ("flags", keys.flags.is_some() && producer != Producer::Perf, "the type `perf` with no source"),
         (
             "timeout",
-            keys.timeout.is_some() && !matches!(maker, Maker::Server | Maker::Perf),
+            keys.timeout.is_some() && !matches!(producer, Producer::Server | Producer::Perf),
             "`http` and `perf record`",
         ),
     ];
     match uses.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
         Some((key, _, place)) => wrong(&format!("`{key}` is only for {place}"), &format!("remove `{key}`")),
-        None => Ok(maker),
+        None => Ok(producer),
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Paths<'s> {
 
 /// Where a path leads.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Route {
+pub enum FilePath {
     /// From the folder of the file that names it.
     Beside(PathBuf),
     /// From the scenario's folder.
@@ -54,13 +54,13 @@ impl<'s> Paths<'s> {
     }
 
     /// A value that sees the top-level params.
-    pub fn top_level(&self, field: &Text) -> Result<Route, Problem> {
+    pub fn top_level(&self, field: &Text) -> Result<FilePath, Problem> {
         let params = cases::top_level_params(self.scenario, &self.settings)?;
-        Ok(Route::new(self.templates.scope(&params, None).get(field)?))
+        Ok(FilePath::new(self.templates.scope(&params, None).get(field)?))
     }
 
     /// The files that a value names in any case and variant, other than built-ins and those under `{{ tmp }}`.
-    pub fn of(&self, named: &NamedFile) -> Vec<Result<Route, Problem>> {
+    pub fn of(&self, named: &NamedFile) -> Vec<Result<FilePath, Problem>> {
         let site = Site { tmp: Path::new(NO_SCRATCH), ports: &[] };
         let fill = |params: &Params| self.templates.scope(params, Some(site)).get(&named.path);
         let is_under = |wanted: &Option<String>, name: &str| wanted.as_ref().is_none_or(|wanted| wanted == name);
@@ -82,11 +82,11 @@ impl<'s> Paths<'s> {
             }
         };
         let is_a_file = |text: &String| named.kind.is_a_path(text) && !Path::new(text).starts_with(NO_SCRATCH);
-        texts.into_iter().filter(|text| text.as_ref().map_or(true, is_a_file)).map(|it| it.map(Route::new)).collect()
+        texts.into_iter().filter(|text| text.as_ref().map_or(true, is_a_file)).map(|it| it.map(FilePath::new)).collect()
     }
 }
 
-impl Route {
+impl FilePath {
     fn new(text: String) -> Self {
         let path = PathBuf::from(text);
         match path.strip_prefix(NO_FOLDER) {

@@ -15,7 +15,7 @@ use super::probe::Probe;
 use super::schedule::either;
 use super::scope::{Scope, Site};
 use super::service::Service;
-use super::source::Source;
+use super::source::DiagnosticSource;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
 use crate::scenario::{Origin, OutputFormat, Short, Workload};
@@ -39,7 +39,7 @@ pub struct Job {
     pub observers: Vec<Probe>,
     pub services: Vec<Service>,
     /// The source of each diagnostic that has one, by the diagnostic's name.
-    pub sources: Map<Source>,
+    pub sources: Map<DiagnosticSource>,
     /// Whether its command and hooks run with a shell.
     pub shell: bool,
 }
@@ -74,8 +74,11 @@ impl Job {
 
     /// The service that a diagnostic observes: the one that it names, or whose port it fetches from.
     pub fn target_of(&self, diagnostic: &Diagnostic) -> Option<&Service> {
-        let port =
-            if let Some(Source::Http(url)) = self.sources.get(&diagnostic.name) { url.local_port() } else { None };
+        let port = if let Some(DiagnosticSource::Http(url)) = self.sources.get(&diagnostic.name) {
+            url.local_port()
+        } else {
+            None
+        };
         self.services.iter().find(|service| match &diagnostic.target {
             Some(name) => *name == service.name,
             None => port == Some(service.port),

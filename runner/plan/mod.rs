@@ -6,11 +6,11 @@ mod checks;
 mod command;
 mod counter;
 mod diagnostic;
+mod external;
 mod fields;
 mod files;
 mod job;
 mod metrics;
-mod outside;
 mod overrides;
 mod probe;
 mod schedule;
@@ -28,11 +28,11 @@ pub use command::Command;
 pub use counter::{
     Code, CounterGroup, Derived, Event, EventKind, Mode, Term, counter_metrics, generic, service_metric,
 };
-pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE, Maker, TRACE_BYTES};
-pub use files::{Paths, Route};
+pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE, Producer, TRACE_BYTES};
+pub use external::ExternalInputs;
+pub use files::{FilePath, Paths};
 pub use job::{Hooks, Job, Parse, Work};
 pub use metrics::{Metrics, PROCESS_METRICS, cost};
-pub use outside::Outside;
 pub use overrides::Overrides;
 pub use probe::object::{MapMetric, Object, ObjectProgram, PERCENTILES};
 pub use probe::region::{Bounds, Region};
@@ -41,7 +41,7 @@ pub use schedule::Schedule;
 pub use scope::{NO_SCRATCH, ParseValue, RenderValue, Scope, Site};
 use scope::{Params, Templates};
 pub use service::{Ready, ReadyTest, Service, Stop};
-pub use source::Source;
+pub use source::DiagnosticSource;
 
 use crate::format::{self, Map, Warning};
 use crate::problem::Problem;

@@ -10,7 +10,7 @@ use crate::http::Url;
 use crate::problem::Problem;
 
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum DiagnosticSource {
     /// A server with Go's `/debug/pprof/`.
     Http(Url),
     /// The workload writes `file` when it is given these.
@@ -24,13 +24,15 @@ impl Plan<'_> {
         is_builtin: bool,
         tmp: &Path,
         scope: impl Fn() -> Scope<'a>,
-    ) -> Result<Map<Source>, Problem> {
+    ) -> Result<Map<DiagnosticSource>, Problem> {
         let mut sources = Map::new();
         for (position, (planned, written)) in
             self.diagnostics.iter().zip(self.document.scenario.diagnostics.values()).enumerate()
         {
             let source = if let Some(url) = &written.http {
-                Source::Http(Url::parse(&scope().get(url)?).map_err(|problem| problem.at(url.origin.location()))?)
+                DiagnosticSource::Http(
+                    Url::parse(&scope().get(url)?).map_err(|problem| problem.at(url.origin.location()))?,
+                )
             } else if written.args.is_none() && written.env.is_empty() {
                 continue;
             } else if is_builtin {
@@ -50,7 +52,7 @@ impl Plan<'_> {
                         planned.origin.problem("neither `args` nor `env` tells the workload which file to write");
                     return Err(problem.help("put `{{ file }}` in one, as in `args: [\"-cpuprofile={{ file }}\"]`"));
                 }
-                Source::Workload { args, env, file }
+                DiagnosticSource::Workload { args, env, file }
             };
             sources.insert(planned.name.clone(), source);
         }

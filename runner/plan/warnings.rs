@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::cases::Case;
 use super::command::Command;
-use super::diagnostic::{Diagnostic, Maker};
+use super::diagnostic::{Diagnostic, Producer};
 use super::job::{Job, Parse, Work};
 use super::schedule::Schedule;
 use super::scope::{NO_SCRATCH, Templates};
@@ -70,7 +70,7 @@ fn forced_gc(job: &Job, observe: Observe, diagnostics: &[Diagnostic]) -> impl It
     let is_timed_afterwards = move |heap: &&Diagnostic| {
         observe == Observe::Together || job.target_of(heap).is_none_or(|service| service.restart == Restart::Never)
     };
-    let heaps = diagnostics.iter().filter(|it| it.kind == DiagnosticType::Heap && it.maker == Maker::Server);
+    let heaps = diagnostics.iter().filter(|it| it.kind == DiagnosticType::Heap && it.producer == Producer::Server);
     heaps.filter(is_timed_afterwards).map(|Diagnostic { name, .. }| {
         let message = format!(
             "the diagnostic `{name}` has the server collect its garbage before timed executions, so the times can lack \

@@ -17,7 +17,7 @@ use crate::format::figure;
 use crate::format::words::count;
 use crate::instrument::Effect;
 use crate::pack::{self, Opened};
-use crate::plan::{Case, Outside, Plan, PlannedCheck};
+use crate::plan::{Case, ExternalInputs, Plan, PlannedCheck};
 use crate::problem::Problem;
 use crate::record::{ARTIFACTS_FOLDER, RECORD_FILE, SCENARIO_FILE};
 use crate::report::{Limits, Report, Spec};
@@ -44,11 +44,11 @@ pub fn run(args: &Args) -> Result<Exit> {
         Report::load(&Spec { options: Default::default(), ..spec.clone() }, Limits::default())?;
     }
     run::vet_anywhere(&plan)?;
-    let outside = Outside::of(&opened, &args.selection.set);
-    let shown = Shown::new(&plan, &args.file, Some(&outside).filter(|_| !args.show_env))?;
+    let external = ExternalInputs::of(&opened, &args.selection.set);
+    let shown = Shown::new(&plan, &args.file, Some(&external).filter(|_| !args.show_env))?;
     let page = Page { plan: &plan, shown: &shown, host: &Host::vet(&plan, false)? };
 
-    console::print(&page.head(&opened, &outside))?;
+    console::print(&page.head(&opened, &external))?;
     let least = Gates::new(&plan, false)?.least_rounds();
     let (mut total, mut is_exact) = (0, true);
     for case in &plan.cases {
@@ -58,7 +58,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         console::print(&text)?;
         (total, is_exact) = (total + executions, is_exact && exact.is_some());
     }
-    let tail = [page.computed(&outside), page.everywhere(), page.written(&reports), page.lacks()].concat();
+    let tail = [page.computed(&external), page.everywhere(), page.written(&reports), page.lacks()].concat();
     let (cases, executions) = (count(plan.cases.len(), "case"), count(total as usize, "execution"));
     console::print(&format!("{tail}\nIn all: {cases}, {}{executions}\n", if is_exact { "" } else { "at least " }))?;
     plan.warnings.iter().for_each(console::warn);
@@ -72,7 +72,7 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
-    fn head(&self, opened: &Opened, outside: &Outside) -> String {
+    fn head(&self, opened: &Opened, external: &ExternalInputs) -> String {
         // A new key fails to compile here, until it is known to be shown or to run nothing.
         let Scenario {
             _version: _,
@@ -98,12 +98,12 @@ impl Page<'_> {
             let kind = if file.executable { ", executable" } else { "" };
             format!("{} ({}{kind})", escaped(&file.path), figure::quantity(file.size as f64, "B"))
         });
-        let any = outside.reads_any_variable.then(|| "any variable".to_owned());
+        let any = external.reads_any_variable.then(|| "any variable".to_owned());
         let rows = [
             ("asks", self.plan.description.iter().map(|text| self.shown.prose(text.trim())).collect()),
             ("extends", bases.collect()),
             ("pack holds", packed.collect()),
-            ("reads env", outside.variables.iter().map(|name| escaped(name)).chain(any).collect()),
+            ("reads env", external.variables.iter().map(|name| escaped(name)).chain(any).collect()),
         ];
         format!("Scenario {}\n{}", self.shown.text(&self.plan.name), table(rows, 2))
     }
@@ -131,8 +131,8 @@ impl Page<'_> {
         Ok((text, variants.iter().map(|(_, _, executions)| executions).sum()))
     }
 
-    fn computed(&self, outside: &Outside) -> String {
-        let rows = outside.computed.iter().map(|(key, value)| (escaped(key), vec![self.shown.text(&value.text)]));
+    fn computed(&self, external: &ExternalInputs) -> String {
+        let rows = external.computed.iter().map(|(key, value)| (escaped(key), vec![self.shown.text(&value.text)]));
         section("Computed from the environment, a port or a temporary path, so a run may get other values", rows)
     }
 

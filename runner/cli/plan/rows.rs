@@ -9,8 +9,8 @@ use crate::format::Map;
 use crate::host::user;
 use crate::http::Url;
 use crate::plan::{
-    Builtin, Command, CounterGroup, Diagnostic, Hooks, Job, Maker, MapFill, Object, ObjectProgram, Probe, ProbeKind,
-    Ready, ReadyTest, Service, Source, Stop, Work,
+    Builtin, Command, CounterGroup, Diagnostic, DiagnosticSource, Hooks, Job, MapFill, Object, ObjectProgram, Probe,
+    ProbeKind, Producer, Ready, ReadyTest, Service, Stop, Work,
 };
 use crate::scenario::{Origin, ProgramScope, Restart};
 
@@ -74,7 +74,7 @@ pub fn diagnostic(diagnostic: &Diagnostic, shown: &Shown) -> String {
     let Diagnostic {
         name,
         kind,
-        maker,
+        producer,
         flags,
         timeout: _,
         event,
@@ -84,27 +84,27 @@ pub fn diagnostic(diagnostic: &Diagnostic, shown: &Shown) -> String {
         required,
         origin: _,
     } = diagnostic;
-    let how = match maker {
-        Maker::Sampler => {
+    let how = match producer {
+        Producer::Sampler => {
             let event = event.as_ref().map_or(String::new(), |event| format!(" by {}", shown.text(&event.name)));
             format!("sampled{event} at {frequency} Hz")
         }
-        Maker::Perf => {
+        Producer::Perf => {
             let words = [&["perf", "record"].map(str::to_owned), &flags[..]].concat();
             format!("runs {}, as {}", shown.words(&words), own_user())
         }
-        Maker::Server => "fetched from a server".to_owned(),
-        Maker::Workload => "written by the workload".to_owned(),
+        Producer::Server => "fetched from a server".to_owned(),
+        Producer::Workload => "written by the workload".to_owned(),
     };
     let when = if kind.merges() { "" } else { ", in the first round" };
     format!("{}: {}{when}, {how}{}", escaped(name), kind.name(), aim(target, *required))
 }
 
-fn source(name: &str, source: &Source, shown: &Shown) -> Vec<String> {
+fn source(name: &str, source: &DiagnosticSource, shown: &Shown) -> Vec<String> {
     let name = escaped(name);
     match source {
-        Source::Http(url) => vec![format!("{name}: fetches from {}", address(url, shown))],
-        Source::Workload { args, env, file: _ } => {
+        DiagnosticSource::Http(url) => vec![format!("{name}: fetches from {}", address(url, shown))],
+        DiagnosticSource::Workload { args, env, file: _ } => {
             let args = (!args.is_empty()).then(|| format!("{name}: adds to the command {}", shown.words(args)));
             args.into_iter().chain(variables(env, shown).map(|variable| format!("{name}: sets {variable}"))).collect()
         }

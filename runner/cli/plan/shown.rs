@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex::{Captures, Regex, RegexBuilder};
 
 use crate::format::words;
-use crate::plan::{NO_SCRATCH, Outside, Plan};
+use crate::plan::{ExternalInputs, NO_SCRATCH, Plan};
 use crate::shell::{in_double, in_single, quote};
 
 /// A shorter value is no secret, and would be found in places that it has nothing to do with.
@@ -19,15 +19,15 @@ pub struct Shown {
 }
 
 impl Shown {
-    /// `file` is the scenario or the pack. With no `outside`, the environment's values are printed.
-    pub fn new(plan: &Plan<'_>, file: &Path, outside: Option<&Outside>) -> Result<Self, regex::Error> {
+    /// `file` is the scenario or the pack. With no `external`, the environment's values are printed.
+    pub fn new(plan: &Plan<'_>, file: &Path, external: Option<&ExternalInputs>) -> Result<Self, regex::Error> {
         let mut names = HashMap::from([(NO_SCRATCH.to_owned(), "{{ tmp }}".to_owned())]);
         for (service, port) in plan.service_counters.keys().zip(plan.stand_in_ports()) {
             names.insert(port.to_string(), format!("{{{{ services.{service}.port }}}}"));
         }
         let pack = plan.document.pack.as_ref();
         names.extend(pack.map(|folder| (folder.display().to_string(), file.display().to_string())));
-        let is_read = |name: &str| outside.is_some_and(|it| it.reads_any_variable || it.variables.contains(name));
+        let is_read = |name: &str| external.is_some_and(|it| it.reads_any_variable || it.variables.contains(name));
         for (name, value) in super::super::scenario::environment().into_iter().filter(|(name, _)| is_read(name)) {
             // As it stands, and as it would within either kind of quotes in a script.
             let value = value.trim();

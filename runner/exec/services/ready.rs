@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 use super::log::Copier;
 use crate::exec::Interrupt;
-use crate::http::{self, Patience, Request};
+use crate::http::{self, Request, WaitLimit};
 use crate::plan::{Ready, ReadyTest};
 use crate::problem::Problem;
 
@@ -19,10 +19,10 @@ const VACANCY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Fails if the test would reach a server that is there before the service `name` has started.
 pub fn check_vacant(name: &str, ready: &Ready, interrupt: &Interrupt) -> Result<()> {
-    let patience = Patience::new(VACANCY_TIMEOUT, interrupt.as_fd());
+    let wait_limit = WaitLimit::new(VACANCY_TIMEOUT, interrupt.as_fd());
     let taken = match &ready.test {
-        ReadyTest::Http(url) => Request::send(url, patience).is_ok().then(|| url.to_string()),
-        ReadyTest::Tcp(address) => http::connect(address, patience).is_ok().then(|| address.clone()),
+        ReadyTest::Http(url) => Request::send(url, wait_limit).is_ok().then(|| url.to_string()),
+        ReadyTest::Tcp(address) => http::connect(address, wait_limit).is_ok().then(|| address.clone()),
         ReadyTest::Log(_) => None,
     };
     if let Some(address) = taken {
@@ -41,10 +41,10 @@ pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, i
         [ended, interrupt.as_fd()].into_iter().try_for_each(add).map(|()| set)
     };
     let (cancel, started) = (either().context("cannot wait for a service")?, Instant::now());
-    let patience = Patience::new(ready.timeout, cancel.as_fd());
+    let wait_limit = WaitLimit::new(ready.timeout, cancel.as_fd());
     let mut last_answer = None;
     loop {
-        match attempt(&ready.test, output, patience) {
+        match attempt(&ready.test, output, wait_limit) {
             Ok(()) => return Ok(()),
             // A try that the deadline cut short says less than the one before it.
             Err(http::Error::TimedOut | http::Error::Cancelled) if last_answer.is_some() => {}
@@ -68,11 +68,11 @@ pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, i
     }
 }
 
-fn attempt(test: &ReadyTest, output: &Copier, patience: Patience<'_>) -> Result<(), http::Error> {
+fn attempt(test: &ReadyTest, output: &Copier, wait_limit: WaitLimit<'_>) -> Result<(), http::Error> {
     match test {
         ReadyTest::Http(url) => {
-            let request = Request::send(url, patience)?;
-            let response = request.response(patience)?;
+            let request = Request::send(url, wait_limit)?;
+            let response = request.response(wait_limit)?;
             if !(200..400).contains(&response.status) {
                 return Err(http::Error::Failed(format!("{url} answers with the status {}", response.status)));
             }
@@ -80,7 +80,7 @@ fn attempt(test: &ReadyTest, output: &Copier, patience: Patience<'_>) -> Result<
             let _ = response.copy_to(&mut std::io::sink(), 1 << 20);
             Ok(())
         }
-        ReadyTest::Tcp(address) => http::connect(address, patience).map(drop),
+        ReadyTest::Tcp(address) => http::connect(address, wait_limit).map(drop),
         ReadyTest::Log(_) if output.has_matched() => Ok(()),
         ReadyTest::Log(_) => Err(http::Error::Failed("no line of its output matches".to_owned())),
     }

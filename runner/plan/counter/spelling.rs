@@ -15,7 +15,7 @@ const LOOKALIKES: [&str; 4] = ["cycles-t", "cpu_cycles", "bus_cycles", "cnt_cycl
 const SAMPLING_TERMS: [&str; 6] = ["period", "freq", "time", "call-graph", "stack-size", "max-stack"];
 
 pub fn parse(text: &str) -> Result<Event, Problem> {
-    if text.starts_with('{') || text.split('/').step_by(2).any(|outside| outside.contains(',')) {
+    if text.starts_with('{') || text.split('/').step_by(2).any(|external| external.contains(',')) {
         return Err(Problem::input(format!("`{text}` is more than one event"))
             .help("write `[cycles, instructions]`, or to schedule them as one `[{group: [cycles, instructions]}]`"));
     }

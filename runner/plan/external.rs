@@ -10,7 +10,7 @@ use crate::scenario::{Document, Text, is_template};
 /// The names whose values a preview has only stand-ins for, or that sudo changes.
 const VARYING: [&str; 5] = ["tmp", "port", "services", "file", "env"];
 
-pub struct Outside {
+pub struct ExternalInputs {
     /// The names of the environment variables that are read.
     pub variables: BTreeSet<String>,
     /// A template takes `env` whole, so any variable may be read.
@@ -20,7 +20,7 @@ pub struct Outside {
     pub computed: Vec<(String, Text)>,
 }
 
-impl Outside {
+impl ExternalInputs {
     /// `set` is the `--set` flags, whose values may be templates too.
     pub fn of(document: &Document, set: &[String]) -> Self {
         let setting = |flag: &String| {
@@ -29,7 +29,7 @@ impl Outside {
         };
         let values: Vec<(String, Text)> =
             document.templates.iter().cloned().chain(set.iter().filter_map(setting)).collect();
-        let mut outside = Self { variables: BTreeSet::new(), reads_any_variable: false, computed: Vec::new() };
+        let mut external = Self { variables: BTreeSet::new(), reads_any_variable: false, computed: Vec::new() };
         let mut readers: HashMap<String, Vec<usize>> = HashMap::new();
         for (index, (_, value)) in values.iter().enumerate() {
             for path in variables(&value.text).unwrap_or_default() {
@@ -37,8 +37,8 @@ impl Outside {
                 let name = parts.next().unwrap_or_default();
                 match parts.next() {
                     _ if name != "env" => {}
-                    Some(variable) => drop(outside.variables.insert(variable.to_owned())),
-                    None => outside.reads_any_variable = true,
+                    Some(variable) => drop(external.variables.insert(variable.to_owned())),
+                    None => external.reads_any_variable = true,
                 }
                 readers.entry(name.to_owned()).or_default().push(index);
             }
@@ -57,8 +57,8 @@ impl Outside {
         let insertion = Regex::new(r"\{\{\s*[A-Za-z_]\w*(\.[A-Za-z_]\w*)*\s*\}\}").expect("the pattern is valid");
         let computes = |text: &str| is_template(&insertion.replace_all(text, "_"));
         let computed = values.iter().enumerate().filter(|(at, (_, it))| varying.contains(at) && computes(&it.text));
-        outside.computed = computed.map(|(_, value)| value.clone()).collect();
-        outside
+        external.computed = computed.map(|(_, value)| value.clone()).collect();
+        external
     }
 
     pub fn reads_the_environment(&self) -> bool {
