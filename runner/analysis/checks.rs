@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::comparison::{self, Key};
 use super::gates::{self, Gate};
-use super::grid::{Column, Grid};
+use super::grid::{Column, Grid, Key};
 use super::words::percent;
-use super::{ALPHA, summary};
+use super::{ALPHA, comparison, summary};
 use crate::format::figure::quantity;
 use crate::format::{Better, CheckKind, CheckResult, CheckStatus, Comparison, Metric};
 

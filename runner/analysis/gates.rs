@@ -2,9 +2,8 @@
 
 use wildmatch::WildMatch;
 
-use super::grid::{Column, Grid, Row};
-use super::{ALPHA, comparison};
-use crate::format::{Check, CheckKind, Method};
+use super::grid::{Column, Grid, Key, Row};
+use crate::format::{Check, CheckKind};
 
 /// One limit on one metric of one case and variant.
 pub struct Gate<'a> {
@@ -17,7 +16,7 @@ pub struct Gate<'a> {
 
 impl<'a> Gate<'a> {
     /// Names the comparison, which several checks may gate.
-    pub fn key(&self) -> comparison::Key<'a> {
+    pub fn key(&self) -> Key<'a> {
         (self.row.name, self.metric, &self.column.name)
     }
 
@@ -31,14 +30,14 @@ impl<'a> Gate<'a> {
 pub fn of<'a>(grid: &'a Grid<'a>, check: &'a Check) -> Vec<Gate<'a>> {
     let variant_matches = matcher(check.variant.as_deref());
     let mut gates = Vec::new();
-    for row in matching_rows(grid, check).filter(|row| admits(row, check)) {
+    for row in matching_rows(grid, check).filter(|row| applies_to(row, check)) {
         let metric = check.metric.as_deref().unwrap_or(row.main_metric());
         if !row.metrics.contains(metric) {
             continue;
         }
         for column in row.own_columns().filter(|column| variant_matches(&column.name)) {
             let wanted = limits(check).map(|(kind, limit)| Gate { row, column, metric, kind, limit });
-            // A benchmark that is new has nothing to regress from. One that has vanished stays gated, to be noticed.
+            // A new benchmark has nothing to regress from. One that has vanished stays gated, so that its check says so.
             gates.extend(wanted.filter(|gate| match gate.kind {
                 CheckKind::MaxRegression => gate.baseline().is_some(),
                 CheckKind::Max | CheckKind::Min => column.samples > 0,
@@ -62,30 +61,16 @@ pub fn matching_rows<'a>(grid: &'a Grid<'a>, check: &Check) -> impl Iterator<Ite
     rows.iter().filter(move |row| matches(row.name))
 }
 
-/// No glob matches everything.
+/// Without a glob, every name matches.
 pub fn matcher(glob: Option<&str>) -> impl Fn(&str) -> bool + use<> {
     let glob = glob.map(WildMatch::new);
     move |name| glob.as_ref().is_none_or(|glob| glob.matches(name))
 }
 
-/// Go fills a harness's time however fast the code is, so a check has to ask for it: by its very name, or by a
-/// metric that its benchmarks do not have.
-pub fn admits(row: &Row, check: &Check) -> bool {
+/// A process that runs Go benchmarks takes a fixed time however fast the code is. So a check applies to it only if it
+/// names that case exactly, or a metric that the benchmarks do not have.
+pub fn applies_to(row: &Row, check: &Check) -> bool {
     row.benchmark_metrics.as_ref().is_none_or(|theirs| {
         check.case.as_deref() == Some(row.name) || check.metric.as_deref().is_some_and(|name| !theirs.contains(name))
     })
-}
-
-/// The fewest rounds, or samples a side, at which one of `gated` comparisons can be significant after Holm's
-/// correction. An interval exists from then on too, since it takes only an uncorrected significance.
-pub fn rounds_needed(gated: usize, method: Method) -> u32 {
-    let mut rounds = 1;
-    while !can_fail(gated, method, rounds as usize, rounds as usize) {
-        rounds += 1;
-    }
-    rounds
-}
-
-pub fn can_fail(gated: usize, method: Method, baseline_n: usize, n: usize) -> bool {
-    comparison::smallest_p(method, baseline_n, n) * gated.max(1) as f64 <= ALPHA
 }

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
-use super::comparison::BELIED;
+use super::comparison::MEDIANS_DISAGREE;
 use super::math;
 use crate::format::{Analysis, Comparison, Geomean};
 
-/// Two changes that lie closer than this on either side of none agree well enough.
+/// Two changes of opposite sign do not count as a contradiction if both are smaller than this.
 const NOISE: f64 = 0.01;
 
 /// What one variant has of one metric, over the cases.
@@ -45,7 +45,7 @@ pub fn geomeans(analysis: &Analysis) -> Vec<Geomean> {
     geomeans
 }
 
-/// There are nearly always so few names that searching them is quicker than hashing one.
+/// The entry for `name`, added if need be. There are usually so few names that a search is quicker than a hash.
 fn slot<'m, 'a, V: Default>(map: &'m mut IndexMap<&'a str, V>, name: &'a str) -> &'m mut V {
     const FEW: usize = 8;
     let place = map.keys().take(FEW).position(|known| *known == name);
@@ -73,7 +73,7 @@ fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
             && change * of_means < 0.0
             && change.abs().max(of_means.abs()) >= NOISE
         {
-            notes.push(BELIED.to_owned());
+            notes.push(MEDIANS_DISAGREE.to_owned());
         }
         if cells.comparisons.iter().any(|comparison| comparison.delta.is_none()) {
             notes.push("not every case can be compared".to_owned());
@@ -88,7 +88,7 @@ fn of_medians(cells: &Cells) -> Option<f64> {
     math::finite(mean(cells.medians.iter().map(|median| median.ln()))?.exp())
 }
 
-/// There is none of no values, or where one is not finite.
+/// The mean, unless there are no values or one is not finite.
 fn mean(values: impl ExactSizeIterator<Item = f64>) -> Option<f64> {
     let count = values.len() as f64;
     math::finite(values.sum::<f64>() / count)

@@ -5,11 +5,15 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 
-use super::{ROWS_WORTH_A_THREAD, math};
+use super::{ROWS_WORTH_A_THREAD, design, math};
 use crate::format::{
-    BASELINE_SUFFIX, CaseLayout, Histogram, Method, Metric, Order, Record, SEC_PER_OP, Sample, Status, WALL_TIME,
+    BASELINE_SUFFIX, Case, CaseLayout, Histogram, Method, Metric, Record, SEC_PER_OP, Sample, Status, WALL_TIME,
 };
 
+/// The case, metric and variant, which name a comparison.
+pub type Key<'a> = (&'a str, &'a str, &'a str);
+
+/// A row for each case, and in it a column for each variant.
 pub struct Grid<'a> {
     pub record: &'a Record,
     /// The cases that have samples, in report order.
@@ -33,7 +37,7 @@ pub struct Column<'a> {
     /// It comes from the run that `--baseline` named.
     pub earlier: bool,
     pub samples: usize,
-    /// Those of every sample, with their names.
+    /// The histograms of every sample, with their names.
     pub histograms: Vec<(&'a String, &'a Histogram)>,
     baseline: Option<usize>,
     series: IndexMap<&'a str, Series<'a>>,
@@ -56,22 +60,33 @@ type Variants<'a> = IndexMap<&'a str, Vec<&'a Sample>>;
 
 impl<'a> Grid<'a> {
     pub fn new(record: &'a Record) -> Self {
+        let earlier = Vec::from_iter(record.baseline.iter().flat_map(|baseline| &baseline.samples));
+        Self::of(record, &record.cases, &record.samples, &earlier)
+    }
+
+    /// The last case of a run that is under way, with its Go benchmarks. Its samples start at `first_sample`.
+    pub fn of_last_case(record: &'a Record, case: &str, first_sample: usize) -> Self {
+        let first_case = record.cases.iter().rposition(|listed| listed.name == case).unwrap_or(0);
+        let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples);
+        let earlier = Vec::from_iter(earlier.filter(|sample| sample.case.starts_with(case)));
+        Self::of(record, &record.cases[first_case..], &record.samples[first_sample..], &earlier)
+    }
+
+    fn of(record: &'a Record, listed: &'a [Case], samples: &'a [Sample], baseline_samples: &[&'a Sample]) -> Self {
         let mut earlier: HashMap<(&str, &str), Vec<&Sample>> = HashMap::new();
-        for sample in record.baseline.iter().flat_map(|baseline| &baseline.samples) {
+        for sample in baseline_samples {
             earlier.entry((&sample.case, &sample.variant)).or_default().push(sample);
         }
-        let mut cases = group(record);
+        let mut cases = group(listed, samples);
         cases.retain(|_, variants| variants.values().any(|samples| !samples.is_empty()));
-        // What has vanished since the baseline keeps its place, to be noticed.
-        for baseline in record.baseline.iter().filter(|_| record.status == Status::Complete) {
-            for sample in &baseline.samples {
-                cases.entry(&sample.case).or_default().entry(&sample.variant).or_default();
-            }
+        // A case or variant that only the baseline run has is kept, so that reports show it as missing.
+        for sample in baseline_samples.iter().filter(|_| record.status == Status::Complete) {
+            cases.entry(&sample.case).or_default().entry(&sample.variant).or_default();
         }
         let row = |(name, variants): &(&'a str, Variants<'a>)| Row::new(record, name, variants, &earlier);
         let cases = Vec::from_iter(cases);
         let mut rows: Vec<Row> = cases.par_iter().with_min_len(ROWS_WORTH_A_THREAD).map(row).collect();
-        mark_harnesses(record, &mut rows);
+        mark_harnesses(listed, &mut rows);
         let places = rows.iter().map(|row| row.name).zip(0..).collect();
         Self { record, rows, places }
     }
@@ -87,20 +102,14 @@ impl<'a> Grid<'a> {
     }
 
     pub fn method(&self, metric: &str, baseline: &Column) -> Method {
-        if self.metric(metric).exact {
-            Method::Exact
-        } else if self.record.run.order == Order::Interleaved && !baseline.earlier {
-            Method::Paired
-        } else {
-            Method::Unpaired
-        }
+        if self.metric(metric).exact { Method::Exact } else { design::method(self.record.run.order, baseline.earlier) }
     }
 }
 
-fn group(record: &Record) -> IndexMap<&str, Variants<'_>> {
+fn group<'a>(listed: &'a [Case], samples: &'a [Sample]) -> IndexMap<&'a str, Variants<'a>> {
     let mut cases: IndexMap<&str, Variants> = IndexMap::new();
     let mut all_variants: IndexSet<&str> = IndexSet::new();
-    for case in &record.cases {
+    for case in listed {
         let variants = cases.entry(&case.name).or_default();
         for variant in &case.variants {
             variants.entry(&variant.name).or_default();
@@ -108,7 +117,7 @@ fn group(record: &Record) -> IndexMap<&str, Variants<'_>> {
         }
     }
     let listed: Vec<usize> = cases.values().map(IndexMap::len).collect();
-    for stretch in record.samples.chunk_by(|a, b| a.case == b.case && a.variant == b.variant) {
+    for stretch in samples.chunk_by(|a, b| a.case == b.case && a.variant == b.variant) {
         let Sample { case, variant, .. } = &stretch[0];
         let samples = cases.entry(case).or_default().entry(variant).or_default();
         if samples.is_empty() {
@@ -128,8 +137,8 @@ fn group(record: &Record) -> IndexMap<&str, Variants<'_>> {
     cases
 }
 
-fn mark_harnesses<'a>(record: &'a Record, rows: &mut [Row<'a>]) {
-    let parents: HashMap<&str, &str> = (record.cases.iter())
+fn mark_harnesses<'a>(listed: &'a [Case], rows: &mut [Row<'a>]) {
+    let parents: HashMap<&str, &str> = (listed.iter())
         .filter_map(|case| Some((case.name.as_str(), case.parent.as_deref().filter(|parent| *parent != case.name)?)))
         .collect();
     let mut metrics: HashMap<&str, HashSet<&str>> = parents.values().map(|parent| (*parent, HashSet::new())).collect();
@@ -164,11 +173,7 @@ impl<'a> Row<'a> {
             };
             columns.push(Column { baseline, ..Column::new((*variant).to_owned(), samples, &mut metrics) });
         }
-        // If one side has gained `ops`, what both have still compares.
-        let all_have =
-            |metric: &&str| columns.iter().all(|column| column.samples == 0 || column.series(metric).is_some());
-        let mains = || [SEC_PER_OP, WALL_TIME].into_iter();
-        let main = mains().find(all_have).or_else(|| mains().find(|main| metrics.contains(main)));
+        let main = main_metric(&columns, &metrics);
         metrics.sort_by_cached_key(|metric| {
             (Some(*metric) != main, record.metrics.get_index_of(*metric).unwrap_or(usize::MAX))
         });
@@ -204,9 +209,16 @@ impl<'a> Row<'a> {
     }
 }
 
+/// `sec/op`, or else `wall-time`. One that every variant has comes first, so that a case still compares after it has
+/// gained `ops` since the baseline run.
+fn main_metric(columns: &[Column], metrics: &IndexSet<&str>) -> Option<&'static str> {
+    let all_have = |metric: &&str| columns.iter().all(|column| column.samples == 0 || column.series(metric).is_some());
+    let candidates = || [SEC_PER_OP, WALL_TIME].into_iter();
+    candidates().find(all_have).or_else(|| candidates().find(|metric| metrics.contains(metric)))
+}
+
 impl Series<'_> {
-    /// An empty one with room for so many values.
-    fn of(count: usize) -> Self {
+    fn with_capacity(count: usize) -> Self {
         Self { values: Vec::with_capacity(count), rounds: Vec::with_capacity(count), ..Self::default() }
     }
 }
@@ -214,7 +226,8 @@ impl Series<'_> {
 impl<'a> Column<'a> {
     fn new(name: String, samples: &[&'a Sample], metrics: &mut IndexSet<&'a str>) -> Self {
         let first = samples.first().into_iter().flat_map(|first| first.metrics.keys());
-        let mut all: IndexMap<&str, Series> = first.map(|metric| (&**metric, Series::of(samples.len()))).collect();
+        let mut all: IndexMap<&str, Series> =
+            first.map(|metric| (&**metric, Series::with_capacity(samples.len()))).collect();
         for sample in samples {
             for (place, (metric, value)) in sample.metrics.iter().enumerate() {
                 // Samples nearly always list their metrics in one order, which spares the hashing.

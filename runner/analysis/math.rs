@@ -26,7 +26,7 @@ pub fn finite(value: f64) -> Option<f64> {
     value.is_finite().then_some(value + 0.0)
 }
 
-/// `amount` as a fraction of `base`. Nothing is no share even of zero; anything else has no share of it.
+/// `amount` as a fraction of the size of `base`. Of a base of zero, only an amount of zero has one.
 pub fn share(amount: f64, base: f64) -> Option<f64> {
     if amount == 0.0 { Some(0.0) } else { finite(amount / base.abs()) }
 }

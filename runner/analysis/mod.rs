@@ -4,6 +4,8 @@
 
 mod checks;
 mod comparison;
+mod design;
+mod estimate;
 mod gates;
 mod geomean;
 mod grid;
@@ -12,26 +14,25 @@ mod math;
 mod mismatch;
 mod noise;
 mod paired;
+mod pairwise;
+mod profiles;
 mod rank_sum;
 mod signed_rank;
+mod stopping;
 mod summary;
-mod sums;
 #[cfg(test)]
 mod tests;
 mod unpaired;
-mod vet;
+mod validate;
 mod warnings;
 mod words;
 
-pub use gates::rounds_needed;
+pub use design::{method, rounds_needed};
 pub use math::median;
-pub use paired::half_width;
-pub use summary::median_half_width;
-pub use unpaired::half_width as unpaired_half_width;
-pub use vet::{vet_checks, vetter};
+pub use profiles::compare_profiles;
+pub use stopping::{CaseSoFar, Goal, StoppingRule};
+pub use validate::{check_validator, validate_checks};
 pub use words::some_of;
-
-use std::mem::ManuallyDrop;
 
 use rayon::prelude::*;
 
@@ -41,13 +42,12 @@ use grid::{Grid, Row};
 /// The significance level of every test. Every interval has the confidence `1 - ALPHA`.
 const ALPHA: f64 = 0.05;
 const ROWS_WORTH_A_THREAD: usize = 100;
-/// Variants that each have metrics of their own leave most cells empty.
+/// A bound on the room reserved for results, since variants with metrics of their own leave most cells empty.
 const MOST_RESERVED: usize = 100_000;
 
 /// Everything that reports and checks know of a record beyond its samples.
 pub fn analyze(record: &Record) -> Analysis {
-    // A process analyzes one record, and freeing each series would take half as long as analyzing it.
-    let grid = ManuallyDrop::new(Grid::new(record));
+    let grid = Grid::new(record);
     let parts: Vec<_> = grid.rows.par_chunks(ROWS_WORTH_A_THREAD).map(|rows| analyze_rows(&grid, rows)).collect();
     let mut parts = parts.into_iter();
     let mut analysis = parts.next().unwrap_or_default();
@@ -61,7 +61,7 @@ pub fn analyze(record: &Record) -> Analysis {
     analysis.geomeans = geomean::geomeans(&analysis);
     analysis.checks = checks::evaluate(&grid, &analysis.comparisons);
     if record.status == Status::Complete {
-        analysis.checks_error = vet::vet(&grid, &record.scenario.checks).err().map(|problem| problem.message);
+        analysis.checks_error = validate::validate(&grid, &record.scenario.checks).err().map(|problem| problem.message);
     }
     analysis.warnings = warnings::collect(&grid, &analysis);
     analysis

@@ -6,9 +6,9 @@
 use super::grid::Series;
 use super::math;
 
-/// An outlier is at least this many times the median,
+/// An outlier is at least this many times the median.
 const OUTLIER_FACTOR: f64 = 2.0;
-/// and this many median absolute deviations above it.
+/// An outlier is also at least this many median absolute deviations above the median.
 const OUTLIER_DEVIATIONS: f64 = 15.0;
 /// Outliers matter once they lift the mean by this share of the median.
 const OUTLIER_WEIGHT: f64 = 1.0 / 3.0;
@@ -19,9 +19,9 @@ const DRIFT_ALPHA: f64 = 0.001;
 /// Fewer values have no usual level to stand out from.
 const FEWEST: usize = 5;
 const FEWEST_FOR_DRIFT: usize = 9;
-/// Beyond this many values, the drift that matters shrinks as the median's interval does,
+/// Beyond this many values, the least drift that is reported shrinks as the median's interval does.
 const LONG_SERIES: f64 = 500.0;
-/// down to this.
+/// Less drift than this is never reported.
 const SMALLEST_DRIFT: f64 = 0.05;
 
 /// How many times the median the first value is, if it stands far above all the others.
@@ -71,7 +71,7 @@ pub fn drift(series: &Series, least: f64, examined: usize) -> Option<f64> {
     math::share(late - early, early).filter(|_| 2.0 * math::normal_cdf(-z) * examined as f64 <= DRIFT_ALPHA)
 }
 
-/// The values are not all equal.
+/// Spearman's correlation of the values with their order. They must not all be equal.
 fn rank_correlation_with_time(series: &Series) -> f64 {
     let ranks = math::doubled_ranks(&series.sorted);
     let mean = (ranks.len() + 1) as f64;

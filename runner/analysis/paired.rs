@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::comparison::{Difference, Estimate};
+use super::estimate::{Difference, Estimate};
 use super::grid::Series;
-use super::sums::Sums;
+use super::pairwise::PairwiseSums;
 use super::{math, signed_rank};
 
 /// How far apart, relative to the numbers that they came from, two differences can be through rounding alone.
@@ -35,29 +35,22 @@ fn sign(estimate: Estimate) -> Ordering {
     estimate.value.and_then(|value| value.partial_cmp(&0.0)).unwrap_or(Ordering::Equal)
 }
 
-/// Differences weigh the slow rounds more than ratios do, so the two can point different ways. The ratios are what is
-/// tested, so the difference is then theirs: that between two values in this ratio, around the level of the medians.
-/// No round need be near that level, so it is held within what the rounds showed, whose `halves` are sorted.
+/// Converts a log ratio to a difference in the metric's unit, at the level of the two medians.
+///
+/// Differences weigh slow rounds more than ratios do, so their estimate can have the opposite sign to the ratio that is
+/// tested. This then replaces it. It is clamped to the differences that were measured, whose `halves` are sorted.
 fn in_units(log_ratio: Estimate, base: f64, variant: &[f64], halves: &[f64]) -> Estimate {
     let level = base.sqrt() * math::median(variant).unwrap_or(base).sqrt();
     let half = |log: f64| (level * (log / 2.0).sinh()).max(halves[0]).min(halves[halves.len() - 1]);
     log_ratio.map(|log| math::finite(2.0 * half(log)))
 }
 
-/// Half the width of the interval of the change, as a fraction. The two sides hold the same rounds in the same order.
-pub fn half_width(baseline: &[f64], variant: &[f64]) -> Option<f64> {
-    let pairs = baseline.iter().zip(variant).filter(|(old, new)| old.is_finite() && new.is_finite());
-    let (baseline, variant): (Vec<f64>, Vec<f64>) = pairs.unzip();
-    let change = difference(&baseline, &variant).change;
-    math::finite((change.high? - change.low?) / 2.0)
-}
-
 fn hodges_lehmann(sorted_halves: &[f64]) -> Estimate {
-    let mut averages = Sums::within(sorted_halves);
+    let mut averages = PairwiseSums::within(sorted_halves);
     Estimate::new(averages.median(), averages.ends(signed_rank::interval_rank(sorted_halves.len())))
 }
 
-/// Swapping the two changes the sign and nothing else.
+/// The logarithm of `new / old`, computed so that swapping the two changes its sign and nothing else.
 fn log_ratio(old: f64, new: f64) -> f64 {
     let (small, large) = (old.min(new), old.max(new));
     let size = math::finite(((large - small) / small).ln_1p()).unwrap_or_else(|| large.ln() - small.ln());

@@ -1,16 +1,8 @@
 //! Two independent samples: benchstat's ratio of medians, with the interval that inverts the Mann-Whitney test.
 
-use super::comparison::{Difference, Estimate};
-use super::sums::Sums;
+use super::estimate::{Difference, Estimate};
+use super::pairwise::PairwiseSums;
 use super::{math, rank_sum};
-
-/// Half the width of the interval of the change, as a fraction.
-pub fn half_width(baseline: &[f64], variant: &[f64]) -> Option<f64> {
-    let [baseline, variant] =
-        [baseline, variant].map(|side| math::sorted(side.iter().copied().filter(|it| it.is_finite())));
-    let change = difference(&baseline, &variant).change;
-    math::finite((change.high? - change.low?) / 2.0)
-}
 
 /// `baseline` and `variant` are finite and sorted.
 pub fn difference(baseline: &[f64], variant: &[f64]) -> Difference {
@@ -21,7 +13,7 @@ pub fn difference(baseline: &[f64], variant: &[f64]) -> Difference {
     let shift_interval = |scale: fn(f64) -> f64| {
         // Sorted again, since a library's logarithm need not keep the order of neighbouring floats.
         let subtracted = math::sorted(baseline.iter().rev().map(|value| -scale(*value)));
-        Sums::across(&subtracted, &math::sorted(variant.iter().map(|value| scale(*value)))).ends(rank)
+        PairwiseSums::across(&subtracted, &math::sorted(variant.iter().map(|value| scale(*value)))).ends(rank)
     };
     let delta = Estimate::new(Some(new - old), shift_interval(|value| value));
     let least = baseline[0].min(variant[0]);

@@ -1,7 +1,7 @@
 //! Figures and advice as they appear inside sentences.
 
 pub use crate::format::words::count;
-use crate::format::{Record, figure};
+use crate::format::{InputFormat, Record, figure};
 
 /// A fraction as a percentage of up to three digits: `5%`, `30.2%`.
 pub fn percent(fraction: f64) -> String {
@@ -25,9 +25,9 @@ pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
 /// How to get more samples from the tool that took them.
 pub fn measure_more(record: &Record, at_least: Option<u32>) -> String {
     let has = |format| record.inputs.iter().any(|input| input.format == format);
-    let option = if has(crate::format::InputFormat::Gobench) {
+    let option = if has(InputFormat::Gobench) {
         "go test -count"
-    } else if has(crate::format::InputFormat::Hyperfine) {
+    } else if has(InputFormat::Hyperfine) {
         "hyperfine --runs"
     } else {
         "--rounds"

@@ -69,7 +69,7 @@ pub fn publish(reports: &[Report], record: &Record, profiles: &[Profile], folder
         return Ok(rendered);
     }
     // The analysis keeps the message alone, without its advice.
-    Ok(rendered.max(match analysis.checks_error.as_ref().and_then(|_| analysis::vet_checks(record).err()) {
+    Ok(rendered.max(match analysis.checks_error.as_ref().and_then(|_| analysis::validate_checks(record).err()) {
         None => apply_checks(&analysis, record.run.strict),
         Some(problem) => fail(&problem.into()),
     }))

@@ -86,6 +86,7 @@ pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record,
     let finish = |(case, variants): (Case, Map<Variant>)| Case { variants: variants.into_values().collect(), ..case };
     merged.cases = cases.into_values().map(finish).collect();
     crate::diagnostics::align(&mut profiles, &merged);
+    crate::analysis::compare_profiles(&mut profiles);
     Ok((merged, profiles))
 }
 

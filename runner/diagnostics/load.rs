@@ -32,6 +32,7 @@ pub fn profiles(record: &mut Record, folder: &Path) -> Vec<Profile> {
     }
     record.warnings.append(&mut warnings);
     super::align(&mut profiles, record);
+    crate::analysis::compare_profiles(&mut profiles);
     profiles
 }
 

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 
 use super::parse::Parsed;
-use super::precision::Earlier;
 use super::rounds::{Gates, Rounds};
 use super::spawn::Spawner;
 use super::variant::{Spawners, Variant};
@@ -26,7 +25,6 @@ pub struct RunState<'r> {
     spawners: Spawners<'r>,
     gates: Gates,
     random: fastrand::Rng,
-    earlier: Option<Earlier>,
     /// Those of the planned cases, and of the Go benchmarks so far.
     case_names: HashSet<String>,
 }
@@ -47,7 +45,6 @@ impl<'r> RunState<'r> {
             spawners: Spawners { workloads: Spawner::new(executor.interrupt), hooks: Spawner::new(executor.interrupt) },
             gates,
             random: fastrand::Rng::with_seed(seed),
-            earlier: journal.record().baseline.as_ref().map(Earlier::new),
             case_names: executor.plan.cases.iter().map(|case| case.name.clone()).collect(),
             journal,
         }
@@ -134,9 +131,7 @@ impl CaseRun<'_, '_> {
         }
         let mut order = Vec::from_iter(0..variants.len());
         self.rounds.start_block();
-        while let Some(round) =
-            self.rounds.next(self.run.journal.record(), self.run.earlier.as_ref(), &mut self.run.gates)
-        {
+        while let Some(round) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
             self.run.random.shuffle(&mut order);
             for (done, index) in order.iter().enumerate() {
                 let estimate = self.rounds.estimate(done as f64 / order.len() as f64);

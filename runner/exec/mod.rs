@@ -5,7 +5,6 @@ mod collectors;
 mod interrupt;
 mod labels;
 mod parse;
-mod precision;
 mod process;
 mod rounds;
 mod services;

@@ -82,7 +82,7 @@ pub fn fixed(value: f64, decimals: usize) -> String {
 
 const POWERS: [u32; 10] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 
-/// The size of a value in steps of its last decimal, unless it is so near a tie that multiplying could tip it.
+/// A value's magnitude in units of its last decimal, rounded. There is none so near a tie that the rounding could be wrong.
 fn steps(value: f64, decimals: usize) -> Option<u32> {
     let steps = value.abs() * f64::from(*POWERS.get(decimals)?);
     let rest = steps - f64::from(steps as u32);
@@ -104,7 +104,7 @@ fn write(is_negative: bool, steps: u32, decimals: usize) -> String {
     text
 }
 
-/// For the sizes that scaling to a prefix gives.
+/// A fast path of [`digits`], for values from 1 up to a few digits, which is what scaling to a prefix gives.
 fn quick_digits(value: f64, digits: usize) -> Option<String> {
     let decimals = digits.checked_sub(1 + (value.abs() as u32).checked_ilog10()? as usize)?;
     // Rounding up may give another digit.

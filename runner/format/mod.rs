@@ -6,6 +6,7 @@
 
 mod analysis;
 mod artifact;
+mod binary;
 pub mod figure;
 mod host;
 mod plugin;
@@ -18,6 +19,7 @@ pub mod words;
 
 pub use analysis::*;
 pub use artifact::*;
+pub use binary::*;
 pub use host::*;
 pub use plugin::*;
 pub use probe::*;

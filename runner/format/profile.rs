@@ -33,6 +33,28 @@ pub struct Profile {
     pub functions: Vec<Function>,
     /// Each distinct stack.
     pub stacks: Vec<Stack>,
+    /// How it differs from each other variant's profile of the same case and name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub comparisons: Vec<ProfileComparison>,
+}
+
+/// The parts of a profile that differ from another variant's by more than noise. A part that only the other profile
+/// has is listed there.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct ProfileComparison {
+    /// The other variant.
+    pub against: String,
+    /// Why no difference between the two can be called a change.
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_compared: Option<String>,
+    /// The positions in `functions` of those whose own value differs.
+    pub functions: Vec<usize>,
+    /// The chains of calls whose total differs. Each is the position of the first stack that starts with it, and its
+    /// number of frames. The chain of no frames is the whole profile.
+    pub calls: Vec<(usize, usize)>,
 }
 
 /// A function in a profile.

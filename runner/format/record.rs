@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Histogram, Host, Map, Probe, Warning, is_default};
+use super::{Artifact, Binary, Histogram, Host, Map, Probe, Warning, is_default};
 
 /// The metric that every process has.
 pub const WALL_TIME: &str = "wall-time";
@@ -256,19 +256,6 @@ pub struct Service {
     /// The program that ran.
     #[serde(skip_serializing_if = "is_default")]
     pub binary: Option<Binary>,
-}
-
-/// A measured or probed file.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "kebab-case")]
-#[non_exhaustive]
-pub struct Binary {
-    /// Where it was.
-    pub path: String,
-    /// Its GNU build id, in hex.
-    #[serde(skip_serializing_if = "is_default")]
-    pub build_id: Option<String>,
 }
 
 /// The metrics of one case and variant in one round.

@@ -8,7 +8,7 @@ use crate::format::Map;
 /// The number of functions whose variation the record keeps.
 const HOTTEST: usize = 50;
 
-/// `F` stands for a function.
+/// The moments of a profile's total and of each function, which `F` identifies.
 #[derive(Default)]
 pub struct Variation<F> {
     pub executions: u32,
@@ -16,7 +16,7 @@ pub struct Variation<F> {
     functions: HashMap<F, Moments>,
 }
 
-/// Of a value that each execution has. It is 0 in those that add nothing.
+/// The sum and the sum of squares of a value over the executions. An execution that adds nothing counts as 0.
 #[derive(Clone, Copy, Default)]
 struct Moments {
     values: f64,
@@ -33,7 +33,7 @@ impl<F: Hash + Ord> Variation<F> {
         }
     }
 
-    /// Of all executions.
+    /// The sum over all executions.
     pub fn total(&self) -> f64 {
         self.total.values
     }

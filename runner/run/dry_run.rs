@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::analysis::vetter;
+use crate::analysis::check_validator;
 use crate::exec::Gates;
 use crate::format::{self, Baseline, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
 use crate::instrument::Instruments;
@@ -45,7 +45,7 @@ fn vet_against(plan: &Plan<'_>, instruments: Option<&Instruments<'_>>, against: 
     let has_benchmarks = record.cases.iter().any(|case| case.parent.is_some());
     let is_decidable = |check: &Check| !has_benchmarks || check.case.is_none() && record.baseline.is_none();
     let decidable = || plan.checks.iter().filter(|planned| is_decidable(&planned.check));
-    let vet = vetter(&record, |case, is_earlier| match against {
+    let vet = check_validator(&record, |case, is_earlier| match against {
         Against::Record(_) if is_earlier => 1,
         _ => rounds.get(case).map_or(1, |rounds| *rounds as usize),
     });

@@ -3,7 +3,7 @@
 use runner_sdk::{Map, Request};
 
 use crate::names::{Names, line};
-use crate::profiles::{self, Estimate, Summed};
+use crate::profiles::{self, Summed};
 use crate::table::{Cell, Notes, Row, Table, Tone};
 
 /// C++ and Rust have names that would fill the screen.
@@ -29,10 +29,10 @@ pub fn of_group(group: &[Summed], names: &Names, most_rows: usize) -> Vec<Table>
 
 fn hottest(summed: &Summed, names: &Names, most_rows: usize) -> Table {
     let mut functions = Vec::from_iter(own(summed));
-    functions.sort_by(|a, b| b.1.amount.value.total_cmp(&a.1.amount.value));
-    let row = |(name, Estimate { amount, .. }): (String, Estimate)| {
-        let share = format!("{:.1}%", 100.0 * amount.value / summed.total.value);
-        let cells = vec![Cell::new(summed.write(amount.value), Tone::Plain), Cell::new(share, Tone::Quiet)];
+    functions.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let row = |(name, value): (String, f64)| {
+        let share = format!("{:.1}%", 100.0 * value / summed.total.value);
+        let cells = vec![Cell::new(summed.write(value), Tone::Plain), Cell::new(share, Tone::Quiet)];
         Row { label: label(&name), cells }
     };
     let rows = functions.into_iter().take(most_rows).map(row).collect();
@@ -41,13 +41,16 @@ fn hottest(summed: &Summed, names: &Names, most_rows: usize) -> Table {
 
 /// The largest changes come first. The hottest of the other functions fill the rows that are left.
 fn changes(old: &Summed, new: &Summed, names: &Names, most_rows: usize) -> Table {
-    let mut functions = Map::<[Estimate; 2]>::new();
-    for (side, summed) in [old, new].into_iter().enumerate() {
-        own(summed).for_each(|(name, estimate)| functions.entry(name).or_default()[side] = estimate);
+    let mut functions = Map::<([f64; 2], bool)>::new();
+    for (side, (summed, other)) in [(old, new), (new, old)].into_iter().enumerate() {
+        own(summed).for_each(|(name, value)| functions.entry(name).or_default().0[side] = value);
+        let changed = summed.against(other).into_iter().flat_map(|comparison| &comparison.functions);
+        for function in changed.filter_map(|at| summed.profile.functions.get(*at)) {
+            functions.entry(function.label()).or_default().1 = true;
+        }
     }
-    let are_changes = profiles::significant(old, new, &Vec::from_iter(functions.values().copied()));
-    let mut functions: Vec<_> =
-        functions.iter().map(|(name, pair)| (name, pair.map(|it| it.amount.value))).zip(are_changes).collect();
+    let mut functions =
+        Vec::from_iter(functions.iter().map(|(name, (values, is_change))| ((name, *values), *is_change)));
     let rank = |&((_, [before, after]), is_change): &((&String, [f64; 2]), bool)| {
         if is_change { (after - before).abs() } else { before.max(after) }
     };
@@ -74,10 +77,9 @@ fn changes(old: &Summed, new: &Summed, names: &Names, most_rows: usize) -> Table
 }
 
 /// What each function spent in its own code, if anything.
-fn own<'a>(summed: &'a Summed) -> impl Iterator<Item = (String, Estimate)> + 'a {
-    let functions = summed.profile.functions.iter().zip(&summed.own).enumerate();
-    let spent = functions.filter(|(_, (_, own))| own.value > 0.0);
-    spent.map(|(at, (function, own))| (function.label(), summed.estimate(*own, Some(at), own.value)))
+fn own<'a>(summed: &'a Summed) -> impl Iterator<Item = (String, f64)> + 'a {
+    let functions = summed.profile.functions.iter().zip(&summed.own);
+    functions.filter(|(_, own)| own.value > 0.0).map(|(function, own)| (function.label(), own.value))
 }
 
 fn title(summed: &Summed) -> String {

@@ -4,8 +4,6 @@ pub mod cells;
 pub mod details;
 pub mod drawn;
 pub mod flames;
-#[cfg(target_arch = "wasm32")]
-mod heap;
 pub mod histograms;
 pub mod hot;
 pub mod layout;

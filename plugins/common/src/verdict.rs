@@ -20,12 +20,12 @@ pub fn verdict(view: &View, metric: Option<&str>) -> String {
         .collect();
     let comparisons: Vec<_> =
         cells.iter().filter_map(|(case, metric, variant)| view.comparison(case, metric, variant)).collect();
-    let speaker = Speaker { view, names: Names::new(view) };
+    let wording = Wording { view, names: Names::new(view) };
     let finding = match &comparisons[..] {
-        [] => speaker.alone(&cells),
-        [comparison] if view.cases.len() > 1 => format!("in {}, {}", quoted(&comparison.case), speaker.one(comparison)),
-        [comparison] => speaker.one(comparison),
-        _ => speaker.many(&comparisons),
+        [] => wording.alone(&cells),
+        [comparison] if view.cases.len() > 1 => format!("in {}, {}", quoted(&comparison.case), wording.one(comparison)),
+        [comparison] => wording.one(comparison),
+        _ => wording.many(&comparisons),
     };
     let finding = line(&finding);
     match view.request.record.status {
@@ -35,12 +35,12 @@ pub fn verdict(view: &View, metric: Option<&str>) -> String {
     }
 }
 
-struct Speaker<'a> {
+struct Wording<'a> {
     view: &'a View<'a>,
     names: Names,
 }
 
-impl Speaker<'_> {
+impl Wording<'_> {
     fn alone(&self, cells: &[(&str, &str, &str)]) -> String {
         let summaries = cells.iter().filter_map(|(case, metric, variant)| self.view.summary(case, metric, variant));
         match &summaries.filter_map(|summary| Some((summary, summary.median?))).collect::<Vec<_>>()[..] {

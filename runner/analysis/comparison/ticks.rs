@@ -4,18 +4,19 @@
 //! time, and one that meets one is all of one kind. That bias depends on the process's length, so no number of rounds
 //! averages it out.
 
-use super::{Difference, Estimate};
+use crate::analysis::estimate::{Difference, Estimate};
 use crate::format::figure::digits;
 use crate::format::{Record, SYSTEM_TIME, USER_TIME};
 
-/// That of a kernel with the lowest usual rate, for a host that has not told its own.
+/// The tick of a kernel at 100 Hz, the lowest usual rate. It is assumed where a record gives none.
 const LONGEST_TICK: f64 = 0.01;
 /// From this many ticks on, the split is noisy but fair.
 const ENOUGH: f64 = 5.0;
 /// Each side can be off by a tick.
 const LEAST_GAP: f64 = 2.0;
 
-/// What is left of a difference between these medians once the ticks are allowed for, or why nothing is.
+/// The difference that `find` computes, less the figures that ticks make meaningless at these medians. The error says
+/// why no comparison is possible.
 pub fn allow_for(
     record: &Record,
     metric: &str,

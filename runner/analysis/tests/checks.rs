@@ -1,7 +1,7 @@
 //! Gates. Each expected status follows from the rules in `docs/statistics.md` and the values beside it.
 
 use super::{add, around, assert_close, empty, max_regression, samples, two};
-use crate::analysis::{analyze, vet_checks};
+use crate::analysis::{analyze, validate_checks};
 use crate::format::CheckStatus::{self, Fail, Inconclusive, Pass};
 use crate::format::{Baseline, Case, Check, Order, Record, SEC_PER_OP, WALL_TIME};
 
@@ -28,7 +28,7 @@ fn statuses(record: &Record) -> Vec<CheckStatus> {
 
 #[track_caller]
 fn assert_refused(record: &Record, message: &str, help: &str) {
-    let problem = vet_checks(record).unwrap_err();
+    let problem = validate_checks(record).unwrap_err();
     assert!(problem.message.contains(message) && problem.help.as_ref().unwrap().contains(help), "{problem:?}");
 }
 
@@ -55,7 +55,7 @@ fn max_regression_fails_passes_or_cannot_tell() {
             let record = with(two(order, metric, &vec![old; new.len()], new), max_regression(0.05));
             let check = analyze(&record).checks.remove(0);
             assert!(check.status == status && check.reason.contains(reason), "{order:?} {new:?}: {check:?}");
-            vet_checks(&record).unwrap();
+            validate_checks(&record).unwrap();
         }
     }
 }
@@ -109,7 +109,7 @@ fn a_named_metric_skips_the_cases_that_lack_it() {
     let mut record = with(steady(8), on("rate", max_regression(0.05)));
     add(&mut record, "server", "rate", &[5.0; 8], &[4.0; 8]);
     assert_eq!(statuses(&record), [Fail]);
-    vet_checks(&record).unwrap();
+    validate_checks(&record).unwrap();
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{assert_close, compared};
-use crate::analysis::sums::Sums;
+use crate::analysis::pairwise::PairwiseSums;
 use crate::analysis::{math, rank_sum, rounds_needed, signed_rank, summary};
 use crate::format::{Method, Order};
 
@@ -91,7 +91,7 @@ fn selection_equals_sorting_every_sum() {
         let (left, right) = (values(), values());
         let across = math::sorted(left.iter().flat_map(|a| right.iter().map(move |b| a + b)));
         let within = math::sorted((0..n).flat_map(|a| (a..n).map(move |b| (a, b))).map(|(a, b)| left[a] + left[b]));
-        for (mut sums, all) in [(Sums::across(&left, &right), across), (Sums::within(&left), within)] {
+        for (mut sums, all) in [(PairwiseSums::across(&left, &right), across), (PairwiseSums::within(&left), within)] {
             for rank in (1..=all.len()).step_by(37) {
                 assert_eq!(sums.ends(rank as u64), Some((all[rank - 1], all[all.len() - rank])), "{n} {rank}");
             }
@@ -109,7 +109,7 @@ fn a_search_of_many_rounds_equals_sorting_every_sum() {
         let [left, right] = [left, right].map(|values| math::sorted(values.iter().map(|value| value.powi(5))));
         let across = math::sorted(left.iter().flat_map(|a| right.iter().map(move |b| a + b)));
         let within = math::sorted(left.iter().enumerate().flat_map(|(at, a)| left[at..].iter().map(move |b| a + b)));
-        for (mut sums, all) in [(Sums::across(&left, &right), across), (Sums::within(&left), within)] {
+        for (mut sums, all) in [(PairwiseSums::across(&left, &right), across), (PairwiseSums::within(&left), within)] {
             for rank in (1..=all.len()).step_by(9973) {
                 assert_eq!(sums.ends(rank as u64), Some((all[rank - 1], all[all.len() - rank])), "{spread} {rank}");
             }

@@ -6,9 +6,10 @@ mod enumeration;
 mod properties;
 mod records;
 mod simulation;
+mod stopping;
 mod warnings;
 
-use super::analyze;
+use super::{analyze, comparison};
 use crate::format::{Better, Check, Comparison, Metric, Order, Record, Sample, WALL_TIME};
 
 /// An interleaved record with no samples, which knows a cost, a rate and an exact size.
@@ -48,6 +49,10 @@ fn two(order: Order, metric: &str, old: &[f64], new: &[f64]) -> Record {
 
 fn compared(order: Order, old: &[f64], new: &[f64]) -> Comparison {
     analyze(&two(order, WALL_TIME, old, new)).comparisons.remove(0)
+}
+
+fn half_width(old: &[f64], new: &[f64]) -> Option<f64> {
+    comparison::half_width(analyze(&two(Order::Interleaved, WALL_TIME, old, new)).comparisons.first()?)
 }
 
 fn max_regression(limit: f64) -> Check {

@@ -2,8 +2,9 @@
 
 use proptest::prelude::*;
 
-use super::{compared, empty, max_regression};
-use crate::analysis::{analyze, half_width, median_half_width, vet_checks};
+use super::{compared, empty, half_width, max_regression};
+use crate::analysis::summary::median_half_width;
+use crate::analysis::{analyze, validate_checks};
 use crate::format::{Analysis, Baseline, Case, Check, Order, Sample, Variant, WALL_TIME};
 
 fn value() -> impl Strategy<Value = f64> {
@@ -68,7 +69,7 @@ proptest! {
         }
         let analysis = analyze(&record);
         prop_assert!(is_finite(&analysis), "{analysis:?}");
-        prop_assert!(is_finite(&vet_checks(&record)));
+        prop_assert!(is_finite(&validate_checks(&record)));
         prop_assert_eq!(serde_json::from_str::<Analysis>(&serde_json::to_string(&analysis)?)?, analysis);
     }
 

@@ -1,7 +1,8 @@
 //! What is compared with what. The expected figures are worked out by hand from the values beside them.
 
-use super::{add, around, assert_close, compared, empty, samples, two};
-use crate::analysis::{analyze, half_width, median, median_half_width};
+use super::{add, around, assert_close, compared, empty, half_width, samples, two};
+use crate::analysis::summary::median_half_width;
+use crate::analysis::{analyze, median};
 use crate::format::{Baseline, Case, Comparison, Method, Order, Record, SEC_PER_OP, Variant, Verdict, WALL_TIME};
 
 fn pairs(comparisons: &[Comparison]) -> Vec<(&str, &str, Method)> {

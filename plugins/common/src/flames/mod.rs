@@ -7,7 +7,7 @@ mod tree;
 use serde::Serialize;
 
 pub use self::panel::Panel;
-use self::panel::Sheet;
+use self::panel::Panels;
 use self::tree::Tree;
 use crate::names::{line, quoted};
 use crate::profiles::{self, Summed};
@@ -44,10 +44,10 @@ impl Graph {
         let (first, tree) = (&group[0], Tree::new(group));
         let obstacle = group[1..].iter().find_map(|other| profiles::obstacle(first, other));
         let differential = group.len() > 1 && !is_plain && obstacle.is_none();
-        let sheet = Sheet::new(&tree, group, differential, most_frames);
+        let panels = Panels::new(&tree, group, differential, most_frames);
         let notes = [
             obstacle.filter(|_| !is_plain).map(|why| format!("not compared: {why}")),
-            (sheet.least > 0.0).then(|| format!("frames of up to {} are left out", first.write(sheet.least))),
+            (panels.least > 0.0).then(|| format!("frames of up to {} are left out", first.write(panels.least))),
         ];
         let (case, name) = (&first.profile.case, &first.profile.name);
         Self {
@@ -55,7 +55,7 @@ impl Graph {
             differential,
             legend: legend(group, differential),
             note: notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
-            panels: (0..group.len()).map(|side| sheet.panel(side, width)).collect(),
+            panels: (0..group.len()).map(|side| panels.panel(side, width)).collect(),
         }
     }
 }

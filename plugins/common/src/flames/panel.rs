@@ -1,5 +1,7 @@
 //! Places, colours and describes the frames of one variant.
 
+use std::collections::HashSet;
+
 use runner_sdk::Function;
 use serde::Serialize;
 
@@ -50,7 +52,7 @@ struct Frame {
 }
 
 /// What the panels of one graph share.
-pub struct Sheet<'a> {
+pub struct Panels<'a> {
     tree: &'a Tree<'a>,
     group: &'a [Summed<'a>],
     /// The value that fills the width.
@@ -61,19 +63,18 @@ pub struct Sheet<'a> {
     changes: Vec<Vec<bool>>,
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> Panels<'a> {
     pub fn new(tree: &'a Tree<'a>, group: &'a [Summed<'a>], differential: bool, most_frames: usize) -> Self {
         let largest = |node: &Node| node.sides.iter().map(|side| side.total.value).fold(0.0, f64::max);
         let mut values: Vec<f64> = tree.0.iter().map(largest).collect();
         values.sort_unstable_by(|a, b| b.total_cmp(a));
-        let estimate = |node: &Node, at: usize| {
-            let side = node.sides[at];
-            group[at].estimate(side.total, side.function, side.own)
+        let changed_in = |side: usize, other: usize| {
+            let calls: HashSet<_> = group[side].against(&group[other]).into_iter().flat_map(|it| &it.calls).collect();
+            let is_listed =
+                move |node: &Node| node.sides[side].first_stack.is_some_and(|at| calls.contains(&(at, node.depth)));
+            tree.0.iter().map(is_listed)
         };
-        let changes = |at: usize| {
-            let pairs: Vec<_> = tree.0.iter().map(|node| [estimate(node, 0), estimate(node, at)]).collect();
-            profiles::significant(&group[0], &group[at], &pairs)
-        };
+        let changes = |at: usize| changed_in(0, at).zip(changed_in(at, 0)).map(|(old, new)| old || new).collect();
         Self {
             tree,
             group,

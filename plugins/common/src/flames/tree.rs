@@ -25,8 +25,8 @@ pub struct Side {
     pub start: f64,
     pub total: Amount,
     pub own: f64,
-    /// Its function's position in this variant's profile.
-    pub function: Option<usize>,
+    /// The position of the first stack of this variant's profile that passes through it.
+    pub first_stack: Option<usize>,
 }
 
 impl<'a> Tree<'a> {
@@ -42,14 +42,15 @@ impl<'a> Tree<'a> {
         for (side, Summed { profile, .. }) in group.iter().enumerate() {
             let ranks: Vec<usize> = profile.functions.iter().map(|function| ranks[&key(function)]).collect();
             let ranked = |frames: &[usize]| frames.iter().map(|at| ranks.get(*at).copied()).collect::<Option<Vec<_>>>();
-            stacks.extend(profile.stacks.iter().filter_map(|stack| Some((ranked(&stack.frames)?, side, stack))));
+            let numbered = profile.stacks.iter().enumerate();
+            stacks.extend(numbered.filter_map(|(number, stack)| Some((ranked(&stack.frames)?, side, number, stack))));
         }
         // A function's own time goes to the right of its callees.
         stacks.sort_unstable_by(|(a, ..), (b, ..)| a.iter().chain([&usize::MAX]).cmp(b.iter().chain([&usize::MAX])));
 
         let mut nodes = vec![Node { function: None, depth: 0, end: 1, sides: vec![Side::default(); group.len()] }];
         let (mut path, mut previous) = (vec![0], &[][..]);
-        for (ranks, side, stack) in &stacks {
+        for (ranks, side, number, stack) in &stacks {
             let shared = ranks.iter().zip(previous).take_while(|(a, b)| a == b).count();
             path.truncate(shared + 1);
             for rank in &ranks[shared..] {
@@ -64,7 +65,7 @@ impl<'a> Tree<'a> {
                 let node = &mut nodes[*at].sides[*side];
                 node.total += Amount { value: stack.value, samples: stack.samples };
                 node.own += if depth == ranks.len() { stack.value } else { 0.0 };
-                node.function = depth.checked_sub(1).map(|call| stack.frames[call]);
+                node.first_stack = Some(node.first_stack.map_or(*number, |first| first.min(*number)));
             }
             previous = ranks;
         }

@@ -7,7 +7,7 @@ const MOST_LISTED: u64 = 4096;
 const SMALLEST_SAMPLE: u64 = 128;
 
 /// Every sum of one value from each of two sorted, finite lists.
-pub struct Sums<'a> {
+pub struct PairwiseSums<'a> {
     left: &'a [f64],
     right: &'a [f64],
     /// The two lists are one, and each pair counts once.
@@ -15,7 +15,7 @@ pub struct Sums<'a> {
     listed: Option<Vec<f64>>,
 }
 
-impl<'a> Sums<'a> {
+impl<'a> PairwiseSums<'a> {
     pub fn across(left: &'a [f64], right: &'a [f64]) -> Self {
         Self::new(left, right, false)
     }
@@ -101,7 +101,7 @@ impl<'a> Sums<'a> {
         }
     }
 
-    /// One of each `stride` candidates.
+    /// One sum at random from each run of `stride` candidates.
     fn sample(&self, rows: &[Row], stride: u64, random: &mut fastrand::Rng) -> Vec<f64> {
         let (mut sample, mut passed, mut next) = (Vec::new(), 0, random.u64(..stride));
         for Row { value, partners } in rows {

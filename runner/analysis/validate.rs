@@ -2,35 +2,39 @@
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::design;
 use super::gates::{self, Gate};
 use super::grid::{Grid, Row};
 use super::paired::Pairs;
 use super::words::{self, count};
-use crate::format::{Check, CheckKind, Method, Record};
+use crate::format::{Check, CheckKind, InputFormat, Method, Record};
 use crate::problem::Problem;
 
 /// Refuses the checks of a complete record if one of them could not have failed.
-pub fn vet_checks(record: &Record) -> Result<(), Problem> {
-    vet(&Grid::new(record), &record.scenario.checks)
+pub fn validate_checks(record: &Record) -> Result<(), Problem> {
+    validate(&Grid::new(record), &record.scenario.checks)
 }
 
-/// Vets any checks against a record that stands for a longer one. `repeats` tells how many samples each one stands for,
-/// by its case and by whether it is of the earlier run.
-pub fn vetter(record: &Record, repeats: impl Fn(&str, bool) -> usize) -> impl Fn(&[Check]) -> Result<(), Problem> {
+/// Validates checks before a run, against a placeholder record. `repeats` gives the number of real samples that each of
+/// its samples stands for, by case and by whether the sample is of the baseline run.
+pub fn check_validator(
+    record: &Record,
+    repeats: impl Fn(&str, bool) -> usize,
+) -> impl Fn(&[Check]) -> Result<(), Problem> {
     let grid = Grid::new(record);
-    move |checks| vet_repeated(&grid, checks, &repeats)
+    move |checks| validate_repeated(&grid, checks, &repeats)
 }
 
-pub fn vet(grid: &Grid, checks: &[Check]) -> Result<(), Problem> {
-    vet_repeated(grid, checks, &|_, _| 1)
+pub fn validate(grid: &Grid, checks: &[Check]) -> Result<(), Problem> {
+    validate_repeated(grid, checks, &|_, _| 1)
 }
 
-fn vet_repeated(grid: &Grid, checks: &[Check], repeats: &dyn Fn(&str, bool) -> usize) -> Result<(), Problem> {
+fn validate_repeated(grid: &Grid, checks: &[Check], repeats: &dyn Fn(&str, bool) -> usize) -> Result<(), Problem> {
     let mut tested = IndexMap::new();
     for check in checks {
         let gates = gates::of(grid, check);
         for gate in &gates {
-            vet_gate(grid, gate)?;
+            validate_gate(grid, gate)?;
         }
         let mut effective = false;
         for gate in gates {
@@ -44,17 +48,17 @@ fn vet_repeated(grid: &Grid, checks: &[Check], repeats: &dyn Fn(&str, bool) -> u
             }
         }
         if !effective {
-            return Err(why_idle(grid, check));
+            return Err(why_no_match(grid, check));
         }
     }
-    let too_small = |sizes: &Sizes| !gates::can_fail(tested.len(), sizes.method, sizes.baseline_n, sizes.n);
+    let too_small = |sizes: &Sizes| !design::can_fail(tested.len(), sizes.method, sizes.baseline_n, sizes.n);
     match tested.iter().find(|(_, sizes)| too_small(sizes)) {
         Some(((case, metric, _), sizes)) => Err(too_few(grid.record, case, metric, sizes, tested.len())),
         None => Ok(()),
     }
 }
 
-/// How much a comparison has to go on.
+/// The sample sizes of a comparison.
 struct Sizes {
     method: Method,
     baseline_n: usize,
@@ -72,7 +76,7 @@ impl Sizes {
     }
 }
 
-fn vet_gate(grid: &Grid, gate: &Gate) -> Result<(), Problem> {
+fn validate_gate(grid: &Grid, gate: &Gate) -> Result<(), Problem> {
     let (metric, relative) = (gate.metric, gate.kind == CheckKind::MaxRegression);
     for column in [Some(gate.column), gate.baseline().filter(|_| relative)].into_iter().flatten() {
         if let Some(reason) = column.series(metric).filter(|series| series.values.is_empty()).and_then(|s| s.missing) {
@@ -87,7 +91,7 @@ fn vet_gate(grid: &Grid, gate: &Gate) -> Result<(), Problem> {
             .help("make that variant report the metric, or narrow the check with `case` or `variant`"));
     }
     if relative && grid.metric(metric).better.is_none() {
-        let help = if grid.record.inputs.iter().any(|input| input.format == crate::format::InputFormat::Gobench) {
+        let help = if grid.record.inputs.iter().any(|input| input.format == InputFormat::Gobench) {
             format!("add the line `Unit {metric} better=lower`, or `better=higher`, to an input")
         } else {
             format!("say which way is better in the scenario: `metrics: {{{metric}: {{better: lower}}}}`, or `higher`")
@@ -97,8 +101,8 @@ fn vet_gate(grid: &Grid, gate: &Gate) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Follows the check's narrowing, step by step, to where nothing was left.
-fn why_idle(grid: &Grid, check: &Check) -> Problem {
+/// Explains a check that applies to nothing, by the first of its filters that left no match.
+fn why_no_match(grid: &Grid, check: &Check) -> Problem {
     if gates::limits(check).next().is_none() {
         return Problem::input("a check has no limit").help("give it `max-regression`, `max` or `min`");
     }
@@ -122,7 +126,7 @@ fn why_idle(grid: &Grid, check: &Check) -> Problem {
                 .suggest(metric, known);
         }
     }
-    if !rows.iter().any(|row| gates::admits(row, check)) {
+    if !rows.iter().any(|row| gates::applies_to(row, check)) {
         let name = rows[0].name;
         return Problem::input(format!("the check matches only `{name}`, the process that runs Go benchmarks"))
             .help(format!("write `case: {name}/*` for its benchmarks, or `case: {name}` for the process itself"));
@@ -153,7 +157,7 @@ fn why_idle(grid: &Grid, check: &Check) -> Problem {
 }
 
 fn too_few(record: &Record, case: &str, metric: &str, sizes: &Sizes, gated: usize) -> Problem {
-    let needed = gates::rounds_needed(gated, sizes.method);
+    let needed = design::rounds_needed(gated, sizes.method);
     let (have, need) = match sizes.method {
         Method::Paired => (count(sizes.n, "round"), format!("{needed} rounds")),
         _ => (format!("{} and {}", sizes.baseline_n, count(sizes.n, "sample")), format!("{needed} samples a side")),
