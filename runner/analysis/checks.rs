@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::gates::{self, Gate};
-use super::grid::{Column, Grid, Key};
+use super::caveats::{Caveat, Caveats, Effect};
+use super::gates::{Gate, TestKey};
+use super::grid::{Column, Grid};
 use super::words::percent;
-use super::{ALPHA, comparison, summary};
+use super::{ALPHA, comparison, math, percentile, summary};
 use crate::format::figure::quantity;
-use crate::format::{Better, CheckKind, CheckResult, CheckStatus, Comparison, Metric};
+use crate::format::{Better, CheckKind, CheckResult, CheckStatus, Comparison, Metric, Statistic};
 
 /// A figure this close to its limit, relatively, is on it: 105 ns against 100 ns is 5%, whatever rounding makes of it.
 const ROUNDING: f64 = 1e-12;
@@ -18,45 +19,66 @@ struct Outcome {
     reason: String,
 }
 
-pub fn evaluate(grid: &Grid, comparisons: &[Comparison]) -> Vec<CheckResult> {
-    let gates: Vec<Gate> = grid.record.scenario.checks.iter().flat_map(|check| gates::of(grid, check)).collect();
-    if gates.is_empty() {
-        return Vec::new();
-    }
-    let comparisons = comparison::by_key(comparisons);
-    let regressions = gates.iter().filter(|gate| gate.kind == CheckKind::MaxRegression);
-    let adjusted = holm(regressions.filter_map(|gate| Some((gate.key(), comparisons.get(&gate.key())?.p?))).collect());
+pub fn evaluate(grid: &Grid, gates: &[Gate], caveats: &Caveats) -> Vec<CheckResult> {
+    let compare = |gate: &Gate| {
+        let baseline = gate.baseline().filter(|_| gate.kind == CheckKind::MaxRegression)?;
+        comparison::compare_by(gate.of, grid, gate.row, gate.metric, baseline, gate.column)
+    };
+    let compared = Vec::from_iter(gates.iter().map(|gate| (gate, compare(gate))));
+    let adjusted =
+        holm(compared.iter().filter_map(|(gate, found)| Some((gate.test_key(), found.as_ref()?.p?))).collect());
 
-    let result = |gate: &Gate| {
-        let metric = grid.metric(gate.metric);
-        let adjusted_p = adjusted.get(&gate.key()).copied().filter(|_| gate.kind == CheckKind::MaxRegression);
-        let outcome = match (gate.kind, comparisons.get(&gate.key())) {
-            (CheckKind::MaxRegression, Some(comparison)) => regression(comparison, metric, gate.limit, adjusted_p),
-            (CheckKind::MaxRegression, None) => {
-                let baseline = gate.baseline().filter(|baseline| baseline.measured(gate.metric).is_none());
-                unmeasured(baseline.unwrap_or(gate.column), gate.metric)
+    let result = |(gate, comparison): &(&Gate, Option<Comparison>)| {
+        let (metric, is_relative) = (grid.metric(gate.metric), gate.kind == CheckKind::MaxRegression);
+        let baseline = gate.baseline().filter(|_| is_relative);
+        let adjusted_p = adjusted.get(&gate.test_key()).copied().filter(|_| is_relative);
+        let outcome = match comparison {
+            Some(comparison) => regression(comparison, metric, gate, adjusted_p),
+            None if is_relative => {
+                unmeasured(baseline.filter(|it| it.measured(gate.metric).is_none()).unwrap_or(gate.column), gate.metric)
             }
-            (CheckKind::Max | CheckKind::Min, _) => bound(gate, metric),
+            None => bound(gate, metric),
         };
+        let outcome = too_few(gate, comparison.as_ref()).filter(|_| !metric.exact).unwrap_or(outcome);
         let outcome = too_sparse(gate).filter(|_| outcome.status == CheckStatus::Pass).unwrap_or(outcome);
+        let caveats = caveats.on(gate.row, gate.metric, baseline, gate.column, gate.of);
+        let withheld = caveats.iter().find_map(|caveat| withheld(caveat, gate, &outcome));
+        let adjusted_p = adjusted_p.filter(|_| withheld.is_none());
+        let outcome = withheld.unwrap_or(outcome);
         CheckResult {
             case: gate.row.name.to_owned(),
             variant: gate.column.name.clone(),
             metric: gate.metric.to_owned(),
             status: outcome.status,
             kind: gate.kind,
+            of: gate.of,
             limit: gate.limit,
             value: outcome.value,
             adjusted_p,
             reason: outcome.reason,
+            caveats: caveats.into_iter().map(|caveat| caveat.kind.clone()).collect(),
         }
     };
-    gates.iter().map(result).collect()
+    compared.iter().map(result).collect()
+}
+
+/// What takes the place of an outcome that the caveat could reverse.
+fn withheld(caveat: &Caveat, gate: &Gate, outcome: &Outcome) -> Option<Outcome> {
+    let could_reverse = match caveat.effect {
+        Effect::Note => false,
+        Effect::Shifts => {
+            gate.kind == CheckKind::MaxRegression
+                && outcome.value.is_some_and(|it| (it - gate.limit).abs() < caveat.shift)
+        }
+        Effect::HidesDifference | Effect::HidesWorsening => outcome.status != CheckStatus::Fail,
+        Effect::Withholds => true,
+    };
+    could_reverse.then(|| inconclusive(caveat.reason()))
 }
 
 /// Holm's step-down adjustment, which holds the chance of any false failure to `ALPHA`.
-fn holm(p_values: HashMap<Key<'_>, f64>) -> HashMap<Key<'_>, f64> {
-    let mut ordered: Vec<(Key, f64)> = p_values.into_iter().collect();
+fn holm(p_values: HashMap<TestKey<'_>, f64>) -> HashMap<TestKey<'_>, f64> {
+    let mut ordered: Vec<(TestKey, f64)> = p_values.into_iter().collect();
     ordered.sort_unstable_by(|a, b| a.1.total_cmp(&b.1));
     let (count, mut highest) = (ordered.len(), 0.0_f64);
     let adjust = |(index, (key, p)): (usize, (_, f64))| {
@@ -66,7 +88,12 @@ fn holm(p_values: HashMap<Key<'_>, f64>) -> HashMap<Key<'_>, f64> {
     ordered.into_iter().enumerate().map(adjust).collect()
 }
 
-fn regression(comparison: &Comparison, metric: &Metric, limit: f64, adjusted_p: Option<f64>) -> Outcome {
+fn regression(
+    comparison: &Comparison,
+    metric: &Metric,
+    &Gate { of, limit, .. }: &Gate,
+    adjusted_p: Option<f64>,
+) -> Outcome {
     let Some(better) = metric.better else {
         return inconclusive("the metric has no direction, so no change counts as a regression".to_owned());
     };
@@ -94,6 +121,7 @@ fn regression(comparison: &Comparison, metric: &Metric, limit: f64, adjusted_p: 
             return inconclusive(format!("it cannot be compared with `{baseline}`{why}"));
         }
     };
+    let found = if of == Statistic::Median { found } else { format!("its {of} is {found}") };
     let (status, reason) = match worst {
         _ if significant && past && value.is_none() => (CheckStatus::Fail, format!("{found}: that is past any limit")),
         _ if significant && past => (CheckStatus::Fail, format!("{found}, past the limit of {limit}")),
@@ -109,24 +137,42 @@ fn regression(comparison: &Comparison, metric: &Metric, limit: f64, adjusted_p: 
             let reason = format!("{found}, but it may be up to {} worse, and the limit is {limit}", percent(worst));
             (CheckStatus::Inconclusive, reason)
         }
+        None if value.is_some_and(|value| value != 0.0) => {
+            (CheckStatus::Inconclusive, format!("{found}, but the samples vary too much to bound that"))
+        }
         None => (CheckStatus::Inconclusive, format!("{found}, but it may have got worse from zero")),
     };
     Outcome { status, value, reason }
 }
 
 fn bound(gate: &Gate, metric: &Metric) -> Outcome {
-    let Some(median) = gate.column.series(gate.metric).and_then(|series| summary::center(&series.sorted, metric.exact))
-    else {
-        return unmeasured(gate.column, gate.metric);
-    };
+    let figure = gate.column.series(gate.metric).and_then(|series| match gate.of {
+        Statistic::Mean if !metric.exact => math::mean(&series.sorted),
+        Statistic::Percentile(percent) if !metric.exact => percentile::of(&series.sorted, percent),
+        _ => summary::center(&series.sorted, metric.exact),
+    });
+    let Some(figure) = figure else { return unmeasured(gate.column, gate.metric) };
     let (status, relation) = match gate.kind {
-        CheckKind::Min if exceeds(gate.limit, median) => (CheckStatus::Fail, "below the minimum"),
+        CheckKind::Min if exceeds(gate.limit, figure) => (CheckStatus::Fail, "below the minimum"),
         CheckKind::Min => (CheckStatus::Pass, "not below the minimum"),
-        _ if exceeds(median, gate.limit) => (CheckStatus::Fail, "above the maximum"),
+        _ if exceeds(figure, gate.limit) => (CheckStatus::Fail, "above the maximum"),
         _ => (CheckStatus::Pass, "not above the maximum"),
     };
-    let [found, limit] = [median, gate.limit].map(|value| quantity(value, &metric.unit));
-    Outcome { status, value: Some(median), reason: format!("the median is {found}, {relation} of {limit}") }
+    let [found, limit] = [figure, gate.limit].map(|value| quantity(value, &metric.unit));
+    Outcome { status, value: Some(figure), reason: format!("the {} is {found}, {relation} of {limit}", gate.of) }
+}
+
+/// A percentile is not judged until there are samples on both sides of it, with confidence.
+fn too_few(gate: &Gate, comparison: Option<&Comparison>) -> Option<Outcome> {
+    let percent = match gate.of {
+        Statistic::Percentile(percent) => percent,
+        Statistic::Unknown => return Some(inconclusive("this version does not know its `of`".to_owned())),
+        Statistic::Median | Statistic::Mean => return None,
+    };
+    let own = gate.column.measured(gate.metric)?.values.len();
+    let (have, needed) = (comparison.map_or(own, |it| it.n.min(it.baseline_n)), percentile::samples_needed(percent, 1));
+    (have < needed as usize)
+        .then(|| inconclusive(format!("{} takes at least {needed} samples, and there are {have}", gate.of)))
 }
 
 /// The samples that lack a metric may be the very ones that were bad, as when a latency reads "timeout".

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use super::design::{rounds_needed, smallest_p};
 use super::estimate::{Difference, Estimate};
 use super::grid::{Column, Grid, Key, Row};
-use super::{ALPHA, math, paired, summary, unpaired};
-use crate::format::{Better, Comparison, Method, Verdict};
+use super::{ALPHA, math, mean, paired, percentile, summary, unpaired};
+use crate::format::{Better, Comparison, Method, Statistic, Verdict};
 
 /// The note on a change that the figures beside it seem to contradict.
 pub const MEDIANS_DISAGREE: &str =
@@ -16,6 +16,18 @@ pub const MEDIANS_DISAGREE: &str =
 
 /// There is no comparison unless both sides have a value.
 pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant: &Column) -> Option<Comparison> {
+    compare_by(Statistic::Median, grid, row, metric, baseline, variant)
+}
+
+/// Compares any statistic of the two sides. An exact metric has one value, which serves as each of them.
+pub fn compare_by(
+    of: Statistic,
+    grid: &Grid,
+    row: &Row,
+    metric: &str,
+    baseline: &Column,
+    variant: &Column,
+) -> Option<Comparison> {
     let (old, new) = (baseline.measured(metric)?, variant.measured(metric)?);
     let method = grid.method(metric, baseline);
     let mut notes = Vec::new();
@@ -30,10 +42,14 @@ pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant:
         summary::center(&old.sorted, method == Method::Exact)?,
         summary::center(&new.sorted, method == Method::Exact)?,
     ];
-    let allowed = ticks::allow_for(grid.record, metric, medians, || match &pairs {
-        Some(pairs) => paired::difference(&pairs.baseline, &pairs.variant),
-        None if method == Method::Exact => exact(medians),
-        None => unpaired::difference(&old.sorted, &new.sorted),
+    let (before, after) = pairs.as_ref().map_or((&old.sorted, &new.sorted), |pairs| (&pairs.baseline, &pairs.variant));
+    let allowed = ticks::allow_for(grid.record, metric, medians, || match of {
+        _ if method == Method::Exact => exact(medians),
+        Statistic::Median if pairs.is_some() => paired::difference(before, after),
+        Statistic::Median => unpaired::difference(before, after),
+        Statistic::Mean => mean::difference(before, after, pairs.is_some(), smallest_p(method, baseline_n, n)),
+        Statistic::Percentile(percent) => percentile::difference(before, after, pairs.is_some(), percent),
+        Statistic::Unknown => Difference::default(),
     });
     let Difference { delta, change, p, significant } = allowed.clone().unwrap_or_default();
 
@@ -42,7 +58,11 @@ pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant:
         notes.push("the two variants have no round in common".to_owned());
     } else if let Err(why) = allowed {
         notes.push(why);
-    } else if method == Method::Paired && significant && medians_disagree(medians, delta, change) {
+    } else if method == Method::Paired
+        && of == Statistic::Median
+        && significant
+        && medians_disagree(medians, delta, change)
+    {
         notes.push(MEDIANS_DISAGREE.to_owned());
     } else if p.is_some() && all_equal {
         notes.push("every sample has the same value".to_owned());
@@ -77,6 +97,7 @@ pub fn compare(grid: &Grid, row: &Row, metric: &str, baseline: &Column, variant:
         significant,
         verdict,
         notes,
+        ..Comparison::default()
     })
 }
 

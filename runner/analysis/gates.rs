@@ -1,9 +1,11 @@
 //! What each check applies to.
 
+use std::collections::HashSet;
+
 use wildmatch::WildMatch;
 
 use super::grid::{Column, Grid, Key, Row};
-use crate::format::{Check, CheckKind};
+use crate::format::{Check, CheckKind, Statistic};
 
 /// One limit on one metric of one case and variant.
 pub struct Gate<'a> {
@@ -11,13 +13,51 @@ pub struct Gate<'a> {
     pub column: &'a Column<'a>,
     pub metric: &'a str,
     pub kind: CheckKind,
+    pub of: Statistic,
     pub limit: f64,
+}
+
+/// Names a test: a comparison, and the statistic that it compares.
+pub type TestKey<'a> = (Key<'a>, String);
+
+/// All the gates of a record.
+pub struct Gated<'a> {
+    pub gates: Vec<Gate<'a>>,
+    keys: HashSet<Key<'a>>,
+    /// Each case with its gated metrics.
+    metrics: HashSet<(&'a str, &'a str)>,
+    /// Each case with its gated variants.
+    variants: HashSet<(&'a str, &'a str)>,
+}
+
+impl<'a> Gated<'a> {
+    pub fn new(grid: &'a Grid<'a>) -> Self {
+        let gates: Vec<Gate> = grid.record.scenario.checks.iter().flat_map(|check| of(grid, check)).collect();
+        let keys: HashSet<Key> = gates.iter().map(Gate::key).collect();
+        let metrics = keys.iter().map(|(case, metric, _)| (*case, *metric)).collect();
+        let variants = keys.iter().map(|(case, _, variant)| (*case, *variant)).collect();
+        Self { gates, keys, metrics, variants }
+    }
+
+    /// Whether the verdict or a check goes by this metric of the case.
+    pub fn is_judged(&self, row: &Row, metric: &str) -> bool {
+        metric == row.main_metric() && !row.is_harness() || self.metrics.contains(&(row.name, metric))
+    }
+
+    /// Whether the case and variant are gated, but not in this metric.
+    pub fn leaves_out(&self, key @ (case, _, variant): Key) -> bool {
+        self.variants.contains(&(case, variant)) && !self.keys.contains(&key)
+    }
 }
 
 impl<'a> Gate<'a> {
     /// Names the comparison, which several checks may gate.
     pub fn key(&self) -> Key<'a> {
         (self.row.name, self.metric, &self.column.name)
+    }
+
+    pub fn test_key(&self) -> TestKey<'a> {
+        (self.key(), self.of.to_string())
     }
 
     /// The variant to compare with, if it has samples of the case.
@@ -35,12 +75,15 @@ pub fn of<'a>(grid: &'a Grid<'a>, check: &'a Check) -> Vec<Gate<'a>> {
         if !row.metrics.contains(metric) {
             continue;
         }
+        // A limit that was written for a main metric that the case lacks may be in another unit than its stand-in.
+        let meant = check.metric.as_deref().or(row.named_main_metric).unwrap_or(metric);
+        let is_in_unit = grid.metric(meant).unit == grid.metric(metric).unit;
         for column in row.own_columns().filter(|column| variant_matches(&column.name)) {
-            let wanted = limits(check).map(|(kind, limit)| Gate { row, column, metric, kind, limit });
+            let wanted = limits(check).map(|(kind, limit)| Gate { row, column, metric, kind, of: check.of, limit });
             // A new benchmark has nothing to regress from. One that has vanished stays gated, so that its check says so.
             gates.extend(wanted.filter(|gate| match gate.kind {
                 CheckKind::MaxRegression => gate.baseline().is_some(),
-                CheckKind::Max | CheckKind::Min => column.samples > 0,
+                CheckKind::Max | CheckKind::Min => column.samples > 0 && is_in_unit,
             }));
         }
     }

@@ -63,8 +63,11 @@ fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
     }
     let baseline = cells.comparisons.first().map(|comparison| comparison.baseline.clone());
     // The mean of the rows' own changes, so that it cannot contradict them.
-    let logs = cells.comparisons.iter().map(|comparison| comparison.change.map_or(f64::NAN, f64::ln_1p));
-    let change = mean(logs).and_then(|log| math::finite(log.exp_m1()));
+    let logs = cells
+        .comparisons
+        .iter()
+        .map(|comparison| comparison.change.filter(|_| comparison.withheld.is_none()).map_or(f64::NAN, f64::ln_1p));
+    let change = math::mean(&Vec::from_iter(logs)).and_then(|log| math::finite(log.exp_m1()));
     if let Some(base) = baseline.as_deref().and_then(|baseline| variants.get(baseline)) {
         if [base.medians.len(), cells.medians.len()] != [cells.comparisons.len(); 2] {
             notes.push("the two sides have different cases; the change is over those that they share".to_owned());
@@ -75,7 +78,9 @@ fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
         {
             notes.push(MEDIANS_DISAGREE.to_owned());
         }
-        if cells.comparisons.iter().any(|comparison| comparison.delta.is_none()) {
+        if cells.comparisons.iter().any(|comparison| comparison.withheld.is_some()) {
+            notes.push("the change of some case is withheld".to_owned());
+        } else if cells.comparisons.iter().any(|comparison| comparison.delta.is_none()) {
             notes.push("not every case can be compared".to_owned());
         } else if change.is_none() && value.is_some() {
             notes.push("a change from zero or below has no ratio to average".to_owned());
@@ -85,11 +90,5 @@ fn of(cells: &Cells, variants: &IndexMap<&str, Cells>) -> Geomean {
 }
 
 fn of_medians(cells: &Cells) -> Option<f64> {
-    math::finite(mean(cells.medians.iter().map(|median| median.ln()))?.exp())
-}
-
-/// The mean, unless there are no values or one is not finite.
-fn mean(values: impl ExactSizeIterator<Item = f64>) -> Option<f64> {
-    let count = values.len() as f64;
-    math::finite(values.sum::<f64>() / count)
+    math::finite(math::mean(&Vec::from_iter(cells.medians.iter().map(|median| median.ln())))?.exp())
 }

@@ -7,7 +7,8 @@ use rayon::prelude::*;
 
 use super::{ROWS_WORTH_A_THREAD, design, math};
 use crate::format::{
-    BASELINE_SUFFIX, Case, CaseLayout, Histogram, Method, Metric, Record, SEC_PER_OP, Sample, Status, WALL_TIME,
+    BASELINE_SUFFIX, Case, CaseLayout, Comparison, Histogram, Method, Metric, Record, SEC_PER_OP, Sample, Status,
+    WALL_TIME,
 };
 
 /// The case, metric and variant, which name a comparison.
@@ -27,6 +28,11 @@ pub struct Row<'a> {
     /// Measured or missing, with the main one first.
     pub metrics: IndexSet<&'a str>,
     pub columns: Vec<Column<'a>>,
+    /// What the record says of the case, and for a Go benchmark of the case that printed it.
+    pub listed: Option<&'a Case>,
+    pub parent: Option<&'a Case>,
+    /// What `main-metric` asks for. It is the main metric only if the case has it.
+    pub named_main_metric: Option<&'a str>,
     /// For a process that ran Go benchmarks, the metrics that those benchmarks have.
     pub benchmark_metrics: Option<HashSet<&'a str>>,
 }
@@ -83,7 +89,8 @@ impl<'a> Grid<'a> {
         for sample in baseline_samples.iter().filter(|_| record.status == Status::Complete) {
             cases.entry(&sample.case).or_default().entry(&sample.variant).or_default();
         }
-        let row = |(name, variants): &(&'a str, Variants<'a>)| Row::new(record, name, variants, &earlier);
+        let by_name: HashMap<&str, &Case> = listed.iter().map(|case| (&*case.name, case)).collect();
+        let row = |(name, variants): &(&'a str, Variants<'a>)| Row::new(record, name, variants, &earlier, &by_name);
         let cases = Vec::from_iter(cases);
         let mut rows: Vec<Row> = cases.par_iter().with_min_len(ROWS_WORTH_A_THREAD).map(row).collect();
         mark_harnesses(listed, &mut rows);
@@ -93,6 +100,13 @@ impl<'a> Grid<'a> {
 
     pub fn row(&self, name: &str) -> Option<&Row<'a>> {
         Some(&self.rows[*self.places.get(name)?])
+    }
+
+    /// The case of a comparison, with its baseline and its variant.
+    pub fn sides(&self, comparison: &Comparison) -> Option<(&Row<'a>, [&Column<'a>; 2])> {
+        let row = self.row(&comparison.case)?;
+        let column = |name: &String| row.columns.iter().find(|column| column.name == *name);
+        Some((row, [column(&comparison.baseline)?, column(&comparison.variant)?]))
     }
 
     /// A metric that the record does not describe has no unit and no direction.
@@ -158,6 +172,7 @@ impl<'a> Row<'a> {
         name: &'a str,
         variants: &Variants<'a>,
         earlier: &HashMap<(&'a str, &'a str), Vec<&'a Sample>>,
+        cases: &HashMap<&'a str, &'a Case>,
     ) -> Self {
         let mut metrics = IndexSet::new();
         let mut columns = Vec::new();
@@ -173,11 +188,26 @@ impl<'a> Row<'a> {
             };
             columns.push(Column { baseline, ..Column::new((*variant).to_owned(), samples, &mut metrics) });
         }
-        let main = main_metric(&columns, &metrics);
-        metrics.sort_by_cached_key(|metric| {
+        let listed = cases.get(name).copied();
+        let parent = listed.and_then(|case| cases.get(case.parent.as_deref()?).copied());
+        let mut row = Self { name, metrics, columns, listed, parent, named_main_metric: None, benchmark_metrics: None };
+        row.named_main_metric = row.workload_main_metric().or(record.scenario.main_metric.as_deref());
+        let main = main_metric(&row);
+        row.metrics.sort_by_cached_key(|metric| {
             (Some(*metric) != main, record.metrics.get_index_of(*metric).unwrap_or(usize::MAX))
         });
-        Self { name, metrics, columns, benchmark_metrics: None }
+        row
+    }
+
+    /// The `main-metric` that the case's workload names for itself.
+    pub fn workload_main_metric(&self) -> Option<&'a str> {
+        self.listed.into_iter().chain(self.parent).find_map(|case| case.main_metric.as_deref())
+    }
+
+    /// Whether the variants ran unrecorded right before each of their samples.
+    pub fn is_settled(&self) -> bool {
+        let mut variants = self.listed.into_iter().chain(self.parent).flat_map(|case| &case.variants);
+        variants.any(|variant| variant.settle > 0)
     }
 
     /// Empty for a case whose samples hold no metric at all.
@@ -209,15 +239,21 @@ impl<'a> Row<'a> {
     }
 }
 
-/// `sec/op`, or else `wall-time`. One that every variant has comes first, so that a case still compares after it has
-/// gained `ops` since the baseline run.
-fn main_metric(columns: &[Column], metrics: &IndexSet<&str>) -> Option<&'static str> {
+/// The metric that was named, or else `sec/op`, or else `wall-time`. Of those two, one that every variant has comes first,
+/// so that a case still compares after it has gained `ops` since the baseline run.
+fn main_metric<'a>(Row { columns, metrics, named_main_metric, .. }: &Row<'a>) -> Option<&'a str> {
     let all_have = |metric: &&str| columns.iter().all(|column| column.samples == 0 || column.series(metric).is_some());
     let candidates = || [SEC_PER_OP, WALL_TIME].into_iter();
-    candidates().find(all_have).or_else(|| candidates().find(|metric| metrics.contains(metric)))
+    let has = |metric: &&str| metrics.contains(metric);
+    named_main_metric.filter(has).or_else(|| candidates().find(all_have)).or_else(|| candidates().find(has))
 }
 
 impl Series<'_> {
+    /// Whether there are several values, and all are the same.
+    pub fn is_constant(&self) -> bool {
+        matches!(self.sorted[..], [first, .., last] if first == last)
+    }
+
     fn with_capacity(count: usize) -> Self {
         Self { values: Vec::with_capacity(count), rounds: Vec::with_capacity(count), ..Self::default() }
     }

@@ -2,6 +2,8 @@
 //!
 //! A record may come from anywhere, so nothing here panics or yields NaN or infinity, whatever its numbers.
 
+mod carry_over;
+mod caveats;
 mod checks;
 mod comparison;
 mod design;
@@ -10,14 +12,20 @@ mod gates;
 mod geomean;
 mod grid;
 mod histograms;
+mod main_metric;
 mod math;
+mod mean;
+mod metrics;
 mod mismatch;
 mod noise;
+mod notable;
 mod paired;
 mod pairwise;
+mod percentile;
 mod profiles;
 mod rank_sum;
 mod signed_rank;
+mod slow_tail;
 mod stopping;
 mod summary;
 #[cfg(test)]
@@ -27,8 +35,12 @@ mod validate;
 mod warnings;
 mod words;
 
+pub use carry_over::{carry_over, record_carry_over};
+pub use caveats::can_withhold;
 pub use design::{method, rounds_needed};
+pub use main_metric::{set_main_metric, validate_main_metrics};
 pub use math::median;
+pub use percentile::samples_needed;
 pub use profiles::compare_profiles;
 pub use stopping::{CaseSoFar, Goal, StoppingRule};
 pub use validate::{check_validator, validate_checks};
@@ -37,6 +49,8 @@ pub use words::some_of;
 use rayon::prelude::*;
 
 use crate::format::{Analysis, Record, Status};
+use caveats::Caveats;
+use gates::Gated;
 use grid::{Grid, Row};
 
 /// The significance level of every test. Every interval has the confidence `1 - ALPHA`.
@@ -58,12 +72,19 @@ pub fn analyze(record: &Record) -> Analysis {
         analysis.steps.append(&mut part.steps);
         analysis.histograms.append(&mut part.histograms);
     }
+    let gated = Gated::new(&grid);
+    let warnings = warnings::collect(&grid, &analysis, &gated);
+    let caveats = Caveats::new(&grid, record.warnings.iter().chain(&warnings.scoped));
+    caveats.apply(&mut analysis);
+    // A change that is withheld is no regression, so these come after the other caveats.
+    let ungated = notable::mark(&grid, &mut analysis.comparisons, &gated);
+    Caveats::new(&grid, &ungated).apply(&mut analysis);
+    analysis.warnings = [warnings.shown, ungated].concat();
     analysis.geomeans = geomean::geomeans(&analysis);
-    analysis.checks = checks::evaluate(&grid, &analysis.comparisons);
+    analysis.checks = checks::evaluate(&grid, &gated.gates, &caveats);
     if record.status == Status::Complete {
         analysis.checks_error = validate::validate(&grid, &record.scenario.checks).err().map(|problem| problem.message);
     }
-    analysis.warnings = warnings::collect(&grid, &analysis);
     analysis
 }
 

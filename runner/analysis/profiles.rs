@@ -1,11 +1,10 @@
 //! Tells a change in a profile from noise, by Welch's test with a weighted Bonferroni correction.
 
 use std::collections::HashMap;
-use std::f64::consts::FRAC_PI_2;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::ALPHA;
+use super::{ALPHA, math};
 use crate::format::{Profile, ProfileComparison};
 
 /// A difference of fewer samples is never significant, so it does not count among the things tested.
@@ -99,11 +98,11 @@ fn significant(
         // Half of the chance is shared out by size, so that thousands of small frames do not hide a change in a large one.
         let level = ALPHA * (1.0 / pairs.len() as f64 + (before.value + after.value) / whole) / 2.0;
         let (a, b) = (old.variance_of_mean(before), new.variance_of_mean(after));
-        let freedom = (a + b).powi(2) / (a * a / (old.executions() - 1.0) + b * b / (new.executions() - 1.0));
+        let freedom = math::welch_freedom([a, b], [old.executions(), new.executions()]);
         // All that a profile has missed could have been in this part.
         let difference = after.value - before.value;
         let certain = if difference > 0.0 { difference - old.missed() } else { -difference - new.missed() };
-        certain > 0.0 && t_tail(certain / (a + b).sqrt(), freedom) < level
+        certain > 0.0 && math::t_tail(certain / (a + b).sqrt(), freedom) < level
     };
     pairs.iter().filter(|(_, pair)| is_change(pair)).map(|(id, _)| *id).collect()
 }
@@ -178,35 +177,5 @@ impl<'a> Summed<'a> {
 
     fn executions(&self) -> f64 {
         f64::from(self.profile.executions)
-    }
-}
-
-/// The chance that Student's t is further from 0 than `t`, by the finite series for whole degrees of freedom.
-fn t_tail(t: f64, freedom: f64) -> f64 {
-    /// Beyond this the distribution hardly changes.
-    const MOST: u32 = 200;
-    let freedom = (freedom as u32).clamp(1, MOST);
-    let angle = (t / f64::from(freedom).sqrt()).atan();
-    let (sin, cos) = angle.sin_cos();
-    let is_odd = freedom % 2 == 1;
-    let (mut sum, mut term) = (0.0, if is_odd { cos } else { 1.0 });
-    for power in (freedom % 2..freedom - 1).step_by(2) {
-        sum += term;
-        term *= cos * cos * f64::from(power + 1) / f64::from(power + 2);
-    }
-    1.0 - if is_odd { (angle + sin * sum) / FRAC_PI_2 } else { sin * sum }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::t_tail;
-
-    #[test]
-    fn tails_match_the_printed_tables_of_t() {
-        for (t, freedom, tail) in
-            [(12.706, 1.0, 0.05), (9.925, 2.0, 0.01), (2.571, 5.0, 0.05), (4.587, 10.0, 0.001), (2.861, 19.0, 0.01)]
-        {
-            assert!((t_tail(t, freedom) / tail - 1.0).abs() < 0.002, "{freedom}: {}", t_tail(t, freedom));
-        }
     }
 }

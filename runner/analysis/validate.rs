@@ -2,11 +2,11 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::design;
 use super::gates::{self, Gate};
 use super::grid::{Grid, Row};
 use super::paired::Pairs;
 use super::words::{self, count};
+use super::{design, main_metric};
 use crate::format::{Check, CheckKind, InputFormat, Method, Record};
 use crate::problem::Problem;
 
@@ -30,6 +30,9 @@ pub fn validate(grid: &Grid, checks: &[Check]) -> Result<(), Problem> {
 }
 
 fn validate_repeated(grid: &Grid, checks: &[Check], repeats: &dyn Fn(&str, bool) -> usize) -> Result<(), Problem> {
+    if checks.iter().any(|check| check.metric.is_none()) {
+        main_metric::validate(grid)?;
+    }
     let mut tested = IndexMap::new();
     for check in checks {
         let gates = gates::of(grid, check);
@@ -43,7 +46,7 @@ fn validate_repeated(grid: &Grid, checks: &[Check], repeats: &dyn Fn(&str, bool)
             } else if let Some(sizes) = Sizes::of(grid, &gate, repeats) {
                 effective = true;
                 if sizes.method != Method::Exact {
-                    tested.insert(gate.key(), sizes);
+                    tested.insert(gate.test_key(), sizes);
                 }
             }
         }
@@ -53,7 +56,7 @@ fn validate_repeated(grid: &Grid, checks: &[Check], repeats: &dyn Fn(&str, bool)
     }
     let too_small = |sizes: &Sizes| !design::can_fail(tested.len(), sizes.method, sizes.baseline_n, sizes.n);
     match tested.iter().find(|(_, sizes)| too_small(sizes)) {
-        Some(((case, metric, _), sizes)) => Err(too_few(grid.record, case, metric, sizes, tested.len())),
+        Some((((case, metric, _), _), sizes)) => Err(too_few(grid.record, case, metric, sizes, tested.len())),
         None => Ok(()),
     }
 }

@@ -1,11 +1,12 @@
-//! What makes the statistics less sure, and what to do about it. There is at most one warning of each kind.
+//! What makes the statistics less sure, and what to do about it.
 
 use std::collections::HashMap;
 
+use super::gates::Gated;
 use super::grid::{Column, Grid, Key, Row, Series};
 use super::summary::{FEWEST_FOR_INTERVAL, median_half_width};
 use super::words::{self, count, percent};
-use super::{comparison, design, mismatch, noise};
+use super::{carry_over, comparison, design, main_metric, mismatch, noise, slow_tail};
 use crate::format::{Analysis, Better, Comparison, InputFormat, Method, Record, Status, Warning, WarningKind};
 
 /// The least drift that is reported where it can pose as a difference.
@@ -23,14 +24,23 @@ struct MainSeries<'a> {
     series: &'a Series<'a>,
 }
 
-pub fn collect(grid: &Grid, analysis: &Analysis) -> Vec<Warning> {
+/// The warnings of an analysis.
+pub struct Warnings {
+    /// As they are shown. Of most kinds there is one, which counts the places that it does not name.
+    pub shown: Vec<Warning>,
+    /// One for each case, variant and metric that they concern.
+    pub scoped: Vec<Warning>,
+}
+
+pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
     let record = grid.record;
     let all_series = main_series(grid);
-    let mut warnings = Vec::new();
+    let (mut shown, mut scoped) = carry_over::warnings(grid, gated);
     let mut warn = |kind: WarningKind, at_least: usize, find: &dyn Fn(MainSeries) -> Option<String>| {
         let found: Vec<_> = all_series.iter().filter_map(|main| Some((*main, find(*main)?))).collect();
         if found.len() >= at_least {
-            warnings.extend(summarized(kind, record, &found));
+            scoped.extend(found.iter().map(|(main, _)| on_main_metric(&kind, main.row, Some(main.column))));
+            shown.extend(summarized(kind, record, &found));
         }
     };
     let widespread = all_series.len().div_ceil(WIDESPREAD);
@@ -65,6 +75,11 @@ pub fn collect(grid: &Grid, analysis: &Analysis) -> Vec<Warning> {
         });
     }
 
+    let lacking = main_metric::lacking(grid);
+    scoped.extend(lacking.iter().map(|row| on_main_metric(&WarningKind::MissingMainMetric, row, None)));
+    shown.extend(main_metric::warning(&lacking));
+
+    let mut warnings = slow_tail::warnings(grid, analysis, gated);
     let one_run = record.inputs.len() <= 1 && !is_imported(record);
     if one_run && analysis.steps.iter().any(|step| step.method == Method::Unpaired) {
         let message = "the variants ran one after the other, so drift in the machine can pose as a difference";
@@ -72,7 +87,18 @@ pub fn collect(grid: &Grid, analysis: &Analysis) -> Vec<Warning> {
     }
     warnings.extend(mismatch::hosts(record).map(|message| warning(WarningKind::HostsDiffer, record, message)));
     warnings.extend(mismatch::one_sided(grid).map(|message| warning(WarningKind::OneSided, record, message)));
-    warnings
+    scoped.extend(warnings.iter().cloned());
+    shown.extend(warnings);
+    Warnings { shown, scoped }
+}
+
+fn on_main_metric(kind: &WarningKind, row: &Row, column: Option<&Column>) -> Warning {
+    Warning {
+        case: Some(row.name.to_owned()),
+        variant: column.map(|column| column.name.clone()),
+        metric: Some(row.main_metric().to_owned()),
+        ..Warning::new(kind.clone(), "")
+    }
 }
 
 fn main_series<'a>(grid: &'a Grid<'a>) -> Vec<MainSeries<'a>> {

@@ -44,6 +44,9 @@ pub struct Args {
     /// Fail if a command is slower than the first, or than in --baseline, by more than this
     #[arg(long, value_name = "X%")]
     max_regression: Option<String>,
+    /// What --max-regression goes by: median (the default), mean, or a percentile such as p90
+    #[arg(long, value_name = "FIGURE", requires = "max_regression")]
+    of: Option<String>,
     /// The exit codes that count as success [default: 0]
     #[arg(long, value_name = "CODES", value_delimiter = ',')]
     exit_codes: Vec<String>,
@@ -121,7 +124,8 @@ impl Args {
                 "cpus": plain(&self.cpus),
             },
             "counters": counters,
-            "checks": Vec::from_iter(self.max_regression.as_ref().map(|limit| json!({"max-regression": limit}))),
+            "main-metric": self.flags.selection.main_metric.as_deref().map(verbatim),
+            "checks": Vec::from_iter(self.max_regression.as_ref().map(|limit| pruned(json!({"max-regression": limit, "of": self.of})))),
         })))
     }
 

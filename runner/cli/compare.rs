@@ -5,6 +5,8 @@ use anyhow::Result;
 use super::Exit;
 use super::report::{RenderArgs, publish};
 use crate::compare::{self, Options};
+use crate::format::Statistic;
+use crate::scenario::FromText;
 use crate::units;
 
 #[derive(clap::Args)]
@@ -18,6 +20,12 @@ pub struct Args {
     /// Exit with 1 if the main metric, or each --metric, got worse by more than this, such as 5%
     #[arg(long, value_name = "X%", value_parser = units::parse_share)]
     max_regression: Option<f64>,
+    /// What --max-regression goes by: median (the default), mean, or a percentile such as p90
+    #[arg(long, value_name = "FIGURE", requires = "max_regression")]
+    of: Option<String>,
+    /// Have the verdict and --max-regression go by this metric
+    #[arg(long, value_name = "METRIC")]
+    main_metric: Option<String>,
     /// Fail a check that is inconclusive too
     #[arg(long, requires = "max_regression")]
     strict: bool,
@@ -31,8 +39,11 @@ pub struct Args {
     render: RenderArgs,
 }
 
-pub fn run(Args { inputs, metrics, max_regression, strict, by, ignore, render }: Args) -> Result<Exit> {
-    let options = Options { metrics, max_regression, strict, by, ignore };
+pub fn run(
+    Args { inputs, metrics, max_regression, of, main_metric, strict, by, ignore, render }: Args,
+) -> Result<Exit> {
+    let of = of.as_deref().map(Statistic::from_text).transpose()?.unwrap_or_default();
+    let options = Options { metrics, max_regression, of, main_metric, strict, by, ignore };
     // The process is about to end, and freeing the samples of large inputs one by one would take a third of its time.
     let (record, profiles) = &compare::load(&inputs, &options)?;
     publish(&render.load()?, record, profiles, None)

@@ -20,6 +20,9 @@ pub struct Args {
     /// The result folder of a run, or the record.json in it
     #[arg(value_name = "DIR")]
     record: PathBuf,
+    /// Have the verdict and checks with no metric go by this metric
+    #[arg(long, value_name = "METRIC")]
+    main_metric: Option<String>,
     #[command(flatten)]
     render: RenderArgs,
 }
@@ -56,6 +59,9 @@ pub struct LimitArgs {
 /// Only renders: the checks had their say when the record was made.
 pub fn run(args: &Args) -> Result<Exit> {
     let mut record = record::load(&args.record)?;
+    if let Some(name) = &args.main_metric {
+        analysis::set_main_metric(&mut record, name)?;
+    }
     let folder = if args.record.is_dir() { Some(args.record.as_path()) } else { args.record.parent() };
     let profiles = folder.map(|folder| diagnostics::profiles(&mut record, folder)).unwrap_or_default();
     render(&args.render.load()?, &record, &analysis::analyze(&record), &profiles, folder)

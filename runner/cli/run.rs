@@ -60,6 +60,9 @@ pub struct Selection {
     /// Take exactly this many samples of each variant
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_ROUNDS as i64))]
     pub rounds: Option<u32>,
+    /// Have the verdict, `precision` and checks with no metric go by this metric
+    #[arg(long, value_name = "METRIC")]
+    pub main_metric: Option<String>,
     /// Run only the cases that match; may be repeated
     #[arg(long = "case", value_name = "GLOB")]
     cases: Vec<String>,
@@ -132,6 +135,7 @@ impl Selection {
         Overrides {
             set: self.set.clone(),
             rounds: self.rounds,
+            main_metric: self.main_metric.clone(),
             cases: self.cases.clone(),
             variants: self.variants.clone(),
         }

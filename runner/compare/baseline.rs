@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::merge;
-use crate::format::{Baseline, Map, Metric, Record, Sample, Status, Warning, WarningKind};
+use crate::analysis::can_withhold;
+use crate::format::{BASELINE_SUFFIX, Baseline, Map, Metric, Record, Sample, Status, Warning, WarningKind};
+use crate::gobench::lineage;
 use crate::problem::Problem;
 use crate::record;
 
@@ -18,7 +20,7 @@ pub struct Earlier {
 impl Earlier {
     /// `is_wanted` leaves out what this run skips on purpose, so that all else that it lacks can count against it.
     pub fn load(path: &Path, is_wanted: impl Fn(&Sample) -> bool) -> Result<Self> {
-        let Record { mut samples, host, run, status, metrics, .. } = record::load(path)?;
+        let Record { mut samples, host, run, status, metrics, warnings: of_run, .. } = record::load(path)?;
         let path = path.display().to_string();
         if samples.is_empty() {
             let problem = Problem::input(format!("the baseline {path} has no samples"));
@@ -26,8 +28,23 @@ impl Earlier {
         }
         samples.retain(is_wanted);
         let message = format!("the baseline {path} is of a run that did not finish");
-        let warnings =
+        let mut warnings =
             Vec::from_iter((status != Status::Complete).then(|| Warning::new(WarningKind::Incomplete, message)));
+        // What spoiled those samples spoils a comparison with them. The analysis finds carry-over in them itself.
+        let is_kept = |it: &Warning| {
+            let is_of =
+                |sample: &Sample| it.case.as_ref().is_none_or(|case| lineage(&sample.case).any(|own| own == case));
+            let is_of_its_baseline = it.variant.as_ref().is_some_and(|name| name.ends_with(BASELINE_SUFFIX));
+            can_withhold(&it.kind)
+                && it.kind != WarningKind::CarryOver
+                && !is_of_its_baseline
+                && samples.iter().any(is_of)
+        };
+        warnings.extend(of_run.into_iter().filter(is_kept).map(|it| Warning {
+            message: format!("in the baseline {path}: {}", it.message),
+            variant: Some(it.variant.as_deref().unwrap_or_default().to_owned() + BASELINE_SUFFIX),
+            ..it
+        }));
         Ok(Self { baseline: Baseline { path, started: run.started, host, samples }, warnings, metrics })
     }
 

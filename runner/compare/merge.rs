@@ -68,7 +68,10 @@ pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record,
     let (mut cases, mut profiles) = (IndexMap::new(), Vec::new());
     for (input, columns) in inputs.into_iter().zip(&columns) {
         add_metrics(&mut merged.metrics, &input)?;
-        merged.warnings.extend(warnings(&input, one_run));
+        merged.warnings.extend(warnings(&input, one_run, layout, columns));
+        let (own, all) = (&input.record.scenario, &mut merged.scenario);
+        all.main_metric = all.main_metric.take().or_else(|| own.main_metric.clone());
+        own.counters.iter().for_each(|names| all.counters.get_or_insert_default().extend_from_slice(names));
         merged.inputs.push(input.info);
         profiles.extend(input.profiles.into_iter().filter_map(|profile| {
             let (case, variant) = (layout.row(&profile.case, &profile.variant), columns.get(&profile.variant)?.clone());
@@ -77,7 +80,7 @@ pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record,
         add_samples(&mut merged, &mut cases, input.record, layout, columns);
     }
     let mut seen = HashSet::new();
-    merged.warnings.retain(|warning| seen.insert(warning.message.clone()));
+    merged.warnings.retain(|warning| seen.insert((warning.message.clone(), warning.case.clone())));
 
     // A record's workloads may have variants of their own.
     if !matches!(&merged.inputs[..], [only] if only.format == InputFormat::Record) {
@@ -105,17 +108,27 @@ fn align(cases: &mut Cases, columns: &IndexSet<&String>) {
 }
 
 /// An input's warnings, with its label in front if it is one of several runs.
-fn warnings(input: &LoadedInput, one_run: bool) -> impl Iterator<Item = Warning> {
+fn warnings(input: &LoadedInput, one_run: bool, layout: Layout, columns: &Map<String>) -> Vec<Warning> {
     // Those about Go text name their file themselves.
     let anonymous = !one_run && input.info.format != InputFormat::Gobench;
     let prefix = if anonymous { format!("{}: ", input.spec.label) } else { String::new() };
-    input.record.warnings.iter().map(move |warning| Warning {
-        message: format!("{prefix}{}", warning.message),
-        // Cases and variants may have other names now.
-        case: None,
-        variant: None,
-        ..warning.clone()
-    })
+    let mut renamed = Vec::new();
+    for warning in &input.record.warnings {
+        // The case and the variant get their new names, so that the warning bears on the same samples as before.
+        let (own, variant) = match &warning.variant {
+            // The name of a variant that is left out must match no column.
+            Some(name) => {
+                (vec![name], Some(columns.get(name).cloned().unwrap_or(format!("{}#{name}", input.spec.label))))
+            }
+            None if one_run || layout == Layout::Variants && columns.len() > 1 => (columns.keys().collect(), None),
+            None => (columns.keys().collect(), columns.values().next().cloned()),
+        };
+        let rows: IndexSet<_> = own.into_iter().map(|name| Some(layout.row(warning.case.as_ref()?, name))).collect();
+        let message = format!("{prefix}{}", warning.message);
+        let in_row = |case| Warning { message: message.clone(), case, variant: variant.clone(), ..warning.clone() };
+        renamed.extend(rows.into_iter().map(in_row));
+    }
+    renamed
 }
 
 /// The case and variant of the samples, once for each run of consecutive samples that share them.

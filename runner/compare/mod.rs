@@ -9,9 +9,9 @@ mod spec;
 
 use anyhow::Result;
 
-use crate::format::{Check, Input, Profile, Record};
-use crate::gobench;
+use crate::format::{Check, Input, Profile, Record, Statistic};
 use crate::problem::Problem;
+use crate::{analysis, gobench};
 pub use baseline::Earlier;
 use spec::Spec;
 
@@ -20,6 +20,8 @@ pub struct Options {
     /// The metrics to keep and to gate. With none, all are kept and the main one is gated.
     pub metrics: Vec<String>,
     pub max_regression: Option<f64>,
+    pub of: Statistic,
+    pub main_metric: Option<String>,
     pub strict: bool,
     /// The configuration key or `/name` key whose values are the variants of Go benchmark text.
     pub by: Option<String>,
@@ -43,9 +45,16 @@ pub fn load(inputs: &[String], options: &Options) -> Result<(Record, Vec<Profile
     record.warnings.extend(warnings);
     let metrics = narrow(&mut record, &options.metrics)?;
     let gated = if metrics.is_empty() { vec![None] } else { metrics.into_iter().map(Some).collect() };
-    let check = |metric| Some(Check { metric, max_regression: Some(options.max_regression?), ..Check::default() });
+    let check = |metric| {
+        Some(Check { metric, of: options.of, max_regression: Some(options.max_regression?), ..Check::default() })
+    };
     record.scenario.checks = gated.into_iter().filter_map(check).collect();
     record.run.strict = options.strict;
+    if let Some(typed) = &options.main_metric {
+        let name = Some(gobench::metric_name(typed))
+            .filter(|it| !record.metrics.contains_key(typed) && record.metrics.contains_key(it));
+        analysis::set_main_metric(&mut record, name.as_ref().unwrap_or(typed))?;
+    }
     Ok((record, profiles))
 }
 
@@ -67,6 +76,9 @@ fn narrow(record: &mut Record, wanted: &[String]) -> Result<Vec<String>, Problem
         }
     }
     record.metrics = names.iter().filter_map(|name| record.metrics.swap_remove_entry(name)).collect();
+    for named in record.cases.iter_mut().map(|case| &mut case.main_metric).chain([&mut record.scenario.main_metric]) {
+        named.take_if(|name| !names.contains(name));
+    }
     record.warnings.retain(|warning| warning.metric.as_ref().is_none_or(|metric| names.contains(metric)));
     record.samples.retain_mut(|sample| {
         sample.metrics.retain(|name, _| names.contains(name));

@@ -44,7 +44,9 @@ pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, 
                     .into());
             }
             Content::Hyperfine(record) => (InputFormat::Hyperfine, record),
-            Content::Record(record) => {
+            Content::Record(mut record) => {
+                // Merging loses the order of the samples, which is what shows carry-over.
+                crate::analysis::record_carry_over(&mut record);
                 info.host = Some(record.host.clone());
                 (InputFormat::Record, record)
             }

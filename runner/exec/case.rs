@@ -59,6 +59,7 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
     let listed = format::Case {
         name: case.name.clone(),
         matrix: case.matrix.clone(),
+        main_metric: plan.main_metrics.of_cases.get(&case.name).cloned(),
         variants: described,
         ..Default::default()
     };
@@ -176,6 +177,7 @@ impl CaseRun<'_, '_> {
                     parent: Some(parent.clone()),
                     package: benchmark.package,
                     matrix: self.case.matrix.clone(),
+                    main_metric: None,
                     variants: self.case.variants.iter().map(named).collect(),
                 }))?;
             }

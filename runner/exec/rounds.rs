@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use crate::analysis::{self, CaseSoFar, Goal, StoppingRule, rounds_needed};
-use crate::format::{Map, Method, Record, Sample};
+use wildmatch::WildMatch;
+
+use crate::analysis::{self, CaseSoFar, Goal, StoppingRule, rounds_needed, samples_needed};
+use crate::format::{Map, Method, Record, Sample, Statistic};
 use crate::plan::{Case, Plan};
 use crate::problem::Problem;
 use crate::scenario::MOST_ROUNDS;
@@ -21,25 +23,44 @@ pub struct Gates {
     cases: Map<(usize, usize)>,
     /// The comparisons in all rows of all cases.
     gated: usize,
+    /// The percentile of each check that has one, with the cases that it may apply to.
+    percentiles: Vec<(f64, HashSet<String>)>,
 }
 
 impl Gates {
     pub fn new(plan: &Plan<'_>, has_baseline: bool) -> Result<Self, Problem> {
         let checks = plan.checks.iter().filter(|planned| planned.check.max_regression.is_some());
-        let metrics = checks.map(|planned| &planned.check.metric).collect::<HashSet<_>>().len();
+        let metrics = checks.map(|it| (&it.check.metric, it.check.of.to_string())).collect::<HashSet<_>>().len();
         let mut cases = Map::new();
         for case in plan.cases.iter().filter(|_| metrics > 0) {
             let compared = case.variants.len() - usize::from(!has_baseline);
             let is_go = plan.prints_benchmarks(case)?;
             cases.insert(case.name.clone(), (compared * metrics, if is_go { BENCHMARKS_ASSUMED } else { 1 }));
         }
+        let mut percentiles = Vec::new();
+        for check in plan.checks.iter().map(|planned| &planned.check) {
+            let Statistic::Percentile(percent) = check.of else { continue };
+            let (glob, mut names) = (WildMatch::new(check.case.as_deref().unwrap_or("*")), HashSet::new());
+            for case in &plan.cases {
+                if glob.matches(&case.name) || plan.prints_benchmarks(case)? {
+                    names.insert(case.name.clone());
+                }
+            }
+            percentiles.push((percent, names));
+        }
         let gated = cases.values().map(|(comparisons, rows)| comparisons * rows).sum();
-        Ok(Self { method: analysis::method(plan.schedule.order, has_baseline), cases, gated })
+        Ok(Self { method: analysis::method(plan.schedule.order, has_baseline), cases, gated, percentiles })
     }
 
     /// The least rounds of a case for which the scenario names no number.
     pub fn least_rounds(&self) -> u32 {
         rounds_needed(self.gated, self.method).max(LEAST_ROUNDS)
+    }
+
+    /// The same for one case, whose percentiles may take more.
+    fn least_rounds_of(&self, case: &str) -> u32 {
+        let percentiles = self.percentiles.iter().filter(|(_, cases)| cases.contains(case));
+        percentiles.map(|(percent, _)| samples_needed(*percent, self.gated)).fold(self.least_rounds(), u32::max)
     }
 
     /// Replaces the assumed number of a case's Go benchmarks with the number that its first round printed.
@@ -92,7 +113,7 @@ impl Rounds {
     pub fn next(&mut self, record: &Record, gates: &mut Gates) -> Option<u32> {
         if self.begun == 1 {
             gates.learn(&self.case, &record.samples[self.first_sample..]);
-            self.rule.least = gates.least_rounds().clamp(self.rule.least, self.rule.most);
+            self.rule.least = gates.least_rounds_of(&self.case).clamp(self.rule.least, self.rule.most);
         }
         let case = CaseSoFar { record, name: &self.case, first_sample: self.first_sample };
         if self.rule.is_met(self.begun, self.started.elapsed(), case) {

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Histogram, Warning};
+use super::warning::Kind;
+use super::{Histogram, Map, Statistic, Warning, is_default};
 
 /// Ends the name of each variant of the run that `--baseline` named.
 pub const BASELINE_SUFFIX: &str = "@baseline";
@@ -31,6 +32,8 @@ pub struct Analysis {
     pub checks_error: Option<String>,
     /// What makes the statistics less sure. The record has the warnings of the run itself.
     pub warnings: Vec<Warning>,
+    /// What each kind among the `caveats` of the comparisons means for a figure, in a few words.
+    pub caveats: Map<String>,
 }
 
 /// What a case has to show.
@@ -41,7 +44,7 @@ pub struct Analysis {
 pub struct CaseLayout {
     /// The case's name.
     pub case: String,
-    /// `sec/op` where the case has it, else `wall-time`, else its first metric.
+    /// The one that `main-metric` names, else `sec/op` where the case has it, else `wall-time`, else its first metric.
     pub main_metric: String,
     /// Its metrics, missing ones too, with the main one first.
     pub metrics: Vec<String>,
@@ -118,10 +121,20 @@ pub struct Comparison {
     pub high: Option<f64>,
     /// The two-sided p-value. An exact metric has none.
     pub p: Option<f64>,
-    /// Whether the difference is more than noise.
+    /// Whether the difference is more than noise. One that is withheld is not.
     pub significant: bool,
     /// What the difference means. A metric with no direction has none.
     pub verdict: Option<Verdict>,
+    /// The kinds of the warnings that bear on it, the gravest first.
+    #[cfg_attr(schema, schemars(with = "Vec<String>"))]
+    pub caveats: Vec<Kind>,
+    /// The caveat that could reverse the result. The verdict is then `unclear`, and the figures are not to be trusted.
+    #[serde(skip_serializing_if = "is_default")]
+    #[cfg_attr(schema, schemars(with = "Option<String>"))]
+    pub withheld: Option<Kind>,
+    /// It is a large and clear change in a parsed or service metric other than the main one, which a verdict names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notable: bool,
     /// Footnotes to the figure.
     pub notes: Vec<String>,
 }
@@ -154,7 +167,7 @@ pub enum Verdict {
     Better,
     /// A significant worsening.
     Worse,
-    /// No difference stands out from the noise.
+    /// No difference stands out from the noise, or the verdict is withheld.
     Unclear,
 }
 
@@ -212,9 +225,13 @@ pub struct CheckResult {
     pub status: CheckStatus,
     /// The kind of limit.
     pub kind: CheckKind,
+    /// The figure that the limit is on, unless it is the median.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[cfg_attr(schema, schemars(with = "String"))]
+    pub of: Statistic,
     /// The limit: a fraction for `max-regression`, else in the metric's unit.
     pub limit: f64,
-    /// What was held against the limit: the worsening as a fraction, or the median.
+    /// What was held against the limit: the worsening as a fraction, or the figure itself.
     #[serde(default)]
     pub value: Option<f64>,
     /// For `max-regression`, the p-value after Holm's correction over all gated comparisons.
@@ -223,6 +240,10 @@ pub struct CheckResult {
     /// The reason for the outcome, in words.
     #[serde(default)]
     pub reason: String,
+    /// The kinds of the warnings that bear on it, the gravest first.
+    #[serde(default)]
+    #[cfg_attr(schema, schemars(with = "Vec<String>"))]
+    pub caveats: Vec<Kind>,
 }
 
 /// The outcome of a check.
@@ -246,9 +267,9 @@ pub enum CheckStatus {
 pub enum CheckKind {
     /// The largest worsening against the baseline.
     MaxRegression,
-    /// The largest median.
+    /// The largest value.
     Max,
-    /// The smallest median.
+    /// The smallest value.
     Min,
     /// One that is newer than this SDK.
     #[cfg(not(schema))]

@@ -7,6 +7,7 @@
 mod analysis;
 mod artifact;
 mod binary;
+mod check;
 pub mod figure;
 mod host;
 mod plugin;
@@ -20,6 +21,7 @@ pub mod words;
 pub use analysis::*;
 pub use artifact::*;
 pub use binary::*;
+pub use check::*;
 pub use host::*;
 pub use plugin::*;
 pub use probe::*;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Binary, Histogram, Host, Map, Probe, Warning, is_default};
+use super::{Artifact, Binary, Check, Histogram, Host, Map, Probe, Warning, is_default};
 
 /// The metric that every process has.
 pub const WALL_TIME: &str = "wall-time";
@@ -86,32 +86,12 @@ pub struct ScenarioInfo {
     pub params: Map<String>,
     /// The limits that make the run a gate.
     pub checks: Vec<Check>,
-}
-
-/// A limit on one metric. Exactly one of `max-regression`, `max` and `min` is set.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "kebab-case")]
-#[non_exhaustive]
-pub struct Check {
-    /// The metric. By default, each case's main metric.
+    /// What the verdict and checks with no metric go by, in the cases that have it and name none of their own.
     #[serde(skip_serializing_if = "is_default")]
-    pub metric: Option<String>,
-    /// A glob that narrows the check to some cases.
+    pub main_metric: Option<String>,
+    /// The metrics of the workload's counters, which tells them from those that it printed.
     #[serde(skip_serializing_if = "is_default")]
-    pub case: Option<String>,
-    /// A glob that narrows the check to some variants.
-    #[serde(skip_serializing_if = "is_default")]
-    pub variant: Option<String>,
-    /// The largest worsening against the baseline, as a fraction.
-    #[serde(skip_serializing_if = "is_default")]
-    pub max_regression: Option<f64>,
-    /// The largest median, in the metric's unit.
-    #[serde(skip_serializing_if = "is_default")]
-    pub max: Option<f64>,
-    /// The smallest median, in the metric's unit.
-    #[serde(skip_serializing_if = "is_default")]
-    pub min: Option<f64>,
+    pub counters: Option<Vec<String>>,
 }
 
 /// How a run was carried out.
@@ -208,6 +188,9 @@ pub struct Case {
     /// The value of each axis of the matrix.
     #[serde(skip_serializing_if = "is_default")]
     pub matrix: Map<String>,
+    /// The `main-metric` of its workload. A Go benchmark has that of its parent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub main_metric: Option<String>,
     /// The variants in their order. The first is the baseline.
     pub variants: Vec<Variant>,
 }
@@ -229,6 +212,9 @@ pub struct Variant {
     /// The operations in one execution.
     #[serde(skip_serializing_if = "is_default")]
     pub ops: Option<u64>,
+    /// The unrecorded executions right before each of its samples.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settle: u32,
     /// The program that ran.
     #[serde(skip_serializing_if = "is_default")]
     pub binary: Option<Binary>,

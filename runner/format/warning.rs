@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 /// The SDK was released with text in this field, so only the runner has the enum there.
 #[cfg(schema)]
-type Kind = WarningKind;
+pub(super) type Kind = WarningKind;
 #[cfg(not(schema))]
-type Kind = String;
+pub(super) type Kind = String;
 
 /// Something that makes a result less sure, and what to do about it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,9 +37,13 @@ pub struct Warning {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "a warning's message explains it")]
 pub enum WarningKind {
+    BinaryChanged,
+    BusyHost,
+    CarryOver,
     CheckSkipped,
     CleanupFailed,
     ConfigDiffers,
+    CpuThrottled,
     CutOffTrace,
     Drift,
     FailedRuns,
@@ -51,11 +55,13 @@ pub enum WarningKind {
     HostsDiffer,
     Incomplete,
     InconclusiveCheck,
+    InputsDiffer,
     LeftoverProcesses,
     LostSamples,
     MalformedLine,
     MissingCounter,
     MissingDiagnostic,
+    MissingMainMetric,
     MissingProbe,
     MuchStderr,
     NoKey,
@@ -64,7 +70,9 @@ pub enum WarningKind {
     OneSided,
     OpenBenchtime,
     Outliers,
+    PageCache,
     PartialProfile,
+    Paused,
     Precision,
     ProbeCoarsePercentiles,
     ProbeCountsInlined,
@@ -90,14 +98,18 @@ pub enum WarningKind {
     SeveralConfigurations,
     SlicedProfile,
     SlowFirstRun,
+    SlowTail,
     SparseProfile,
     ThrottledSamples,
     TruncatedStacks,
+    Unexpanded,
+    UngatedRegression,
     UnitsDiffer,
     UnnamedCode,
     UnreadableDwarf,
     UnreadableProfile,
     UnusedParam,
+    UnwaitedChildren,
     UserModeOnly,
     /// One that a later version wrote.
     #[serde(untagged)]

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use super::cases::Case;
+use super::main_metric::MainMetrics;
 use super::metrics::Metrics;
 use super::overrides::selects;
 use super::scope::Scope;
-use crate::format::{Check, Map, Metric, WALL_TIME, Warning, WarningKind};
+use crate::format::{Check, Map, Metric, Warning, WarningKind};
 use crate::gobench::lineage;
 use crate::problem::Problem;
 use crate::scenario::{self, Origin, Placed, Text};
@@ -24,6 +25,7 @@ pub fn all(
     checks: &[Placed<scenario::Check>],
     metrics: &Metrics,
     of_probes: &Map<Metric>,
+    (main_metrics, cases): (&MainMetrics, &[Case<'_>]),
     scope: &Scope<'_>,
 ) -> Result<Vec<PlannedCheck>, Problem> {
     let mut planned = Vec::new();
@@ -32,11 +34,21 @@ pub fn all(
             metric: scope.optional(&check.metric)?,
             case: scope.optional(&check.case)?,
             variant: scope.optional(&check.variant)?,
+            of: scope.optional(&check.of)?.unwrap_or_default(),
             ..Check::default()
         };
-        // Both main metrics are times.
-        let name = base.metric.as_deref().unwrap_or(WALL_TIME);
-        let unit = of_probes.get(name).cloned().unwrap_or_else(|| metrics.describe(name)).unit;
+        let names = match &base.metric {
+            Some(name) => [name.as_str()].into(),
+            None => main_metrics.selected_by(base.case.as_deref(), cases),
+        };
+        let unit_of = |name: &str| of_probes.get(name).cloned().unwrap_or_else(|| metrics.describe(name)).unit;
+        let (name, unit) = (names[0], unit_of(names[0]));
+        if (check.max.is_some() || check.min.is_some())
+            && let Some(other) = names.iter().find(|other| unit_of(other) != unit)
+        {
+            let problem = origin.problem(format!("this limit is on both `{name}` and `{other}`, whose units differ"));
+            return Err(problem.help("give the check a `metric`, or narrow it with `case`"));
+        }
         let limit = |field: &Option<Text>| field.as_ref().map(|field| limit(field, name, &unit, scope)).transpose();
         let limits = [
             Check { max_regression: scope.optional(&check.max_regression)?.map(|share| share.0), ..base.clone() },

@@ -10,6 +10,7 @@ mod external;
 mod fields;
 mod files;
 mod job;
+mod main_metric;
 mod metrics;
 mod overrides;
 mod probe;
@@ -32,6 +33,7 @@ pub use diagnostic::{Diagnostic, LARGEST_STACK_SIZE, Producer, TRACE_BYTES};
 pub use external::ExternalInputs;
 pub use files::{FilePath, Paths};
 pub use job::{Hooks, Job, Parse, Work};
+use main_metric::MainMetrics;
 pub use metrics::{Metrics, PROCESS_METRICS, cost};
 pub use overrides::Overrides;
 pub use probe::object::{MapMetric, Object, ObjectProgram, PERCENTILES};
@@ -61,6 +63,7 @@ pub struct Plan<'s> {
     pub service_counters: Map<Vec<CounterGroup>>,
     pub diagnostics: Vec<Diagnostic>,
     pub metrics: Metrics,
+    pub main_metrics: MainMetrics,
     pub checks: Vec<PlannedCheck>,
     pub warnings: Vec<Warning>,
     stand_in_ports: Vec<u16>,
@@ -84,7 +87,8 @@ impl<'s> Plan<'s> {
         let mut metrics = Metrics::new(&scenario.metrics, counter_metrics(&counters, &service_counters), &scope)?;
         let diagnostics = Diagnostic::all(&scenario.diagnostics, &mut metrics, &scope)?;
         let of_probes = probe::possible_metrics(scenario, &cases, &scope);
-        let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, &scope)?;
+        let main_metrics = MainMetrics::new(scenario, &cases, overrides, &templates, &scope)?;
+        let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, (&main_metrics, &cases), &scope)?;
         let in_reach = checks::in_reach(&checks, &cases);
         cases::narrow(&mut cases, overrides)?;
         let warnings =
@@ -105,6 +109,7 @@ impl<'s> Plan<'s> {
             counters,
             service_counters,
             metrics,
+            main_metrics,
             checks,
             warnings,
             params,
@@ -154,6 +159,8 @@ impl<'s> Plan<'s> {
             description: self.description.clone(),
             params: self.params.iter().map(|(name, value)| (name.clone(), value.text.clone())).collect(),
             checks: self.checks.iter().map(|planned| planned.check.clone()).collect(),
+            main_metric: self.main_metrics.of_scenario.clone(),
+            counters: Some(counter_metrics(&self.counters, &Map::new()).into_keys().collect()),
         }
     }
 

@@ -11,6 +11,7 @@ pub struct Overrides {
     /// Each `K=V` or `VARIANT.K=V`.
     pub set: Vec<String>,
     pub rounds: Option<u32>,
+    pub main_metric: Option<String>,
     pub cases: Vec<String>,
     pub variants: Vec<String>,
 }

@@ -54,6 +54,7 @@ struct WrittenAnalysis<'a> {
     checks: &'a [CheckResult],
     checks_error: &'a Option<String>,
     warnings: &'a [Warning],
+    caveats: &'a Map<String>,
 }
 
 impl Request<'_> {
@@ -67,8 +68,18 @@ impl Request<'_> {
         } else {
             record
         };
-        let Analysis { cases, summaries, comparisons, steps, geomeans, histograms, checks, checks_error, warnings } =
-            analysis;
+        let Analysis {
+            cases,
+            summaries,
+            comparisons,
+            steps,
+            geomeans,
+            histograms,
+            checks,
+            checks_error,
+            warnings,
+            caveats,
+        } = analysis;
         let steps = if omitted.steps { &[] } else { &steps[..] };
         let analysis = WrittenAnalysis {
             cases,
@@ -80,6 +91,7 @@ impl Request<'_> {
             checks,
             checks_error,
             warnings,
+            caveats,
         };
         Ok(serde_json::to_writer(json, &Written { version: VERSION, options, terminal, record, analysis, profiles })?)
     }

@@ -5,7 +5,9 @@
 
 use std::collections::HashMap;
 
-use crate::analysis::check_validator;
+use indexmap::IndexSet;
+
+use crate::analysis::{check_validator, validate_main_metrics};
 use crate::exec::Gates;
 use crate::format::{self, Baseline, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
 use crate::instrument::Instruments;
@@ -38,10 +40,11 @@ pub fn vet_anywhere(plan: &Plan<'_>) -> Result<(), Problem> {
 }
 
 fn vet_against(plan: &Plan<'_>, instruments: Option<&Instruments<'_>>, against: Against<'_>) -> Result<(), Problem> {
-    if plan.checks.is_empty() {
+    if plan.checks.is_empty() && plan.cases.iter().all(|case| plan.main_metrics.of(&case.name).is_none()) {
         return Ok(());
     }
     let (record, rounds) = stand_in(plan, instruments, against)?;
+    validate_main_metrics(&record)?;
     let has_benchmarks = record.cases.iter().any(|case| case.parent.is_some());
     let is_decidable = |check: &Check| !has_benchmarks || check.case.is_none() && record.baseline.is_none();
     let decidable = || plan.checks.iter().filter(|planned| is_decidable(&planned.check));
@@ -54,7 +57,7 @@ fn vet_against(plan: &Plan<'_>, instruments: Option<&Instruments<'_>>, against: 
     }
     // Holm's correction counts them all together.
     vet(&Vec::from_iter(decidable().map(|planned| planned.check.clone())))
-        .map_err(|problem| problem.at(plan.checks[0].origin.location()))
+        .map_err(|problem| problem.at(plan.checks.first().and_then(|first| first.origin.location())))
 }
 
 /// The record, and the rounds of each of its cases.
@@ -66,8 +69,14 @@ fn stand_in(
     let run = RunInfo { order: plan.schedule.order, ..RunInfo::default() };
     let (mut record, mut rounds_by_case) = (Record { run, ..Record::default() }, HashMap::new());
     let least = Gates::new(plan, !matches!(against, Against::FirstVariant))?.least_rounds();
-    let checked: Vec<&str> = plan.checks.iter().filter_map(|planned| planned.check.metric.as_deref()).collect();
+    let checked: IndexSet<&str> = plan.checks.iter().filter_map(|planned| planned.check.metric.as_deref()).collect();
+    record.scenario.main_metric.clone_from(&plan.main_metrics.of_scenario);
     for case in &plan.cases {
+        let checked = Vec::from_iter(checked.iter().copied().chain(plan.main_metrics.of(&case.name)));
+        if let Some(name) = plan.main_metrics.of_cases.get(&case.name) {
+            let main_metric = Some(name.clone());
+            record.cases.push(format::Case { name: case.name.clone(), main_metric, ..format::Case::default() });
+        }
         let fixed = plan.pace(case)?.rounds.filter(|_| plan.schedule.precision.is_none());
         let rounds = fixed.unwrap_or(least).min(PLENTY);
         for variant in &case.variants {

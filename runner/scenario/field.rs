@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, Error as _};
 
 use super::de::{Kind, Peek, Peeked};
 use super::origin::Origin;
-use crate::format::{Better, Order};
+use crate::format::{Better, Order, Statistic};
 use crate::problem::Problem;
 use crate::units;
 
@@ -215,6 +215,20 @@ impl FromText for Share {
 
     fn schema() -> Schema {
         json_schema!({"type": "string", "pattern": "^[0-9.e+-]+ *%$"})
+    }
+}
+
+impl FromText for Statistic {
+    fn from_text(text: &str) -> Result<Self, Problem> {
+        match Self::from(text.to_owned()) {
+            Self::Unknown => Err(Problem::input(format!("`{text}` is not a figure that a check can go by"))
+                .help("write `median`, `mean`, or a percentile between p0 and p100, such as `p90`")),
+            statistic => Ok(statistic),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"type": "string", "pattern": "^(median|mean|p[0-9.]+)$"})
     }
 }
 

@@ -4,6 +4,7 @@ use runner_sdk::{Comparison, Geomean, Method, Summary, Verdict, figure};
 
 use crate::names::line;
 use crate::table::{Cell, Notes, Tone};
+use crate::view::View;
 
 /// How much room the figures may take.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,19 +105,35 @@ pub fn spread(summary: &Summary, median: f64, unit: &str, density: Density) -> O
     Some(text)
 }
 
-/// `-17.20%`, or `~` for what may be noise.
-pub fn change(comparison: &Comparison, unit: &str, notes: &mut Notes) -> Cell {
+/// `-17.20%`, or `~` for what may be noise. Its caveats are footnotes.
+pub fn change(view: &View, comparison: &Comparison, unit: &str, notes: &mut Notes) -> Cell {
     let cell = match (comparison.change, comparison.delta) {
         (None, None) if comparison.notes.is_empty() => return Cell::missing("the two cannot be compared", notes),
-        (None, None) => Cell::new("–", Tone::Quiet),
+        (None, None) => return Cell::new("–", Tone::Quiet).noted(&comparison.notes, notes),
+        _ if comparison.withheld.is_some() => Cell::new("withheld", Tone::Strong),
         (Some(0.0), _) if comparison.method == Method::Exact => Cell::new(figure::change(0.0, 2), Tone::Quiet),
         _ if !comparison.significant => Cell::new("~", Tone::Quiet),
         (Some(change), _) => Cell::new(figure::change(change, 2), tone(comparison)),
         // A change from zero has no ratio.
         (None, Some(delta)) => Cell::new(signed(delta, unit), tone(comparison)),
     };
-    let size = comparison.change.map_or(f64::INFINITY, |change| (1.0 + change).max(0.0).ln().abs());
-    Cell { size, ..cell }.noted(&comparison.notes, notes)
+    Cell { size: size(comparison), ..cell }.noted(footnotes(view, comparison), notes)
+}
+
+/// How large a change is, to rank it by: the logarithm of its ratio, without the sign.
+pub fn size(comparison: &Comparison) -> f64 {
+    comparison.change.map_or(f64::INFINITY, |change| (1.0 + change).max(0.0).ln().abs())
+}
+
+/// A comparison's notes, which give the reason if it is withheld, and its other caveats.
+pub fn footnotes(view: &View, comparison: &Comparison) -> Vec<String> {
+    let caveats = comparison.caveats.iter().filter(|kind| comparison.withheld.as_ref() != Some(kind));
+    comparison.notes.iter().cloned().chain(caveats.map(|kind| view.caveat(kind))).collect()
+}
+
+/// Whether a comparison has an interval and a p-value that can be shown. Those of a withheld one would mislead.
+pub fn is_tested(comparison: &Comparison) -> bool {
+    comparison.p.is_some() && comparison.withheld.is_none()
 }
 
 pub fn tone(comparison: &Comparison) -> Tone {
@@ -134,7 +151,7 @@ pub fn interval(comparison: &Comparison, unit: &str, density: Density) -> Cell {
         Density::Roomy => figure::change(end, 1 + usize::from(end.abs() < 0.001)),
         Density::Tight => figure::change(end, usize::from(end.abs() < 0.9995)),
     };
-    let text = ends(comparison, unit, percent).filter(|_| comparison.p.is_some()).map(|[low, high]| match density {
+    let text = ends(comparison, unit, percent).filter(|_| is_tested(comparison)).map(|[low, high]| match density {
         Density::Roomy => ["[", &low, ", ", &high, "]"].concat(),
         Density::Tight if high.ends_with('%') => [low.trim_end_matches('%'), "…", &high].concat(),
         Density::Tight => [&low, "…", &high].concat(),
@@ -159,7 +176,7 @@ pub fn alike<const N: usize>(changes: [f64; N], write: impl Fn(f64) -> String) -
 }
 
 pub fn p_value(comparison: &Comparison, density: Density) -> Cell {
-    let text = comparison.p.map(|p| match density {
+    let text = comparison.p.filter(|_| is_tested(comparison)).map(|p| match density {
         Density::Roomy if p < 0.0005 => "<0.001".to_owned(),
         Density::Tight if p < 0.0005 => "<.001".to_owned(),
         _ => figure::fixed(p, 3),

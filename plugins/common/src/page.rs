@@ -1,6 +1,6 @@
 //! What surrounds the tables: what was run and where, how it ended, and its checks.
 
-use runner_sdk::{CheckStatus, Input, Record, Status, Warning};
+use runner_sdk::{CheckStatus, Input, Map, Record, Status, Warning};
 use serde::Serialize;
 
 use crate::names::{count, line, quoted};
@@ -68,7 +68,7 @@ pub fn warnings(view: &View) -> Vec<String> {
         let advice = warning.advice.as_ref().map_or(String::new(), |advice| format!(" ({advice})"));
         sentence(view, &format!("{}{advice}", warning.message))
     };
-    warnings.map(write).collect()
+    Map::from_iter(warnings.map(|warning| (write(warning), ()))).into_keys().collect()
 }
 
 /// A sentence of the runner's, without the backticks around its names, unless some could be part of a name.

@@ -1,6 +1,12 @@
-//! The one sentence that a report ends in. It speaks of the main metric, and claims no more than the tests found.
+//! The one sentence that a report ends in. It speaks of the main metric and of notable changes in others, and claims
+//! no more than the tests found.
 
-use runner_sdk::{BASELINE_SUFFIX, CheckStatus, Comparison, SEC_PER_OP, Status, Verdict, WALL_TIME, figure};
+use std::cmp::Ordering;
+use std::collections::HashSet;
+
+use runner_sdk::{
+    BASELINE_SUFFIX, CheckStatus, Comparison, Method, SEC_PER_OP, Status, Verdict, WALL_TIME, WarningKind, figure,
+};
 
 use crate::cells::{self, Density};
 use crate::names::{Names, count, line, quoted};
@@ -8,6 +14,8 @@ use crate::view::{View, distinct};
 
 /// More metrics than this, or variants of one case, are counted and not named.
 const MOST_NAMED: usize = 3;
+/// The notable changes of more metrics than this are counted and not named.
+const MOST_NOTABLE: usize = 6;
 
 /// `metric` stands in for each case's main one.
 pub fn verdict(view: &View, metric: Option<&str>) -> String {
@@ -21,13 +29,26 @@ pub fn verdict(view: &View, metric: Option<&str>) -> String {
     let comparisons: Vec<_> =
         cells.iter().filter_map(|(case, metric, variant)| view.comparison(case, metric, variant)).collect();
     let wording = Wording { view, names: Names::new(view) };
-    let finding = match &comparisons[..] {
+    let (withheld, stated): (Vec<_>, Vec<_>) = comparisons.iter().copied().partition(|it| it.withheld.is_some());
+    let finding = match &stated[..] {
+        [] if !withheld.is_empty() => String::new(),
         [] => wording.alone(&cells),
         [comparison] if view.cases.len() > 1 => format!("in {}, {}", quoted(&comparison.case), wording.one(comparison)),
         [comparison] => wording.one(comparison),
-        _ => wording.many(&comparisons),
+        _ => wording.many(&stated),
     };
-    let finding = line(&finding);
+    let finding = match wording.withheld(&withheld) {
+        Some(reason) if stated.is_empty() => reason,
+        Some(reason) => format!("{reason}; for the rest, {finding}"),
+        None => finding,
+    };
+    let is_unpaired = stated.iter().any(|comparison| comparison.method == Method::Unpaired);
+    let drift = if is_unpaired { "; the sides were measured apart, so this includes any drift" } else { "" };
+    let finding = line(&format!(
+        "{finding}{}{}{drift}",
+        wording.understated(&stated).unwrap_or_default(),
+        wording.notable(metric).unwrap_or_default()
+    ));
     match view.request.record.status {
         Status::Complete => format!("{finding}{}.", checks(view)),
         Status::Interrupted => format!("up to the interruption, {finding}."),
@@ -169,6 +190,52 @@ impl Wording<'_> {
             _ => None,
         };
         format!("against {against}, {counted}{}{}", hidden(&unclear), overall.unwrap_or_default())
+    }
+
+    /// The first comparison that is withheld, the number of the others, and the reasons.
+    fn withheld(&self, withheld: &[&Comparison]) -> Option<String> {
+        let (first, others) = withheld.split_first()?;
+        let (variant, baseline) = (self.names.mention(&first.variant), self.names.mention(&first.baseline));
+        let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        let kinds = distinct(withheld.iter().filter_map(|comparison| comparison.withheld.as_deref()));
+        let reasons = join(kinds.into_iter().map(|kind| self.view.caveat(kind)));
+        Some(format!("withheld for {variant} against {baseline}{}{others}, since {reasons}", self.in_case(first)))
+    }
+
+    /// The first verdict that stands although the size of its change is in doubt.
+    fn understated(&self, stated: &[&Comparison]) -> Option<String> {
+        let kinds = [WarningKind::SlowTail, WarningKind::CpuThrottled];
+        stated.iter().find_map(|comparison| {
+            let kind = comparison.caveats.iter().find(|own| kinds.iter().any(|kind| *own == kind))?;
+            Some(format!("; but{} {}", self.in_case(comparison), self.view.caveat(kind)))
+        })
+    }
+
+    /// For each metric but `spoken_of` that has notable changes, the worst or else the largest of them.
+    fn notable(&self, spoken_of: Option<&str>) -> Option<String> {
+        let all = self.view.request.analysis.comparisons.iter();
+        let mut notable = Vec::from_iter(all.filter(|it| it.notable && Some(&*it.metric) != spoken_of));
+        let rank = |it: &Comparison| (it.verdict == Some(Verdict::Worse), cells::size(it));
+        notable.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(Ordering::Equal));
+        let mut metrics = HashSet::new();
+        let named = Vec::from_iter(notable.iter().filter(|it| metrics.insert(&it.metric)).take(MOST_NOTABLE));
+        let describe = |it: &&&Comparison| {
+            let word = match it.verdict {
+                Some(Verdict::Better) => "better",
+                Some(Verdict::Worse) => "worse",
+                _ => "different",
+            };
+            let in_units = || it.delta.map(|delta| cells::signed(delta, self.view.unit(&it.metric)));
+            let amount = it.change.map(percent).or_else(in_units).unwrap_or_default();
+            format!("{} of {}{} is {word} ({amount})", it.metric, self.names.mention(&it.variant), self.in_case(it))
+        };
+        let others = notable.len() - named.len();
+        let others = if others > 0 { format!(", with {}", count(others, "more large change")) } else { String::new() };
+        (!named.is_empty()).then(|| format!("; {}{others}", join(named.iter().map(describe))))
+    }
+
+    fn in_case(&self, comparison: &Comparison) -> String {
+        if self.view.cases.len() > 1 { format!(" in {}", quoted(&comparison.case)) } else { String::new() }
     }
 
     fn geomean(&self, variant: &str, metric: &str) -> Option<String> {

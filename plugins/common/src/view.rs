@@ -68,6 +68,12 @@ impl<'a> View<'a> {
         self.geomeans.get(metric).map_or(&[], Vec::as_slice)
     }
 
+    /// What a kind of caveat means, and the kind: `a program changed during the run (binary-changed)`.
+    pub fn caveat(&self, kind: &str) -> String {
+        let meaning = self.request.analysis.caveats.get(kind);
+        meaning.map_or_else(|| kind.to_owned(), |meaning| format!("{} ({kind})", meaning.replace('`', "")))
+    }
+
     /// Whether the runner applied the checks. If not, showing one as passed would mislead.
     pub fn applies_checks(&self) -> bool {
         self.request.record.status == Status::Complete && self.request.analysis.checks_error.is_none()

@@ -45,7 +45,7 @@ fn summaries(view: &View) -> Sheet {
     const COLUMNS: &[&str] = &[
         "case", "variant", "metric", "unit", "n", "median", "low", "high", "min", "max",
         "baseline", "delta", "delta-low", "delta-high", "change", "change-low", "change-high", "p", "significant",
-        "verdict", "running", "missing", "run-status",
+        "verdict", "running", "missing", "run-status", "caveats", "withheld",
     ];
     let rows = view.request.analysis.summaries.iter().map(|s| {
         let c = view.comparison(&s.case, &s.metric, &s.variant);
@@ -73,6 +73,8 @@ fn summaries(view: &View) -> Sheet {
             s.running,
             s.missing,
             view.request.record.status,
+            c.map(|c| c.caveats.join(" ")),
+            c.map(|c| &c.withheld),
         ]
     });
     (COLUMNS, rows.collect())
@@ -111,13 +113,16 @@ fn checks(view: &View) -> Sheet {
         "status",
         "reason",
         "run-status",
+        "of",
+        "caveats",
     ];
     let (analysis, run_status) = (&view.request.analysis, view.request.record.status);
     let rows = analysis.checks.iter().map(|c| {
         let unit = if c.kind == CheckKind::MaxRegression { "fraction" } else { unit(view, &c.metric) };
         let (status, reason) =
             (view.applies_checks().then_some(c.status), analysis.checks_error.as_ref().unwrap_or(&c.reason));
-        row![c.case, c.variant, c.metric, c.kind, unit, c.limit, c.value, c.adjusted_p, status, reason, run_status]
+        let (p, caveats) = (c.adjusted_p, c.caveats.join(" "));
+        row![c.case, c.variant, c.metric, c.kind, unit, c.limit, c.value, p, status, reason, run_status, c.of, caveats]
     });
     (COLUMNS, rows.collect())
 }

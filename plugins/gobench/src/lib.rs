@@ -89,7 +89,13 @@ fn comments(view: &View) -> Vec<String> {
         missing.into_iter().chain(scaled).map(|what| (line(&format!("{} is {what}", s.metric)), ()))
     });
     let empty = view.cases.is_empty().then(|| "Nothing was measured.".to_owned());
-    page::notice(&view.request.record).into_iter().chain(empty).chain(Map::from_iter(gaps).into_keys()).collect()
+    let caveats = view.request.analysis.comparisons.iter().flat_map(|it| {
+        it.caveats
+            .iter()
+            .map(|kind| (line(&format!("caveat on {} in {}: {}", it.variant, it.case, view.caveat(kind))), ()))
+    });
+    let remarks = Map::from_iter(gaps.chain(caveats)).into_keys();
+    page::notice(&view.request.record).into_iter().chain(empty).chain(remarks).collect()
 }
 
 fn config(record: &Record) -> Map<String> {

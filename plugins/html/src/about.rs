@@ -3,7 +3,7 @@
 use plugin_common::cells::as_typed;
 use plugin_common::names::{count, line};
 use plugin_common::page::sentence;
-use runner_sdk::{Binary, Check, Host, Map, Order, Record, Variant, figure};
+use runner_sdk::{Binary, Check, Host, Map, Order, Record, Statistic, Variant, figure};
 use serde::Serialize;
 
 use crate::Source;
@@ -176,10 +176,12 @@ fn run(record: &Record) -> Vec<Fact> {
 }
 
 fn limit(record: &Record, check: &Check) -> String {
-    let metric = check.metric.as_ref().and_then(|metric| record.metrics.get(metric));
+    let name = check.metric.as_ref().or(record.scenario.main_metric.as_ref());
+    let metric = name.and_then(|metric| record.metrics.get(metric));
     // Both main metrics are times.
-    let unit = metric.map_or(if check.metric.is_none() { "s" } else { "" }, |metric| &metric.unit);
+    let unit = metric.map_or(if name.is_none() { "s" } else { "" }, |metric| &metric.unit);
     let parts = [
+        (check.of != Statistic::Median).then(|| format!("the {} of", check.of)),
         Some(check.metric.clone().unwrap_or_else(|| "the main metric".to_owned())),
         check.variant.as_ref().map(|glob| format!("of {glob}")),
         check.case.as_ref().map(|glob| format!("in {glob}")),

@@ -8,7 +8,9 @@ use plugin_common::names::{count, line};
 use plugin_common::table::{Cell, Note, Notes, Tone};
 use plugin_common::view::distinct;
 use plugin_common::{probes, verdict};
-use runner_sdk::{BASELINE_SUFFIX, Better, CaseLayout, CheckKind, Comparison, Map, Method, Verdict, figure};
+use runner_sdk::{
+    BASELINE_SUFFIX, Better, CaseLayout, CheckKind, CheckResult, Comparison, Map, Method, Statistic, Verdict, figure,
+};
 use serde::Serialize;
 
 use crate::Source;
@@ -126,7 +128,9 @@ fn limits<'a>(source: &Source<'a>) -> HashMap<[&'a str; 3], f64> {
     let request = source.view.request;
     let mut limits = HashMap::new();
     let is_applied = source.view.applies_checks();
-    for check in request.analysis.checks.iter().filter(|check| is_applied && check.kind == CheckKind::MaxRegression) {
+    // The plot is of the median's change, so a limit on another figure has no place on it.
+    let is_plotted = |check: &&CheckResult| check.kind == CheckKind::MaxRegression && check.of == Statistic::Median;
+    for check in request.analysis.checks.iter().filter(|_| is_applied).filter(is_plotted) {
         let falls = request.record.metrics.get(&check.metric).is_some_and(|it| it.better == Some(Better::Higher));
         let limit = if falls { -check.limit } else { check.limit };
         let tightest = limits.entry([&*check.case, &*check.metric, &*check.variant]).or_insert(limit);
@@ -190,6 +194,8 @@ fn sheet(source: &Source, items: &[Item], main: bool, has_geomeans: bool) -> She
         let number = rows.iter().filter(|row| row.word == *word).count();
         (number > 0).then(|| format!("{number} {word}"))
     });
+    let withheld = comparisons.iter().filter(|comparison| comparison.withheld.is_some()).count();
+    let tally = tally.chain((withheld > 0).then(|| format!("{withheld} withheld")));
     let title = if subject == "metric" { "other metrics" } else { metrics[0] };
     let is_in_head = view.cases.len() > 1 || view.cases[0].case == view.request.record.scenario.name;
     Sheet {
@@ -224,16 +230,17 @@ fn row(source: &Source, item: &Item, scale: &Scale, notes: &mut Notes) -> Row {
     Row {
         baseline: cells::median(summary(&comparison.baseline), unit, least, Roomy, notes),
         median: cells::median(own, unit, least, Roomy, notes),
-        change: cells::change(comparison, unit, notes),
+        change: cells::change(view, comparison, unit, notes),
         word: match comparison.verdict {
             _ if comparison.change.is_none() && comparison.delta.is_none() => "",
+            _ if comparison.withheld.is_some() => "",
             _ if verdict::is_same(comparison) => "same",
             _ if !comparison.significant => "unclear",
             Some(Verdict::Better) => better,
             Some(Verdict::Worse) => worse,
             _ => "different",
         },
-        estimate: comparison.change,
+        estimate: comparison.change.filter(|_| comparison.withheld.is_none()),
         interval: cells::interval(comparison, unit, Roomy).text,
         p: cells::p_value(comparison, Roomy).text,
         n: cells::sizes(comparison),
@@ -275,7 +282,9 @@ impl Scale {
     fn new(items: &[Item]) -> Self {
         let reach = |change: Option<f64>| change.map(|change| change.ln_1p().abs()).filter(|it| it.is_finite());
         let (mut sure, mut noisy) = (vec![0.01], Vec::new());
-        for (comparison, limit) in items.iter().filter_map(|item| Some((item.comparison?, item.limit))) {
+        for (comparison, limit) in
+            items.iter().filter_map(|item| Some((item.comparison.filter(|it| it.withheld.is_none())?, item.limit)))
+        {
             let ends = [comparison.change, comparison.low, comparison.high].into_iter().filter_map(reach);
             if comparison.significant { &mut sure } else { &mut noisy }.extend(ends.reduce(f64::max));
             sure.extend(reach(limit));
@@ -295,7 +304,7 @@ impl Scale {
     }
 
     fn plot(&self, comparison: &Comparison, limit: Option<f64>) -> Option<Plot> {
-        let x = self.place(comparison.change?);
+        let x = self.place(comparison.change.filter(|_| comparison.withheld.is_none())?);
         // A test that gives no interval leaves any change possible. An exact metric needs none.
         let (low, high) = match (comparison.p, comparison.low.zip(comparison.high)) {
             (None, _) => (x, x),

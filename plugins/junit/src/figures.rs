@@ -12,7 +12,7 @@ pub fn describe(view: &View, case: &str, metric: &str, variant: &str) -> Option<
     let median = cells::median(Some(summary), unit, None, Roomy, &mut notes);
     let mut text = format!("{metric} of {}: {}{}, n={}", quoted(variant), median.text, median.suffix, summary.n);
     if let Some(comparison) = view.comparison(case, metric, variant) {
-        let change = cells::change(comparison, unit, &mut notes);
+        let change = cells::change(view, comparison, unit, &mut notes);
         let amount = if change.text == "~" { "no clear change" } else { &change.text };
         text += &format!("; vs {}: {amount}{}", quoted(&comparison.baseline), change.suffix);
         let (interval, p) = (cells::interval(comparison, unit, Roomy), cells::p_value(comparison, Roomy));

@@ -11,7 +11,9 @@ use plugin_common::options::Options;
 use plugin_common::page::{self, Page};
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
-use runner_sdk::{CheckKind, CheckResult, CheckStatus, Request, Response, Result, Status, WALL_TIME, figure};
+use runner_sdk::{
+    CheckKind, CheckResult, CheckStatus, Request, Response, Result, Statistic, Status, WALL_TIME, figure,
+};
 use serde::Serialize;
 
 runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
@@ -89,6 +91,7 @@ fn check(view: &View, check: &CheckResult, is_void: bool) -> Test {
         CheckKind::Min => format!("min {bound}"),
         _ => format!("max-regression {}", as_typed(check.limit)),
     };
+    let limit = if check.of == Statistic::Median { limit } else { format!("{limit} of {}", check.of) };
     let reason = page::sentence(view, &check.reason);
     let problem = match check.status {
         _ if is_void => problem("skipped", "not-applied", "no check was applied"),

@@ -3,12 +3,13 @@
 use plugin_common::cells::{self, Density};
 use plugin_common::names::line;
 use plugin_common::table::{self, Cell, Notes, Table, Tone};
+use plugin_common::view::View;
 use runner_sdk::{Comparison, SEC_PER_OP, figure};
 
 use crate::Case;
 
-pub fn table(case: &Case, width: usize) -> Table {
-    build(case, Density::Roomy).within(width).unwrap_or_else(|| build(case, Density::Tight).narrowed(width))
+pub fn table(view: &View, case: &Case, width: usize) -> Table {
+    build(view, case, Density::Roomy).within(width).unwrap_or_else(|| build(view, case, Density::Tight).narrowed(width))
 }
 
 pub fn explanation(cases: &[Case]) -> String {
@@ -18,7 +19,9 @@ pub fn explanation(cases: &[Case]) -> String {
     match comparisons.clone().next() {
         None if cases.is_empty() => "Nothing was measured.".to_owned(),
         None => "No case has two variants to compare.".to_owned(),
-        Some(_) if comparisons.all(|comparison| comparison.significant) => DIFFERENCES.to_owned(),
+        Some(_) if comparisons.all(|comparison| comparison.significant || comparison.withheld.is_some()) => {
+            DIFFERENCES.to_owned()
+        }
         Some(_) => {
             format!(
                 "{DIFFERENCES} \"noise\" means that one is lost in the noise: it may be zero, or as large as the figure beside it."
@@ -27,7 +30,7 @@ pub fn explanation(cases: &[Case]) -> String {
     }
 }
 
-fn build(case: &Case, density: Density) -> Table {
+fn build(view: &View, case: &Case, density: Density) -> Table {
     let mut notes = Notes::default();
     let n = cells::common_n(case.rows.iter().filter_map(|row| Some(row.summary?.n)));
     let rows = case.rows.iter().map(|row| {
@@ -36,8 +39,8 @@ fn build(case: &Case, density: Density) -> Table {
             plain(row.ops.map(|calls| calls.to_string())),
             plain(row.total.map(|total| figure::quantity(total, "s"))),
             cells::median(row.summary, case.unit, None, density, &mut notes),
-            difference(row.to_baseline, case.unit, density, &mut notes),
-            difference(row.to_previous, case.unit, density, &mut notes),
+            difference(view, row.to_baseline, case.unit, density, &mut notes),
+            difference(view, row.to_previous, case.unit, density, &mut notes),
             plain(row.summary.filter(|_| n.is_none()).map(|summary| summary.n.to_string())),
         ];
         table::Row { label: line(row.variant), cells }
@@ -50,10 +53,12 @@ fn build(case: &Case, density: Density) -> Table {
 }
 
 /// `+1.23 µs [1.20, 1.26]`, or `noise (±9.2 µs)`.
-fn difference(comparison: Option<&Comparison>, unit: &str, density: Density, notes: &mut Notes) -> Cell {
+fn difference(view: &View, comparison: Option<&Comparison>, unit: &str, density: Density, notes: &mut Notes) -> Cell {
     let Some(comparison) = comparison else { return Cell::default() };
     let interval = comparison.delta_low.zip(comparison.delta_high);
-    let Some(delta) = comparison.delta else { return cells::change(comparison, unit, notes) };
+    let Some(delta) = comparison.delta.filter(|_| comparison.withheld.is_none()) else {
+        return cells::change(view, comparison, unit, notes);
+    };
     let cell = if comparison.significant {
         let (size, suffix) = figure::scale(delta, unit);
         let estimate = figure::digits(delta / size, 3);
@@ -74,5 +79,5 @@ fn difference(comparison: Option<&Comparison>, unit: &str, density: Density, not
         let word = if reach.is_some() { "noise" } else { "too few rounds" };
         Cell { suffix: reach.unwrap_or_default(), ..Cell::new(word, Tone::Quiet) }
     };
-    cell.noted(&comparison.notes, notes)
+    cell.noted(cells::footnotes(view, comparison), notes)
 }

@@ -49,7 +49,11 @@ fn report(request: Request) -> Result<Response<Data<'static>>> {
     let cases = cases(&view);
     let data = Data {
         page: Page::new(&view),
-        tables: drawn::draw(cases.iter().map(|case| draw::table(case, width)).collect(), request.terminal.color, width),
+        tables: drawn::draw(
+            cases.iter().map(|case| draw::table(&view, case, width)).collect(),
+            request.terminal.color,
+            width,
+        ),
         explanation: draw::explanation(&cases),
         cases,
         width,

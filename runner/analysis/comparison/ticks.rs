@@ -5,6 +5,7 @@
 //! averages it out.
 
 use crate::analysis::estimate::{Difference, Estimate};
+use crate::analysis::metrics::CPU_TIME;
 use crate::format::figure::digits;
 use crate::format::{Record, SYSTEM_TIME, USER_TIME};
 
@@ -29,9 +30,9 @@ pub fn allow_for(
     let tick = longest_tick(record);
     if old.min(new) < ENOUGH * tick && (new - old).abs() <= LEAST_GAP * tick {
         let tick = digits(tick * 1e3, 1);
+        let sum = if record.metrics.contains_key(CPU_TIME) { CPU_TIME } else { "the counter task-clock" };
         return Err(format!(
-            "too short to compare, since the kernel tells user from system time by ticks of {tick} ms; the \
-             counter task-clock has their sum"
+            "too short to compare, since the kernel tells user from system time by ticks of {tick} ms; {sum} has their sum"
         ));
     }
     // Less than a tick is no base for a ratio.

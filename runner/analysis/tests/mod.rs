@@ -3,11 +3,15 @@
 mod caveats;
 mod checks;
 mod enumeration;
+mod fairness;
+mod machine;
 mod properties;
 mod records;
 mod simulation;
+mod statistics;
 mod stopping;
 mod warnings;
+mod withheld;
 
 use super::{analyze, comparison};
 use crate::format::{Better, Check, Comparison, Metric, Order, Record, Sample, WALL_TIME};

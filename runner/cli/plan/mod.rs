@@ -13,6 +13,7 @@ use self::shown::{Shown, escaped};
 use super::run::Selection;
 use super::{Exit, console};
 use crate::exec::Gates;
+use crate::format::Statistic;
 use crate::format::figure;
 use crate::format::words::count;
 use crate::instrument::Effect;
@@ -90,6 +91,7 @@ impl Page<'_> {
             probes: _,
             diagnostics: _,
             metrics: _,
+            main_metric: _,
             checks: _,
             reports: _,
         } = &opened.scenario;
@@ -157,6 +159,7 @@ impl Page<'_> {
             ("observe", Vec::from_iter(observe)),
             ("cpus", rows::cpus(&plan.schedule.cpus)),
             ("rounds", more.into_iter().map(|until| format!("go on {until}")).collect()),
+            ("main metric", Vec::from_iter(plan.main_metrics.of_scenario.iter().map(|name| shown.text(name)))),
             ("check", plan.checks.iter().map(|planned| self.check(planned)).collect()),
         ];
         let counters = counters.map(|(label, groups)| (label, rows::counters(groups, shown)));
@@ -169,6 +172,7 @@ impl Page<'_> {
             check.max_regression.map(|share| format!("max-regression {}", percent(share))),
             check.max.map(|limit| format!("max {}", figure::quantity(limit, unit))),
             check.min.map(|limit| format!("min {}", figure::quantity(limit, unit))),
+            (check.of != Statistic::Median).then(|| format!("of {}", check.of)),
             check.case.as_ref().map(|glob| format!("case {glob}")),
             check.variant.as_ref().map(|glob| format!("variant {glob}")),
         ];

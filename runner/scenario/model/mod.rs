@@ -17,7 +17,7 @@ pub use report::*;
 pub use service::*;
 
 use super::field::{Count, Cpus, Field, Name, Placed, Share, Short, Text, keywords};
-use crate::format::{Better, Order};
+use crate::format::{Better, Order, Statistic};
 
 /// The largest whole number that a JSON reader keeps exactly.
 pub const LARGEST: u64 = (1 << 53) - 1;
@@ -79,6 +79,8 @@ pub struct Scenario {
     /// What the parsed metrics mean.
     #[serde(default)]
     pub metrics: Named<Metric>,
+    /// What the verdict, `precision` and checks with no `metric` go by. By default `sec/op`, or else `wall-time`.
+    pub main_metric: Option<Text>,
     /// Limits that make the run a gate.
     #[serde(default)]
     pub checks: Vec<Placed<Check>>,
@@ -130,6 +132,8 @@ pub struct Workload {
     pub ops: Option<Field<Count<1, LARGEST>>>,
     /// How to read metrics from standard output.
     pub parse: Option<Short<Field<OutputFormat>, Patterns>>,
+    /// A main metric in place of the top-level one.
+    pub main_metric: Option<Text>,
     /// Params for this workload alone.
     #[serde(default)]
     pub params: Named<Param>,
@@ -240,11 +244,13 @@ pub struct Check {
     pub case: Option<Text>,
     /// A glob that narrows the check to some variants.
     pub variant: Option<Text>,
+    /// The figure that the limit is on: `median`, the default, `mean`, or a percentile such as `p90`.
+    pub of: Option<Field<Statistic>>,
     /// The largest worsening against the baseline, such as `5%`.
     pub max_regression: Option<Field<Share>>,
-    /// The largest median, such as `2ms`.
+    /// The largest value, such as `2ms`.
     pub max: Option<Text>,
-    /// The smallest median.
+    /// The smallest value.
     pub min: Option<Text>,
 }
 

@@ -129,7 +129,7 @@ impl Grid<'_> {
         let [mut range, mut change, mut interval, mut p, mut n] = <[Cell; 5]>::default();
         let median = cells::median(summary, unit, least, style.density, notes);
         if let Some(comparison) = comparison {
-            change = cells::change(comparison, unit, notes).noted(self.unusual_baseline(comparison), notes);
+            change = cells::change(self.view, comparison, unit, notes).noted(self.unusual_baseline(comparison), notes);
         }
         if style.detail != Detail::Brief {
             if let Some(comparison) = comparison {

@@ -51,7 +51,7 @@ impl Probes<'_> {
                 });
                 let own = if lone.is_some() { label(view, probe) } else { format!("  {}", names.heading(variant)) };
                 rows.push(Row { label: own, cells: cells.collect() });
-                rows.extend(changes(figures, names, &mut notes));
+                rows.extend(changes(view, figures, names, &mut notes));
             }
         }
         let mut title = "probes".to_owned();
@@ -95,13 +95,13 @@ fn value(figure: &Figure, column: &str, density: Density, notes: &mut Notes) -> 
 }
 
 /// There is no such row where nothing varies at all.
-fn changes(figures: &[Option<Figure>], names: &Names, notes: &mut Notes) -> Option<Row> {
+fn changes(view: &View, figures: &[Option<Figure>], names: &Names, notes: &mut Notes) -> Option<Row> {
     let varies = |figure: &&Figure| figure.comparison.is_some() && !figure.is_constant;
     let baseline = &figures.iter().flatten().find(varies)?.comparison?.baseline;
     let against = if baseline.ends_with(BASELINE_SUFFIX) { "baseline".to_owned() } else { names.heading(baseline) };
     let cells = figures.iter().map(|figure| match figure {
         Some(Figure { is_constant: true, .. }) => Cell::new("=", Tone::Quiet),
-        Some(Figure { comparison: Some(comparison), unit, .. }) => cells::change(comparison, unit, notes),
+        Some(Figure { comparison: Some(comparison), unit, .. }) => cells::change(view, comparison, unit, notes),
         _ => Cell::default(),
     });
     Some(Row { label: format!("    vs {against}"), cells: cells.collect() })

@@ -1,0 +1,114 @@
+//! Finds carry-over: a sample that depends on which variant ran before it, as when one variant spoils a shared cache.
+//!
+//! Shuffled rounds then have each variant pay for what another did, and no number of them averages that out.
+
+mod sequence;
+
+use std::collections::HashMap;
+
+use self::sequence::{Dependence, Predecessor, Sequence};
+use super::gates::Gated;
+use super::grid::{Grid, Row};
+use super::stopping::CaseSoFar;
+use super::words::percent;
+use crate::format::{Order, Record, Sample, Warning, WarningKind};
+
+/// The chance of finding carry-over anywhere in a record that has none.
+const FALSE_ALARMS: f64 = 0.01;
+/// The same for each look at a case that is still running.
+const FALSE_ALARMS_OF_A_LOOK: f64 = 0.001;
+/// A running case is looked at after this many rounds, and whenever they have doubled.
+const FIRST_LOOK: u32 = 16;
+
+/// The carry-over in a running case, which is one of `cases`. It may be asked after every round, and most answers cost
+/// nothing. With `is_done`, it finds all that the analysis of the whole record would.
+#[cfg_attr(not(test), expect(dead_code, reason = "the executor does not ask yet"))]
+pub fn carry_over(case: CaseSoFar, cases: usize, is_done: bool) -> Option<Warning> {
+    let samples = &case.record.samples[case.first_sample..];
+    let rounds = samples.last()?.round.saturating_add(1);
+    if case.record.run.order != Order::Interleaved || !(is_done || rounds >= FIRST_LOOK && rounds.is_power_of_two()) {
+        return None;
+    }
+    let grid = case.grid();
+    let gated = Gated::new(&grid);
+    let level = if is_done { FALSE_ALARMS } else { FALSE_ALARMS_OF_A_LOOK };
+    let level = level / (tests(&grid, &gated) + cases.saturating_sub(1)) as f64;
+    find(&grid, &gated, samples, level).into_iter().next().map(|(row, finding)| warning(row, &finding))
+}
+
+/// Puts the carry-over of a record among its warnings, before its samples lose their order in another record. A run's note
+/// that it has settled a case goes, since it would be taken for a finding there.
+pub fn record_carry_over(record: &mut Record) {
+    let grid = Grid::new(record);
+    let is_note = |it: &&Warning| {
+        it.kind == WarningKind::CarryOver
+            && it.case.as_ref().and_then(|case| grid.row(case)).is_some_and(Row::is_settled)
+    };
+    let kept = record.warnings.iter().filter(|it| !is_note(it)).cloned();
+    let found = of_own_samples(&grid, &Gated::new(&grid)).into_iter().map(|(_, warning)| warning);
+    record.warnings = kept.chain(found).collect();
+}
+
+/// The warnings to show, and a copy of each for every variant that it concerns.
+pub fn warnings(grid: &Grid, gated: &Gated) -> (Vec<Warning>, Vec<Warning>) {
+    let earlier = grid.record.baseline.as_ref().map_or(&[][..], |baseline| &baseline.samples);
+    let of_baseline = find(grid, gated, earlier, level(grid, gated)).into_iter().map(|(row, finding)| {
+        let advice = "measure the baseline again, with `run.settle`";
+        (row, warning(row, &format!("{finding}, in the baseline run")).advice(advice))
+    });
+    let (mut shown, mut scoped) = (Vec::new(), Vec::new());
+    for (row, found) in of_own_samples(grid, gated).into_iter().chain(of_baseline) {
+        scoped.extend(row.columns.iter().map(|column| Warning { variant: Some(column.name.clone()), ..found.clone() }));
+        shown.push(found);
+    }
+    (shown, scoped)
+}
+
+fn of_own_samples<'a>(grid: &'a Grid<'a>, gated: &Gated) -> Vec<(&'a Row<'a>, Warning)> {
+    let record = grid.record;
+    let is_in_run_order = record.run.order == Order::Interleaved && record.inputs.is_empty();
+    let found = find(grid, gated, if is_in_run_order { &record.samples } else { &[] }, level(grid, gated));
+    found.into_iter().map(|(row, finding)| (row, warning(row, &finding))).collect()
+}
+
+fn level(grid: &Grid, gated: &Gated) -> f64 {
+    FALSE_ALARMS / tests(grid, gated) as f64 / if grid.record.baseline.is_some() { 2.0 } else { 1.0 }
+}
+
+fn tests(grid: &Grid, gated: &Gated) -> usize {
+    grid.rows.iter().map(|row| row.metrics.iter().filter(|metric| gated.is_judged(row, metric)).count().max(1)).sum()
+}
+
+/// The cases whose main metric, or a gated one, has carry-over in these samples, each with what was seen.
+fn find<'a>(grid: &'a Grid<'a>, gated: &Gated, samples: &[Sample], level: f64) -> Vec<(&'a Row<'a>, String)> {
+    let mut by_case = HashMap::<&str, Vec<&Sample>>::new();
+    samples.iter().for_each(|sample| by_case.entry(&sample.case).or_default().push(sample));
+    let of_row = |row: &'a Row<'a>| {
+        let samples = by_case.get(row.name)?;
+        let mut metrics = row.metrics.iter().filter(|metric| gated.is_judged(row, metric));
+        let finding = metrics.find_map(|metric| {
+            let sequence = Sequence::new(samples, metric)?;
+            Some(describe(metric, &sequence, sequence.dependence(level)?))
+        });
+        Some((row, finding?))
+    };
+    grid.rows.iter().filter_map(of_row).collect()
+}
+
+fn describe(metric: &str, sequence: &Sequence, Dependence { predecessor, log_ratio }: Dependence) -> String {
+    let (amount, way) = (percent(log_ratio.exp_m1().abs()), if log_ratio > 0.0 { "higher" } else { "lower" });
+    match predecessor {
+        Predecessor::Variant(at) => format!("{metric} is about {amount} {way} right after `{}`", sequence.variants[at]),
+        Predecessor::Itself => format!("{metric} is about {amount} {way} when a variant follows itself"),
+    }
+}
+
+fn warning(row: &Row, finding: &str) -> Warning {
+    let advice = if row.is_settled() {
+        "it outlasts `run.settle`: raise that, or reset what the variants share in `prepare`"
+    } else {
+        "set `run.settle: 1` to run each variant once before each of its samples, or reset what they share in `prepare`"
+    };
+    let message = format!("in `{}`, a sample depends on what ran before it: {finding}", row.name);
+    Warning { case: Some(row.name.to_owned()), ..Warning::new(WarningKind::CarryOver, message).advice(advice) }
+}

@@ -1,0 +1,222 @@
+//! Which warnings bear on which comparisons, and which of them could reverse a result.
+
+use std::collections::{HashMap, HashSet};
+
+use super::grid::{Column, Grid, Row};
+use super::{math, metrics};
+use crate::format::{
+    Analysis, BASELINE_SUFFIX, Better, Comparison, Statistic, Verdict, WALL_TIME, Warning, WarningKind,
+};
+
+/// The metrics that a kind of warning bears on. A warning that names a metric bears on that one alone.
+#[derive(Clone, Copy)]
+enum Reach {
+    All,
+    /// Those that vary between samples. What disturbs a run has not touched a metric that stayed constant.
+    Varying,
+    /// The times and rates that go by the clock on the wall, if they vary.
+    WallClock,
+    /// Those that the kernel sums only over children that were waited for.
+    WaitedChildren,
+    Probes,
+}
+
+/// What a warning does to the results that it bears on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    /// It is shown beside the figure.
+    Note,
+    /// It shifts a change by up to a known amount, so a result stands only if it is further than that from being reversed.
+    Shifts,
+    /// A difference may be larger than it reads: no check passes, and only a significant difference gets a verdict.
+    HidesDifference,
+    /// The variant may be worse than its median shows: no check of that passes, and the only verdict is `worse`.
+    HidesWorsening,
+    /// There is no verdict, and every check is inconclusive.
+    Withholds,
+}
+
+/// The reach and the effect of each kind of warning, and what it means for a figure. The other kinds bear on none.
+#[rustfmt::skip]
+fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
+    use {Effect::*, Reach::*, WarningKind::*};
+    Some(match kind {
+        BinaryChanged => (All, Withholds, "a program changed during the run"),
+        CarryOver => (Varying, Withholds, "a sample depends on which variant ran before it"),
+        UnwaitedChildren => (WaitedChildren, Withholds, "the metric leaves out processes that were not waited for"),
+        SlowTail => (Varying, HidesWorsening, "one side has slow runs that its median does not show"),
+        CpuThrottled => (WallClock, HidesDifference, "a CPU quota paused the workload, which distorts times"),
+        PageCache => (Varying, Shifts, "the variants' files lie differently in the page cache"),
+
+        BusyHost => (WallClock, Note, "other work took much of the CPU during the run"),
+        NoSpareCpu => (WallClock, Note, "the runner shared the workload's CPUs"),
+        Paused => (WallClock, Note, "the run was suspended for a while"),
+        Sequential => (Varying, Note, "the variants ran one after the other"),
+        HostsDiffer => (Varying, Note, "the two sides were measured on hosts that differ"),
+        ForcedGc => (Varying, Note, "garbage was collected before timed executions"),
+        LeftoverProcesses => (Varying, Note, "the workload left processes running, which were killed"),
+        ServiceNotRestarted => (Varying, Note, "one process of a service served every sample"),
+        SetupBeforeRestart => (All, Note, "a service was restarted after `setup` had talked to it"),
+        InputsDiffer => (All, Note, "the two sides were measured with different inputs"),
+        ConfigDiffers => (All, Note, "the two sides differ in their configuration"),
+        GomaxprocsDiffers => (All, Note, "the two sides differ in GOMAXPROCS"),
+        SameCommand => (All, Note, "two variants may have run the same program"),
+        Unexpanded => (All, Note, "a command has shell syntax that no shell expanded"),
+        FailedRuns => (All, Note, "some of the runs that were timed had failed"),
+        MissingMainMetric => (All, Note, "this stands in for a main metric that the case lacks"),
+        UngatedRegression => (All, Note, "no check covers this regression"),
+        FewSamples => (All, Note, "a side has too few samples for an interval"),
+        SlowFirstRun => (All, Note, "a first run was far slower than the others"),
+        Outliers => (All, Note, "a few samples are far above the others"),
+        Drift => (All, Note, "the samples rose or fell during the run"),
+        Precision => (All, Note, "the interval is wider than was asked for"),
+
+        OpenBenchtime => (Probes, Note, "the probes' sums cover unequal work"),
+        ProbeCoarsePercentiles => (Probes, Note, "a probe's percentiles are known only roughly"),
+        ProbeDropsCalls | ProbeMapFull | ProbeMissesChildren | ProbeMissesInlined | ProbeMissesReturns =>
+            (Probes, Note, "a probe missed some calls"),
+        ProbeCountsInlined | ProbeInVectorizedLoop | ProbeOnChangedCopy | ProbeSeesHost | ProbeSharesCode =>
+            (Probes, Note, "a probe's hits may not be the calls that were meant"),
+        ProbeNearFloor | ProbeSlowedByOthers | ProbeSlowsCalls => (Probes, Note, "a probe's times include the cost of probing"),
+        _ => return None,
+    })
+}
+
+/// Whether a warning of this kind can change a verdict, so that it must follow its samples into another record.
+pub fn can_withhold(kind: &WarningKind) -> bool {
+    rule(kind).is_some_and(|(_, effect, _)| effect != Effect::Note)
+}
+
+/// A kind of warning as it bears on one figure.
+pub struct Caveat<'a> {
+    pub kind: &'a WarningKind,
+    pub effect: Effect,
+    pub meaning: &'static str,
+    /// The most that [`Effect::Shifts`] may shift a change by, as a fraction.
+    pub shift: f64,
+}
+
+/// A case and a variant. Where one is `None`, a warning concerns them all. The variant `@baseline` is the whole of that run.
+type Place<'a> = (Option<&'a str>, Option<&'a str>);
+
+pub struct Caveats<'a> {
+    grid: &'a Grid<'a>,
+    warnings: HashMap<Place<'a>, Vec<&'a Warning>>,
+}
+
+impl<'a> Caveats<'a> {
+    pub fn new(grid: &'a Grid<'a>, all: impl IntoIterator<Item = &'a Warning>) -> Self {
+        let mut warnings = HashMap::<_, Vec<&Warning>>::new();
+        for warning in all.into_iter().filter(|warning| rule(&warning.kind).is_some()) {
+            let known = warnings.entry((warning.case.as_deref(), warning.variant.as_deref())).or_default();
+            if !known.iter().any(|it| (&it.kind, &it.metric) == (&warning.kind, &warning.metric)) {
+                known.push(warning);
+            }
+        }
+        Self { grid, warnings }
+    }
+
+    /// The caveats of a variant's figure, or of its comparison with a baseline. The gravest is first.
+    pub fn on(
+        &self,
+        row: &Row,
+        metric: &str,
+        baseline: Option<&Column>,
+        variant: &Column,
+        of: Statistic,
+    ) -> Vec<Caveat<'a>> {
+        let sides = || baseline.into_iter().chain([variant]);
+        let whole_runs = [None].into_iter().chain(baseline.filter(|it| it.earlier).map(|_| Some(BASELINE_SUFFIX)));
+        let cases = [None, Some(row.name)].into_iter().chain(row.parent.map(|parent| Some(&*parent.name)));
+        let places = cases.flat_map(|case| {
+            sides().map(|side| Some(&*side.name)).chain(whole_runs.clone()).map(move |name| (case, name))
+        });
+        let varies = || sides().filter_map(|side| side.measured(metric)).any(|series| !series.is_constant());
+        let warnings: &HashMap<Place, Vec<&'a Warning>> = &self.warnings;
+        let mut caveats = Vec::new();
+        for &warning in places.filter_map(|place| warnings.get(&place)).flatten() {
+            let Some((reach, effect, meaning)) = rule(&warning.kind) else { continue };
+            let is_reached = match (&warning.metric, reach) {
+                (Some(named), _) => named == metric,
+                (None, Reach::All) => true,
+                (None, Reach::Varying) => varies(),
+                (None, Reach::WallClock) => varies() && self.is_wall_clock(metric),
+                (None, Reach::WaitedChildren) => metrics::OF_WAITED_CHILDREN.contains(&metric),
+                (None, Reach::Probes) => metrics::is_of_probe(row, metric),
+            };
+            let is_of_variant = warning.variant.as_ref().is_none_or(|name| *name == variant.name);
+            let is_harmless = match warning.kind {
+                // This is a run's own note that it has settled the case. What is found in the samples names its variants.
+                WarningKind::CarryOver => {
+                    warning.variant.is_none() && self.grid.record.inputs.is_empty() && row.is_settled()
+                }
+                WarningKind::SlowTail => of != Statistic::Median || baseline.is_none() || !is_of_variant,
+                _ => false,
+            };
+            let effect = if is_harmless { Effect::Note } else { effect };
+            caveats.extend(is_reached.then_some(Caveat {
+                kind: &warning.kind,
+                effect,
+                meaning,
+                shift: page_cache_shift(variant),
+            }));
+        }
+        caveats.sort_by_key(|caveat| std::cmp::Reverse(caveat.effect));
+        let mut seen = HashSet::new();
+        caveats.retain(|caveat| seen.insert(caveat.kind));
+        caveats
+    }
+
+    /// A metric that the workload prints is taken to go by the clock if it is a time, or if more of it is better.
+    fn is_wall_clock(&self, name: &str) -> bool {
+        let metric = self.grid.metric(name);
+        let is_rate = metric.unit.ends_with("/s") || metric.better == Some(Better::Higher);
+        (metric.unit == "s" || is_rate) && !metrics::is_cpu_time(name) && !metrics::is_counter(self.grid, name)
+    }
+
+    /// Adds the caveats to every comparison, and withholds the verdicts that they could reverse.
+    pub fn apply(&self, analysis: &mut Analysis) {
+        if self.warnings.is_empty() {
+            return;
+        }
+        for comparison in analysis.comparisons.iter_mut().chain(&mut analysis.steps) {
+            let Some((row, [baseline, variant])) = self.grid.sides(comparison) else { continue };
+            for caveat in self.on(row, &comparison.metric, Some(baseline), variant, Statistic::Median) {
+                analysis.caveats.entry(caveat.kind.to_string()).or_insert_with(|| caveat.meaning.to_owned());
+                comparison.caveats.push(caveat.kind.clone());
+                if comparison.withheld.is_none() && comparison.delta.is_some() && caveat.could_reverse(comparison) {
+                    // Reports that know of no caveats go by these three fields.
+                    comparison.significant = false;
+                    comparison.verdict = comparison.verdict.map(|_| Verdict::Unclear);
+                    comparison.notes = vec![caveat.reason()];
+                    comparison.withheld = Some(caveat.kind.clone());
+                }
+            }
+        }
+    }
+}
+
+/// Identical programs that entered the page cache in different ways have differed by a quarter. The cost is that of mapping
+/// their files, so it does not grow with the length of a run.
+fn page_cache_shift(variant: &Column) -> f64 {
+    const LARGEST_SHARE: f64 = 0.3;
+    const LONGEST_TIME: f64 = 0.02;
+    let time = variant.measured(WALL_TIME).and_then(|series| math::middle(&series.sorted));
+    time.map_or(LARGEST_SHARE, |time| (LONGEST_TIME / time).min(LARGEST_SHARE))
+}
+
+impl Caveat<'_> {
+    fn could_reverse(&self, comparison: &Comparison) -> bool {
+        match self.effect {
+            Effect::Note => false,
+            Effect::Shifts => comparison.significant && comparison.change.is_some_and(|it| it.abs() < self.shift),
+            Effect::HidesDifference => !comparison.significant,
+            Effect::HidesWorsening => comparison.verdict != Some(Verdict::Worse),
+            Effect::Withholds => true,
+        }
+    }
+
+    pub fn reason(&self) -> String {
+        format!("withheld, since {} ({})", self.meaning, self.kind)
+    }
+}

@@ -1,0 +1,101 @@
+//! What the warnings of a run do to its verdicts and checks.
+
+use super::{add, around, empty, max_regression};
+use crate::analysis::analyze;
+use crate::format::CheckStatus::{self, Fail, Inconclusive, Pass};
+use crate::format::Verdict::{self, Better, Unclear, Worse};
+use crate::format::WarningKind::{self, BinaryChanged, BusyHost, CpuThrottled, MissingCounter, UnwaitedChildren};
+use crate::format::{Case, Check, Record, USER_TIME, WALL_TIME, Warning};
+
+/// The cases `a` and `b` with a gate, in which `new` takes `factor` times as much of the metric.
+fn record(metric: &str, factor: f64, warning: Warning) -> Record {
+    let mut record = empty();
+    record.metrics.insert(metric.into(), record.metrics[WALL_TIME].clone());
+    for case in ["a", "b"] {
+        add(&mut record, case, metric, &around(1.0, 10), &around(factor, 10));
+    }
+    (record.scenario.checks, record.warnings) = (vec![max_regression(0.05)], vec![warning]);
+    record
+}
+
+/// The verdict of the case `a`, whether it is withheld, and the status of its check.
+fn outcome(metric: &str, factor: f64, kind: WarningKind) -> (Verdict, bool, CheckStatus) {
+    let analysis = analyze(&record(metric, factor, Warning::new(kind, "")));
+    let found = &analysis.comparisons[0];
+    (found.verdict.unwrap(), found.withheld.is_some(), analysis.checks[0].status)
+}
+
+#[test]
+fn each_kind_has_its_effect() {
+    for factor in [0.5, 1.0, 2.0] {
+        assert_eq!(outcome(WALL_TIME, factor, BinaryChanged), (Unclear, true, Inconclusive));
+        assert_eq!(outcome(USER_TIME, factor, UnwaitedChildren), (Unclear, true, Inconclusive));
+    }
+    assert_eq!(outcome(WALL_TIME, 1.0, CpuThrottled), (Unclear, true, Inconclusive));
+    assert_eq!(outcome(WALL_TIME, 1.036, CpuThrottled), (Worse, false, Inconclusive));
+    assert_eq!(outcome(WALL_TIME, 2.0, CpuThrottled), (Worse, false, Fail));
+    assert_eq!(outcome("cpu-time", 1.0, CpuThrottled), (Unclear, false, Pass));
+    assert_eq!(outcome("cpu-time", 0.5, UnwaitedChildren), (Better, false, Pass));
+    assert_eq!(outcome(WALL_TIME, 0.5, BusyHost), (Better, false, Pass));
+}
+
+#[test]
+fn an_unlevelled_page_cache_withholds_what_lies_within_its_bias() {
+    let outcome = |time: f64, factor| {
+        let mut record = record(WALL_TIME, factor, Warning::new(WarningKind::PageCache, ""));
+        record.samples.iter_mut().for_each(|sample| sample.metrics[WALL_TIME] *= time);
+        let analysis = analyze(&record);
+        (analysis.comparisons[0].verdict.unwrap(), analysis.checks[0].status)
+    };
+    assert_eq!([0.8, 1.0, 1.2].map(|factor| outcome(0.001, factor)), [(Unclear, Inconclusive); 3]);
+    assert_eq!([0.5, 2.0].map(|factor| outcome(0.001, factor)), [(Better, Pass), (Worse, Fail)]);
+    assert_eq!([0.8, 1.0, 1.2].map(|factor| outcome(1.0, factor)), [(Better, Pass), (Unclear, Pass), (Worse, Fail)]);
+}
+
+#[test]
+fn a_geomean_has_no_change_that_rests_on_a_withheld_one() {
+    let warning = |kind| Warning { case: Some("a".into()), ..Warning::new(kind, "") };
+    let change = |kind| analyze(&record(WALL_TIME, 2.0, warning(kind))).geomeans[1].change;
+    assert!(change(BusyHost).is_some() && change(BinaryChanged).is_none());
+}
+
+#[test]
+fn a_warning_bears_on_its_own_case_variant_and_metric() {
+    let reached = |kind, case: Option<&str>, variant: Option<&str>, metric: Option<&str>| {
+        let [case, variant, metric] = [case, variant, metric].map(|name| name.map(str::to_owned));
+        let mut record = record(WALL_TIME, 1.0, Warning { case, variant, metric, ..Warning::new(kind, "") });
+        let case = |name: &str, parent: Option<&str>| Case {
+            name: name.into(),
+            parent: parent.map(Into::into),
+            ..Case::default()
+        };
+        record.cases = vec![case("a", None), case("go", None), case("b", Some("go"))];
+        Vec::from_iter(analyze(&record).comparisons.iter().map(|found| !found.caveats.is_empty()))
+    };
+    assert_eq!(reached(BusyHost, None, None, None), [true, true]);
+    assert_eq!(reached(BusyHost, Some("a"), Some("old"), None), [true, false]);
+    assert_eq!(reached(BusyHost, Some("go"), None, None), [false, true]);
+    assert_eq!(reached(BusyHost, None, Some("third"), None), [false, false]);
+    assert_eq!(reached(BusyHost, None, None, Some("rate")), [false, false]);
+    assert_eq!(reached(MissingCounter, None, None, None), [false, false]);
+}
+
+#[test]
+fn a_warning_that_counts_other_cases_is_a_caveat_of_those_alone() {
+    let mut record = empty();
+    for (case, rounds) in [("a", 5), ("b", 6), ("c", 5)] {
+        add(&mut record, case, WALL_TIME, &around(1.0, rounds), &around(1.0, rounds));
+    }
+    let analysis = analyze(&record);
+    assert_eq!(Vec::from_iter(analysis.comparisons.iter().map(|found| found.caveats.len())), [1, 0, 1]);
+    assert_eq!(Vec::from_iter(analysis.caveats.keys()), ["few-samples"]);
+}
+
+#[test]
+fn an_absolute_limit_is_withheld_too_but_a_constant_metric_was_not_disturbed() {
+    let mut record = record(WALL_TIME, 1.0, Warning::new(CpuThrottled, ""));
+    record.scenario.checks = vec![Check { max: Some(2.0), ..Check::default() }];
+    assert!(analyze(&record).checks.iter().all(|check| check.reason.ends_with("(cpu-throttled)")));
+    record.samples.iter_mut().for_each(|sample| sample.metrics[WALL_TIME] = 1.0);
+    assert!(analyze(&record).checks.iter().all(|check| check.status == Pass && check.caveats.is_empty()));
+}
