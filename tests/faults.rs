@@ -299,7 +299,7 @@ counters: [{group: [task-clock, page-faults, minor-faults, major-faults, cpu-clo
     folder.run_command(scenario, &[]);
     Outcome::of(&mut folder.shell("ulimit -Sn 16; exec \"$0\" run s.yaml --out out --rounds 1")).exits(0);
     assert_eq!(folder.read("limit"), "16\n");
-    assert_eq!(folder.record()["samples"][0]["metrics"].as_object().unwrap().len(), 9);
+    assert_eq!(folder.record()["samples"][0]["metrics"].as_object().unwrap().len(), 10);
 }
 
 /// Linux before 6.4 lacks `PR_GET_AUXV`, and libraries then take other paths to such facts as the size of a page.
@@ -308,5 +308,5 @@ fn a_report_needs_no_recent_prctl() {
     const GET_AUXV: u32 = 0x4155_5856;
     let folder = Folder::new();
     let mut command = folder.command(&["bench", "true", "--rounds", "6"]);
-    Outcome::of(refuse(&mut command, libc::SYS_prctl, GET_AUXV, libc::EINVAL)).exits(0).prints("wall-time");
+    Outcome::of(refuse(&mut command, libc::SYS_prctl, Some(GET_AUXV), libc::EINVAL)).exits(0).prints("wall-time");
 }

@@ -21,6 +21,7 @@ mod loading;
 mod mistakes;
 mod packs;
 mod parse;
+mod pauses;
 mod plans;
 mod plugins;
 mod probes;

@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 
 use super::parse::Parsed;
+use super::retakes::{Decision, Retakes};
 use super::rounds::{Gates, Rounds};
 use super::spawn::Spawner;
 use super::variant::{Spawners, Variant};
-use super::{Executor, Progress, Stage, labels};
-use crate::format::{self, Metric, Order, Sample, Warning, WarningKind};
+use super::{Executor, Progress, Stage, labels, process_metrics};
+use crate::format::{self, CPU_TIME, Metric, Order, Sample, Warning, WarningKind};
 use crate::host::open_files;
-use crate::plan::{Case, CaseVariant};
+use crate::plan::{Case, CaseVariant, cost};
 use crate::problem::Problem;
 use crate::record::{Entry, Journal};
 use crate::scenario::Restart;
@@ -27,6 +28,8 @@ pub struct RunState<'r> {
     random: fastrand::Rng,
     /// Those of the planned cases, and of the Go benchmarks so far.
     case_names: HashSet<String>,
+    /// No variant so far has a `cpu-time` of its own. A name has one meaning in a record, so one that has ends this.
+    has_builtin_cpu_time: bool,
 }
 
 struct CaseRun<'a, 'r> {
@@ -35,6 +38,7 @@ struct CaseRun<'a, 'r> {
     case: &'a Case<'a>,
     run: &'a mut RunState<'r>,
     rounds: Rounds,
+    retakes: Retakes,
     /// The cases and variants that the journal has been told of.
     announced: HashSet<(String, String)>,
 }
@@ -46,6 +50,7 @@ impl<'r> RunState<'r> {
             gates,
             random: fastrand::Rng::with_seed(seed),
             case_names: executor.plan.cases.iter().map(|case| case.name.clone()).collect(),
+            has_builtin_cpu_time: true,
             journal,
         }
     }
@@ -67,7 +72,8 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
 
     let together = if plan.schedule.order == Order::Interleaved { variants.len() } else { 1 };
     let rounds = Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?;
-    let mut case_run = CaseRun { executor, index, case, run, rounds, announced: HashSet::new() };
+    let mut case_run =
+        CaseRun { executor, index, case, run, rounds, retakes: Retakes::default(), announced: HashSet::new() };
     variants.chunks_mut(together).try_for_each(|block| case_run.block(block))
 }
 
@@ -82,6 +88,8 @@ impl CaseRun<'_, '_> {
             variant.set_up(&mut self.run.spawners)
         });
         let mut result = set_up.and_then(|()| self.measure(variants));
+        let paused = std::mem::take(&mut self.retakes).warning(&self.case.name);
+        result = result.and(self.warn(paused));
         for variant in variants.iter() {
             result = result.and(self.conclude(variant));
         }
@@ -128,29 +136,58 @@ impl CaseRun<'_, '_> {
             self.show(Stage::Warmup);
             // A service's fresh process has a warm-up of its own.
             let mut lasting = variants.iter_mut().filter(|variant| !variant.services.has(Restart::Round));
-            lasting.try_for_each(|variant| variant.warm_up(&mut self.run.spawners))?;
+            lasting.try_for_each(|variant| {
+                self.retakes.start_round();
+                loop {
+                    let result = variant.warm_up(&mut self.run.spawners);
+                    if result.is_ok()
+                        || self.retakes.decide(&result, !variant.services.has_failed()) != Decision::Retake
+                    {
+                        return result;
+                    }
+                }
+            })?;
         }
         let mut order = Vec::from_iter(0..variants.len());
         self.rounds.start_block();
         while let Some(round) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
             self.run.random.shuffle(&mut order);
-            for (done, index) in order.iter().enumerate() {
-                let estimate = self.rounds.estimate(done as f64 / order.len() as f64);
-                self.show(Stage::Round { number: round + 1, estimate });
-                let variant = &mut variants[*index];
-                let name = variant.described.name.clone();
-                let mut sample = Sample { case: self.case.name.clone(), variant: name, round, ..Sample::default() };
-                let parsed = variant.measure(&mut sample, self.rounds.warmup, &mut self.run.spawners)?;
-                self.keep(variant, sample, parsed)?;
-                let committed = variant.collectors.iter().try_for_each(|it| it.commit(self.run.journal));
-                committed.with_context(|| variant.label.clone())?;
+            self.retakes.start_round();
+            let first_sample = self.run.journal.record().samples.len();
+            while self.round(variants, &order, round)? == Decision::Retake {
+                self.run.journal.add(Entry::Discard(first_sample))?;
             }
         }
         Ok(())
     }
 
+    /// Takes a sample of each variant, unless a pause spoils the round.
+    fn round(&mut self, variants: &mut [Variant<'_>], order: &[usize], round: u32) -> Result<Decision> {
+        for (done, index) in order.iter().enumerate() {
+            let estimate = self.rounds.estimate(done as f64 / order.len() as f64);
+            self.show(Stage::Round { number: round + 1, estimate });
+            let variant = &mut variants[*index];
+            let name = variant.described.name.clone();
+            let mut sample = Sample { case: self.case.name.clone(), variant: name, round, ..Sample::default() };
+            let mut measured = variant.measure(&mut sample, self.rounds.warmup, &mut self.run.spawners);
+            let decision = self.retakes.decide(&measured, !variant.services.has_failed());
+            if let (Decision::Withhold, Ok(parsed)) = (&decision, &mut measured) {
+                self.retakes.withhold(&mut sample, parsed, variant.names_cpu_time);
+            }
+            if decision != Decision::Retake {
+                self.keep(variant, sample, measured?)?;
+            }
+            let committed = variant.collectors.iter().try_for_each(|it| it.commit(self.run.journal));
+            committed.with_context(|| variant.label.clone())?;
+            if decision == Decision::Retake {
+                return Ok(decision);
+            }
+        }
+        Ok(Decision::Keep)
+    }
+
     /// Journals an execution's sample, and one for each Go benchmark that it printed.
-    fn keep(&mut self, variant: &Variant<'_>, sample: Sample, parsed: Parsed) -> Result<()> {
+    fn keep(&mut self, variant: &Variant<'_>, mut sample: Sample, parsed: Parsed) -> Result<()> {
         let metrics = &self.executor.plan.metrics;
         if self.announced.insert((sample.case.clone(), sample.variant.clone())) {
             let variants = vec![variant.described.clone()];
@@ -161,7 +198,15 @@ impl CaseRun<'_, '_> {
             }))?;
         }
         let (parent, round) = (sample.case.clone(), sample.round);
-        self.add(sample, |name| variant.metrics.get(name).cloned().unwrap_or_else(|| metrics.describe(name)))?;
+        if variant.names_cpu_time && std::mem::take(&mut self.run.has_builtin_cpu_time) {
+            self.run.journal.add(Entry::Withdraw(CPU_TIME.to_owned()))?;
+        } else if !variant.names_cpu_time && !self.run.has_builtin_cpu_time {
+            process_metrics::remove_cpu_time(&mut sample);
+        }
+        self.add(sample, |name| match variant.metrics.get(name) {
+            None if name == CPU_TIME && !variant.names_cpu_time => cost("s"),
+            described => described.cloned().unwrap_or_else(|| metrics.describe(name)),
+        })?;
 
         for (name, benchmark) in parsed.benchmarks {
             let case = format!("{parent}/{name}");

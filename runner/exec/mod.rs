@@ -5,7 +5,10 @@ mod collectors;
 mod interrupt;
 mod labels;
 mod parse;
+mod pause;
 mod process;
+mod process_metrics;
+mod retakes;
 mod rounds;
 mod services;
 pub mod spawn;
@@ -14,7 +17,7 @@ mod variant;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 pub use interrupt::{Interrupt, Interrupted};
 pub use rounds::Gates;
@@ -57,6 +60,7 @@ pub enum Stage {
 impl Executor<'_> {
     /// `seed` decides the order of the variants in each round.
     pub fn run(&self, journal: &mut Journal, gates: Gates, seed: u64) -> Result<()> {
+        let _pauses = pause::Watch::start().context("cannot watch for pauses")?;
         let orphans = spawn::Orphans::adopt()?;
         let mut state = case::RunState::new(self, journal, gates, seed);
         let result =

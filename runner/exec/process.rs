@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::LazyLock;
 
-use super::spawn::{End, Ended, Finished, Launch, Spawner, Stdout, Step};
+use super::spawn::{End, Ended, Finished, Launch, OomKill, Spawner, Stdout, Step};
 use crate::format::Map;
 use crate::host::{OWN_EXECUTABLE, Surroundings};
 use crate::instrument::{Target, find_program};
@@ -15,6 +16,13 @@ use crate::plan::{Command, Job, Service, Work};
 use crate::problem::Problem;
 use crate::scenario::Origin;
 use crate::workloads;
+
+/// Whether the kernel starts each program's stack at a random offset.
+static IS_RANDOMIZED: LazyLock<bool> = LazyLock::new(|| {
+    let flags = |file| i32::from_str_radix(std::fs::read_to_string(file).ok()?.trim(), 16).ok();
+    flags("/proc/sys/kernel/randomize_va_space") != Some(0)
+        && flags("/proc/self/personality").is_none_or(|flags| flags & libc::ADDR_NO_RANDOMIZE == 0)
+});
 
 pub struct Process {
     pub launch: Launch,
@@ -38,8 +46,8 @@ pub fn run_hook(
     for command in commands {
         let mut process =
             Process::new(format!("`{key}`"), command, &find_program(command, surroundings)?, surroundings, cpus)?;
-        process.launch.spare_descendants = true;
-        process.judge(&spawner.start(&process.launch, Stdout::WithStderr)?.wait(None, services)?)?;
+        process.launch.is_hook = true;
+        process.judge(&spawner.start(&process.launch, &Stdout::WithStderr)?.wait(None, services)?)?;
     }
     Ok(())
 }
@@ -71,6 +79,7 @@ impl Process {
         if let Some(stdin) = &job.stdin {
             process.launch.stdin = c_string(stdin)?;
         }
+        process.launch.audit = true;
         process.exit_codes.clone_from(&job.exit_codes);
         Ok(process)
     }
@@ -90,7 +99,7 @@ impl Process {
         cpus: &[usize],
     ) -> Result<Self, Problem> {
         let variable = |(name, value): (&_, &_)| c_string([name, OsStr::new("="), value].join(OsStr::new("")));
-        let launch = Launch {
+        let mut launch = Launch {
             program: c_string(program)?,
             args: command.words.iter().map(c_string).collect::<Result<_, _>>()?,
             env: around
@@ -101,12 +110,17 @@ impl Process {
                 .collect::<Result<_, _>>()?,
             cwd: c_string(&around.cwd)?,
             stdin: c"/dev/null".into(),
+            stdout: None,
             user: around.user.clone(),
             cpus: cpus.to_vec(),
             suspend: false,
-            spare_descendants: false,
+            is_hook: false,
+            audit: false,
             stop: None,
         };
+        if !*IS_RANDOMIZED {
+            launch.env.push(c_string(padding(&launch))?);
+        }
         Ok(Self {
             launch,
             role,
@@ -129,7 +143,14 @@ impl Process {
     pub fn explain(&self, end: &End) -> Problem {
         let role = &self.role;
         let problem = match end {
-            End::Ended(ended) => self.failed(ExitStatus::from_raw(ended.status)),
+            End::Ended(ended) => {
+                let status = ExitStatus::from_raw(ended.status);
+                blame_memory(self.failed(status), status, ended.oom_kill)
+            }
+            End::Stalled => {
+                Problem::run(format!("{role} was stopped by a signal, and was killed since nothing continued it"))
+                    .help("it, or a process that it started, got SIGSTOP or a signal of job control, such as SIGTSTP")
+            }
             End::NotStarted(step, error) => self.not_started(*step, error),
             End::TimedOut(timeout) => Problem::run(format!("{role} timed out after {timeout:?}, and was killed"))
                 .help("raise `timeout` if it needs longer"),
@@ -146,7 +167,7 @@ impl Process {
             (Some(_), _) if self.launch.program.to_bytes() == OWN_EXECUTABLE.as_bytes() => {
                 Problem::run("the built-in workload failed")
             }
-            (Some(code), _) if self.launch.spare_descendants || self.launch.stop.is_some() => {
+            (Some(code), _) if self.launch.is_hook || self.launch.stop.is_some() => {
                 Problem::run(format!("{role} exited with code {code}"))
             }
             (Some(code), _) => Problem::run(format!("{role} exited with code {code}"))
@@ -159,11 +180,12 @@ impl Process {
     fn not_started(&self, step: Step, error: &std::io::Error) -> Problem {
         let Launch { cwd, stdin, program, .. } = &self.launch;
         let what = match step {
-            Step::Fork => format!("cannot start a process for {}", self.role),
+            Step::Fork | Step::Terminal => format!("cannot start a process for {}", self.role),
             Step::Cpus => format!("cannot pin {} to its CPUs", self.role),
             Step::User => format!("cannot change the user for {}", self.role),
             Step::Cwd => format!("cannot enter the folder {}", cwd.to_string_lossy()),
             Step::Stdin => format!("cannot open {} as standard input", stdin.to_string_lossy()),
+            Step::Stdout => format!("cannot create the file for the standard output of {}", self.role),
             Step::Exec => format!("cannot run `{}`", self.name),
         };
         let program = Path::new(OsStr::from_bytes(program.to_bytes()));
@@ -182,11 +204,38 @@ impl Process {
             (Step::Cwd, ..) => {
                 "`cwd` starts from the scenario's folder, and must exist before `setup` runs in it".into()
             }
+            (Step::Stdout, ..) => {
+                "its path starts from the workload's folder, and must lead to a folder that exists".into()
+            }
             (Step::Stdin, ..) => "`stdin` is the path of a file, from the workload's folder".into(),
             _ => "check this user's limits with `ulimit -a`".to_owned(),
         };
         Problem::io(&what, error).help(help)
     }
+}
+
+/// Adds the OOM killer to a failure that it is likely to have caused.
+fn blame_memory(mut problem: Problem, status: ExitStatus, oom_kill: Option<OomKill>) -> Problem {
+    let is_killed = status.signal() == Some(libc::SIGKILL);
+    problem.message += match oom_kill {
+        Some(OomKill::InCgroup) if is_killed => " from the OOM killer",
+        Some(OomKill::InCgroup) => " after the OOM killer ended a process in its cgroup",
+        Some(OomKill::OnHost) if is_killed => ", probably from the OOM killer",
+        // A shell's code for a command that SIGKILL has ended.
+        Some(OomKill::OnHost) if status.code() == Some(128 + libc::SIGKILL) => " after the OOM killer ended a process",
+        _ => return problem,
+    };
+    problem
+        .help("the host or a cgroup ran out of memory, and `dmesg` says which; give it more, or make the work smaller")
+}
+
+/// A variable that makes what the exec puts on the stack a whole number of pages. The stack's offset can change a
+/// program's speed, so without randomization it must not depend on the lengths of a variant's words and variables.
+fn padding(launch: &Launch) -> String {
+    const PREFIX: &str = "RUNNER_PADDING=";
+    let strings = launch.args.size() + launch.env.size() + launch.program.count_bytes() + 1;
+    let size = strings + PREFIX.len() + 1 + size_of::<usize>();
+    PREFIX.to_owned() + &"x".repeat(size.next_multiple_of(rustix::param::page_size()) - size)
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Problem> {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use wildmatch::WildMatch;
 
+use super::pause;
 use crate::analysis::{self, CaseSoFar, Goal, StoppingRule, rounds_needed, samples_needed};
 use crate::format::{Map, Method, Record, Sample, Statistic};
 use crate::plan::{Case, Plan};
@@ -100,13 +101,13 @@ impl Rounds {
             blocks,
             blocks_done: 0,
             first_sample,
-            started: Instant::now(),
+            started: pause::now(),
             begun: 0,
         })
     }
 
     pub fn start_block(&mut self) {
-        (self.started, self.begun) = (Instant::now(), 0);
+        (self.started, self.begun) = (pause::now(), 0);
     }
 
     /// The number of the next round, if there is to be one.
@@ -116,7 +117,7 @@ impl Rounds {
             self.rule.least = gates.least_rounds_of(&self.case).clamp(self.rule.least, self.rule.most);
         }
         let case = CaseSoFar { record, name: &self.case, first_sample: self.first_sample };
-        if self.rule.is_met(self.begun, self.started.elapsed(), case) {
+        if self.rule.is_met(self.begun, pause::elapsed(self.started), case) {
             // Later blocks take as many rounds as the first did.
             (self.rule.least, self.rule.most) = (self.begun, self.begun);
             self.blocks_done += 1;
@@ -129,7 +130,7 @@ impl Rounds {
     /// The share of the case that is done and the time that is left, given the share of the current round.
     pub fn estimate(&self, of_round: f64) -> Option<(f64, Duration)> {
         let done = f64::from(self.begun) - 1.0 + of_round;
-        let spent = self.started.elapsed().as_secs_f64();
+        let spent = pause::elapsed(self.started).as_secs_f64();
         let needed = spent / done * f64::from(self.rule.least);
         let block =
             if self.rule.least == self.rule.most { needed } else { needed.max(self.rule.max_time.as_secs_f64()) };

@@ -7,13 +7,14 @@ use anyhow::{Context, Result};
 use super::collectors::{Collectors, Purpose};
 use super::parse::{self, Parsed};
 use super::process::{self, Process};
+use super::process_metrics::{self, Audits};
 use super::services::{Port, Services};
-use super::spawn::{RSS_HIDDEN, Spawner, Stdout};
+use super::spawn::{Spawner, Stdout};
 use super::{Executor, labels};
-use crate::format::{self, Map, Metric, SEC_PER_OP, Sample, Warning, WarningKind};
+use crate::format::{self, CPU_TIME, Map, Metric, SEC_PER_OP, Sample, Warning, WarningKind};
 use crate::host::{Scratch, Surroundings};
 use crate::instrument::{Binding, Execution, Target, account};
-use crate::plan::{Case, CaseVariant, Command, Job, PROCESS_METRICS, Parse, Site, Work};
+use crate::plan::{Case, CaseVariant, Command, Job, Parse, Site, Work};
 use crate::problem::Problem;
 use crate::scenario::Restart;
 use crate::symbols::Elf;
@@ -45,6 +46,9 @@ pub struct Variant<'e> {
     workload: Option<(Target, Process)>,
     /// The metrics that its first execution printed, which every later one owes.
     printed: Vec<String>,
+    /// The scenario or the workload's output has a `cpu-time`, which takes the place of the built-in one.
+    pub names_cpu_time: bool,
+    audits: Audits,
     had_leftovers: bool,
     was_talkative: bool,
     _scratch: Scratch,
@@ -83,6 +87,9 @@ impl<'e> Variant<'e> {
             owes_cleanup: false,
             workload: None,
             printed: Vec::new(),
+            names_cpu_time: plan.metrics.known(CPU_TIME).is_some()
+                || plan.diagnostics.iter().any(|it| it.name == CPU_TIME),
+            audits: Audits::default(),
             had_leftovers: false,
             was_talkative: false,
             _scratch: scratch,
@@ -141,7 +148,7 @@ impl<'e> Variant<'e> {
         let leftovers = self.had_leftovers.then(|| {
             Warning::new(
                 WarningKind::LeftoverProcesses,
-                format!("{label} left processes running; they were killed, and are not in its times"),
+                format!("{label} left processes running; they were killed, and only their CPU time until then is in its times"),
             )
             .advice("make the workload wait for what it starts, or start that in `setup`")
         });
@@ -157,7 +164,13 @@ impl<'e> Variant<'e> {
                 .advice("check what `cleanup` has left undone")
         });
         let of_collectors = self.collectors.iter().flat_map(|collector| collector.warnings(label));
-        of_collectors.chain(leftovers).chain(talk).chain(self.services.warnings(label)).chain(cleanup).collect()
+        of_collectors
+            .chain(leftovers)
+            .chain(self.audits.warnings(label))
+            .chain(talk)
+            .chain(self.services.warnings(label))
+            .chain(cleanup)
+            .collect()
     }
 
     /// Does some work while every service runs. It fails if one does not live until the work has ended.
@@ -240,7 +253,7 @@ impl<'e> Variant<'e> {
         process.launch.suspend = !collectors.is_empty();
         let mut attached = Vec::new();
         let stdout = if format.is_some() { Stdout::Keep } else { Stdout::Discard };
-        let started = spawner.start(&process.launch, stdout)?;
+        let started = spawner.start(&process.launch, &stdout)?;
         if let Some(workload) = started.held_pid() {
             for (collector, service) in &collectors {
                 let service = service.and_then(|name| self.services.get(name)?.pid());
@@ -250,21 +263,25 @@ impl<'e> Variant<'e> {
         let finished = started.wait(self.job.timeout, &self.services.ends())?;
         let ended = process.judge(&finished)?;
 
-        let [wall, user, system] = [ended.wall_time, ended.user_time, ended.system_time].map(|time| time.as_secs_f64());
+        let execution =
+            Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
         if is_timed {
-            let values = [wall, user, system].into_iter().chain(ended.max_rss.map(|bytes| bytes as f64));
-            sample.missing.extend(ended.max_rss.is_none().then(|| ("max-rss".to_owned(), RSS_HIDDEN.to_owned())));
-            sample.metrics.extend(PROCESS_METRICS.iter().zip(values).map(|((name, _), value)| ((*name).into(), value)));
+            process.launch.audit = self.audits.note(ended);
+            process_metrics::add(ended, !self.names_cpu_time, sample);
             if let (Work::Command(_), Some(ops)) = (&self.job.work, self.job.ops) {
-                sample.metrics.insert(SEC_PER_OP.to_owned(), wall / ops as f64);
+                sample.metrics.insert(SEC_PER_OP.to_owned(), execution.wall_time / ops as f64);
             }
         }
-        let execution = Execution { wall_time: wall, cpu_time: user + system };
         attached.into_iter().rev().try_for_each(|at_work| at_work.finish(&execution, sample))?;
         self.had_leftovers |= ended.leftovers > 0;
         self.was_talkative |= finished.stderr.total > TALKATIVE;
         let Some(format) = format else { return Ok(Parsed::default()) };
         let mut parsed = parse::parse(format, &finished.stdout, &self.job, self.executor.workload_cpus())?;
+        let is_printed = parsed.metrics.contains_key(CPU_TIME) || parsed.missing.contains_key(CPU_TIME);
+        if !self.names_cpu_time && (is_printed || parsed.meanings.contains_key(CPU_TIME)) {
+            self.names_cpu_time = true;
+            process_metrics::remove_cpu_time(sample);
+        }
         self.adopt(std::mem::take(&mut parsed.metrics), sample)?;
         sample.missing.append(&mut parsed.missing);
         Ok(parsed)

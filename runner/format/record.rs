@@ -6,6 +6,8 @@ use super::{Artifact, Binary, Check, Histogram, Host, Map, Probe, Warning, is_de
 
 /// The metric that every process has.
 pub const WALL_TIME: &str = "wall-time";
+/// The user and system time of a whole process tree, unless the scenario has a metric of its own by this name.
+pub const CPU_TIME: &str = "cpu-time";
 /// A process's CPU time in user mode.
 pub const USER_TIME: &str = "user-time";
 /// A process's CPU time in the kernel.

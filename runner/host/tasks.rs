@@ -1,7 +1,7 @@
 //! What `/proc` tells of a running process.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -10,16 +10,13 @@ use rustix::process::Pid;
 const PARENT: usize = 1;
 const FLAGS: usize = 6;
 const PENDING_SIGNALS: usize = 28;
+const IGNORED_SIGNALS: usize = 30;
 /// `PF_EXITING`, `PF_DUMPCORE` and `PF_SIGNALED`.
 const LEAVING: u64 = 0x4 | 0x200 | 0x400;
 
 /// The processes of the service that started as `pid`. Its helper adopts the orphans, so they are all below that.
 pub fn of_service(pid: Pid) -> Vec<Pid> {
-    let with_parent = |entry: fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        Some((pid, Pid::from_raw(stat(&entry.path(), [PARENT])?[0] as i32)?))
-    };
-    let mut others = Vec::from_iter(fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent));
+    let mut others = all_with_parents();
     let Some(&(_, helper)) = others.iter().find(|(other, _)| *other == pid) else { return Vec::new() };
     let (mut found, mut parents) = (Vec::new(), vec![helper]);
     while let Some(next) = parents.pop() {
@@ -31,6 +28,31 @@ pub fn of_service(pid: Pid) -> Vec<Pid> {
     found
 }
 
+/// The children of all its threads.
+pub fn children(pid: Pid) -> Vec<Pid> {
+    // That file is optional in a kernel's configuration.
+    if !Path::new("/proc/thread-self/children").exists() {
+        return all_with_parents().into_iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| child).collect();
+    }
+    let lists = String::from_iter(threads(pid).filter_map(|task| fs::read_to_string(task.join("children")).ok()));
+    lists.split_whitespace().filter_map(|child| Pid::from_raw(child.parse().ok()?)).collect()
+}
+
+/// Whether a signal has stopped it. A debugger's stop does not count.
+pub fn is_stopped(pid: Pid) -> bool {
+    stat_fields(&folder(pid)).is_some_and(|fields| fields.starts_with(" T "))
+}
+
+/// Whether each of its threads is blocked in `wait`.
+pub fn awaits_child(pid: Pid) -> bool {
+    threads(pid).all(|task| fs::read(task.join("wchan")).is_ok_and(|function| function == b"do_wait"))
+}
+
+/// Whether it ignores SIGCHLD, which makes the kernel reap its children.
+pub fn ignores_sigchld(pid: Pid) -> bool {
+    stat(&folder(pid), [IGNORED_SIGNALS]).is_some_and(|[ignored]| ignored & 1 << (libc::SIGCHLD - 1) != 0)
+}
+
 /// Whether every thread has exited or is bound to.
 pub fn is_dying(pid: Pid) -> bool {
     // The kernel ends the threads of a process by making SIGKILL pending for each.
@@ -38,9 +60,7 @@ pub fn is_dying(pid: Pid) -> bool {
         Some([flags, pending]) => flags & LEAVING != 0 || pending & 1 << (libc::SIGKILL - 1) != 0,
         None => Path::new("/proc/self").exists() && !task.exists(),
     };
-    let process = Path::new("/proc").join(pid.to_string());
-    is_leaving(&process)
-        && process.join("task").read_dir().into_iter().flatten().flatten().all(|it| is_leaving(&it.path()))
+    is_leaving(&folder(pid)) && threads(pid).all(|task| is_leaving(&task))
 }
 
 /// The time that its threads have had on a CPU. That of its children is not in it.
@@ -53,10 +73,31 @@ pub fn cpu_time(pid: Pid) -> Option<Duration> {
     is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
-fn stat<const N: usize>(task: &Path, positions: [usize; N]) -> Option<[u64; N]> {
+fn all_with_parents() -> Vec<(Pid, Pid)> {
+    let with_parent = |entry: fs::DirEntry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        Some((pid, Pid::from_raw(stat(&entry.path(), [PARENT])?[0] as i32)?))
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect()
+}
+
+fn folder(pid: Pid) -> PathBuf {
+    Path::new("/proc").join(pid.to_string())
+}
+
+fn threads(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    folder(pid).join("task").read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// What follows the program's name in `stat`.
+fn stat_fields(task: &Path) -> Option<String> {
     let bytes = fs::read(task.join("stat")).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    let fields = Vec::from_iter(text.rsplit_once(')')?.1.split_whitespace());
+    Some(String::from_utf8_lossy(&bytes).rsplit_once(')')?.1.to_owned())
+}
+
+fn stat<const N: usize>(task: &Path, positions: [usize; N]) -> Option<[u64; N]> {
+    let text = stat_fields(task)?;
+    let fields = Vec::from_iter(text.split_whitespace());
     let numbers: Option<Vec<u64>> = positions.iter().map(|at| fields.get(*at)?.parse().ok()).collect();
     numbers?.try_into().ok()
 }

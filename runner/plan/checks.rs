@@ -7,7 +7,7 @@ use super::main_metric::MainMetrics;
 use super::metrics::Metrics;
 use super::overrides::selects;
 use super::scope::Scope;
-use crate::format::{Check, Map, Metric, Warning, WarningKind};
+use crate::format::{CPU_TIME, Check, Map, Metric, Warning, WarningKind};
 use crate::gobench::lineage;
 use crate::problem::Problem;
 use crate::scenario::{self, Origin, Placed, Text};
@@ -41,7 +41,12 @@ pub fn all(
             Some(name) => [name.as_str()].into(),
             None => main_metrics.selected_by(base.case.as_deref(), cases),
         };
-        let unit_of = |name: &str| of_probes.get(name).cloned().unwrap_or_else(|| metrics.describe(name)).unit;
+        // A plain number may be meant for a `cpu-time` that the workload prints.
+        let is_plain = check.max.iter().chain(&check.min).any(|field| limit(field, CPU_TIME, "", scope).is_ok());
+        let unit_of = |name: &str| match of_probes.get(name) {
+            None if name == CPU_TIME && metrics.known(name).is_none() && !is_plain => "s".to_owned(),
+            described => described.cloned().unwrap_or_else(|| metrics.describe(name)).unit,
+        };
         let (name, unit) = (names[0], unit_of(names[0]));
         if (check.max.is_some() || check.min.is_some())
             && let Some(other) = names.iter().find(|other| unit_of(other) != unit)

@@ -7,9 +7,9 @@ use crate::problem::Problem;
 use crate::scenario::{self, Named};
 use crate::units;
 
-/// The metrics that every process gives, with their units.
-pub const PROCESS_METRICS: [(&str, &str); 4] =
-    [(WALL_TIME, "s"), (USER_TIME, "s"), (SYSTEM_TIME, "s"), ("max-rss", "B")];
+pub const MAX_RSS: &str = "max-rss";
+/// The metrics that every process gives, with their units. `cpu-time` is not here, since a scenario may take its name.
+pub const PROCESS_METRICS: [(&str, &str); 4] = [(WALL_TIME, "s"), (USER_TIME, "s"), (SYSTEM_TIME, "s"), (MAX_RSS, "B")];
 
 pub struct Metrics {
     /// What the runner measures itself.

@@ -34,7 +34,7 @@ pub use external::ExternalInputs;
 pub use files::{FilePath, Paths};
 pub use job::{Hooks, Job, Parse, Work};
 use main_metric::MainMetrics;
-pub use metrics::{Metrics, PROCESS_METRICS, cost};
+pub use metrics::{MAX_RSS, Metrics, PROCESS_METRICS, cost};
 pub use overrides::Overrides;
 pub use probe::object::{MapMetric, Object, ObjectProgram, PERCENTILES};
 pub use probe::region::{Bounds, Region};

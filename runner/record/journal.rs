@@ -21,6 +21,10 @@ pub enum Entry {
     Case(Case),
     Metric(String, Metric),
     Sample(Sample),
+    /// The samples from this position on are spoiled, and leave the record.
+    Discard(usize),
+    /// The metric of this name leaves the record and every sample so far.
+    Withdraw(String),
     Artifact(Artifact),
     /// The sum of a diagnostic's artifacts so far, which takes their place.
     Merged(Artifact),
@@ -114,6 +118,14 @@ impl Replay {
             },
             Entry::Metric(name, metric) => drop(record.metrics.insert(name, metric)),
             Entry::Sample(sample) => record.samples.push(sample),
+            Entry::Discard(first) => record.samples.truncate(first),
+            Entry::Withdraw(name) => {
+                record.metrics.shift_remove(&name);
+                for sample in &mut record.samples {
+                    sample.metrics.shift_remove(&name);
+                    sample.missing.shift_remove(&name);
+                }
+            }
             Entry::Artifact(artifact) => record.artifacts.push(artifact),
             Entry::Merged(sum) => {
                 // Cases run one after the other, so those of this one are the last.

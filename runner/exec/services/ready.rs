@@ -1,19 +1,19 @@
 //! Waits until a service can serve.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 use super::log::Copier;
-use crate::exec::Interrupt;
+use crate::exec::{Interrupt, pause};
 use crate::http::{self, Request, WaitLimit};
 use crate::plan::{Ready, ReadyTest};
 use crate::problem::Problem;
 
-/// The pause between tries is a twentieth of the wait so far, within these.
-const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(100)];
+/// The delay between tries is a twentieth of the wait so far, within these.
+const DELAYS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(100)];
 /// A port that is free refuses at once. Only a filter or a full queue takes long.
 const VACANCY_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -40,24 +40,24 @@ pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, i
         let add = |file| epoll::add(&set, file, epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         [ended, interrupt.as_fd()].into_iter().try_for_each(add).map(|()| set)
     };
-    let (cancel, started) = (either().context("cannot wait for a service")?, Instant::now());
-    let wait_limit = WaitLimit::new(ready.timeout, cancel.as_fd());
+    let (cancel, started) = (either().context("cannot wait for a service")?, pause::now());
     let mut last_answer = None;
     loop {
+        let wait_limit = WaitLimit::new(ready.timeout.saturating_sub(pause::elapsed(started)), cancel.as_fd());
         match attempt(&ready.test, output, wait_limit) {
             Ok(()) => return Ok(()),
             // A try that the deadline cut short says less than the one before it.
             Err(http::Error::TimedOut | http::Error::Cancelled) if last_answer.is_some() => {}
             Err(error) => last_answer = Some(error),
         }
-        let pause = Timespec::try_from((started.elapsed() / 20).clamp(PAUSES[0], PAUSES[1]))?;
+        let delay = Timespec::try_from((pause::elapsed(started) / 20).clamp(DELAYS[0], DELAYS[1]))?;
         let mut events = [PollFd::new(&ended, PollFlags::IN), PollFd::new(interrupt, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut events, Some(&pause))).context("cannot wait for a service")?;
+        rustix::io::retry_on_intr(|| poll(&mut events, Some(&delay))).context("cannot wait for a service")?;
         interrupt.check()?;
         if !events[0].revents().is_empty() {
             return Err(anyhow!("the service `{name}` ended"));
         }
-        if let Some(why) = last_answer.as_ref().filter(|_| started.elapsed() >= ready.timeout) {
+        if let Some(why) = last_answer.as_ref().filter(|_| pause::elapsed(started) >= ready.timeout) {
             let help = match ready.test {
                 ReadyTest::Log(_) => "raise `ready.timeout` if it needs longer; it must flush its output, a pipe",
                 _ => "raise `ready.timeout` if it needs longer, and check that it listens there",

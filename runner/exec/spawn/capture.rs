@@ -18,6 +18,8 @@ pub struct Capture {
     reader: File,
     /// Held while the process runs, so that its exit does not wake the runner in the time that is measured.
     writer: OwnedFd,
+    /// The user and group that the pipe was given to.
+    owner: Option<(u32, u32)>,
     kept: VecDeque<u8>,
     limit: usize,
     total: usize,
@@ -49,7 +51,8 @@ pub fn pipe(user: Option<&User>) -> io::Result<(File, OwnedFd)> {
 impl Capture {
     pub fn new(limit: usize, user: Option<&User>) -> io::Result<Self> {
         let (reader, writer) = pipe(user)?;
-        Ok(Self { reader, writer, kept: VecDeque::new(), limit, total: 0 })
+        let owner = user.map(|user| (user.uid, user.gid));
+        Ok(Self { reader, writer, owner, kept: VecDeque::new(), limit, total: 0 })
     }
 
     pub fn reader(&self) -> BorrowedFd<'_> {
@@ -67,7 +70,7 @@ impl Capture {
         for _ in 0..PIPE_SIZE / CHUNK {
             chunk.clear();
             let ran_dry = (&self.reader).take(CHUNK as u64).read_to_end(&mut chunk).is_err();
-            self.kept.extend(&chunk);
+            self.kept.extend(&chunk[chunk.len().saturating_sub(self.limit)..]);
             self.total += chunk.len();
             if let Some(excess @ 1..) = self.kept.len().checked_sub(self.limit) {
                 self.kept.drain(..excess);
@@ -79,20 +82,33 @@ impl Capture {
         self.total - before
     }
 
-    pub fn finish(mut self) -> Output {
+    /// What the process has printed. If none of its descendants is left, the pipe can then serve another.
+    pub fn take(&mut self) -> Output {
         self.read();
-        let Self { mut reader, writer, kept, total, .. } = self;
-        let is_cut = total > kept.len();
-        drop(writer);
-        // A daemon that a hook started still has the pipe, and closing it would kill that daemon at its next write.
-        if !matches!(reader.read(&mut [0]), Ok(0)) && rustix::fs::fcntl_setfl(&reader, OFlags::empty()).is_ok() {
-            let _ = std::thread::Builder::new().spawn(move || io::copy(&mut reader, &mut io::sink()));
-        }
-        let mut bytes = Vec::from(kept);
+        let (mut bytes, total) = (Vec::from(std::mem::take(&mut self.kept)), std::mem::take(&mut self.total));
+        let is_cut = total > bytes.len();
         // Half a line could be read as another number.
         if let Some(end) = bytes.iter().position(|byte| *byte == b'\n').filter(|end| is_cut && end + 1 < bytes.len()) {
             bytes.drain(..=end);
         }
         Output { text: String::from_utf8_lossy(&bytes).into_owned(), is_cut, total }
+    }
+
+    /// Makes the pipe as good as new for a process of `user`, if it can be.
+    pub fn reuse(self, user: Option<&User>) -> Option<Self> {
+        // The last process shared the writing end, and may have made it non-blocking or resized the pipe.
+        let is_fit = self.owner == user.map(|user| (user.uid, user.gid))
+            && rustix::fs::fcntl_setfl(&self.writer, OFlags::empty()).is_ok()
+            && pipe::fcntl_getpipe_size(&self.writer) == Ok(PIPE_SIZE);
+        is_fit.then_some(self)
+    }
+
+    pub fn close(self) {
+        let Self { mut reader, writer, .. } = self;
+        drop(writer);
+        // A daemon that a hook started still has the pipe, and closing it would kill that daemon at its next write.
+        if !matches!(reader.read(&mut [0]), Ok(0)) && rustix::fs::fcntl_setfl(&reader, OFlags::empty()).is_ok() {
+            let _ = std::thread::Builder::new().spawn(move || io::copy(&mut reader, &mut io::sink()));
+        }
     }
 }

@@ -12,19 +12,20 @@ use std::ffi::{c_int, c_long, c_void};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::ptr::null_mut;
 
-use rustix::mm::{self, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
+use rustix::mm::{self, MprotectFlags, MremapFlags};
+use rustix::net::SendFlags;
 use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
-use super::protocol::{self, RELEASE_SIZE, Release, Step};
-use super::syscalls::{Header, Syscall, SyscallList, execute, run_child};
+use super::protocol::Step;
+use super::syscalls::{Header, Syscall, SyscallList, execute, run_child, shared_memory};
 
 /// The bytes that a child has for its stack. It runs three small functions, and touches one page.
 const STACK: usize = 32 << 10;
 
 /// Dropping it ends the process, and none of the children.
 pub struct Launcher {
+    pub pid: Pid,
     socket: UnixStream,
     pidfd: OwnedFd,
 }
@@ -42,51 +43,44 @@ struct Arguments<'a> {
 }
 
 impl Launcher {
-    /// Forks a launcher whose children run `list`. It keeps every descriptor but `outputs`.
-    pub fn fork(list: &SyscallList, outputs: &[OwnedFd; 2]) -> io::Result<Self> {
+    /// Forks a launcher whose children run `list`. It keeps every descriptor that is open.
+    pub fn fork(list: &SyscallList) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let (mut stack, mut answer) = (Box::<[u128]>::new_uninit_slice(STACK / size_of::<u128>()), 0);
-        let (mut word, mut control) = ([0_u8; RELEASE_SIZE], [0_usize; 8]);
-        let mut buffer = libc::iovec { iov_base: word.as_mut_ptr().cast(), iov_len: word.len() };
-        // SAFETY: `msghdr` is plain data, for which zero is valid.
-        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
-        (message.msg_iov, message.msg_iovlen) = (&raw mut buffer, 1);
-        (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control) as _);
-
         let (line, answer) = (theirs.as_raw_fd() as usize, &raw mut answer);
-        let close = |file: i32| Syscall(Step::Fork, libc::SYS_close, [file as _, 0, 0, 0]);
-        // The outputs arrive on the lowest free descriptors, which are thus 1 and 2.
-        let mut before_each = vec![Syscall(Step::Fork, libc::SYS_recvmsg, [line, &raw mut message as _, 0, 0])];
+        let mut before_each = vec![Syscall(Step::Fork, libc::SYS_read, [line, answer as _, 1, 0])];
         if process::dumpable_behavior() == Ok(DumpableBehavior::Dumpable) {
             // A child that changes its user clears this for the memory that it borrows, and counters need it.
             before_each.push(Syscall(Step::Fork, libc::SYS_prctl, [libc::PR_SET_DUMPABLE as _, 1, 0, 0]));
         }
-        let tell = Syscall(Step::Fork, libc::SYS_write, [line, answer as _, size_of::<c_int>(), 0]);
         let arguments = Arguments {
             clone: libc::clone,
             header: list.header,
             stack: stack.as_mut_ptr_range().end.cast(),
             answer,
-            at_first: &[socket.as_raw_fd(), outputs[0].as_raw_fd(), outputs[1].as_raw_fd(), 1, 2].map(close),
+            at_first: &[Syscall(Step::Fork, libc::SYS_close, [socket.as_raw_fd() as _, 0, 0, 0])],
             before_each: &before_each,
-            after_each: &[close(1), close(2), tell],
+            after_each: &[Syscall(Step::Fork, libc::SYS_write, [line, answer as _, size_of::<c_int>(), 0])],
         };
-        // SAFETY: the calls write only to the locals above, which the launcher keeps since it never returns. It runs
-        // the list only at the word of `start`, whose caller answers for that.
+        // SAFETY: the calls write only to `answer`, which the launcher keeps since it never returns. It clones only at
+        // the word of `request`, whose caller answers for that.
         let pid = unsafe { fork(std::hint::black_box(&arguments)) };
         let pid = Pid::from_raw(pid.max(0) as i32).ok_or_else(io::Error::last_os_error)?;
         drop(theirs);
-        Ok(Self { socket, pidfd: process::pidfd_open(pid, PidfdFlags::empty())? })
+        Ok(Self { pid, socket, pidfd: process::pidfd_open(pid, PidfdFlags::empty())? })
     }
 
-    /// Starts a child that runs the list.
+    /// Asks for a child that runs the list.
     ///
     /// # Safety
     ///
-    /// The list must be fit for [`run_child`] until the child has ended. The child before it must have ended, since
-    /// they share one stack.
-    pub unsafe fn start(&mut self, [stdout, stderr]: &[OwnedFd; 2]) -> io::Result<Pid> {
-        protocol::send(&self.socket, &Release, &[stdout.as_fd(), stderr.as_fd()])?;
+    /// The terms of [`run_child`] hold for the list. The child before must have ended, since they share one stack.
+    pub unsafe fn request(&mut self) -> io::Result<()> {
+        Ok(rustix::net::send(&self.socket, &[0], SendFlags::NOSIGNAL).map(drop)?)
+    }
+
+    /// Waits for the child that was asked for.
+    pub fn child(&mut self) -> io::Result<Pid> {
         let mut answer = [0; size_of::<c_int>()];
         self.socket.read_exact(&mut answer)?;
         let answer = c_int::from_ne_bytes(answer);
@@ -109,11 +103,11 @@ impl Drop for Launcher {
 /// # Safety
 ///
 /// Each pointer must be valid, and each call fit for [`execute`]. `before_each` must succeed only when the terms of
-/// [`Launcher::start`] are met.
+/// [`Launcher::request`] are met.
 #[inline(never)]
 unsafe fn fork(arguments: &Arguments<'_>) -> c_long {
     extern "C" fn child(header: *mut c_void) -> c_int {
-        // SAFETY: only the `clone` below calls this, when the terms of `Launcher::start` are met.
+        // SAFETY: only the `clone` below calls this, when the terms of `Launcher::request` are met.
         unsafe { run_child(header) }
     }
     // SAFETY: the launcher is a copy of this process that takes no lock and allocates nothing. A child shares only
@@ -148,10 +142,9 @@ pub fn share_relro() -> io::Result<()> {
     let Some((start, size)) = std::fs::read_to_string("/proc/self/maps")?.lines().find_map(is_relro) else {
         return Ok(());
     };
+    let copy = shared_memory(size)?;
     // SAFETY: one call replaces a read-only mapping by another with the same bytes, so no reader can tell.
     unsafe {
-        let flags = MapFlags::SHARED | MapFlags::POPULATE;
-        let copy = mm::mmap_anonymous(null_mut(), size, ProtFlags::READ | ProtFlags::WRITE, flags)?;
         copy.copy_from_nonoverlapping(start, size);
         mm::mprotect(copy, size, MprotectFlags::READ)?;
         mm::mremap_fixed(copy, size, size, MremapFlags::MAYMOVE, start)?;

@@ -5,11 +5,16 @@ mod capture;
 mod child;
 mod helper;
 mod launcher;
+mod oom;
 mod protocol;
 mod reap;
+mod stall;
 mod stop;
 mod syscalls;
+mod usage;
 
+use std::borrow::Cow;
+use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::net::Shutdown;
@@ -28,29 +33,40 @@ pub use background::{Background, Stopped};
 use capture::Capture;
 pub use capture::{Output, PIPE_SIZE, pipe};
 pub use helper::serve;
-pub use protocol::{Ended, Launch, Step};
+pub use protocol::{Coverage, Ended, Launch, OomKill, Step};
 use protocol::{Release, Reply};
 pub use reap::Orphans;
 
 use super::interrupt::Interrupt;
+use super::pause;
 use crate::host::{OWN_EXECUTABLE, open_files};
 
 /// The only argument, when the runner is to be a helper.
 pub const ARGUMENT: &str = "__helper";
 /// How much of standard output is kept for `parse`.
 pub const STDOUT_LIMIT: usize = 16 << 20;
-/// Why an execution has no `max_rss`.
-pub const RSS_HIDDEN: &str = "this host allows only a plain fork, and the program used no more memory than that copies";
 const STDERR_LIMIT: usize = 4 << 10;
+/// A launch that is smaller than an earlier one by this many bytes gets a new helper.
+const LAUNCH_SLACK: usize = 32 << 10;
 /// How long the pipes are left to fill after a read, since a writer pays for each time that it wakes a reader.
 const BATCH_DELAY: Duration = Duration::from_millis(2);
 /// After a read of this many bytes there is no delay, since the pipe could fill up during it.
 const BATCH_LIMIT: usize = 256 << 10;
 
 /// Where standard output goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "no scenario chooses some of them yet")]
 pub enum Stdout {
+    /// To `/dev/zero`, which takes writes as `/dev/null` does. GNU grep and tar recognize that one, and skip work.
     Discard,
+    DevNull,
+    /// To a pipe that is read, and kept nowhere.
+    Pipe,
+    /// To the runner's own.
+    Inherit,
+    /// To a file that the process creates or empties, as its user and from its folder, before its clock starts.
+    File(CString),
+    /// To a pipe, whose end is kept for `parse`.
     Keep,
     WithStderr,
 }
@@ -65,6 +81,7 @@ pub enum End {
     Ended(Ended),
     NotStarted(Step, io::Error),
     WantedTerminal,
+    Stalled,
     TimedOut(Duration),
 }
 
@@ -78,8 +95,9 @@ pub struct Spawner<'i> {
 pub struct Started<'s, 'i> {
     spawner: &'s mut Spawner<'i>,
     helper: Helper,
-    /// Standard error, and then standard output if that is kept.
+    /// Standard error, and then standard output if that is a pipe.
     captures: Vec<Capture>,
+    is_hook: bool,
     since: Instant,
     /// The reply to a suspended launch, until the release.
     early_reply: Option<Reply>,
@@ -89,7 +107,10 @@ pub struct Started<'s, 'i> {
 struct Helper {
     socket: UnixStream,
     process: Child,
-    null: File,
+    zero: File,
+    /// The pipe of the last execution, which no process has any more.
+    stderr: Option<Capture>,
+    largest_launch: usize,
 }
 
 impl<'i> Spawner<'i> {
@@ -102,18 +123,38 @@ impl<'i> Spawner<'i> {
     }
 
     /// Starts a process. With `launch.suspend` it is held before its exec, until it is released.
-    pub fn start(&mut self, launch: &Launch, stdout: Stdout) -> Result<Started<'_, 'i>> {
+    pub fn start(&mut self, launch: &Launch, stdout: &Stdout) -> Result<Started<'_, 'i>> {
         self.interrupt.check()?;
-        let helper = self.helper.take().map_or_else(Helper::start, Ok).context("cannot start the helper process")?;
+        // What a launcher has held stays in the peak memory of each later child. A hook's helper must stay.
+        let size = launch.size();
+        let kept = self.helper.take().filter(|helper| launch.is_hook || helper.largest_launch < size + LAUNCH_SLACK);
+        let mut helper = kept.map_or_else(Helper::start, Ok).context("cannot start the helper process")?;
+        helper.largest_launch = helper.largest_launch.max(size);
+
         let capture = |limit| Capture::new(limit, launch.user.as_ref()).context("cannot create a pipe");
-        let mut captures = vec![capture(STDERR_LIMIT)?];
-        if stdout == Stdout::Keep {
-            captures.push(capture(STDOUT_LIMIT)?);
+        let reused = helper.stderr.take().and_then(|stderr| stderr.reuse(launch.user.as_ref()));
+        let mut captures = vec![reused.map_or_else(|| capture(STDERR_LIMIT), Ok)?];
+        let (own_stdout, null);
+        let (mut launch, mut output) = (Cow::Borrowed(launch), None);
+        match stdout {
+            Stdout::Discard => output = Some(helper.zero.as_fd()),
+            Stdout::DevNull => {
+                null = File::options().write(true).open("/dev/null").context("cannot open /dev/null")?;
+                output = Some(null.as_fd());
+            }
+            Stdout::Pipe => captures.push(capture(0)?),
+            Stdout::Inherit => {
+                own_stdout = io::stdout();
+                output = Some(own_stdout.as_fd());
+            }
+            Stdout::File(path) => launch.to_mut().stdout = Some(path.clone()),
+            Stdout::Keep => captures.push(capture(STDOUT_LIMIT)?),
+            Stdout::WithStderr => {}
         }
-        let output =
-            if stdout == Stdout::Discard { helper.null.as_fd() } else { captures[captures.len() - 1].writer() };
-        protocol::send(&helper.socket, launch, &[output, captures[0].writer()]).context(LOST)?;
-        let mut started = Started { spawner: self, helper, captures, since: Instant::now(), early_reply: None };
+        let output = output.unwrap_or(captures[captures.len() - 1].writer());
+        protocol::send(&helper.socket, &*launch, &[output, captures[0].writer()]).context(LOST)?;
+        let (since, is_hook) = (pause::now(), launch.is_hook);
+        let mut started = Started { spawner: self, helper, captures, is_hook, since, early_reply: None };
         if launch.suspend {
             started.early_reply = started.next_reply(&[], None)?;
         }
@@ -131,12 +172,12 @@ impl Started<'_, '_> {
     pub fn release(&mut self) -> Result<()> {
         if self.held_pid().is_some() {
             protocol::send(&self.helper.socket, &Release, &[]).context(LOST)?;
-            (self.early_reply, self.since) = (None, Instant::now());
+            (self.early_reply, self.since) = (None, pause::now());
         }
         Ok(())
     }
 
-    /// Releases the process, and reads its output until it ends. `timeout` counts from its release.
+    /// Releases the process, and reads its output until it ends. `timeout` counts from its release, but for pauses.
     /// It is killed, with an error, as soon as one of `services` is readable.
     pub fn wait(mut self, timeout: Option<Duration>, services: &[BorrowedFd<'_>]) -> Result<Finished> {
         self.release()?;
@@ -145,9 +186,16 @@ impl Started<'_, '_> {
             reply => reply,
         };
         let end = reply.map_or(timeout.map(End::TimedOut), End::of).context(LOST)?;
-        self.spawner.helper = Some(self.helper).filter(|_| !matches!(end, End::TimedOut(_)));
-        let mut outputs = self.captures.into_iter().map(Capture::finish);
-        Ok(Finished { end, stderr: outputs.next().unwrap_or_default(), stdout: outputs.next().unwrap_or_default() })
+        let Self { spawner, helper, mut captures, is_hook, .. } = self;
+        let mut helper = Some(helper).filter(|_| !matches!(end, End::TimedOut(_)));
+        let [stderr, stdout] = [0, 1].map(|at| captures.get_mut(at).map(Capture::take).unwrap_or_default());
+        let mut captures = captures.into_iter();
+        if let (Some(helper), End::Ended(Ended { leftovers: 0, .. }), false) = (&mut helper, &end, is_hook) {
+            helper.stderr = captures.next();
+        }
+        captures.for_each(Capture::close);
+        spawner.helper = helper;
+        Ok(Finished { end, stdout, stderr })
     }
 
     /// The helper's next reply, or `None` at the deadline.
@@ -155,12 +203,12 @@ impl Started<'_, '_> {
         let (socket, interrupt) = (&self.helper.socket, self.spawner.interrupt);
         let mut is_batching = false;
         loop {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(pause::now()));
             let pipes = self.captures.iter().filter(|_| !is_batching).map(Capture::reader);
             let files = [socket.as_fd(), interrupt.as_fd()].into_iter().chain(services.iter().copied()).chain(pipes);
-            let pause = left.into_iter().chain(is_batching.then_some(BATCH_DELAY)).min();
+            let timeout = left.into_iter().chain(is_batching.then_some(BATCH_DELAY)).min();
             let mut events: Vec<_> = files.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN)).collect();
-            match poll(&mut events, pause.and_then(|pause| Timespec::try_from(pause).ok()).as_ref()) {
+            match poll(&mut events, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref()) {
                 Err(rustix::io::Errno::INTR) => continue,
                 polled => polled.context("cannot wait for the workload")?,
             };
@@ -190,13 +238,20 @@ impl End {
     fn of(reply: Reply) -> Option<Self> {
         match reply {
             Reply::Ended(ended) => {
-                static LOGGED: Once = Once::new();
-                if let Some(error) = ended.launcher_errno.map(io::Error::from_raw_os_error) {
-                    LOGGED.call_once(|| log::debug!("cannot use the launcher, so each process is forked: {error}"));
+                static LOGGED: [Once; 2] = [const { Once::new() }; 2];
+                let fallbacks = [
+                    (ended.launcher_errno, "cannot use the launcher, so each process is forked"),
+                    (ended.audit_errno, "cannot count the CPU time of children that are not waited for"),
+                ];
+                for ((errno, what), logged) in fallbacks.into_iter().zip(&LOGGED) {
+                    if let Some(error) = errno.map(io::Error::from_raw_os_error) {
+                        logged.call_once(|| log::debug!("{what}: {error}"));
+                    }
                 }
                 Some(Self::Ended(ended))
             }
             Reply::WantedTerminal => Some(Self::WantedTerminal),
+            Reply::Stalled => Some(Self::Stalled),
             Reply::NotStarted { step, errno } => Some(Self::NotStarted(step, io::Error::from_raw_os_error(errno))),
             Reply::Suspended { .. } | Reply::Stopped { .. } => None,
         }
@@ -206,16 +261,20 @@ impl End {
 impl Helper {
     fn start() -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        let null = File::options().write(true).open("/dev/null")?;
+        let zero = File::options().write(true).open("/dev/zero")?;
+        // Its environment would be in each child's peak memory. It needs only what leads to its libraries.
+        let for_loader = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LD_"));
         // In a group of its own it outlives a SIGKILL of the runner's group, for long enough to end the workload.
         let process = Command::new(OWN_EXECUTABLE)
             .arg0(helper::NAME.to_string_lossy().as_ref())
             .arg(ARGUMENT)
+            .env_clear()
+            .envs(for_loader)
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
-        let helper = Self { socket, process, null };
+        let helper = Self { socket, process, zero, stderr: None, largest_launch: 0 };
         open_files::restore(Pid::from_child(&helper.process))?;
         Ok(helper)
     }

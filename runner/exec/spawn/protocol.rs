@@ -1,6 +1,6 @@
 //! What the runner and its helper say to each other over a socket.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -12,37 +12,78 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::host::user::User;
 use crate::plan::Stop;
 
 /// A process to start. Its standard output and standard error travel with it, as descriptors.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub program: CString,
     pub args: Strings,
     pub env: Strings,
     pub cwd: CString,
     pub stdin: CString,
+    /// A file that the process creates or empties for its standard output, in place of the descriptor.
+    pub stdout: Option<CString>,
     pub user: Option<User>,
     /// Empty to inherit the helper's.
     pub cpus: Vec<usize>,
     /// Reply `Suspended` before the exec, and wait for a `Release`.
     pub suspend: bool,
-    /// Let descendants live on until the helper ends, as a daemon that `setup` starts must.
-    pub spare_descendants: bool,
+    /// A hook's descendants live on until the helper ends, as a daemon that `setup` starts must. It also keeps the
+    /// controlling terminal, by which `sudo` finds a password that was given earlier.
+    pub is_hook: bool,
+    /// Check whether `rusage` covers every process of the tree.
+    pub audit: bool,
     /// How to end it when the runner shuts its writing side. With none, and when the socket closes, it is killed.
     pub stop: Option<Stop>,
 }
 
+impl Launch {
+    /// The bytes that its strings and lists take in a child's memory.
+    pub fn size(&self) -> usize {
+        let paths = [&self.program, &self.cwd, &self.stdin].into_iter().chain(&self.stdout);
+        let groups = self.user.as_ref().map_or(0, |user| size_of_val(&user.groups[..]));
+        self.args.size() + self.env.size() + paths.map(|path| path.count_bytes() + 1).sum::<usize>() + groups
+    }
+}
+
 /// C strings in one allocation, which is quick to send.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Strings(Vec<u8>);
 
 impl Strings {
-    pub fn iter(&self) -> impl Iterator<Item = &CStr> {
-        self.0.split_inclusive(|byte| *byte == 0).filter_map(|bytes| CStr::from_bytes_until_nul(bytes).ok())
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Where each string starts.
+    pub fn offsets(&self) -> impl Iterator<Item = usize> {
+        memchr::memchr_iter(0, &self.0).scan(0, |next, end| Some(std::mem::replace(next, end + 1)))
+    }
+
+    /// The bytes that the strings and a pointer to each take on a program's stack.
+    pub fn size(&self) -> usize {
+        self.0.len() + memchr::memchr_iter(0, &self.0).count() * size_of::<usize>()
+    }
+
+    pub fn push(&mut self, string: CString) {
+        self.0.extend(string.as_bytes_with_nul());
+    }
+}
+
+// As one block: the derived forms take a byte at a time.
+impl Serialize for Strings {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Strings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(bytes.to_vec()))
     }
 }
 
@@ -70,6 +111,8 @@ pub enum Reply {
     },
     /// The process stopped to read or set up the terminal, and was killed.
     WantedTerminal,
+    /// A process was stopped by a signal and the rest of the tree was idle, so it was killed.
+    Stalled,
     /// It was asked to stop, and no descendant is left.
     Stopped {
         had_to_kill: bool,
@@ -83,24 +126,55 @@ pub struct Ended {
     /// As `wait` gives it.
     pub status: i32,
     pub wall_time: Duration,
+    /// This and the next two are of the process and every descendant that was waited for.
     pub user_time: Duration,
     pub system_time: Duration,
     /// `None` if it is no more than the process held before its exec, after a plain fork.
     pub max_rss: Option<u64>,
+    pub coverage: Coverage,
+    pub was_audited: bool,
+    /// An audit would add next to nothing to an execution like this one.
+    pub is_cheap_to_audit: bool,
     /// How many descendants outlived the process and were killed.
     pub leftovers: usize,
+    /// Set only after a failure.
+    pub oom_kill: Option<OomKill>,
     /// Why the process was started by a plain fork, and not by the launcher.
     pub launcher_errno: Option<i32>,
+    /// Why its audit had no counters.
+    pub audit_errno: Option<i32>,
+}
+
+/// How much of a process tree its `rusage` covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Coverage {
+    #[default]
+    Whole,
+    /// Some processes are not in it. This is the CPU time of all, by a counter.
+    CpuTimeOnly(Duration),
+    /// Some processes may not be in it, and there was no counter.
+    Partial,
+}
+
+/// Where the kernel's OOM killer ended a process, shortly before a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OomKill {
+    /// In the memory cgroup that the process was started in.
+    InCgroup,
+    OnHost,
 }
 
 /// What starting a process can fail at.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Step {
     Fork,
+    /// Giving up the controlling terminal. It fails only if that has hung up, so a child goes on.
+    Terminal,
     Cpus,
     User,
     Cwd,
     Stdin,
+    Stdout,
     Exec,
 }
 

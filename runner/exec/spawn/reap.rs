@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
+use super::usage::Usage;
+use crate::host::tasks;
+
 /// How long to wait for killed processes. One in an uninterruptible sleep does not die at once.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,7 +32,7 @@ impl Orphans {
 
     /// Kills the orphans. Every helper must have ended.
     pub fn kill(self) {
-        kill_all_but(&self.inherited);
+        kill_all_but(&self.inherited, &mut Usage::default());
     }
 }
 
@@ -47,6 +50,12 @@ pub fn wait() -> Waited {
     }
 }
 
+/// Waits until one child has ended, and reaps it.
+pub fn wait_for(pid: Pid) -> std::io::Result<()> {
+    let ended = WaitIdOptions::EXITED | WaitIdOptions::from_bits_retain(libc::__WALL as _);
+    Ok(rustix::io::retry_on_intr(|| process::waitid(WaitId::Pid(pid), ended)).map(drop)?)
+}
+
 /// Whether there is a child that signals its exit. Every orphan does, and the launcher does not.
 pub fn has_ordinary_children() -> bool {
     process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
@@ -56,15 +65,21 @@ pub fn has_ordinary_children() -> bool {
 ///
 /// A child's pid cannot go to another process before we have reaped it, so no unrelated process is ever hit.
 pub fn kill_descendants() -> usize {
-    kill_all_but(&[])
+    kill_all_but(&[], &mut Usage::default())
 }
 
-fn kill_all_but(spared: &[Pid]) -> usize {
+/// As [`kill_descendants`], but for some children. What the others have used is added to `used`.
+pub fn kill_all_but(spared: &[Pid], used: &mut Usage) -> usize {
     let mut killed = HashSet::new();
     let mut since = None;
     loop {
         match wait() {
-            Waited::Child(..) => continue,
+            Waited::Child(_, status, usage) => {
+                if !libc::WIFSTOPPED(status) {
+                    used.add(&usage);
+                }
+                continue;
+            }
             Waited::NoChildren => break,
             Waited::AllRunning => {}
         }
@@ -82,16 +97,5 @@ fn kill_all_but(spared: &[Pid]) -> usize {
 }
 
 pub fn children() -> Vec<Pid> {
-    let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
-    if let Ok(listed) = std::fs::read_to_string("/proc/thread-self/children") {
-        return listed.split_whitespace().filter_map(pid).collect();
-    }
-    // That file is optional in a kernel's configuration.
-    let own_child = |entry: std::fs::DirEntry| {
-        let child = pid(entry.file_name().to_str()?)?;
-        let stat = String::from_utf8_lossy(&std::fs::read(entry.path().join("stat")).ok()?).into_owned();
-        let parent = pid(stat.rsplit_once(')')?.1.split_whitespace().nth(1)?)?;
-        (parent == process::getpid()).then_some(child)
-    };
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(own_child).collect()
+    tasks::children(process::getpid())
 }

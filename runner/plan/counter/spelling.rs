@@ -2,7 +2,7 @@
 
 use super::generic::{self, SOFTWARE};
 use super::{Code, Derived, Event, EventKind, Mode, Term};
-use crate::format::SEC_PER_OP;
+use crate::format::{CPU_TIME, SEC_PER_OP};
 use crate::plan::metrics::PROCESS_METRICS;
 use crate::problem::{Problem, closest};
 use crate::scenario::Origin;
@@ -65,8 +65,10 @@ fn mode(modifiers: Option<&str>) -> Result<Mode, Problem> {
 fn alias(name: &str) -> Result<Code, Problem> {
     let unknown = Problem::input(format!("unknown counter `{name}`"));
     let plain = |name: &str| name.to_lowercase().replace('_', "-");
-    if plain(name) == "duration-time" || PROCESS_METRICS.iter().any(|(metric, _)| *metric == plain(name)) {
-        return Err(unknown.help("every sample has `wall-time`, `user-time`, `system-time` and `max-rss`"));
+    if ["duration-time", CPU_TIME].contains(&&*plain(name))
+        || PROCESS_METRICS.iter().any(|(metric, _)| *metric == plain(name))
+    {
+        return Err(unknown.help("every sample has `wall-time`, `cpu-time`, `user-time`, `system-time` and `max-rss`"));
     }
     if let Some((above, below)) = Derived::parts_of(name) {
         return Err(unknown.help(format!("count `{{group: [{below}, {above}]}}`, and each sample has it")));

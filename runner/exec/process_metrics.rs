@@ -1,0 +1,83 @@
+//! The metrics that every process gives. One that would cover only a part of the process tree is missing.
+
+use super::spawn::{Coverage, Ended};
+use crate::format::{CPU_TIME, SYSTEM_TIME, Sample, USER_TIME, WALL_TIME, Warning, WarningKind};
+use crate::plan::MAX_RSS;
+
+const UNWAITED: &str = "the kernel leaves out children that are not waited for, as when their parent ignores SIGCHLD";
+const UNCOUNTED: &str =
+    "it ignores SIGCHLD, so only a perf counter could see its children, and this user cannot open one";
+const RSS_HIDDEN: &str = "this host allows only a plain fork, and the program used no more memory than that copies";
+
+/// Which executions of a variant are audited for processes that `rusage` leaves out, and what that has shown.
+#[derive(Default)]
+pub struct Audits {
+    executions: u64,
+    has_skipped: bool,
+    has_found: bool,
+}
+
+impl Audits {
+    /// Takes note of an execution, and tells whether to audit the next.
+    pub fn note(&mut self, ended: &Ended) -> bool {
+        self.executions += 1;
+        self.has_skipped |= !ended.was_audited;
+        self.has_found |= ended.coverage != Coverage::Whole;
+        // A program need not behave as it did the first time, so the 8th, the 64th and so on are spot checks.
+        let is_spot_check = self.executions > 1 && self.executions == 8_u64.pow(self.executions.ilog(8));
+        self.has_found || ended.is_cheap_to_audit || is_spot_check
+    }
+
+    /// Withholds the verdicts on all four metrics, if executions that were not audited may have left processes out.
+    pub fn warnings(&self, label: &str) -> Vec<Warning> {
+        let warning = |metric: Option<&str>, what: &str| {
+            let message = format!("{label} does not always wait for its children, so {what} may leave some out");
+            let advice = "count `task-clock`, which covers every process in every execution";
+            Warning {
+                metric: metric.map(Into::into),
+                ..Warning::new(WarningKind::UnwaitedChildren, message).advice(advice)
+            }
+        };
+        let doubts = [(None, "`user-time`, `system-time` and `max-rss`"), (Some(CPU_TIME), "`cpu-time`")];
+        doubts
+            .into_iter()
+            .filter(|_| self.has_found && self.has_skipped)
+            .map(|(metric, what)| warning(metric, what))
+            .collect()
+    }
+}
+
+/// The user and system time of the tree, as far as it is known.
+pub fn cpu_time(ended: &Ended) -> f64 {
+    match ended.coverage {
+        Coverage::CpuTimeOnly(counted) => counted.as_secs_f64(),
+        Coverage::Whole | Coverage::Partial => (ended.user_time + ended.system_time).as_secs_f64(),
+    }
+}
+
+/// Adds them to a sample: `cpu-time` only `with_cpu_time`, since a metric of the user's may have that name.
+pub fn add(ended: &Ended, with_cpu_time: bool, sample: &mut Sample) {
+    let (of_waited, of_all) = match ended.coverage {
+        Coverage::Whole => (Ok(()), Ok(())),
+        Coverage::CpuTimeOnly(_) => (Err(UNWAITED), Ok(())),
+        Coverage::Partial => (Err(UNCOUNTED), Err(UNCOUNTED)),
+    };
+    let metrics = [
+        (WALL_TIME, Ok(ended.wall_time.as_secs_f64())),
+        (USER_TIME, of_waited.and(Ok(ended.user_time.as_secs_f64()))),
+        (SYSTEM_TIME, of_waited.and(Ok(ended.system_time.as_secs_f64()))),
+        (MAX_RSS, of_waited.and(ended.max_rss.map(|bytes| bytes as f64).ok_or(RSS_HIDDEN))),
+    ];
+    for (name, value) in metrics.into_iter().chain(with_cpu_time.then(|| (CPU_TIME, of_all.and(Ok(cpu_time(ended)))))) {
+        match value {
+            Ok(value) => drop(sample.metrics.insert(name.to_owned(), value)),
+            Err(why) => drop(sample.missing.insert(name.to_owned(), why.to_owned())),
+        }
+    }
+}
+
+/// Makes way for a `cpu-time` of the user's.
+pub fn remove_cpu_time(sample: &mut Sample) {
+    sample.metrics.shift_remove(CPU_TIME);
+    sample.missing.shift_remove(CPU_TIME);
+}
