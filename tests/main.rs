@@ -3,6 +3,7 @@
 mod bench;
 mod benchstat;
 mod builtins;
+mod changed_files;
 mod compare;
 mod counters;
 mod diagnostics;
@@ -20,6 +21,7 @@ mod list;
 mod loading;
 mod mistakes;
 mod packs;
+mod page_cache;
 mod parse;
 mod pauses;
 mod plans;

@@ -2,6 +2,7 @@
 //!
 //! `./dev bench [NAME]` runs it. It needs a quiet machine, and exits 1 if a target is missed.
 
+mod bias;
 mod harness;
 mod merge;
 mod probes;
@@ -26,6 +27,7 @@ const GROUPS: &[Group] = &[
     ("profile", profile::time_and_memory),
     ("merge", merge::hundred_profiles),
     ("verdicts", verdicts::false_alarms_and_power),
+    ("bias", bias::identical_bytes),
     ("compare", verdicts::large_files),
     ("report", report::warm_and_cold),
     ("go-symbols", symbols::go_table),

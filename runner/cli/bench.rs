@@ -41,6 +41,9 @@ pub struct Args {
     /// Pin the commands to these CPUs, such as 2 or 2-3
     #[arg(long, value_name = "LIST")]
     cpus: Option<String>,
+    /// Whether to level the files in which the commands differ in the page cache [default: level]
+    #[arg(long, value_name = "level|keep")]
+    page_cache: Option<String>,
     /// Fail if a command is slower than the first, or than in --baseline, by more than this
     #[arg(long, value_name = "X%")]
     max_regression: Option<String>,
@@ -122,6 +125,7 @@ impl Args {
                 "max-time": self.max_time,
                 "timeout": self.timeout,
                 "cpus": plain(&self.cpus),
+                "page-cache": self.page_cache,
             },
             "counters": counters,
             "main-metric": self.flags.selection.main_metric.as_deref().map(verbatim),

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 
+use super::files::{self, Leveller};
 use super::parse::Parsed;
 use super::retakes::{Decision, Retakes};
 use super::rounds::{Gates, Rounds};
@@ -70,6 +71,7 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
     };
     run.journal.add(Entry::Case(listed))?;
 
+    files::introduce(&mut variants, &plan.schedule);
     let together = if plan.schedule.order == Order::Interleaved { variants.len() } else { 1 };
     let rounds = Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?;
     let mut case_run =
@@ -132,8 +134,10 @@ impl CaseRun<'_, '_> {
     }
 
     fn measure(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
+        let mut leveller = Leveller::default();
         for _ in 0..self.rounds.warmup {
             self.show(Stage::Warmup);
+            leveller.before_round(variants);
             // A service's fresh process has a warm-up of its own.
             let mut lasting = variants.iter_mut().filter(|variant| !variant.services.has(Restart::Round));
             lasting.try_for_each(|variant| {
@@ -151,6 +155,7 @@ impl CaseRun<'_, '_> {
         let mut order = Vec::from_iter(0..variants.len());
         self.rounds.start_block();
         while let Some(round) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
+            leveller.before_round(variants);
             self.run.random.shuffle(&mut order);
             self.retakes.start_round();
             let first_sample = self.run.journal.record().samples.len();
@@ -158,6 +163,7 @@ impl CaseRun<'_, '_> {
                 self.run.journal.add(Entry::Discard(first_sample))?;
             }
         }
+        leveller.finish(variants);
         Ok(())
     }
 

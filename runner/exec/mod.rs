@@ -2,6 +2,7 @@
 
 mod case;
 mod collectors;
+mod files;
 mod interrupt;
 mod labels;
 mod parse;

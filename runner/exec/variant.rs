@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::{Context, Result};
 
 use super::collectors::{Collectors, Purpose};
+use super::files::Files;
 use super::parse::{self, Parsed};
 use super::process::{self, Process};
 use super::process_metrics::{self, Audits};
@@ -17,7 +18,6 @@ use crate::instrument::{Binding, Execution, Target, account};
 use crate::plan::{Case, CaseVariant, Command, Job, Parse, Site, Work};
 use crate::problem::Problem;
 use crate::scenario::Restart;
-use crate::symbols::Elf;
 
 /// The bytes on standard error from which writing them can show in a time.
 const TALKATIVE: usize = 256 << 10;
@@ -40,6 +40,7 @@ pub struct Variant<'e> {
     /// A failure of `cleanup` that an earlier error hid.
     pub cleanup_failure: Option<anyhow::Error>,
     hook_surroundings: Surroundings,
+    files: Files,
     /// Its own `setup` has begun, which comes after that of its services.
     owes_cleanup: bool,
     /// Bound after the first `prepare`, when all that the hooks build exists.
@@ -72,6 +73,7 @@ impl<'e> Variant<'e> {
         let (user, services) = (account(&job.user)?, Services::new(&job.services, position, ports, result_folder)?);
         let users = user.iter().chain(services.iter().flat_map(|service| &service.surroundings.user));
         scratch.open_to(users).context("cannot give the scratch folder to the workload's user")?;
+        let hook_surroundings = Surroundings::new(&job.cwd, &job.env, user);
         Ok(Self {
             executor,
             case: &case.name,
@@ -80,7 +82,8 @@ impl<'e> Variant<'e> {
             collectors: Collectors::default(),
             metrics: instruments.iter().flat_map(|instrument| instrument.metrics(&job)).collect(),
             missing: instruments.iter().flat_map(|instrument| instrument.missing(&job)).collect(),
-            hook_surroundings: Surroundings::new(&job.cwd, &job.env, user),
+            files: Files::new(&job, &hook_surroundings, &services),
+            hook_surroundings,
             job,
             services,
             cleanup_failure: None,
@@ -98,6 +101,7 @@ impl<'e> Variant<'e> {
 
     pub fn set_up(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
         self.services.set_up(self.executor.cpus, &mut spawners.hooks).with_context(|| self.label.clone())?;
+        self.files.level_services();
         if self.job.hooks.setup.is_empty() && !self.services.has(Restart::Never) {
             self.owes_cleanup = true;
             return Ok(());
@@ -165,6 +169,7 @@ impl<'e> Variant<'e> {
         });
         let of_collectors = self.collectors.iter().flat_map(|collector| collector.warnings(label));
         of_collectors
+            .chain(self.files.warnings(label))
             .chain(leftovers)
             .chain(self.audits.warnings(label))
             .chain(talk)
@@ -180,12 +185,13 @@ impl<'e> Variant<'e> {
         work: impl FnOnce(&mut Self, &mut Spawners<'_>) -> Result<T>,
     ) -> Result<T> {
         let interrupt = spawners.hooks.interrupt();
-        let Self { executor, case, job, collectors, described, services, .. } = self;
+        let Self { executor, case, job, collectors, described, services, files, .. } = self;
         let started = services.start(interrupt, &mut |service, pid| {
             let name = service.planned.name.as_str();
             if described.services[name].binary.is_none() {
-                let binary = bind(executor, case, job, &service.target()?, Some(name), collectors, described)?;
-                described.services[name].binary = Some(binary);
+                let target = service.target()?;
+                bind(executor, case, job, &target, Some(name), collectors, described)?;
+                described.services[name].binary = Some(files.binary(Some(name), &target.program));
             }
             collectors.of(Some(name)).try_for_each(|collector| collector.follow(pid))
         });
@@ -212,6 +218,9 @@ impl<'e> Variant<'e> {
 
     fn execute(&mut self, purpose: Purpose<'_>, sample: &mut Sample, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         self.hook("prepare", &self.job.hooks.prepare, &self.services.ends(), spawners)?;
+        if matches!(purpose, Purpose::Timed) {
+            self.files.before_sample();
+        }
         let result = self.workload.take().map_or_else(|| self.bind(), Ok).and_then(|mut workload| {
             let result = self.launch(&mut workload, purpose, sample, &mut spawners.workloads);
             self.workload = Some(workload);
@@ -223,9 +232,10 @@ impl<'e> Variant<'e> {
     }
 
     fn bind(&mut self) -> Result<(Target, Process)> {
-        let Self { executor, case, job, collectors, described, .. } = self;
+        let Self { executor, case, job, collectors, described, files, .. } = self;
         let target = Target::workload(job)?;
-        described.binary = Some(bind(executor, case, job, &target, None, collectors, described)?);
+        bind(executor, case, job, &target, None, collectors, described)?;
+        described.binary = Some(files.binary(None, &target.program));
         let process = Process::workload(job, &target, &[], &executor.plan.schedule.cpus)?;
         Ok((target, process))
     }
@@ -307,7 +317,13 @@ impl<'e> Variant<'e> {
     }
 }
 
-/// Binds the instruments to the workload or to a `service`, and tells which binary that is.
+impl AsMut<Files> for Variant<'_> {
+    fn as_mut(&mut self) -> &mut Files {
+        &mut self.files
+    }
+}
+
+/// Binds the instruments to the workload or to a `service`.
 fn bind<'e>(
     executor: &'e Executor<'e>,
     case: &str,
@@ -316,12 +332,9 @@ fn bind<'e>(
     service: Option<&str>,
     collectors: &mut Collectors<'e>,
     described: &mut format::Variant,
-) -> Result<format::Binary, Problem> {
+) -> Result<(), Problem> {
     let (variant, result_folder, cancel) = (&described.name, executor.result_folder, executor.interrupt.as_fd());
     collectors.bind(executor.instruments, &Binding { case, variant, job, target, service, result_folder, cancel })?;
     collectors.of(service).for_each(|collector| collector.describe(described));
-    Ok(Elf::open(&target.program, "").map_or_else(
-        |_| format::Binary { path: target.program.to_string_lossy().into_owned(), build_id: None },
-        |elf| elf.describe(),
-    ))
+    Ok(())
 }

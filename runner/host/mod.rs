@@ -4,6 +4,7 @@ pub mod cpus;
 mod facts;
 pub mod isolate;
 pub mod open_files;
+pub mod page_cache;
 mod scratch;
 mod surroundings;
 pub mod tasks;

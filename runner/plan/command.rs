@@ -5,7 +5,7 @@ use crate::problem::Problem;
 use crate::scenario::{self, Hook, Origin, Short, Text};
 use crate::shell::{SPECIAL_IN_DOUBLE, in_double, in_single, quote};
 
-const SHELL: &str = "/bin/sh";
+pub const SHELL: &str = "/bin/sh";
 
 /// A program and its arguments. There is at least the program.
 #[derive(Clone, Debug)]

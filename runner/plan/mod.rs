@@ -25,7 +25,7 @@ use std::path::Path;
 pub use builtin::{Builtin, MapFill, PARSE_SEC_PER_OP};
 pub use cases::{Case, CaseVariant, verbatim};
 pub use checks::PlannedCheck;
-pub use command::Command;
+pub use command::{Command, SHELL};
 pub use counter::{
     Code, CounterGroup, Derived, Event, EventKind, Mode, Term, counter_metrics, generic, service_metric,
 };

@@ -9,7 +9,7 @@ use super::overrides::Overrides;
 use super::scope::Scope;
 use crate::format::Order;
 use crate::problem::Problem;
-use crate::scenario::{Cpus, Field, FromText, Observe, OneOrMore, Origin, Run, Share};
+use crate::scenario::{Cpus, Field, FromText, Observe, OneOrMore, Origin, PageCache, Run, Share};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(3);
 const DEFAULT_TIME_FOR_PRECISION: Duration = Duration::from_secs(60);
@@ -26,6 +26,7 @@ pub struct Schedule {
     /// After this time a case adds no rounds beyond those that it needs.
     pub max_time: Duration,
     pub observe: Observe,
+    pub page_cache: PageCache,
     /// `--rounds`, which overrides all that the scenario says of rounds.
     forced_rounds: Option<u32>,
 }
@@ -65,6 +66,7 @@ impl Schedule {
             precision: precision.filter(|_| overrides.rounds.is_none()),
             max_time: scope.optional(&run.max_time)?.unwrap_or(default_time),
             observe: scope.optional(&run.observe)?.unwrap_or(Observe::Apart),
+            page_cache: scope.optional(&run.page_cache)?.unwrap_or(PageCache::Level),
             forced_rounds: overrides.rounds,
         })
     }

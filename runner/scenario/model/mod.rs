@@ -198,6 +198,8 @@ pub struct Run {
     pub max_time: Option<Field<Duration>>,
     /// `apart`, the default, gives top-level probes and diagnostics executions of their own. `together` times them too.
     pub observe: Option<Field<Observe>>,
+    /// `level`, the default, brings the files in which variants differ into the page cache in one way. `keep` leaves them.
+    pub page_cache: Option<Field<PageCache>>,
 }
 
 /// The settings of `run` that one workload can have for itself.
@@ -289,6 +291,12 @@ pub enum Observe {
     Together,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PageCache {
+    Level,
+    Keep,
+}
+
 keywords!(BuiltinName, "a built-in workload", {
     "usleep" => Self::Usleep,
     "call" => Self::Call,
@@ -302,4 +310,5 @@ keywords!(OutputFormat, "a format; for patterns write `{regex: {NAME: PATTERN}}`
     "gobench" => Self::Gobench,
     "json" => Self::Json,
 });
+keywords!(PageCache, "a way to treat the page cache", {"level" => Self::Level, "keep" => Self::Keep});
 keywords!(Observe, "a way to observe", {"apart" => Self::Apart, "together" => Self::Together});
