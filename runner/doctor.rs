@@ -39,6 +39,7 @@ pub fn findings(host: &Host) -> Vec<Finding> {
         vec![privileges(host), counter("software-counters", "page-faults"), counter("hardware-counters", "cycles")];
     findings.extend(probes(host));
     findings.extend(noise(host));
+    findings.push(cpu_quota(host));
     findings
 }
 
@@ -104,6 +105,16 @@ fn probes(host: &Host) -> [Finding; 2] {
         }
     };
     [bpf, uprobes]
+}
+
+fn cpu_quota(host: &Host) -> Finding {
+    let Some(cpus) = host.cpu_quota else { return finding("cpu-quota", Status::Ok, "none that can be seen", None) };
+    let detail = format!("the cgroup is limited to {cpus} CPUs");
+    if host.cpu_count.is_some_and(|all| cpus >= f64::from(all)) {
+        return finding("cpu-quota", Status::Ok, format!("{detail}, which is all of them"), None);
+    }
+    let remedy = "raise or remove the quota (`docker run --cpus`, a pod's CPU limit, systemd's `CPUQuota`)";
+    finding("cpu-quota", Status::Warning, format!("{detail}, and a workload that needs more is stopped"), Some(remedy))
 }
 
 fn noise(host: &Host) -> [Finding; 5] {

@@ -14,6 +14,7 @@ mod execution;
 mod extends;
 mod faults;
 mod gates;
+mod host;
 mod imports;
 mod installed;
 mod limits;

@@ -49,6 +49,9 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         PageCache => (Varying, Shifts, "the variants' files lie differently in the page cache"),
 
         BusyHost => (WallClock, Note, "other work took much of the CPU during the run"),
+        MemoryPressure => (Varying, Note, "tasks waited for memory during the run"),
+        ThermalThrottled => (Varying, Note, "heat slowed the processor during the run"),
+        CpusChanged => (Varying, Note, "the CPUs that the workload could use changed during the run"),
         NoSpareCpu => (WallClock, Note, "the runner shared the workload's CPUs"),
         Paused => (WallClock, Note, "the run was suspended for a while"),
         Sequential => (Varying, Note, "the variants ran one after the other"),

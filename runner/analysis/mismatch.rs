@@ -26,11 +26,12 @@ pub fn hosts(record: &Record) -> Option<String> {
 }
 
 /// The facts that bear on speed. The name, the load and the exact size of memory differ between like machines.
-fn facts(host: &Host) -> [(&'static str, Option<String>); 8] {
+fn facts(host: &Host) -> [(&'static str, Option<String>); 9] {
     let switch = |on: bool| if on { "on" } else { "off" }.to_owned();
     [
         ("cpu", host.cpu.clone()),
         ("cpu-count", host.cpu_count.map(|cpus| cpus.to_string())),
+        ("cpu-quota", host.cpu_quota.map(|cpus| cpus.to_string())),
         ("arch", host.arch.clone()),
         ("kernel", host.kernel.clone()),
         ("governor", host.governor.clone()),

@@ -72,6 +72,7 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
     run.journal.add(Entry::Case(listed))?;
 
     files::introduce(&mut variants, &plan.schedule);
+    executor.monitor.start_case();
     let together = if plan.schedule.order == Order::Interleaved { variants.len() } else { 1 };
     let rounds = Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?;
     let mut case_run =
@@ -92,6 +93,9 @@ impl CaseRun<'_, '_> {
         let mut result = set_up.and_then(|()| self.measure(variants));
         let paused = std::mem::take(&mut self.retakes).warning(&self.case.name);
         result = result.and(self.warn(paused));
+        let alone =
+            variants.first().filter(|_| variants.len() < self.case.variants.len()).map(|it| &*it.described.name);
+        result = result.and(self.executor.monitor.end_rounds(&self.case.name, alone, self.run.journal));
         for variant in variants.iter() {
             result = result.and(self.conclude(variant));
         }
@@ -154,6 +158,7 @@ impl CaseRun<'_, '_> {
         }
         let mut order = Vec::from_iter(0..variants.len());
         self.rounds.start_block();
+        self.executor.monitor.start_rounds();
         while let Some(round) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
             leveller.before_round(variants);
             self.run.random.shuffle(&mut order);

@@ -5,6 +5,7 @@ mod collectors;
 mod files;
 mod interrupt;
 mod labels;
+mod monitor;
 mod parse;
 mod pause;
 mod process;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 pub use interrupt::{Interrupt, Interrupted};
+pub use monitor::Monitor;
 pub use rounds::Gates;
 
 use crate::instrument::Instruments;
@@ -33,6 +35,7 @@ pub struct Executor<'a> {
     pub instruments: &'a Instruments<'a>,
     /// All the CPUs that the runner was given. Hooks may use every one.
     pub cpus: &'a [usize],
+    pub monitor: Monitor,
     pub result_folder: &'a Path,
     pub interrupt: &'a Interrupt,
     pub show: &'a dyn Fn(Progress<'_>),

@@ -263,6 +263,7 @@ impl<'e> Variant<'e> {
         process.launch.suspend = !collectors.is_empty();
         let mut attached = Vec::new();
         let stdout = if format.is_some() { Stdout::Keep } else { Stdout::Discard };
+        let mark = self.executor.monitor.mark();
         let started = spawner.start(&process.launch, &stdout)?;
         if let Some(workload) = started.held_pid() {
             for (collector, service) in &collectors {
@@ -282,6 +283,9 @@ impl<'e> Variant<'e> {
                 sample.metrics.insert(SEC_PER_OP.to_owned(), execution.wall_time / ops as f64);
             }
         }
+        let unwaited = execution.cpu_time - (ended.user_time + ended.system_time).as_secs_f64();
+        let timed = matches!(purpose, Purpose::Timed).then_some(execution.wall_time);
+        self.executor.monitor.add_execution(mark, timed, unwaited);
         attached.into_iter().rev().try_for_each(|at_work| at_work.finish(&execution, sample))?;
         self.had_leftovers |= ended.leftovers > 0;
         self.was_talkative |= finished.stderr.total > TALKATIVE;

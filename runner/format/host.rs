@@ -20,6 +20,9 @@ pub struct Host {
     pub cpu: Option<String>,
     /// The number of logical CPUs that are online.
     pub cpu_count: Option<u32>,
+    /// The tightest CPU quota of the runner's cgroup and its ancestors, as a number of CPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_quota: Option<f64>,
     /// The size of the memory.
     pub memory: Option<u64>,
     /// The CPU frequency governors in use, joined by commas.

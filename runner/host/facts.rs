@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_getres};
 
+use super::cgroup::{Cgroups, Quota};
 use crate::format::Host;
 
 /// The capabilities that BPF tracing needs: SYS_ADMIN, or both PERFMON and BPF.
@@ -45,6 +46,7 @@ impl Files<'_> {
             cpu: field(&cpuinfo, "model name", ':').or_else(|| arm_model(&cpuinfo)),
             cpu_count: Some(cpuinfo.lines().filter(|line| line.starts_with("processor")).count() as u32)
                 .filter(|n| *n > 0),
+            cpu_quota: Cgroups::find(self.0).quota().map(Quota::cpus),
             memory: self.field("proc/meminfo", "MemTotal", ':').and_then(kibibytes),
             governor: self.governors(),
             turbo: (self.flag("sys/devices/system/cpu/intel_pstate/no_turbo").map(|off| !off))
@@ -91,7 +93,7 @@ impl Files<'_> {
     }
 
     fn read(&self, path: &str) -> Option<String> {
-        std::fs::read_to_string(self.0.join(path)).ok().map(|text| text.trim().to_owned())
+        super::files::read(self.0.join(path))
     }
 
     fn flag(&self, path: &str) -> Option<bool> {
@@ -117,13 +119,7 @@ mod tests {
     use super::*;
 
     fn facts_of(files: &[(&str, &str)]) -> Host {
-        let root = tempfile::tempdir().unwrap();
-        for (path, text) in files {
-            let path = root.path().join(path);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, text).unwrap();
-        }
-        Files(root.path()).facts()
+        Files(crate::host::files::made_up_root(files).path()).facts()
     }
 
     #[test]

@@ -1,13 +1,16 @@
 //! What this machine is and allows.
 
+pub mod cgroup;
 pub mod cpus;
 mod facts;
+mod files;
 pub mod isolate;
 pub mod open_files;
 pub mod page_cache;
 mod scratch;
 mod surroundings;
 pub mod tasks;
+pub mod usage;
 pub mod user;
 
 pub use facts::{facts, perf_event_paranoid};

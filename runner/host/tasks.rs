@@ -9,6 +9,8 @@ use rustix::process::Pid;
 // Positions in `stat`, from the field after the program's name.
 const PARENT: usize = 1;
 const FLAGS: usize = 6;
+/// Its major faults and its children's, then its user and system time and its children's.
+const USAGE: [usize; 6] = [9, 10, 11, 12, 13, 14];
 const PENDING_SIGNALS: usize = 28;
 const IGNORED_SIGNALS: usize = 30;
 /// `PF_EXITING`, `PF_DUMPCORE` and `PF_SIGNALED`.
@@ -16,9 +18,12 @@ const LEAVING: u64 = 0x4 | 0x200 | 0x400;
 
 /// The processes of the service that started as `pid`. Its helper adopts the orphans, so they are all below that.
 pub fn of_service(pid: Pid) -> Vec<Pid> {
-    let mut others = all_with_parents();
-    let Some(&(_, helper)) = others.iter().find(|(other, _)| *other == pid) else { return Vec::new() };
-    let (mut found, mut parents) = (Vec::new(), vec![helper]);
+    stat(&folder(pid), [PARENT]).and_then(|[helper]| Pid::from_raw(helper as i32)).map(descendants).unwrap_or_default()
+}
+
+/// The children of a process, theirs, and so on.
+pub fn descendants(ancestor: Pid) -> Vec<Pid> {
+    let (mut others, mut found, mut parents) = (all_with_parents(), Vec::new(), vec![ancestor]);
     while let Some(next) = parents.pop() {
         for (child, _) in others.extract_if(.., |(_, parent)| *parent == next) {
             found.push(child);
@@ -61,6 +66,12 @@ pub fn is_dying(pid: Pid) -> bool {
         None => Path::new("/proc/self").exists() && !task.exists(),
     };
     is_leaving(&folder(pid)) && threads(pid).all(|task| is_leaving(&task))
+}
+
+/// The clock ticks of CPU time and the major faults of a process, with those of the children that it has waited for.
+pub fn ticks_and_faults(pid: Pid) -> Option<(u64, u64)> {
+    let [faults, childrens_faults, ticks @ ..] = stat(&folder(pid), USAGE)?;
+    Some((ticks.iter().sum(), faults + childrens_faults))
 }
 
 /// The time that its threads have had on a CPU. That of its children is not in it.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::store::Store;
 use super::{JOURNAL_FILE, RECORD_FILE};
-use crate::format::{Artifact, Case, Map, Metric, Record, Sample, Status, Warning};
+use crate::format::{Artifact, Case, Conditions, Map, Metric, Record, Sample, Status, Warning};
 use crate::host::user::hand_over;
 
 /// A line after the first, which is the record with no samples.
@@ -28,6 +28,7 @@ pub enum Entry {
     Artifact(Artifact),
     /// The sum of a diagnostic's artifacts so far, which takes their place.
     Merged(Artifact),
+    Conditions(Conditions),
     Warning(Warning),
 }
 
@@ -135,6 +136,7 @@ impl Replay {
                 record.artifacts.extract_if(start.., is_part).for_each(drop);
                 record.artifacts.push(sum);
             }
+            Entry::Conditions(conditions) => record.conditions.push(conditions),
             Entry::Warning(warning) => record.warnings.push(warning),
         }
     }

@@ -117,6 +117,7 @@ fn with_samples(record: &Record, keep: fn(&[Sample]) -> Vec<Sample>) -> Record {
         cases: record.cases.clone(),
         samples: keep(&record.samples),
         artifacts: record.artifacts.clone(),
+        conditions: record.conditions.clone(),
         warnings: record.warnings.clone(),
         inputs: record.inputs.clone(),
         baseline: record.baseline.as_ref().map(|baseline| Baseline {

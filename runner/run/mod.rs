@@ -12,7 +12,7 @@ pub use dry_run::vet_anywhere;
 pub use host::Host;
 
 use crate::compare::Earlier;
-use crate::exec::{Executor, Gates, Interrupt, Interrupted, Progress};
+use crate::exec::{Executor, Gates, Interrupt, Interrupted, Monitor, Progress};
 use crate::format::{Record, RunInfo, Status, VERSION};
 use crate::plan::Plan;
 use crate::scenario::LARGEST;
@@ -56,7 +56,8 @@ impl<'p> Run<'p> {
         let mut journal = record::create(out, self.head(seed)?, &plan.document.text)?;
         let (folder, started) = (journal.folder().to_owned(), Instant::now());
         log::debug!("measuring into {} with the seed {seed}", folder.display());
-        let executor = Executor { plan, instruments, cpus, result_folder: &folder, interrupt, show };
+        let monitor = Monitor::new(plan, cpus);
+        let executor = Executor { plan, instruments, cpus, monitor, result_folder: &folder, interrupt, show };
         let result = executor.run(&mut journal, gates, seed);
 
         let (status, failure) = match result {

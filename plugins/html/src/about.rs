@@ -126,6 +126,7 @@ fn host_facts(host: &Host) -> Vec<(&'static str, Option<String>)> {
         ("name", host.name.clone()),
         ("processor", host.cpu.clone()),
         ("CPUs", host.cpu_count.map(|cpus| cpus.to_string())),
+        ("CPU quota", host.cpu_quota.map(|cpus| format!("{cpus} CPUs"))),
         ("memory", host.memory.map(|bytes| figure::quantity(bytes as f64, "B"))),
         ("architecture", host.arch.clone()),
         ("system", host.os.clone()),
