@@ -113,15 +113,15 @@ impl Prober {
         }
         let program = self.program(config).map_err(refused(LOADING))?;
         let function = if like.is_stepped { workloads::STEPPED_TARGET } else { workloads::target(Instruction::Push) };
-        let measure = || -> anyhow::Result<_> {
-            let mut place = Place::own(function, like.returns.clone())?;
-            place.sites.iter_mut().for_each(|site| site.role |= Role::OWN);
+        let mut place = Place::own(function, like.returns.clone())?;
+        place.sites.iter_mut().for_each(|site| site.role |= Role::OWN);
+        let measure = || {
             program.clear(0)?;
             let _links = self.attach_to_self(&program, &place)?;
             (0..CALLS).for_each(|_| std::hint::black_box(function)());
             Ok(Totals::read(&program, 0)?.percentile(50))
         };
-        let floor = measure().map_err(|error| Problem::run(format!("cannot measure a probe's own time: {error:#}")))?;
+        let floor = capture(measure).map_err(|failure| failure.problem("cannot measure a probe's own time"))?;
         self.floors.borrow_mut().push((key, floor));
         Ok(floor)
     }
@@ -190,13 +190,14 @@ fn refused(what: &str) -> impl Fn(Failure) -> Problem {
             Problem::run(format!("{what} needs root")).help(format!("run `{}`", host::user::sudo_command()))
         }
         // A want of privileges is EPERM.
-        (_, PermissionDenied) if failure.errno == Some(libc::EACCES) => {
+        (_, PermissionDenied) if failure.errno == libc::EACCES => {
             Problem::run(format!("{what} was refused by this kernel's verifier, or by a security module"))
                 .help("if `runner doctor` finds that BPF works, the fault is the runner's: report it with that output")
         }
         (_, PermissionDenied) => Problem::run(format!("{what} is forbidden here, even to root"))
             .help("in a container, add the capabilities BPF and PERFMON, or make it privileged"),
-        _ => Problem::run(format!("{what} failed: {:#}", failure.error))
+        _ => failure
+            .problem(&format!("{what} failed"))
             .help("probes need Linux 5.15 or later, with CONFIG_BPF_SYSCALL and CONFIG_UPROBE_EVENTS"),
     }
 }

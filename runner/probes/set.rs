@@ -9,6 +9,7 @@ use rustix::process::Pid;
 use super::Prober;
 use super::bpf::events::{Counting, Events};
 use super::bpf::latency::Totals;
+use super::bpf::libbpf::capture;
 use super::bpf::link::{self, LinkKind, Links, UprobeOptions};
 use super::bpf::program::{LATENCY_SLOTS, Program, SLOTS};
 use super::errors::{BESIDE_RETURN, replaced};
@@ -79,8 +80,7 @@ impl<'p> ProbeSet<'p> {
 
     /// A probe whose file has been rebuilt.
     fn stale(&self) -> Option<&Probe> {
-        let position =
-            self.prepared.borrow().iter().position(|prepared| prepared.target.place().is_some_and(Place::is_stale));
+        let position = self.prepared.borrow().iter().position(|it| it.target.place().is_some_and(Place::is_stale));
         self.probes.get(position?)
     }
 
@@ -200,9 +200,7 @@ impl Collector for ProbeSet<'_> {
         if self.stale().is_some() {
             self.prepare()?;
         }
-        for Prepared { program, .. } in
-            self.prepared.borrow().iter().filter(|prepared| prepared.program.config.follow_tree)
-        {
+        for Prepared { program, .. } in self.prepared.borrow().iter().filter(|it| it.program.config.follow_tree) {
             program.follow(service).context("cannot follow the service's tasks")?;
         }
         self.objects.iter().try_for_each(|object| object.follow(service))
@@ -221,7 +219,7 @@ impl Collector for ProbeSet<'_> {
         let _counting = self.events.start(self.prepared.borrow().iter().map(|prepared| &prepared.program))?;
         let mut probing = Probing { set: self, links: self.prober.links(), _counting, objects: Vec::new() };
         for ((slot, probe), prepared) in (0..).zip(&self.probes).zip(self.prepared.borrow().iter()) {
-            probing.add(probe, prepared, pid, slot).map_err(|error| {
+            capture(|| probing.add(probe, prepared, pid, slot)).map_err(|failure| {
                 let help = match prepared.target {
                     AttachPoint::User(_) => {
                         "the kernel cannot probe some instructions, such as a trap or one with a lock prefix"
@@ -230,9 +228,9 @@ impl Collector for ProbeSet<'_> {
                         "the kernel refuses functions that it has inlined, and places that probes rely on"
                     }
                 };
-                Problem::run(format!("cannot attach the probe `{}` to `{}`: {error:#}", probe.name, probe.place))
-                    .at(probe.origin.location())
-                    .help(help)
+                let problem =
+                    failure.problem(&format!("cannot attach the probe `{}` to `{}`", probe.name, probe.place));
+                problem.at(probe.origin.location()).help(help)
             })?;
         }
         probing.objects = self.objects.iter().map(|object| object.attach(pid)).collect::<Result<_>>()?;

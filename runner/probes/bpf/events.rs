@@ -98,7 +98,7 @@ fn check(event: &Event) -> Result<(), Problem> {
     if !counters::is_unscaled(event) {
         return Err(Problem::run("it has a unit of its own, and a probe takes only counts and clocks"));
     }
-    open(event).map(drop).map_err(|error| Problem::run(format!("it cannot be counted on every CPU: {error}")))
+    open(event).map(drop).map_err(|error| Problem::io("it cannot be counted on every CPU", &error))
 }
 
 /// Opens an event on each CPU that is online. It is pinned, so it fails to read rather than be multiplexed.

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 
 use libbpf_rs::PrintLevel;
 
+use crate::problem::Problem;
+
 const LOG_LINES: usize = 15;
 // libbpf puts the verifier's log between these, and the program's name in quotes before the first.
 const VERIFIER_BEGIN: &str = "': -- BEGIN PROG LOAD LOG --\n";
@@ -17,7 +19,7 @@ thread_local! {
 pub struct Failure {
     pub error: libbpf_rs::Error,
     /// libbpf sets `errno` on every failure. `error` has one kind for EPERM and EACCES, and none for ESRCH.
-    pub errno: Option<i32>,
+    pub errno: i32,
     warnings: String,
 }
 
@@ -33,12 +35,18 @@ pub fn capture<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T, Fail
     WARNINGS.take();
     call().map_err(|error| Failure {
         error,
-        errno: std::io::Error::last_os_error().raw_os_error(),
+        errno: std::io::Error::last_os_error().raw_os_error().unwrap_or_default(),
         warnings: WARNINGS.take(),
     })
 }
 
 impl Failure {
+    /// The problem that the step `what` failed. It has its own advice if file descriptors ran out.
+    pub fn problem(&self, what: &str) -> Problem {
+        let cause = std::io::Error::from_raw_os_error(self.errno);
+        Problem { message: format!("{what}: {:#}", self.error), ..Problem::io(what, &cause) }
+    }
+
     /// The program that the verifier refused, if that is what happened.
     pub fn refused_program(&self) -> Option<&str> {
         Some(self.warnings.split_once(VERIFIER_BEGIN)?.0.rsplit_once('\'')?.1)

@@ -23,7 +23,7 @@ pub struct File {
 impl File {
     pub fn read(path: &Path, name: &str) -> Result<Self, Problem> {
         let unreadable = |error| {
-            Problem::input(format!("cannot read {}: {error}", path.display()))
+            Problem::of_file(&format!("cannot read {}", path.display()), &error)
                 .help("`object` is relative to the file that names it")
         };
         let wrong = |why: &str| Problem::input(format!("{name} {why}")).help(HOW_TO_COMPILE);

@@ -117,12 +117,14 @@ fn refusal(file: &File, attachments: &[Attachment], failure: &Failure) -> Proble
     let problem = if let Some(program) = failure.refused_program() {
         Problem::input(format!("the kernel's verifier refused the program `{program}` of {name}"))
             .help("this is the end of its log, and the last line is the reason")
-    } else if let Some(place) = unknown_place(file, attachments).filter(|_| failure.errno == Some(libc::ESRCH)) {
+    } else if let Some(place) = unknown_place(file, attachments).filter(|_| failure.errno == libc::ESRCH) {
         Problem::input(format!("a section of {name} names `{place}`, which this kernel does not have"))
             .help("for `tp_btf`, write a tracepoint's name without its system; a function may have been inlined")
     } else if error.kind() == ErrorKind::PermissionDenied {
         Problem::run(format!("this kernel does not permit a program or a map of {name}"))
             .help("some hosts forbid a whole kind, such as `fentry`; try a tracepoint")
+    } else if failure.errno == libc::EMFILE {
+        failure.problem(&format!("cannot load {name}"))
     } else {
         Problem::input(format!("cannot load {name}: {error}"))
     };

@@ -25,6 +25,7 @@ use programs::SelectedProgram;
 use values::Values;
 
 use super::Prober;
+use super::bpf::libbpf::capture;
 use super::bpf::link::{self, LinkKind, Links, UprobeOptions};
 use super::bpf::program::Program;
 use super::errors::{BESIDE_RETURN, ON_RETURN, replaced};
@@ -35,6 +36,9 @@ use crate::plan::{Object, Probe, ProbeKind};
 use crate::problem::{Fault, Problem};
 use crate::scenario::{Action, Buckets, ProgramScope};
 use crate::symbols::clones;
+
+const UNFIT_PLACE: &str =
+    "check that the program reads only what that place gives it, and that the place can be probed";
 
 pub struct ObjectProbe<'p> {
     prober: &'p Prober,
@@ -274,14 +278,14 @@ impl Collector for ObjectProbe<'_> {
         let loaded = Loaded::new(&prepared.file, &prepared.attachments, self.tree.map("tree").as_fd())?;
         let mut running = Running { probe: self, links: self.prober.links(), loaded };
         for attachment in &prepared.attachments {
-            running.add(attachment, pid).map_err(|error| {
+            capture(|| running.add(attachment, pid)).map_err(|failure| {
                 let (name, (_, place)) = (&attachment.selected.name, attachment.selected.kind_and_place());
-                let probe = &self.probe.name;
-                Problem::run(format!("cannot attach `{name}` of the probe `{probe}` to `{place}`: {error:#}"))
+                failure
+                    .problem(&format!("cannot attach `{name}` of the probe `{}` to `{place}`", self.probe.name))
                     .at(attachment.selected.origin.location())
                     .help(match attachment.target {
                         AttachPoint::Section => "check that this kernel has the place that the section names",
-                        _ => "check that the program reads only what that place gives it, and that the place can be probed",
+                        _ => UNFIT_PLACE,
                     })
             })?;
         }
@@ -297,9 +301,9 @@ struct Running<'a> {
 }
 
 impl Running<'_> {
-    fn add(&mut self, Attachment { selected, target }: &Attachment, pid: Pid) -> Result<()> {
+    fn add(&mut self, Attachment { selected, target }: &Attachment, pid: Pid) -> libbpf_rs::Result<()> {
         let program = self.loaded.object.progs_mut().find(|program| program.name() == selected.name.as_str());
-        let program = program.context("it is not in the object")?;
+        let program = program.expect("it was selected from this object");
         match (target, &selected.place) {
             (AttachPoint::User { place, link, is_system_wide }, Some(probe)) => {
                 let pid = (!is_system_wide).then_some(pid);
