@@ -35,6 +35,7 @@ mod saved;
 mod scenarios;
 mod schemas;
 mod services;
+mod settling;
 mod spawning;
 mod support;
 mod symbols;

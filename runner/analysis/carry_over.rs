@@ -8,8 +8,7 @@ use std::collections::HashMap;
 
 use self::sequence::{Dependence, Predecessor, Sequence};
 use super::gates::Gated;
-use super::grid::{Grid, Row};
-use super::stopping::CaseSoFar;
+use super::grid::{CaseSoFar, Grid, Row};
 use super::words::percent;
 use crate::format::{Order, Record, Sample, Warning, WarningKind};
 
@@ -19,10 +18,20 @@ const FALSE_ALARMS: f64 = 0.01;
 const FALSE_ALARMS_OF_A_LOOK: f64 = 0.001;
 /// A running case is looked at after this many rounds, and whenever they have doubled.
 const FIRST_LOOK: u32 = 16;
+/// With fewer rounds than this, even a strong carry-over may not be significant yet.
+const ENOUGH_ROUNDS: u32 = 32;
+/// The level and the least log ratio at which a dependence is worth more rounds.
+const SUSPECT: (f64, f64) = (0.3, 0.15);
+
+struct Finding<'a> {
+    row: &'a Row<'a>,
+    log_ratio: f64,
+    /// What was seen.
+    text: String,
+}
 
 /// The carry-over in a running case, which is one of `cases`. It may be asked after every round, and most answers cost
 /// nothing. With `is_done`, it finds all that the analysis of the whole record would.
-#[cfg_attr(not(test), expect(dead_code, reason = "the executor does not ask yet"))]
 pub fn carry_over(case: CaseSoFar, cases: usize, is_done: bool) -> Option<Warning> {
     let samples = &case.record.samples[case.first_sample..];
     let rounds = samples.last()?.round.saturating_add(1);
@@ -33,7 +42,18 @@ pub fn carry_over(case: CaseSoFar, cases: usize, is_done: bool) -> Option<Warnin
     let gated = Gated::new(&grid);
     let level = if is_done { FALSE_ALARMS } else { FALSE_ALARMS_OF_A_LOOK };
     let level = level / (tests(&grid, &gated) + cases.saturating_sub(1)) as f64;
-    find(&grid, &gated, samples, level).into_iter().next().map(|(row, finding)| warning(row, &finding))
+    find(&grid, &gated, samples, level).into_iter().next().map(|found| warning(found.row, &found.text))
+}
+
+/// Whether a case hints at a large carry-over that its few `rounds` cannot prove.
+pub fn is_suspected(case: CaseSoFar, rounds: u32) -> bool {
+    if rounds >= ENOUGH_ROUNDS || case.record.run.order != Order::Interleaved {
+        return false;
+    }
+    let (grid, (level, least)) = (case.grid(), SUSPECT);
+    let gated = Gated::new(&grid);
+    let samples = &case.record.samples[case.first_sample..];
+    find(&grid, &gated, samples, level / tests(&grid, &gated) as f64).iter().any(|found| found.log_ratio.abs() >= least)
 }
 
 /// Puts the carry-over of a record among its warnings, before its samples lose their order in another record. A run's note
@@ -52,10 +72,11 @@ pub fn record_carry_over(record: &mut Record) {
 /// The warnings to show, and a copy of each for every variant that it concerns.
 pub fn warnings(grid: &Grid, gated: &Gated) -> (Vec<Warning>, Vec<Warning>) {
     let earlier = grid.record.baseline.as_ref().map_or(&[][..], |baseline| &baseline.samples);
-    let of_baseline = find(grid, gated, earlier, level(grid, gated)).into_iter().map(|(row, finding)| {
-        let advice = "measure the baseline again, with `run.settle`";
-        (row, warning(row, &format!("{finding}, in the baseline run")).advice(advice))
-    });
+    let of_baseline =
+        find(grid, gated, earlier, level(grid, gated)).into_iter().map(|Finding { row, text, .. }| {
+            let advice = "measure the baseline again, with `run.settle`";
+            (row, warning(row, &format!("{text}, in the baseline run")).advice(advice))
+        });
     let (mut shown, mut scoped) = (Vec::new(), Vec::new());
     for (row, found) in of_own_samples(grid, gated).into_iter().chain(of_baseline) {
         scoped.extend(row.columns.iter().map(|column| Warning { variant: Some(column.name.clone()), ..found.clone() }));
@@ -68,7 +89,7 @@ fn of_own_samples<'a>(grid: &'a Grid<'a>, gated: &Gated) -> Vec<(&'a Row<'a>, Wa
     let record = grid.record;
     let is_in_run_order = record.run.order == Order::Interleaved && record.inputs.is_empty();
     let found = find(grid, gated, if is_in_run_order { &record.samples } else { &[] }, level(grid, gated));
-    found.into_iter().map(|(row, finding)| (row, warning(row, &finding))).collect()
+    found.into_iter().map(|Finding { row, text, .. }| (row, warning(row, &text))).collect()
 }
 
 fn level(grid: &Grid, gated: &Gated) -> f64 {
@@ -79,18 +100,18 @@ fn tests(grid: &Grid, gated: &Gated) -> usize {
     grid.rows.iter().map(|row| row.metrics.iter().filter(|metric| gated.is_judged(row, metric)).count().max(1)).sum()
 }
 
-/// The cases whose main metric, or a gated one, has carry-over in these samples, each with what was seen.
-fn find<'a>(grid: &'a Grid<'a>, gated: &Gated, samples: &[Sample], level: f64) -> Vec<(&'a Row<'a>, String)> {
+/// The cases whose main metric, or a gated one, has carry-over in these samples.
+fn find<'a>(grid: &'a Grid<'a>, gated: &Gated, samples: &[Sample], level: f64) -> Vec<Finding<'a>> {
     let mut by_case = HashMap::<&str, Vec<&Sample>>::new();
     samples.iter().for_each(|sample| by_case.entry(&sample.case).or_default().push(sample));
     let of_row = |row: &'a Row<'a>| {
         let samples = by_case.get(row.name)?;
         let mut metrics = row.metrics.iter().filter(|metric| gated.is_judged(row, metric));
-        let finding = metrics.find_map(|metric| {
+        metrics.find_map(|metric| {
             let sequence = Sequence::new(samples, metric)?;
-            Some(describe(metric, &sequence, sequence.dependence(level)?))
-        });
-        Some((row, finding?))
+            let found = sequence.dependence(level)?;
+            Some(Finding { row, log_ratio: found.log_ratio, text: describe(metric, &sequence, found) })
+        })
     };
     grid.rows.iter().filter_map(of_row).collect()
 }

@@ -64,6 +64,21 @@ pub struct Series<'a> {
 /// The samples of each variant of one case.
 type Variants<'a> = IndexMap<&'a str, Vec<&'a Sample>>;
 
+/// The case that is running, which is the last of its record.
+#[derive(Clone, Copy)]
+pub struct CaseSoFar<'a> {
+    pub record: &'a Record,
+    pub name: &'a str,
+    /// Where its samples start in the record.
+    pub first_sample: usize,
+}
+
+impl<'a> CaseSoFar<'a> {
+    pub(super) fn grid(self) -> Grid<'a> {
+        Grid::of_last_case(self.record, self.name, self.first_sample)
+    }
+}
+
 impl<'a> Grid<'a> {
     pub fn new(record: &'a Record) -> Self {
         let earlier = Vec::from_iter(record.baseline.iter().flat_map(|baseline| &baseline.samples));

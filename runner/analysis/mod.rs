@@ -38,11 +38,12 @@ mod words;
 pub use carry_over::{carry_over, record_carry_over};
 pub use caveats::can_withhold;
 pub use design::{method, rounds_needed};
+pub use grid::CaseSoFar;
 pub use main_metric::{set_main_metric, validate_main_metrics};
 pub use math::median;
 pub use percentile::samples_needed;
 pub use profiles::compare_profiles;
-pub use stopping::{CaseSoFar, Goal, StoppingRule};
+pub use stopping::{Goal, StoppingRule};
 pub use validate::{check_validator, validate_checks};
 pub use words::some_of;
 

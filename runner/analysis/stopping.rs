@@ -2,20 +2,21 @@
 
 use std::time::Duration;
 
-use super::comparison;
-use super::grid::{Column, Grid, Row};
+use super::grid::{CaseSoFar, Column, Grid, Row};
 use super::summary::median_half_width;
-use crate::format::Record;
+use super::{carry_over, comparison};
 
 /// A goal is tested about this many times while the rounds double, since each test takes time in proportion to them.
 const LOOKS_PER_DOUBLING: u32 = 50;
+/// A shorter `max_time` asks for the fewest rounds, so it gets none to look into a doubt.
+const SHORTEST_WITH_DOUBTS: Duration = Duration::from_secs(1);
 
 /// A fixed number of rounds has `least` equal to `most`.
 #[derive(Clone, Copy, Debug)]
 pub struct StoppingRule {
     pub least: u32,
     pub most: u32,
-    /// After this time, no round is added beyond `least`.
+    /// After this time, no round is added beyond `least`, unless carry-over is suspected.
     pub max_time: Duration,
     pub goal: Option<Goal>,
 }
@@ -27,27 +28,14 @@ pub enum Goal {
     Precision(f64),
 }
 
-/// The case that is running, which is the last of its record.
-#[derive(Clone, Copy)]
-pub struct CaseSoFar<'a> {
-    pub record: &'a Record,
-    pub name: &'a str,
-    /// Where its samples start in the record.
-    pub first_sample: usize,
-}
-
-impl<'a> CaseSoFar<'a> {
-    pub(super) fn grid(self) -> Grid<'a> {
-        Grid::of_last_case(self.record, self.name, self.first_sample)
-    }
-}
-
 impl StoppingRule {
     /// Whether to stop after `rounds` whole rounds, which took `elapsed`.
     pub fn is_met(&self, rounds: u32, elapsed: Duration, case: CaseSoFar) -> bool {
         let is_look = rounds.is_multiple_of(1 << (rounds / LOOKS_PER_DOUBLING).max(1).ilog2());
         let has_reached = |goal: Goal| is_look && goal.is_reached(&case.grid());
-        rounds >= self.least && (rounds >= self.most || elapsed >= self.max_time || self.goal.is_some_and(has_reached))
+        let is_due = || elapsed >= self.max_time || self.goal.is_some_and(has_reached);
+        let is_in_doubt = || self.max_time >= SHORTEST_WITH_DOUBTS && carry_over::is_suspected(case, rounds);
+        rounds >= self.least && (rounds >= self.most || is_due() && !is_in_doubt())
     }
 }
 

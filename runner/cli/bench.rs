@@ -29,6 +29,9 @@ pub struct Args {
     /// Unrecorded rounds before the first [default: 1]
     #[arg(short, long, value_name = "N")]
     warmup: Option<String>,
+    /// Unrecorded executions of a command right before each of its samples [default: 0, until carry-over is found]
+    #[arg(long, value_name = "N")]
+    settle: Option<String>,
     /// Go on until the change is known to within this, such as 1%
     #[arg(long, value_name = "X%")]
     precision: Option<String>,
@@ -121,6 +124,7 @@ impl Args {
             "run": {
                 "rounds": self.flags.selection.rounds,
                 "warmup": plain(&self.warmup),
+                "settle": plain(&self.settle),
                 "precision": self.precision,
                 "max-time": self.max_time,
                 "timeout": self.timeout,

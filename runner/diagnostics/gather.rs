@@ -163,6 +163,10 @@ impl Collector for Gatherer<'_> {
         self.parts.borrow_mut().commit(journal)
     }
 
+    fn reset(&self) {
+        self.parts.borrow_mut().reset();
+    }
+
     fn conclude(&self, journal: &mut Journal, label: &str, warnings: &mut Vec<Warning>) -> Result<()> {
         let (mut parts, name) = (self.parts.borrow_mut(), &self.diagnostic.name);
         let committed = parts.commit(journal);

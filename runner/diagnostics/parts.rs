@@ -68,6 +68,10 @@ impl<'d> Parts<'d> {
         }
     }
 
+    pub fn reset(&mut self) {
+        *self = Self::new(self.diagnostic, self.artifact.clone(), self.folder);
+    }
+
     /// What cannot merge is collected once.
     pub fn is_due(&self, sample: &mut Sample) -> bool {
         let given_up = self.failing.as_ref().filter(|(_, count)| *count >= MOST_FAILURES);

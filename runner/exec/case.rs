@@ -92,7 +92,7 @@ impl CaseRun<'_, '_> {
         });
         let mut result = set_up.and_then(|()| self.measure(variants));
         let paused = std::mem::take(&mut self.retakes).warning(&self.case.name);
-        result = result.and(self.warn(paused));
+        result = result.and(self.warn(paused.into_iter().chain(self.rounds.settling.warning())));
         let alone =
             variants.first().filter(|_| variants.len() < self.case.variants.len()).map(|it| &*it.described.name);
         result = result.and(self.executor.monitor.end_rounds(&self.case.name, alone, self.run.journal));
@@ -143,8 +143,8 @@ impl CaseRun<'_, '_> {
             self.show(Stage::Warmup);
             leveller.before_round(variants);
             // A service's fresh process has a warm-up of its own.
-            let mut lasting = variants.iter_mut().filter(|variant| !variant.services.has(Restart::Round));
-            lasting.try_for_each(|variant| {
+            let mut warmed_once = variants.iter_mut().filter(|variant| !variant.services.has(Restart::Round));
+            warmed_once.try_for_each(|variant| {
                 self.retakes.start_round();
                 loop {
                     let result = variant.warm_up(&mut self.run.spawners);
@@ -156,7 +156,21 @@ impl CaseRun<'_, '_> {
                 }
             })?;
         }
-        let mut order = Vec::from_iter(0..variants.len());
+        let artifacts = self.run.journal.record().artifacts.len();
+        while !self.take_rounds(variants, &mut leveller)? {
+            self.run.journal.add(Entry::Discard(self.rounds.first_sample))?;
+            self.run.journal.discard_artifacts(artifacts)?;
+            variants.iter().flat_map(|variant| variant.collectors.iter()).for_each(|collector| collector.reset());
+            self.announced.retain(|(_, variant)| variant.is_empty());
+        }
+        leveller.finish(variants);
+        Ok(())
+    }
+
+    /// Tells whether the samples stand. They do not if they show carry-over, which more settling is then to remove.
+    fn take_rounds(&mut self, variants: &mut [Variant<'_>], leveller: &mut Leveller) -> Result<bool> {
+        let (mut order, cases) = (Vec::from_iter(0..variants.len()), self.executor.plan.cases.len());
+        variants.iter_mut().for_each(|variant| variant.described.settle = self.rounds.settling.executions);
         self.rounds.start_block();
         self.executor.monitor.start_rounds();
         while let Some(round) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
@@ -167,9 +181,15 @@ impl CaseRun<'_, '_> {
             while self.round(variants, &order, round)? == Decision::Retake {
                 self.run.journal.add(Entry::Discard(first_sample))?;
             }
+            if self.rounds.must_settle(self.run.journal.record(), cases, false) {
+                return Ok(false);
+            }
         }
-        leveller.finish(variants);
-        Ok(())
+        let stands = !self.rounds.must_settle(self.run.journal.record(), cases, true);
+        if stands {
+            self.rounds.end_block();
+        }
+        Ok(stands)
     }
 
     /// Takes a sample of each variant, unless a pause spoils the round.

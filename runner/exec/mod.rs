@@ -13,6 +13,7 @@ mod process_metrics;
 mod retakes;
 mod rounds;
 mod services;
+mod settling;
 pub mod spawn;
 mod variant;
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use wildmatch::WildMatch;
 
 use super::pause;
+use super::settling::Settling;
 use crate::analysis::{self, CaseSoFar, Goal, StoppingRule, rounds_needed, samples_needed};
 use crate::format::{Map, Method, Record, Sample, Statistic};
 use crate::plan::{Case, Plan};
@@ -76,12 +77,13 @@ impl Gates {
 /// The rounds of one case. It has one block of variants, or with `order: sequential` a block for each.
 pub struct Rounds {
     pub warmup: u32,
+    pub settling: Settling,
     case: String,
     rule: StoppingRule,
     blocks: usize,
     blocks_done: usize,
     /// Where the case's samples start in the record.
-    first_sample: usize,
+    pub first_sample: usize,
     started: Instant,
     begun: u32,
 }
@@ -96,6 +98,7 @@ impl Rounds {
         let max_time = plan.schedule.max_time.div_f64(blocks as f64);
         Ok(Self {
             warmup: pace.warmup,
+            settling: Settling::new(pace.settle, least == most),
             case: case.name.clone(),
             rule: StoppingRule { least, most, max_time, goal: precision.map(Goal::Precision) },
             blocks,
@@ -110,6 +113,12 @@ impl Rounds {
         (self.started, self.begun) = (pause::now(), 0);
     }
 
+    /// Later blocks take as many rounds as the first did.
+    pub fn end_block(&mut self) {
+        (self.rule.least, self.rule.most) = (self.begun, self.begun);
+        self.blocks_done += 1;
+    }
+
     /// The number of the next round, if there is to be one.
     pub fn next(&mut self, record: &Record, gates: &mut Gates) -> Option<u32> {
         if self.begun == 1 {
@@ -118,13 +127,16 @@ impl Rounds {
         }
         let case = CaseSoFar { record, name: &self.case, first_sample: self.first_sample };
         if self.rule.is_met(self.begun, pause::elapsed(self.started), case) {
-            // Later blocks take as many rounds as the first did.
-            (self.rule.least, self.rule.most) = (self.begun, self.begun);
-            self.blocks_done += 1;
             return None;
         }
         self.begun += 1;
         Some(self.begun - 1)
+    }
+
+    /// Whether the samples so far show carry-over that more settling may remove. The run has `cases` in all.
+    pub fn must_settle(&mut self, record: &Record, cases: usize, is_done: bool) -> bool {
+        let case = CaseSoFar { record, name: &self.case, first_sample: self.first_sample };
+        self.settling.raise(|| analysis::carry_over(case, cases, is_done))
     }
 
     /// The share of the case that is done and the time that is left, given the share of the current round.

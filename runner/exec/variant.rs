@@ -20,7 +20,7 @@ use crate::problem::Problem;
 use crate::scenario::Restart;
 
 /// The bytes on standard error from which writing them can show in a time.
-const TALKATIVE: usize = 256 << 10;
+const MUCH_STDERR: usize = 256 << 10;
 
 pub struct Variant<'e> {
     executor: &'e Executor<'e>,
@@ -42,7 +42,7 @@ pub struct Variant<'e> {
     hook_surroundings: Surroundings,
     files: Files,
     /// Its own `setup` has begun, which comes after that of its services.
-    owes_cleanup: bool,
+    needs_cleanup: bool,
     /// Bound after the first `prepare`, when all that the hooks build exists.
     workload: Option<(Target, Process)>,
     /// The metrics that its first execution printed, which every later one owes.
@@ -51,7 +51,7 @@ pub struct Variant<'e> {
     pub names_cpu_time: bool,
     audits: Audits,
     had_leftovers: bool,
-    was_talkative: bool,
+    had_much_stderr: bool,
     _scratch: Scratch,
 }
 
@@ -87,14 +87,14 @@ impl<'e> Variant<'e> {
             job,
             services,
             cleanup_failure: None,
-            owes_cleanup: false,
+            needs_cleanup: false,
             workload: None,
             printed: Vec::new(),
             names_cpu_time: plan.metrics.known(CPU_TIME).is_some()
                 || plan.diagnostics.iter().any(|it| it.name == CPU_TIME),
             audits: Audits::default(),
             had_leftovers: false,
-            was_talkative: false,
+            had_much_stderr: false,
             _scratch: scratch,
         })
     }
@@ -103,11 +103,11 @@ impl<'e> Variant<'e> {
         self.services.set_up(self.executor.cpus, &mut spawners.hooks).with_context(|| self.label.clone())?;
         self.files.level_services();
         if self.job.hooks.setup.is_empty() && !self.services.has(Restart::Never) {
-            self.owes_cleanup = true;
+            self.needs_cleanup = true;
             return Ok(());
         }
         self.with_services(spawners, |this, spawners| {
-            this.owes_cleanup = true;
+            this.needs_cleanup = true;
             this.hook("setup", &this.job.hooks.setup, &this.services.ends(), spawners)
         })
     }
@@ -115,7 +115,7 @@ impl<'e> Variant<'e> {
     /// The workload's `cleanup` finds the services running, unless one has failed. An error lacks the label.
     pub fn clean_up(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
         let mut result = Ok(());
-        if self.owes_cleanup && !self.job.hooks.cleanup.is_empty() {
+        if self.needs_cleanup && !self.job.hooks.cleanup.is_empty() {
             if !self.services.has_failed() {
                 result = self.services.start(spawners.hooks.interrupt(), &mut |_, _| Ok(()));
             }
@@ -130,10 +130,11 @@ impl<'e> Variant<'e> {
             .map(drop)
     }
 
-    /// Measures one sample, after `warmup` executions if a service is fresh. What its output holds besides comes with it.
+    /// Measures one sample, after its settling, and `warmup` more executions if a service is fresh. What its output
+    /// holds besides comes with it.
     pub fn measure(&mut self, sample: &mut Sample, warmup: u32, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         let parsed = self.with_services(spawners, |this, spawners| {
-            for _ in 0..if this.services.has(Restart::Round) { warmup } else { 0 } {
+            for _ in 0..this.described.settle + if this.services.has(Restart::Round) { warmup } else { 0 } {
                 this.execute(Purpose::Warmup, &mut Sample::default(), spawners)?;
             }
             let parsed = this.execute(Purpose::Timed, sample, spawners)?;
@@ -156,7 +157,7 @@ impl<'e> Variant<'e> {
             )
             .advice("make the workload wait for what it starts, or start that in `setup`")
         });
-        let talk = self.was_talkative.then(|| {
+        let stderr = self.had_much_stderr.then(|| {
             Warning::new(
                 WarningKind::MuchStderr,
                 format!("{label} prints much on standard error, a pipe, and that is part of its time"),
@@ -172,7 +173,7 @@ impl<'e> Variant<'e> {
             .chain(self.files.warnings(label))
             .chain(leftovers)
             .chain(self.audits.warnings(label))
-            .chain(talk)
+            .chain(stderr)
             .chain(self.services.warnings(label))
             .chain(cleanup)
             .collect()
@@ -286,9 +287,9 @@ impl<'e> Variant<'e> {
         let unwaited = execution.cpu_time - (ended.user_time + ended.system_time).as_secs_f64();
         let timed = matches!(purpose, Purpose::Timed).then_some(execution.wall_time);
         self.executor.monitor.add_execution(mark, timed, unwaited);
-        attached.into_iter().rev().try_for_each(|at_work| at_work.finish(&execution, sample))?;
+        attached.into_iter().rev().try_for_each(|collector| collector.finish(&execution, sample))?;
         self.had_leftovers |= ended.leftovers > 0;
-        self.was_talkative |= finished.stderr.total > TALKATIVE;
+        self.had_much_stderr |= finished.stderr.total > MUCH_STDERR;
         let Some(format) = format else { return Ok(Parsed::default()) };
         let mut parsed = parse::parse(format, &finished.stdout, &self.job, self.executor.workload_cpus())?;
         let is_printed = parsed.metrics.contains_key(CPU_TIME) || parsed.missing.contains_key(CPU_TIME);

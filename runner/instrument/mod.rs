@@ -115,6 +115,9 @@ pub trait Collector {
         Ok(())
     }
 
+    /// Forgets the executions so far, since the case starts again. Their artifacts are gone.
+    fn reset(&self) {}
+
     /// Stores what the executions add up to, however the rounds ended. Its `warnings` call the variant `label`.
     fn conclude(&self, _journal: &mut Journal, _label: &str, _warnings: &mut Vec<Warning>) -> Result<()> {
         Ok(())

@@ -39,7 +39,7 @@ pub use overrides::Overrides;
 pub use probe::object::{MapMetric, Object, ObjectProgram, PERCENTILES};
 pub use probe::region::{Bounds, Region};
 pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
-pub use schedule::Schedule;
+pub use schedule::{Pace, Schedule};
 pub use scope::{NO_SCRATCH, ParseValue, RenderValue, Scope, Site};
 use scope::{Params, Templates};
 pub use service::{Ready, ReadyTest, Service, Stop};

@@ -37,6 +37,8 @@ pub struct Pace {
     /// The exact number of rounds, or with `precision` the least.
     pub rounds: Option<u32>,
     pub warmup: u32,
+    /// `None` leaves it to the runner.
+    pub settle: Option<u32>,
 }
 
 impl Schedule {
@@ -80,6 +82,7 @@ impl Plan<'_> {
         Ok(Pace {
             rounds: self.schedule.forced_rounds.or(rounds),
             warmup: either(&own.warmup, &top.warmup, &scope)?.map_or(1, |warmup| warmup.0 as u32),
+            settle: either(&own.settle, &top.settle, &scope)?.map(|settle| settle.0 as u32),
         })
     }
 }

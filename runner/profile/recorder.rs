@@ -92,6 +92,10 @@ impl Collector for Recorder<'_> {
         Ok(Box::new(Recording { recorder: self, reader, is_of_service: service.is_some() }))
     }
 
+    fn reset(&self) {
+        self.progress.take();
+    }
+
     fn conclude(&self, journal: &mut Journal, label: &str, warnings: &mut Vec<Warning>) -> Result<()> {
         let (sampler, progress, Artifact { case, variant, name, .. }) =
             (self.sampler, self.progress.take(), &self.artifact);

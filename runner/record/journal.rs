@@ -23,6 +23,8 @@ pub enum Entry {
     Sample(Sample),
     /// The samples from this position on are spoiled, and leave the record.
     Discard(usize),
+    /// The same for artifacts.
+    DiscardArtifacts(usize),
     /// The metric of this name leaves the record and every sample so far.
     Withdraw(String),
     Artifact(Artifact),
@@ -70,6 +72,14 @@ impl Journal {
         let written = self.write(serde_json::to_vec(&entry)?);
         self.replay.apply(entry);
         written
+    }
+
+    /// Takes the artifacts from this position on out of the record, and deletes their files.
+    pub fn discard_artifacts(&mut self, first: usize) -> Result<()> {
+        let spoiled = self.record().artifacts[first..].to_vec();
+        self.add(Entry::DiscardArtifacts(first))?;
+        spoiled.iter().for_each(|artifact| self.store.remove(&artifact.path));
+        Ok(())
     }
 
     /// A line that a full disk cut short is taken back, since `cleanup` may make room for more after it.
@@ -120,6 +130,7 @@ impl Replay {
             Entry::Metric(name, metric) => drop(record.metrics.insert(name, metric)),
             Entry::Sample(sample) => record.samples.push(sample),
             Entry::Discard(first) => record.samples.truncate(first),
+            Entry::DiscardArtifacts(first) => record.artifacts.truncate(first),
             Entry::Withdraw(name) => {
                 record.metrics.shift_remove(&name);
                 for sample in &mut record.samples {

@@ -66,8 +66,9 @@ impl Store {
         Ok(path)
     }
 
-    /// Deletes a part that has been merged.
-    pub fn remove(&self, path: &str) {
+    /// Deletes a file, and frees its name.
+    pub fn remove(&mut self, path: &str) {
+        self.taken.remove(&names::fold(path));
         let _ = fs::remove_file(self.root.join(path));
     }
 

@@ -6,7 +6,7 @@ use crate::format::{Map, Warning, WarningKind};
 use crate::host::Surroundings;
 use crate::host::cpus::StepAside;
 use crate::instrument::{Effect, Instruments, Vetting, account, find_program};
-use crate::plan::{Command, Job, Plan, Work};
+use crate::plan::{Command, Job, Pace, Plan, Work};
 use crate::problem::Problem;
 use crate::scenario::{Origin, Restart};
 use crate::{counters, diagnostics, probes, workloads};
@@ -45,11 +45,11 @@ impl<'p> Host<'p> {
     }
 
     /// How often a job's workload would run in so many rounds.
-    pub fn executions(&self, job: &Job, rounds: u32, warmup: u32) -> u64 {
-        let (rounds, warmup) = (u64::from(rounds), u64::from(warmup));
+    pub fn executions(&self, job: &Job, rounds: u32, pace: Pace) -> u64 {
+        let [rounds, warmup, settle] = [rounds, pace.warmup, pace.settle.unwrap_or(0)].map(u64::from);
         let is_fresh = job.services.iter().any(|service| service.restart == Restart::Round);
         let untimed: u64 = self.instruments.iter().map(|instrument| instrument.executions(job, rounds)).sum();
-        rounds + warmup * if is_fresh { rounds } else { 1 } + untimed
+        rounds * (1 + settle) + warmup * if is_fresh { rounds } else { 1 } + untimed
     }
 }
 

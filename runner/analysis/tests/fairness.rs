@@ -1,8 +1,10 @@
 //! Carry-over, slow tails and notable changes: each is found where it is planted, and seldom where it is not.
 
+use std::time::Duration;
+
 use super::machine::{ALL_NOISE, Execution, Machine, Noise, rate};
 use super::{add, around, empty, max_regression, two};
-use crate::analysis::{CaseSoFar, analyze, carry_over, record_carry_over};
+use crate::analysis::{CaseSoFar, StoppingRule, analyze, carry_over, record_carry_over};
 use crate::format::WarningKind::{self, CarryOver, SlowTail, UngatedRegression};
 use crate::format::{
     Baseline, Better, Check, CheckStatus, Metric, Order, Record, Statistic, Verdict, WALL_TIME, Warning,
@@ -98,6 +100,28 @@ fn a_running_case_is_looked_at_as_its_rounds_double_and_at_its_end() {
         let record = Machine::new(Noise::Quiet).run(2, rounds, spoils_a_cache);
         let found = carry_over(CaseSoFar { record: &record, name: "case", first_sample: 0 }, 1, is_done);
         assert_eq!(found.is_some(), is_found, "{rounds}");
+    }
+}
+
+/// A slow workload has used up its time after the least rounds.
+#[test]
+fn a_slow_case_goes_on_while_it_hints_at_carry_over() {
+    let rule = StoppingRule { least: 10, most: 1000, max_time: Duration::from_secs(3), goal: None };
+    let run = |machine: &mut Machine, cost: fn(Execution) -> f64| {
+        let whole = machine.run(2, 32, cost);
+        let ending = (10..=32).find_map(|rounds| {
+            let record = Record { samples: whole.samples[..2 * rounds as usize].to_vec(), ..whole.clone() };
+            let case = CaseSoFar { record: &record, name: "case", first_sample: 0 };
+            rule.is_met(rounds, Duration::MAX, case).then(|| (rounds, carry_over(case, 1, true).is_some()))
+        });
+        ending.unwrap()
+    };
+    for noise in [Noise::Quiet, Noise::Drift, Noise::Correlated, Noise::Spikes] {
+        let mut machine = Machine::new(noise);
+        let power = rate(100, || run(&mut machine, spoils_a_cache).1);
+        let (longer, alarms) =
+            (rate(200, || run(&mut machine, |_| 1.0).0 > 12), rate(200, || run(&mut machine, |_| 1.0).1));
+        assert!(power >= 0.85 && longer <= 0.1 && alarms <= 0.02, "{noise:?}: {power}, {longer}, {alarms}");
     }
 }
 

@@ -18,7 +18,7 @@ use crate::format::figure;
 use crate::format::words::count;
 use crate::instrument::Effect;
 use crate::pack::{self, Opened};
-use crate::plan::{Case, ExternalInputs, Plan, PlannedCheck};
+use crate::plan::{Case, ExternalInputs, Pace, Plan, PlannedCheck};
 use crate::problem::Problem;
 use crate::record::{ARTIFACTS_FOLDER, RECORD_FILE, SCENARIO_FILE};
 use crate::report::{Limits, Report, Spec};
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     for case in &plan.cases {
         let pace = plan.pace(case)?;
         let exact = pace.rounds.filter(|_| plan.schedule.precision.is_none());
-        let (text, executions) = page.case(case, exact.ok_or(pace.rounds.unwrap_or(0).max(least)), pace.warmup)?;
+        let (text, executions) = page.case(case, exact.ok_or(pace.rounds.unwrap_or(0).max(least)), pace)?;
         console::print(&text)?;
         (total, is_exact) = (total + executions, is_exact && exact.is_some());
     }
@@ -111,20 +111,24 @@ impl Page<'_> {
     }
 
     /// `rounds` is exact, or else the least. The count of executions comes with the text.
-    fn case(&self, case: &Case<'_>, rounds: Result<u32, u32>, warmup: u32) -> Result<(String, u64)> {
+    fn case(&self, case: &Case<'_>, rounds: Result<u32, u32>, pace: Pace) -> Result<(String, u64)> {
         let (Ok(least) | Err(least)) = rounds;
         let at_least = if rounds.is_ok() { "" } else { "at least " };
         let mut variants = Vec::new();
         for variant in &case.variants {
             let job = self.plan.preview(case, variant)?;
-            let executions = self.host.executions(&job, least, warmup);
+            let executions = self.host.executions(&job, least, pace);
             variants.push((&variant.name, rows::of_job(&job, self.shown), executions));
         }
         let is_shared =
             |(label, lines): &(String, Vec<String>)| variants.iter().all(|it| it.1.get(label) == Some(lines));
         let shared: Rows = variants[0].1.clone().into_iter().filter(is_shared).collect();
         let (name, rounds) = (self.shown.text(&case.name), count(least as usize, "round"));
-        let mut text = format!("\nCase {name}: {at_least}{rounds}, {}\n", count(warmup as usize, "warm-up"));
+        let mut text = format!("\nCase {name}: {at_least}{rounds}, {}", count(pace.warmup as usize, "warm-up"));
+        text += &match pace.settle {
+            None | Some(0) => "\n".to_owned(),
+            Some(settle) => format!(", {} before each sample\n", count(settle as usize, "settling execution")),
+        };
         text += &table(shared.clone(), 2);
         for (name, rows, executions) in &variants {
             text += &format!("  variant {}: {at_least}{}\n", escaped(name), count(*executions as usize, "execution"));

@@ -184,6 +184,8 @@ pub struct Run {
     pub rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
     /// The unrecorded rounds before the first. By default, 1.
     pub warmup: Option<Field<Count<0, MOST_ROUNDS>>>,
+    /// Unrecorded executions of a variant right before each of its samples. By default none, until carry-over is found.
+    pub settle: Option<Field<Count<0, MOST_ROUNDS>>>,
     /// The longest that one execution may take. By default there is no limit.
     pub timeout: Option<Field<Duration>>,
     /// `interleaved`, the default, shuffles the variants in each round. `sequential` runs one after another.
@@ -210,6 +212,8 @@ pub struct WorkloadRun {
     pub rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
     /// The unrecorded rounds before the first.
     pub warmup: Option<Field<Count<0, MOST_ROUNDS>>>,
+    /// Unrecorded executions of a variant right before each of its samples.
+    pub settle: Option<Field<Count<0, MOST_ROUNDS>>>,
     /// The longest that one execution may take.
     pub timeout: Option<Field<Duration>>,
 }
