@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 /// sudo and timeout deliver one signal twice, and the echo must not cut `cleanup` short.
-const ECHO: Duration = Duration::from_millis(500);
+const REPEAT_WINDOW: Duration = Duration::from_millis(500);
 
 /// The stream that each signal writes to, and whether a signal ends the process. Handlers last as long as the process.
 static HANDLERS: OnceLock<(UnixStream, Arc<AtomicBool>)> = OnceLock::new();
@@ -23,8 +23,8 @@ pub struct Interrupted;
 pub struct Interrupt {
     signals: &'static UnixStream,
     last: Cell<Option<Instant>>,
-    is_patient: Cell<bool>,
-    /// The first signal came during [`Self::patiently`], and no check has failed for it yet.
+    is_deferring: Cell<bool>,
+    /// The first signal came during [`Self::deferring`], and no check has failed for it yet.
     is_pending: Cell<bool>,
     is_fatal: &'static AtomicBool,
 }
@@ -37,28 +37,28 @@ impl Interrupt {
             None => install(exit_code).map(|handlers| HANDLERS.get_or_init(|| handlers))?,
         };
         is_fatal.store(false, Ordering::SeqCst);
-        Ok(Self { signals, last: Cell::new(None), is_patient: false.into(), is_pending: false.into(), is_fatal })
+        Ok(Self { signals, last: Cell::new(None), is_deferring: false.into(), is_pending: false.into(), is_fatal })
     }
 
     /// Fails once for each signal, so that `cleanup` can run after the first and a second can end it.
     pub fn check(&self) -> Result<(), Interrupted> {
         let arrived = matches!({ self.signals }.read(&mut [0; 64]), Ok(1..));
-        if arrived && self.last.get().is_none_or(|last| last.elapsed() >= ECHO) {
+        if arrived && self.last.get().is_none_or(|last| last.elapsed() >= REPEAT_WINDOW) {
             let is_first = self.last.replace(Some(Instant::now())).is_none();
             self.is_pending.set(is_first);
             if !is_first {
                 return Err(Interrupted);
             }
         }
-        if !self.is_patient.get() && self.is_pending.take() { Err(Interrupted) } else { Ok(()) }
+        if !self.is_deferring.get() && self.is_pending.take() { Err(Interrupted) } else { Ok(()) }
     }
 
     /// Lets work that undoes something finish. The first signal fails the next check after it, and only a second
     /// fails one within.
-    pub fn patiently<T>(&self, work: impl FnOnce() -> T) -> T {
-        let before = self.is_patient.replace(true);
+    pub fn deferring<T>(&self, work: impl FnOnce() -> T) -> T {
+        let before = self.is_deferring.replace(true);
         let result = work();
-        self.is_patient.set(before);
+        self.is_deferring.set(before);
         result
     }
 

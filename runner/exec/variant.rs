@@ -214,7 +214,7 @@ impl<'e> Variant<'e> {
 
     /// Runs a hook that only a second signal cuts short.
     fn undo(&self, key: &str, commands: &[Command], spawners: &mut Spawners<'_>) -> Result<()> {
-        spawners.hooks.interrupt().patiently(|| self.hook(key, commands, &[], spawners))
+        spawners.hooks.interrupt().deferring(|| self.hook(key, commands, &[], spawners))
     }
 
     fn execute(&mut self, purpose: Purpose<'_>, sample: &mut Sample, spawners: &mut Spawners<'_>) -> Result<Parsed> {

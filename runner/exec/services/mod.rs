@@ -25,7 +25,7 @@ use crate::scenario::Restart;
 
 /// How long after a workload's failure a service's death is still taken for its cause. A script that wraps the server
 /// ends a moment after it.
-const AFTERMATH: Duration = Duration::from_millis(200);
+const DEATH_GRACE: Duration = Duration::from_millis(200);
 
 /// They start in the order in which they are written, and stop in the reverse.
 pub struct Services {
@@ -86,12 +86,12 @@ impl Services {
 
     /// Lets a result stand only if the services have lived through the work. A death is the likelier cause of an error.
     pub fn check_alive<T>(&mut self, result: Result<T>) -> Result<T> {
-        let patience = match &result {
+        let grace = match &result {
             Err(error) if error.is::<Interrupted>() => return result,
-            Err(_) if !self.has_failed => AFTERMATH / self.all.len().max(1) as u32,
+            Err(_) if !self.has_failed => DEATH_GRACE / self.all.len().max(1) as u32,
             _ => Duration::ZERO,
         };
-        let alive = self.all.iter_mut().try_for_each(|service| service.check(patience));
+        let alive = self.all.iter_mut().try_for_each(|service| service.check(grace));
         self.has_failed |= alive.is_err();
         alive.and(result)
     }
@@ -107,7 +107,7 @@ impl Services {
         self.all[..self.begun].iter().rev().fold(stopped, |result, Service { planned, surroundings, .. }| {
             let cleaned = hooks
                 .interrupt()
-                .patiently(|| process::run_hook("cleanup", &planned.cleanup, surroundings, cpus, &[], hooks));
+                .deferring(|| process::run_hook("cleanup", &planned.cleanup, surroundings, cpus, &[], hooks));
             result.and(cleaned.with_context(|| label(planned)))
         })
     }
@@ -135,7 +135,7 @@ impl Services {
     fn stop(&mut self, interrupt: &Interrupt, is_due: impl Fn(&plan::Service) -> bool) -> Result<()> {
         let due = self.all.iter_mut().rev().filter(|service| is_due(&service.planned));
         // After one's failure the others are still stopped in order.
-        let stopped = Vec::from_iter(due.map(|service| interrupt.patiently(|| service.stop(interrupt))));
+        let stopped = Vec::from_iter(due.map(|service| interrupt.deferring(|| service.stop(interrupt))));
         self.has_failed |= stopped.iter().any(Result::is_err);
         stopped.into_iter().collect()
     }

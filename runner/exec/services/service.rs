@@ -96,10 +96,10 @@ impl Service {
         Err(error)
     }
 
-    /// Fails if the process has ended, or does within `patience`.
-    pub fn check(&mut self, patience: Duration) -> Result<()> {
+    /// Fails if the process has ended, or does within `grace`.
+    pub fn check(&mut self, grace: Duration) -> Result<()> {
         let Some(running) = self.running.take() else { return Ok(()) };
-        let Some(end) = running.background.ended(patience)? else {
+        let Some(end) = running.background.ended(grace)? else {
             self.running = Some(running);
             return Ok(());
         };
