@@ -65,6 +65,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         GomaxprocsDiffers => (All, Note, "the two sides differ in GOMAXPROCS"),
         SameCommand => (All, Note, "two variants may have run the same program"),
         Unexpanded => (All, Note, "a command has shell syntax that no shell expanded"),
+        TruncatedStdin => (All, Note, "the workload got only the start of its standard input"),
         FailedRuns => (All, Note, "some of the runs that were timed had failed"),
         MissingMainMetric => (All, Note, "this stands in for a main metric that the case lacks"),
         UngatedRegression => (All, Note, "no check covers this regression"),

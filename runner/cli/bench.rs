@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::Exit;
 use super::run::{Flags, measure};
-use crate::format::Map;
+use super::{Exit, console};
+use crate::format::{Map, Warning};
 use crate::plan::verbatim;
 use crate::problem::Problem;
 use crate::scenario;
@@ -56,9 +56,15 @@ pub struct Args {
     /// The exit codes that count as success [default: 0]
     #[arg(long, value_name = "CODES", value_delimiter = ',')]
     exit_codes: Vec<String>,
-    /// A file to read as standard input
+    /// A file or a pipe that every execution reads as standard input
     #[arg(long, value_name = "FILE")]
     stdin: Option<String>,
+    /// Where the commands' output goes: discard (the default), dev-null, pipe, inherit, or '{file: PATH}'
+    #[arg(long, value_name = "WHERE")]
+    stdout: Option<String>,
+    /// Before timing, check that every command prints what the first prints
+    #[arg(long)]
+    same_output: bool,
     /// Run this once for each command, before its first execution
     #[arg(long, value_name = "CMD")]
     setup: Option<String>,
@@ -86,6 +92,11 @@ pub fn run(mut args: Args) -> Result<Exit> {
         path.is_some_and(|path| path.is_none_or(|(variant, _)| document.scenario.variants.contains_key(variant)))
     };
     args.flags.selection.set.retain(|flag| !is_held(flag));
+    if let Some((file, mode)) = args.flags.render.output_meant_as_stdout() {
+        let message = format!("`--output {file}` writes the report to a file named `{file}`");
+        let advice = format!("for the commands' output, pass `--stdout {mode}`; for the file, write `./{file}`");
+        console::warn(&Warning { message, ..Warning::default() }.advice(advice));
+    }
     measure(&document, &args.flags)
 }
 
@@ -104,6 +115,10 @@ impl Args {
             variants.insert(name, json!({"command": text(command), "params": own}));
         }
         let counters: Vec<&str> = self.counters.iter().flat_map(|list| events(list)).collect();
+        let stdout = self.stdout.as_ref().map(|place| match stdout_file(place) {
+            Some(file) => json!({"file": text(&file.to_owned())}),
+            None => json!(text(place)),
+        });
         let plain = |value: &Option<String>| value.as_deref().map(crate::units::typed);
         Ok(pruned(json!({
             "version": 1,
@@ -114,6 +129,8 @@ impl Args {
                 "cwd": verbatim(cwd),
                 "shell": self.shell.then_some(true),
                 "stdin": self.stdin.as_ref().map(text),
+                "stdout": stdout,
+                "same-output": self.same_output.then_some(true),
                 "exit-codes": self.exit_codes.iter().map(|code| crate::units::typed(code)).collect::<Vec<_>>(),
                 "setup": self.setup.as_ref().map(text),
                 "prepare": self.prepare.as_ref().map(text),
@@ -158,6 +175,12 @@ impl Args {
         }
         Ok(names)
     }
+}
+
+/// The file that `--stdout` names, as `{file: PATH}` or as a path with a `/`.
+fn stdout_file(place: &str) -> Option<&str> {
+    let long = place.strip_prefix('{').and_then(|rest| rest.trim_start().strip_prefix("file:")?.strip_suffix('}'));
+    long.map(|path| path.trim().trim_matches(['"', '\''])).or(Some(place).filter(|place| place.contains('/')))
 }
 
 /// Splits a list at its commas, except those between the slashes of `pmu/term,term/`.

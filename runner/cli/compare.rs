@@ -46,5 +46,5 @@ pub fn run(
     let options = Options { metrics, max_regression, of, main_metric, strict, by, ignore };
     // The process is about to end, and freeing the samples of large inputs one by one would take a third of its time.
     let (record, profiles) = &compare::load(&inputs, &options)?;
-    publish(&render.load()?, record, profiles, None)
+    publish(&render.load()?, record, profiles, None, &[])
 }

@@ -2,6 +2,7 @@
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::console;
 use crate::exec::{Progress, Stage};
 use crate::format::words::line;
 
@@ -21,11 +22,16 @@ impl Bar {
     }
 
     pub fn show(&self, Progress { case_index, case, stage }: Progress<'_>) {
+        if let Stage::Stdin(stream) = stage {
+            let note = format!("waiting for the end of {}, which every execution is to read", stream.display());
+            self.bar.suspend(|| console::note(&note));
+        }
         if self.bar.is_hidden() {
             return;
         }
         let (share, doing) = match stage {
             Stage::Setup => (0.0, "setup".to_owned()),
+            Stage::Stdin(_) => (0.0, "reading standard input".to_owned()),
             Stage::Warmup => (0.0, "warm-up".to_owned()),
             Stage::Round { number, estimate: None } => (0.0, format!("round {number}")),
             Stage::Round { number, estimate: Some((share, left)) } => {

@@ -64,13 +64,20 @@ pub fn run(args: &Args) -> Result<Exit> {
     }
     let folder = if args.record.is_dir() { Some(args.record.as_path()) } else { args.record.parent() };
     let profiles = folder.map(|folder| diagnostics::profiles(&mut record, folder)).unwrap_or_default();
-    render(&args.render.load()?, &record, &analysis::analyze(&record), &profiles, folder)
+    render(&args.render.load()?, &record, &analysis::analyze(&record), &profiles, folder, &[])
 }
 
-/// Analyzes a record, renders its reports, and applies its checks if it is complete.
-pub fn publish(reports: &[Report], record: &Record, profiles: &[Profile], folder: Option<&Path>) -> Result<Exit> {
+/// Analyzes a record, renders its reports, and applies its checks if it is complete. The kinds of warning that were
+/// `printed` before the run are not printed again.
+pub fn publish(
+    reports: &[Report],
+    record: &Record,
+    profiles: &[Profile],
+    folder: Option<&Path>,
+    printed: &[WarningKind],
+) -> Result<Exit> {
     let analysis = analysis::analyze(record);
-    let rendered = render(reports, record, &analysis, profiles, folder)?;
+    let rendered = render(reports, record, &analysis, profiles, folder, printed)?;
     if record.status != Status::Complete {
         return Ok(rendered);
     }
@@ -87,6 +94,7 @@ fn render(
     analysis: &Analysis,
     profiles: &[Profile],
     folder: Option<&Path>,
+    printed: &[WarningKind],
 ) -> Result<Exit> {
     let subject = Results { record, analysis, profiles };
     let mut writer = Writer::new(folder).reserve(reports.iter().map(Report::destination));
@@ -107,7 +115,7 @@ fn render(
     for path in writer.written() {
         console::note(&format!("wrote {}", path.display()));
     }
-    warn(record.warnings.iter().chain(&analysis.warnings));
+    warn(record.warnings.iter().filter(|warning| !printed.contains(&warning.kind)).chain(&analysis.warnings));
     Ok(exit)
 }
 
@@ -122,7 +130,7 @@ fn terminal() -> Terminal {
 }
 
 /// Prints warnings, but not so many of one kind that they push the report off the screen.
-fn warn<'a>(warnings: impl Iterator<Item = &'a Warning>) {
+pub fn warn<'a>(warnings: impl Iterator<Item = &'a Warning>) {
     const MOST_OF_A_KIND: usize = 10;
     let mut kinds = IndexMap::<_, IndexMap<_, Vec<&Warning>>>::new();
     for warning in warnings {
@@ -201,6 +209,12 @@ impl RenderArgs {
             Some(path) => report.redirect(path),
             None => report,
         }])
+    }
+
+    /// hyperfine's `--output` says where the commands' output goes. This gives the `--stdout` of such a value.
+    pub fn output_meant_as_stdout(&self) -> Option<(&str, &str)> {
+        let output = self.output.as_ref()?.to_str()?;
+        [("null", "dev-null"), ("pipe", "pipe"), ("inherit", "inherit")].into_iter().find(|(name, _)| *name == output)
     }
 
     /// Whether the flags leave the choice of reports to the scenario.

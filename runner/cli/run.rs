@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::progress::Bar;
-use super::report::{RenderArgs, publish};
+use super::report::{RenderArgs, publish, warn};
 use super::{Exit, console, fail};
 use crate::compare::Earlier;
 use crate::exec::Interrupt;
-use crate::format::{Record, Sample, Status};
+use crate::format::{Record, Sample, Status, WarningKind};
 use crate::gobench::lineage;
 use crate::host::user;
 use crate::plan::{Case, Overrides, Plan};
@@ -48,7 +48,7 @@ pub struct Flags {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    render: RenderArgs,
+    pub render: RenderArgs,
 }
 
 /// The flags that decide what runs, which `plan` takes too.
@@ -94,6 +94,9 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
         flags.render.load()?
     };
     let run = Run::new(&plan, earlier, flags.strict)?;
+    // Such a command does something else than was meant, which is worth knowing before a long run.
+    let early = [WarningKind::Unexpanded];
+    warn(plan.warnings.iter().filter(|warning| early.contains(&warning.kind)));
 
     let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;
     let bar = Bar::new(plan.cases.len());
@@ -108,10 +111,11 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
         reports.retain(|report| report.destination().path().is_some());
     }
     if reports.is_empty() && status != Status::Complete {
-        record.warnings.iter().for_each(console::warn);
+        record.warnings.iter().filter(|warning| !early.contains(&warning.kind)).for_each(console::warn);
     } else {
         let profiles = diagnostics::profiles(&mut record, &folder);
-        exit = exit.max(publish(&reports, &record, &profiles, Some(&folder)).unwrap_or_else(|error| fail(&error)));
+        exit =
+            exit.max(publish(&reports, &record, &profiles, Some(&folder), &early).unwrap_or_else(|error| fail(&error)));
     }
     if let Some(error) = failure {
         exit = exit.max(fail(&error));

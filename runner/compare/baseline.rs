@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::differences::{self, Pair};
 use super::merge;
 use crate::analysis::can_withhold;
-use crate::format::{BASELINE_SUFFIX, Baseline, Map, Metric, Record, Sample, Status, Warning, WarningKind};
+use crate::format::{BASELINE_SUFFIX, Baseline, Record, Sample, Status, Warning, WarningKind};
 use crate::gobench::lineage;
 use crate::problem::Problem;
 use crate::record;
@@ -14,13 +15,15 @@ use crate::record;
 pub struct Earlier {
     pub baseline: Baseline,
     pub warnings: Vec<Warning>,
-    metrics: Map<Metric>,
+    /// What its record says of the metrics and of what ran.
+    description: Record,
 }
 
 impl Earlier {
     /// `is_wanted` leaves out what this run skips on purpose, so that all else that it lacks can count against it.
     pub fn load(path: &Path, is_wanted: impl Fn(&Sample) -> bool) -> Result<Self> {
-        let Record { mut samples, host, run, status, metrics, warnings: of_run, .. } = record::load(path)?;
+        let Record { mut samples, host, run, status, metrics, scenario, cases, warnings: of_run, .. } =
+            record::load(path)?;
         let path = path.display().to_string();
         if samples.is_empty() {
             let problem = Problem::input(format!("the baseline {path} has no samples"));
@@ -45,13 +48,23 @@ impl Earlier {
             variant: Some(it.variant.as_deref().unwrap_or_default().to_owned() + BASELINE_SUFFIX),
             ..it
         }));
-        Ok(Self { baseline: Baseline { path, started: run.started, host, samples }, warnings, metrics })
+        let baseline = Baseline { path, started: run.started.clone(), host, samples };
+        Ok(Self { baseline, warnings, description: Record { metrics, scenario, cases, run, ..Record::default() } })
     }
 
     /// Adds to a record the metrics that only its baseline has, and removes from the baseline's samples those whose
-    /// unit has changed.
+    /// unit has changed. It warns of what the two ran with that differs.
     pub fn reconcile(&self, record: &mut Record) {
-        for (name, then) in &self.metrics {
+        let sides = differences::sides(&self.description, record).into_iter();
+        let pairs = sides.filter(|[then, now]| then.variant.name == now.variant.name).map(|sides @ [_, now]| Pair {
+            sides,
+            are_different_variants: false,
+            case: now.case.name.clone(),
+            variant: now.variant.name.clone(),
+        });
+        let runs = format!("the baseline {} and this run", self.baseline.path);
+        record.warnings.extend(differences::warnings(&runs, &Vec::from_iter(pairs)));
+        for (name, then) in &self.description.metrics {
             let now = record.metrics.entry(name.clone()).or_insert_with(|| then.clone());
             if !merge::units_differ(name, now, then) {
                 continue;

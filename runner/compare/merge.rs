@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 
+use super::differences::{self, Pair, Side};
 use super::{LoadedInput, Options, distinct, hyperfine};
 use crate::format::{Case, InputFormat, Map, Metric, Order, Profile, Record, RunInfo, VERSION, Variant, Warning};
 use crate::problem::Problem;
@@ -52,6 +53,7 @@ pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record,
         .help(advice));
     }
     let columns = columns(&inputs, &variants, layout, split || one_run);
+    let differing = if one_run { Vec::new() } else { differing_inputs(&inputs, layout, &columns) };
     name_hyperfine_cases(&mut inputs);
     let with_columns = inputs.par_iter_mut().zip(&columns);
     with_columns.for_each(|(input, columns)| rename_samples(&mut input.record, layout, columns));
@@ -81,6 +83,7 @@ pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record,
     }
     let mut seen = HashSet::new();
     merged.warnings.retain(|warning| seen.insert((warning.message.clone(), warning.case.clone())));
+    merged.warnings.extend(differing);
 
     // A record's workloads may have variants of their own.
     if !matches!(&merged.inputs[..], [only] if only.format == InputFormat::Record) {
@@ -91,6 +94,27 @@ pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record,
     crate::diagnostics::align(&mut profiles, &merged);
     crate::analysis::compare_profiles(&mut profiles);
     Ok((merged, profiles))
+}
+
+/// Warns of each record that ran with something else than the first did.
+fn differing_inputs(inputs: &[LoadedInput], layout: Layout, columns: &[Map<String>]) -> Vec<Warning> {
+    let first = &inputs[0];
+    let of_input = |(input, columns): (&LoadedInput, &Map<String>)| {
+        let is_picked = layout == Layout::Variants || first.spec.variant.is_some() || input.spec.variant.is_some();
+        // `bench` names a variant after its command, which is no choice of the user's.
+        let is_chosen = |side: &Side<'_>| is_picked || side.variant.command.as_ref() != Some(&side.variant.name);
+        let pairs = differences::sides(&first.record, &input.record).into_iter().filter_map(|sides @ [then, now]| {
+            let is_same_name = then.variant.name == now.variant.name;
+            let variant =
+                columns.get(&now.variant.name).filter(|_| is_same_name || layout != Layout::SameNames)?.clone();
+            let are_different_variants = !is_same_name && sides.iter().any(is_chosen);
+            Some(Pair { sides, are_different_variants, case: layout.row(&now.case.name, &now.variant.name), variant })
+        });
+        differences::warnings(&format!("{} and {}", first.spec.label, input.spec.label), &Vec::from_iter(pairs))
+    };
+    let are_records =
+        |(input, _): &(&LoadedInput, _)| [first, input].iter().all(|it| it.info.format == InputFormat::Record);
+    inputs.iter().zip(columns).skip(1).filter(are_records).flat_map(of_input).collect()
 }
 
 /// Gives every row the same columns, empty ones too: the first is then every row's baseline, and a gap is seen.

@@ -1,6 +1,7 @@
 //! Makes one record of the inputs of `runner compare`, so that the analysis and every report serve them too.
 
 mod baseline;
+mod differences;
 mod go;
 mod hyperfine;
 mod merge;

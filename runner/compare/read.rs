@@ -132,6 +132,8 @@ fn saved(mut record: Record, name: &str) -> Result<Content> {
             .warnings
             .push(Warning::new(WarningKind::Incomplete, format!("the run {ending}; its finished samples are used")));
     }
+    // These are about the run's own `--baseline`, which is not used.
+    record.warnings.retain(|warning| warning.kind != WarningKind::InputsDiffer);
     Ok(Content::Record(record))
 }
 

@@ -8,6 +8,7 @@ use super::files::{self, Leveller};
 use super::parse::Parsed;
 use super::retakes::{Decision, Retakes};
 use super::rounds::{Gates, Rounds};
+use super::same_output::Printed;
 use super::spawn::Spawner;
 use super::variant::{Spawners, Variant};
 use super::{Executor, Progress, Stage, labels, process_metrics};
@@ -42,6 +43,8 @@ struct CaseRun<'a, 'r> {
     retakes: Retakes,
     /// The cases and variants that the journal has been told of.
     announced: HashSet<(String, String)>,
+    /// What the baseline printed, with `same-output`.
+    expected_output: Option<Printed>,
 }
 
 impl<'r> RunState<'r> {
@@ -75,8 +78,16 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
     executor.monitor.start_case();
     let together = if plan.schedule.order == Order::Interleaved { variants.len() } else { 1 };
     let rounds = Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?;
-    let mut case_run =
-        CaseRun { executor, index, case, run, rounds, retakes: Retakes::default(), announced: HashSet::new() };
+    let mut case_run = CaseRun {
+        executor,
+        index,
+        case,
+        run,
+        rounds,
+        retakes: Retakes::default(),
+        announced: HashSet::new(),
+        expected_output: None,
+    };
     variants.chunks_mut(together).try_for_each(|block| case_run.block(block))
 }
 
@@ -90,7 +101,7 @@ impl CaseRun<'_, '_> {
             begun += 1;
             variant.set_up(&mut self.run.spawners)
         });
-        let mut result = set_up.and_then(|()| self.measure(variants));
+        let mut result = set_up.and_then(|()| self.check_output(variants)).and_then(|()| self.measure(variants));
         let paused = std::mem::take(&mut self.retakes).warning(&self.case.name);
         result = result.and(self.warn(paused.into_iter().chain(self.rounds.settling.warning())));
         let alone =
@@ -117,6 +128,25 @@ impl CaseRun<'_, '_> {
         let names = Vec::from_iter(variants[..begun].iter().map(|variant| &*variant.described.name));
         let of_variant = |position: usize, label: &str| variants[position].warnings(label);
         result.and(self.warn(labels::joined(&self.case.name, &names, self.case.variants.len(), of_variant)))
+    }
+
+    /// With `same-output`, fails unless each variant prints what the baseline does. The baseline comes first of all.
+    fn check_output(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
+        if !self.executor.plan.compares_output(self.case)? {
+            return Ok(());
+        }
+        for variant in variants {
+            let (printed, interrupt) = (variant.output(&mut self.run.spawners)?, self.executor.interrupt);
+            if let Some(expected) = &self.expected_output {
+                expected.check_same(&printed, interrupt).with_context(|| variant.label.clone())?;
+                continue;
+            }
+            let again = variant.output(&mut self.run.spawners)?;
+            printed.check_repeats(&again, interrupt).with_context(|| variant.label.clone())?;
+            self.warn(printed.emptiness(&self.case.name))?;
+            self.expected_output = Some(printed);
+        }
+        Ok(())
     }
 
     /// Has each collector store what it has, even after another has failed to.
@@ -283,7 +313,7 @@ impl CaseRun<'_, '_> {
         self.run.journal.add(Entry::Sample(sample))
     }
 
-    fn show(&self, stage: Stage) {
+    fn show(&self, stage: Stage<'_>) {
         (self.executor.show)(Progress { case_index: self.index, case: &self.case.name, stage });
     }
 }

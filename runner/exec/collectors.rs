@@ -1,5 +1,7 @@
 //! The collectors of one variant, and which of them attach to each execution.
 
+use std::path::Path;
+
 use indexmap::IndexSet;
 
 use crate::format::Sample;
@@ -13,6 +15,8 @@ pub enum Purpose<'a> {
     Timed,
     /// The collectors whose own pass has this title.
     Own(&'a str),
+    /// `same-output`, with standard output in this file and no collector.
+    Output(&'a Path),
 }
 
 /// In the order of their instruments.

@@ -12,9 +12,11 @@ mod process;
 mod process_metrics;
 mod retakes;
 mod rounds;
+mod same_output;
 mod services;
 mod settling;
 pub mod spawn;
+mod stdin;
 mod variant;
 
 use std::path::Path;
@@ -25,6 +27,7 @@ use anyhow::{Context, Result};
 pub use interrupt::{Interrupt, Interrupted};
 pub use monitor::Monitor;
 pub use rounds::Gates;
+pub use stdin::Spools;
 
 use crate::instrument::Instruments;
 use crate::plan::Plan;
@@ -38,6 +41,7 @@ pub struct Executor<'a> {
     pub cpus: &'a [usize],
     pub monitor: Monitor,
     pub result_folder: &'a Path,
+    pub spools: &'a Spools,
     pub interrupt: &'a Interrupt,
     pub show: &'a dyn Fn(Progress<'_>),
 }
@@ -47,12 +51,14 @@ pub struct Progress<'a> {
     /// From 0.
     pub case_index: usize,
     pub case: &'a str,
-    pub stage: Stage,
+    pub stage: Stage<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum Stage<'a> {
     Setup,
+    /// This stream, which is standard input, is slow to end.
+    Stdin(&'a Path),
     Warmup,
     /// The share of the case that is done, and the time that is left, are estimates.
     Round {

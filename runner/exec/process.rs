@@ -14,7 +14,7 @@ use crate::host::{OWN_EXECUTABLE, Surroundings};
 use crate::instrument::{Target, find_program};
 use crate::plan::{Command, Job, Service, Work};
 use crate::problem::Problem;
-use crate::scenario::Origin;
+use crate::scenario::{self, Origin};
 use crate::workloads;
 
 /// Whether the kernel starts each program's stack at a random offset.
@@ -67,6 +67,7 @@ impl Process {
                 Command {
                     words: vec!["runner".into(), workloads::ARGUMENT.into(), settings],
                     origin: Origin::default(),
+                    unexpanded: None,
                 }
             }
         };
@@ -236,6 +237,16 @@ fn padding(launch: &Launch) -> String {
     let strings = launch.args.size() + launch.env.size() + launch.program.count_bytes() + 1;
     let size = strings + PREFIX.len() + 1 + size_of::<usize>();
     PREFIX.to_owned() + &"x".repeat(size.next_multiple_of(rustix::param::page_size()) - size)
+}
+
+pub fn stdout(planned: &scenario::Stdout) -> Result<Stdout, Problem> {
+    Ok(match planned {
+        scenario::Stdout::Discard => Stdout::Discard,
+        scenario::Stdout::DevNull => Stdout::DevNull,
+        scenario::Stdout::Pipe => Stdout::Pipe,
+        scenario::Stdout::Inherit => Stdout::Inherit,
+        scenario::Stdout::File(path) => Stdout::File(c_string(path)?),
+    })
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Problem> {

@@ -9,15 +9,17 @@ use super::files::Files;
 use super::parse::{self, Parsed};
 use super::process::{self, Process};
 use super::process_metrics::{self, Audits};
+use super::same_output::Printed;
 use super::services::{Port, Services};
 use super::spawn::{Spawner, Stdout};
-use super::{Executor, labels};
-use crate::format::{self, CPU_TIME, Map, Metric, SEC_PER_OP, Sample, Warning, WarningKind};
+use super::stdin::Input;
+use super::{Executor, Progress, Stage, labels};
+use crate::format::{self, CPU_TIME, Map, Metric, SEC_PER_OP, STDIN_SIZE_SETTING, Sample, Warning, WarningKind};
 use crate::host::{Scratch, Surroundings};
 use crate::instrument::{Binding, Execution, Target, account};
 use crate::plan::{Case, CaseVariant, Command, Job, Parse, Site, Work};
 use crate::problem::Problem;
-use crate::scenario::Restart;
+use crate::scenario::{self, Restart};
 
 /// The bytes on standard error from which writing them can show in a time.
 const MUCH_STDERR: usize = 256 << 10;
@@ -45,6 +47,7 @@ pub struct Variant<'e> {
     needs_cleanup: bool,
     /// Bound after the first `prepare`, when all that the hooks build exists.
     workload: Option<(Target, Process)>,
+    stdin: Option<Input>,
     /// The metrics that its first execution printed, which every later one owes.
     printed: Vec<String>,
     /// The scenario or the workload's output has a `cpu-time`, which takes the place of the built-in one.
@@ -89,6 +92,7 @@ impl<'e> Variant<'e> {
             cleanup_failure: None,
             needs_cleanup: false,
             workload: None,
+            stdin: None,
             printed: Vec::new(),
             names_cpu_time: plan.metrics.known(CPU_TIME).is_some()
                 || plan.diagnostics.iter().any(|it| it.name == CPU_TIME),
@@ -130,6 +134,16 @@ impl<'e> Variant<'e> {
             .map(drop)
     }
 
+    /// What it prints in an untimed execution.
+    pub fn output(&mut self, spawners: &mut Spawners<'_>) -> Result<Printed> {
+        let (name, user) = (self.described.name.clone(), self.hook_surroundings.user.clone());
+        Printed::capture(&name, user.as_ref(), |file| {
+            self.with_services(spawners, |this, spawners| {
+                this.execute(Purpose::Output(file), &mut Sample::default(), spawners).map(drop)
+            })
+        })
+    }
+
     /// Measures one sample, after its settling, and `warmup` more executions if a service is fresh. What its output
     /// holds besides comes with it.
     pub fn measure(&mut self, sample: &mut Sample, warmup: u32, spawners: &mut Spawners<'_>) -> Result<Parsed> {
@@ -169,8 +183,10 @@ impl<'e> Variant<'e> {
                 .advice("check what `cleanup` has left undone")
         });
         let of_collectors = self.collectors.iter().flat_map(|collector| collector.warnings(label));
+        let stdin = self.stdin.as_ref().and_then(|stdin| stdin.warning(label));
         of_collectors
             .chain(self.files.warnings(label))
+            .chain(stdin)
             .chain(leftovers)
             .chain(self.audits.warnings(label))
             .chain(stderr)
@@ -232,7 +248,21 @@ impl<'e> Variant<'e> {
         result.and_then(|parsed| concluded.map(|()| parsed))
     }
 
+    /// Has the job read a copy of its standard input, if that can be read only once.
+    fn spool_stdin(&mut self) -> Result<()> {
+        let Executor { plan, spools, interrupt, show, .. } = self.executor;
+        self.stdin = spools.input(&self.job, self.hook_surroundings.user.as_ref(), interrupt, &|stream| {
+            let case_index = plan.cases.iter().take_while(|case| case.name != self.case).count();
+            show(Progress { case_index, case: self.case, stage: Stage::Stdin(stream) });
+        })?;
+        self.job.stdin = self.stdin.as_ref().map(|stdin| stdin.path.clone());
+        let size = self.stdin.as_ref().and_then(Input::size);
+        self.described.settings.extend(size.map(|size| (STDIN_SIZE_SETTING.to_owned(), size.to_string())));
+        Ok(())
+    }
+
     fn bind(&mut self) -> Result<(Target, Process)> {
+        self.spool_stdin()?;
         let Self { executor, case, job, collectors, described, files, .. } = self;
         let target = Target::workload(job)?;
         bind(executor, case, job, &target, None, collectors, described)?;
@@ -263,7 +293,11 @@ impl<'e> Variant<'e> {
         };
         process.launch.suspend = !collectors.is_empty();
         let mut attached = Vec::new();
-        let stdout = if format.is_some() { Stdout::Keep } else { Stdout::Discard };
+        let stdout = match purpose {
+            Purpose::Output(file) => process::stdout(&scenario::Stdout::File(file.to_owned()))?,
+            _ if format.is_some() => Stdout::Keep,
+            _ => process::stdout(&self.job.stdout)?,
+        };
         let mark = self.executor.monitor.mark();
         let started = spawner.start(&process.launch, &stdout)?;
         if let Some(workload) = started.held_pid() {

@@ -14,6 +14,12 @@ pub const USER_TIME: &str = "user-time";
 pub const SYSTEM_TIME: &str = "system-time";
 /// The time of one operation. It is the main metric of a case that has it.
 pub const SEC_PER_OP: &str = "sec/op";
+/// The key of [`Variant::settings`] that says where standard output went.
+#[doc(hidden)]
+pub const STDOUT_SETTING: &str = "stdout";
+/// The key of [`Variant::settings`] that has the bytes of standard input.
+#[doc(hidden)]
+pub const STDIN_SIZE_SETTING: &str = "stdin-size";
 
 /// Everything that a run measured, with the scenario and the host's facts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -214,6 +220,10 @@ pub struct Variant {
     /// The params that differ from the top-level ones, with their templates left as written.
     #[serde(skip_serializing_if = "is_default")]
     pub params: Map<String>,
+    /// What else it ran with, by the scenario's keys, such as `stdin`, `cwd`, `prepare` and `env.NAME`, with templates
+    /// left as written. `stdin-size` is in bytes. Empty if the release that measured did not keep this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: Map<String>,
     /// The operations in one execution.
     #[serde(skip_serializing_if = "is_default")]
     pub ops: Option<u64>,

@@ -105,6 +105,7 @@ pub enum WarningKind {
     ThermalThrottled,
     ThrottledSamples,
     TruncatedStacks,
+    TruncatedStdin,
     Unexpanded,
     UngatedRegression,
     UnitsDiffer,

@@ -1,5 +1,9 @@
 //! Turns a command into the words of a process, so that a param is never split or run as shell code.
 
+mod unexpanded;
+
+use unexpanded::Word;
+
 use super::scope::{Piece, Scope};
 use crate::problem::Problem;
 use crate::scenario::{self, Hook, Origin, Short, Text};
@@ -12,6 +16,8 @@ pub const SHELL: &str = "/bin/sh";
 pub struct Command {
     pub words: Vec<String>,
     pub origin: Origin,
+    /// What it holds that only a shell would expand, such as "the glob in `rm *.o`". No param is filled in there.
+    pub unexpanded: Option<String>,
 }
 
 impl Command {
@@ -60,7 +66,9 @@ impl Command {
                 &line.origin,
             );
         }
-        Self::checked(split(&pieces).map_err(|problem| problem.at(line.origin.location()))?, &line.origin)
+        let words = split_words(&pieces).map_err(|problem| problem.at(line.origin.location()))?;
+        let unexpanded = unexpanded::find(&words).map(|what| format!("{what} in `{}`", line.text.trim()));
+        Ok(Self { unexpanded, ..Self::checked(words.into_iter().map(|word| word.text).collect(), &line.origin)? })
     }
 
     fn from_words(words: &[&Text], origin: &Origin, shell: bool, scope: &Scope<'_>) -> Result<Self, Problem> {
@@ -94,7 +102,7 @@ impl Command {
         if words.first().is_none_or(String::is_empty) {
             return Err(origin.problem("the command is empty").help("name a program to run"));
         }
-        Ok(Self { words, origin: origin.clone() })
+        Ok(Self { words, origin: origin.clone(), unexpanded: None })
     }
 }
 
@@ -108,6 +116,17 @@ pub fn written(command: &scenario::Command) -> String {
             words.iter().map(shown).collect::<Vec<_>>().join(" ")
         }
     }
+}
+
+/// A hook as it was written. Several commands are joined with `;`.
+pub fn written_hook(hook: &Option<Hook>) -> Option<String> {
+    Some(match hook.as_ref()? {
+        Short::Scalar(line) => line.text.trim().to_owned(),
+        Short::Long(items, _) => {
+            let has_lists = items.iter().any(|item| matches!(item, Short::Long(..)));
+            Vec::from_iter(items.iter().map(written)).join(if has_lists { "; " } else { " " })
+        }
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -179,9 +198,9 @@ fn follow_quotes(text: &str, mut previous: Option<char>, open: &mut Vec<Quoting>
 }
 
 /// Splits a line as a shell would, and refuses what only a shell could do.
-fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
+fn split_words(pieces: &[Piece]) -> Result<Vec<Word>, Problem> {
     let mut words = Vec::new();
-    let mut word: Option<String> = None;
+    let mut word: Option<Word> = None;
     let mut within = None;
     let mut line_ended = false;
     for piece in pieces {
@@ -190,7 +209,7 @@ fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
             Piece::Value(_) if within == Some(Quoting::Comment) => continue,
             Piece::Value(_) if line_ended => return Err(needs_shell("a second line")),
             Piece::Value(value) => {
-                word.get_or_insert_default().push_str(value);
+                word.get_or_insert_default().push_quoted(value);
                 continue;
             }
         };
@@ -208,7 +227,7 @@ fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
                 (None | Some(Quoting::Double), '\\') if chars.next_if_eq(&'\n').is_some() => {}
                 (None | Some(Quoting::Double), '\\') => {
                     let escaped = chars.next_if(|next| within.is_none() || SPECIAL_IN_DOUBLE.contains(*next));
-                    word.get_or_insert_default().push(escaped.unwrap_or(c));
+                    word.get_or_insert_default().push(escaped.unwrap_or(c), false);
                 }
                 (None, '\'' | '"') => {
                     word.get_or_insert_default();
@@ -218,7 +237,10 @@ fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
                 (None, '$') if chars.peek().is_some_and(|next| next.is_alphanumeric() || "_{(".contains(*next)) => {
                     return Err(needs_shell("`$`"));
                 }
-                _ => word.get_or_insert_default().push(c),
+                _ => {
+                    let starts_variable = within == Some(Quoting::Double) && c == '$';
+                    word.get_or_insert_default().push(c, within.is_none() || starts_variable);
+                }
             }
         }
     }
@@ -246,6 +268,65 @@ mod tests {
     fn pieces(line: &str, value: &str) -> Vec<Piece> {
         let pairs = line.split('%').flat_map(|text| [Piece::Value(value.to_owned()), Piece::Written(text.to_owned())]);
         pairs.skip(1).collect()
+    }
+
+    fn split(pieces: &[Piece]) -> Result<Vec<String>, Problem> {
+        Ok(split_words(pieces)?.into_iter().map(|word| word.text).collect())
+    }
+
+    #[test]
+    fn what_only_a_shell_expands_is_found() {
+        let found = |line: &str| unexpanded::find(&split_words(&pieces(line, "~/*")).unwrap());
+        for line in [
+            "rm -f *.cache",
+            "rm -rf %/*",
+            "rm log.?",
+            "cat part-[0-9]",
+            "wc *.[ch]",
+            "./build*/app",
+            "wc -c a*",
+            "grep -r main src/*.c",
+            "grep a.*b *",
+            "sh run.sh *.txt",
+            "rm 'my files'/*",
+        ] {
+            assert_eq!(found(line), Some("the glob"), "{line}");
+        }
+        for line in ["rm ~/a", "ls ~", "~bob/app", "dd if=~/a", "git -C ~/src status"] {
+            assert_eq!(found(line), Some("the `~`"), "{line}");
+        }
+        for line in [r#"rm "$HOME/a""#, r#"rm "${TMPDIR}"/a"#, "touch a.$$"] {
+            assert_eq!(found(line), Some("the variable"), "{line}");
+        }
+        for line in ["rm a.{o,d}", "touch f{1..9}"] {
+            assert_eq!(found(line), Some("the `{}`"), "{line}");
+        }
+        for line in [
+            "rm '*.c' \"~/a\" \\* '$HOME/a' % a~",
+            "find . -name '*.c'",
+            "find . -iname *.c -exec wc {} +",
+            "grep -E a.*b[0-9]{1,3}c?$ log",
+            "nice /bin/grep [a-z]* log",
+            "sed s/a*/b/ f",
+            "jq .[0].a? f",
+            "tr [a-z] [A-Z]",
+            "sh -c 'rm *.o ~/a'",
+            r#"bash -ec "$HOME/app *""#,
+            r#"awk "{print $1}""#,
+            "curl http://[::1]/a?b",
+            "curl h/a?b=c",
+            "go test -bench .* -run ^$",
+            "./b --benchmark_filter=BM_*",
+            "tar --exclude *.o -cf a.tar .",
+            "[ -f a ]",
+            "git diff HEAD~1 -- *.c",
+            "pip install a[b]",
+            "expr 2 * 3",
+            "./app ^a.*b$",
+            "perf stat -e {a,b} ls",
+        ] {
+            assert_eq!(found(line), None, "{line}");
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! One case and variant with every template filled in.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
@@ -18,7 +18,7 @@ use super::service::Service;
 use super::source::DiagnosticSource;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
-use crate::scenario::{Origin, OutputFormat, Short, Workload};
+use crate::scenario::{Origin, OutputFormat, Short, Stdout, Workload};
 
 /// All that it takes to run one variant of one case.
 #[derive(Debug)]
@@ -27,6 +27,7 @@ pub struct Job {
     pub env: Map<String>,
     pub cwd: PathBuf,
     pub stdin: Option<PathBuf>,
+    pub stdout: Stdout,
     pub user: Option<(String, Origin)>,
     pub hooks: Hooks,
     pub exit_codes: Vec<i32>,
@@ -94,6 +95,20 @@ impl Plan<'_> {
         Ok(matches!(scope.get(format)?, OutputFormat::Gobench))
     }
 
+    /// Whether a case has `same-output`, and variants to compare.
+    pub fn compares_output(&self, case: &Case<'_>) -> Result<bool, Problem> {
+        Ok(self.wants_same_output(case)? && case.variants.len() > 1)
+    }
+
+    pub(super) fn wants_same_output(&self, case: &Case<'_>) -> Result<bool, Problem> {
+        let Some(field) = &case.workload.same_output else { return Ok(false) };
+        let is_wanted = self.templates.scope(&case.params, None).get(field)?;
+        if is_wanted && case.workload.builtin.is_some() {
+            return Err(field.origin.problem("a built-in has no output to compare").help("remove `same-output`"));
+        }
+        Ok(is_wanted)
+    }
+
     /// Fills in a variant's templates, now that its scratch folder and its ports are known.
     pub fn bind(&self, case: &Case<'_>, variant: &CaseVariant<'_>, site: Site<'_>) -> Result<Job, Problem> {
         let scope = &self.templates.scope(&variant.params, Some(site));
@@ -119,11 +134,13 @@ impl Plan<'_> {
         }
         let folder = &self.document.folder;
         let cwd = scope.optional(&workload.cwd)?.map_or_else(|| folder.clone(), |cwd| folder.join(cwd));
+        let stdin = scope.optional(&workload.stdin)?.map(|file| cwd.join(file));
         let hook = |hook| Command::of_hook(hook, shell, scope);
         Ok(Job {
             services: self.services(variant, &own_env, site)?,
             env: environment(&workload.env, scope)?.into_iter().chain(own_env).collect(),
-            stdin: scope.optional(&workload.stdin)?.map(|file| cwd.join(file)),
+            stdout: stdout(workload, &cwd, stdin.as_deref(), scope)?,
+            stdin,
             cwd,
             user: user(&workload.user, scope)?,
             hooks: Hooks {
@@ -175,6 +192,27 @@ fn work(case: &Case<'_>, variant: &CaseVariant<'_>, shell: bool, scope: &Scope<'
         (None, Some(name)) => Builtin::new(name, &with, scope).map(Work::Builtin),
         (None, None) => Err(wrong(&format!("has nothing to run in the variant `{}`", variant.name))
             .help("give the workload a `command` or a `builtin`, or give every variant a `command`")),
+    }
+}
+
+fn stdout(workload: &Workload, cwd: &Path, stdin: Option<&Path>, scope: &Scope<'_>) -> Result<Stdout, Problem> {
+    let is_parsed = workload.parse.is_some() || workload.builtin.is_some();
+    let (stdout, origin) = match &workload.stdout {
+        None => return Ok(if is_parsed { Stdout::Pipe } else { Stdout::Discard }),
+        Some(Short::Scalar(mode)) => (scope.get(mode)?, &mode.origin),
+        Some(Short::Long(long, _)) => (Stdout::File(cwd.join(scope.get(&long.file)?)), &long.file.origin),
+    };
+    match stdout {
+        _ if workload.builtin.is_some() => Err(origin.problem("a built-in has no output").help("remove `stdout`")),
+        Stdout::Discard | Stdout::Pipe if is_parsed => Ok(Stdout::Pipe),
+        _ if is_parsed => Err(origin
+            .problem("`parse` reads standard output through a pipe, so it can go nowhere else")
+            .help("remove `stdout`; to keep a copy, set `shell: true` and add `| tee FILE`")),
+        Stdout::File(file) if file == cwd => Err(origin.problem("the file has no name").help("write `{file: PATH}`")),
+        Stdout::File(file) if Some(&*file) == stdin && !file.starts_with("/dev") => Err(origin
+            .problem("this file is also `stdin`, and would be emptied before it is read")
+            .help("name another")),
+        stdout => Ok(stdout),
     }
 }
 

@@ -17,6 +17,7 @@ mod probe;
 mod schedule;
 mod scope;
 mod service;
+mod settings;
 mod source;
 mod warnings;
 
@@ -115,16 +116,17 @@ impl<'s> Plan<'s> {
             params,
             templates,
         };
+        let mut of_cases = Map::new();
         for case in &plan.cases {
             plan.pace(case)?;
             let jobs: Vec<Job> = case.variants.iter().map(|it| plan.preview(case, it)).collect::<Result<_, _>>()?;
-            for warning in warnings::of_case(case, &jobs, &plan.schedule, &plan.diagnostics) {
-                // One that names its case cannot be a repeat, and there may be very many of those.
-                if warning.case.is_some() || !plan.warnings.contains(&warning) {
-                    plan.warnings.push(warning);
-                }
+            let is_lone = plan.wants_same_output(case)? && case.variants.len() == 1;
+            let found = warnings::of_case(case, &jobs, &plan.schedule, &plan.diagnostics);
+            for warning in found.into_iter().chain(is_lone.then(|| warnings::lone_same_output(case))) {
+                warnings::add(&mut of_cases, warning);
             }
         }
+        plan.warnings.extend(of_cases.into_values());
         Ok(plan)
     }
 
@@ -176,6 +178,7 @@ impl<'s> Plan<'s> {
             command: command.map(command::written).or_else(|| Some(case.workload.builtin.as_ref()?.text.clone())),
             params: params.filter(|(name, text)| is_own(name, text)).collect(),
             ops: job.ops,
+            settings: settings::describe(&self.document.scenario, case, variant, job),
             services: job.services.iter().map(|service| (service.name.clone(), service.described.clone())).collect(),
             ..format::Variant::default()
         }

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use super::cases::Case;
 use super::command::Command;
 use super::diagnostic::{Diagnostic, Producer};
-use super::job::{Job, Parse, Work};
+use super::job::{Hooks, Job, Parse, Work};
 use super::schedule::Schedule;
 use super::scope::{NO_SCRATCH, Templates};
 use super::service::Service;
-use crate::format::{Order, Warning, WarningKind};
+use crate::format::{Map, Order, Warning, WarningKind};
 use crate::problem::closest;
 use crate::scenario::{DiagnosticType, Document, Name, Observe, Restart};
 
@@ -18,6 +18,9 @@ pub fn of_case(case: &Case<'_>, jobs: &[Job], schedule: &Schedule, diagnostics: 
     let mut warnings = Vec::from_iter(jobs.iter().flat_map(restarts));
     warnings.extend(jobs.iter().filter_map(|job| open_benchtime(job, !diagnostics.is_empty())));
     warnings.extend(jobs.iter().flat_map(|job| forced_gc(job, schedule.observe, diagnostics)));
+    for (variant, job) in case.variants.iter().zip(jobs) {
+        warnings.extend(unexpanded(&case.name, job).map(|it| Warning { variant: Some(variant.name.clone()), ..it }));
+    }
     if schedule.order == Order::Interleaved {
         warnings.extend(same_command(case, jobs));
     }
@@ -43,6 +46,33 @@ pub fn unused_params(document: &Document, templates: &Templates) -> Vec<Warning>
         )
     };
     differing.iter().filter(|name| !read.contains(name.text.as_str())).map(warning).collect()
+}
+
+/// Adds a warning, or else widens the one with the same message to its case and variant.
+pub fn add(warnings: &mut Map<Warning>, new: Warning) {
+    let known = warnings.entry(new.message.clone()).or_insert_with(|| new.clone());
+    known.case.take_if(|case| new.case.as_ref() != Some(case));
+    known.variant.take_if(|variant| new.variant.as_ref() != Some(variant));
+}
+
+pub fn lone_same_output(case: &Case<'_>) -> Warning {
+    let message = format!("`same-output` checks nothing in `{}`, which runs only one variant", case.workload_name.text);
+    Warning { case: Some(case.name.clone()), ..Warning::new(WarningKind::CheckSkipped, message) }
+}
+
+/// Warns of each command that holds what only a shell would expand.
+fn unexpanded(case: &str, job: &Job) -> impl Iterator<Item = Warning> {
+    let Hooks { setup, prepare, conclude, cleanup } = &job.hooks;
+    let own = if let Work::Command(command) = &job.work { Some(command) } else { None };
+    let of_services = job.services.iter().flat_map(|it| it.setup.iter().chain([&it.command]).chain(&it.cleanup));
+    let commands = [setup, prepare, conclude, cleanup].into_iter().flatten().chain(own).chain(of_services);
+    commands.filter_map(|command| command.unexpanded.as_ref()).map(move |what| {
+        let message = format!("in case `{case}`, no shell runs, so {what} is not expanded");
+        Warning { case: Some(case.to_owned()), ..Warning::new(WarningKind::Unexpanded, message) }.advice(
+            "write it out, or set `shell: true` (for `runner bench`, `--shell`); if it is meant as text, put it in single \
+             quotes",
+        )
+    })
 }
 
 /// Warns of a service whose `restart` distorts the samples.
@@ -122,7 +152,10 @@ fn same_command(case: &Case<'_>, jobs: &[Job]) -> Option<Warning> {
 fn execution(job: &Job) -> Option<String> {
     let Work::Command(command) = &job.work else { return None };
     let services = Vec::from_iter(job.services.iter().map(|it| (&it.command.words, &it.env, &it.cwd)));
-    let traits = format!("{:?}", (&command.words, &job.env, &job.cwd, &job.stdin, words(&job.hooks.prepare), services));
+    let traits = format!(
+        "{:?}",
+        (&command.words, &job.env, &job.cwd, &job.stdin, &job.stdout, words(&job.hooks.prepare), services)
+    );
     (job.probes.is_empty() && !traits.contains(NO_SCRATCH)).then_some(traits)
 }
 

@@ -12,7 +12,7 @@ pub use dry_run::vet_anywhere;
 pub use host::Host;
 
 use crate::compare::Earlier;
-use crate::exec::{Executor, Gates, Interrupt, Interrupted, Monitor, Progress};
+use crate::exec::{Executor, Gates, Interrupt, Interrupted, Monitor, Progress, Spools};
 use crate::format::{Record, RunInfo, Status, VERSION};
 use crate::plan::Plan;
 use crate::scenario::LARGEST;
@@ -24,6 +24,7 @@ pub struct Run<'p> {
     host: Host<'p>,
     earlier: Option<Earlier>,
     strict: bool,
+    spools: Spools,
 }
 
 /// What a run left, however it ended.
@@ -44,7 +45,7 @@ impl<'p> Run<'p> {
             return Err(why.clone().into());
         }
         dry_run::vet(plan, &host.instruments, earlier.as_ref().map(|earlier| &earlier.baseline))?;
-        Ok(Self { plan, host, earlier, strict })
+        Ok(Self { plan, host, earlier, strict, spools: Spools::default() })
     }
 
     /// Measures into the folder `out`, or a new one. It fails only if no record could be started.
@@ -57,7 +58,16 @@ impl<'p> Run<'p> {
         let (folder, started) = (journal.folder().to_owned(), Instant::now());
         log::debug!("measuring into {} with the seed {seed}", folder.display());
         let monitor = Monitor::new(plan, cpus);
-        let executor = Executor { plan, instruments, cpus, monitor, result_folder: &folder, interrupt, show };
+        let executor = Executor {
+            plan,
+            instruments,
+            cpus,
+            monitor,
+            result_folder: &folder,
+            spools: &self.spools,
+            interrupt,
+            show,
+        };
         let result = executor.run(&mut journal, gates, seed);
 
         let (status, failure) = match result {
@@ -76,7 +86,7 @@ impl<'p> Run<'p> {
 
     /// The record before its first sample.
     fn head(&self, seed: u64) -> Result<Record> {
-        let Self { plan, host, earlier, strict } = self;
+        let Self { plan, host, earlier, strict, .. } = self;
         let warmups: Vec<u32> = plan.cases.iter().map(|case| Ok(plan.pace(case)?.warmup)).collect::<Result<_>>()?;
         let run = RunInfo {
             runner_version: Some(env!("CARGO_PKG_VERSION").to_owned()),

@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     let tail = [page.computed(&external), page.everywhere(), page.written(&reports), page.lacks()].concat();
     let (cases, executions) = (count(plan.cases.len(), "case"), count(total as usize, "execution"));
     console::print(&format!("{tail}\nIn all: {cases}, {}{executions}\n", if is_exact { "" } else { "at least " }))?;
-    plan.warnings.iter().for_each(console::warn);
+    super::report::warn(plan.warnings.iter());
     Ok(Exit::Done)
 }
 
@@ -115,9 +115,12 @@ impl Page<'_> {
         let (Ok(least) | Err(least)) = rounds;
         let at_least = if rounds.is_ok() { "" } else { "at least " };
         let mut variants = Vec::new();
+        let compares_output = self.plan.compares_output(case)?;
         for variant in &case.variants {
             let job = self.plan.preview(case, variant)?;
-            let executions = self.host.executions(&job, least, pace);
+            // `same-output` runs the baseline twice.
+            let for_output = u64::from(compares_output) * if variants.is_empty() { 2 } else { 1 };
+            let executions = self.host.executions(&job, least, pace) + for_output;
             variants.push((&variant.name, rows::of_job(&job, self.shown), executions));
         }
         let is_shared =
@@ -129,7 +132,8 @@ impl Page<'_> {
             None | Some(0) => "\n".to_owned(),
             Some(settle) => format!(", {} before each sample\n", count(settle as usize, "settling execution")),
         };
-        text += &table(shared.clone(), 2);
+        let check = compares_output.then(|| "before timing, each variant must print what the first does".to_owned());
+        text += &table(shared.clone().into_iter().chain([("same-output".to_owned(), Vec::from_iter(check))]), 2);
         for (name, rows, executions) in &variants {
             text += &format!("  variant {}: {at_least}{}\n", escaped(name), count(*executions as usize, "execution"));
             text += &table(rows.clone().into_iter().filter(|(label, _)| !shared.contains_key(label)), 4);

@@ -12,7 +12,7 @@ use crate::plan::{
     Builtin, Command, CounterGroup, Diagnostic, DiagnosticSource, Hooks, Job, MapFill, Object, ObjectProgram, Probe,
     ProbeKind, Producer, Ready, ReadyTest, Service, Stop, Work,
 };
-use crate::scenario::{Origin, ProgramScope, Restart};
+use crate::scenario::{Origin, ProgramScope, Restart, Stdout};
 
 /// The lines under each label, in the order in which things happen.
 pub type Rows = Map<Vec<String>>;
@@ -23,12 +23,13 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         env,
         cwd,
         stdin,
+        stdout,
         user,
         hooks,
         exit_codes: _,
         timeout,
         ops: _,
-        parse: _,
+        parse,
         probes,
         observers,
         services,
@@ -44,11 +45,18 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         Work::Command(command) => ("command", vec![shown.words(&command.words)]),
         Work::Builtin(it) => ("built-in", vec![format!("{}, as {}", builtin(it, shown), own_user())]),
     };
+    let stdout = match stdout {
+        Stdout::File(file) => Some(format!("replaces {}", shown.path(file))),
+        Stdout::Discard => None,
+        _ if parse.is_some() || matches!(work, Work::Builtin(_)) => None,
+        mode => Some(mode.name().to_owned()),
+    };
     let labelled = surroundings(user, cwd, env, shown).into_iter().chain([
         ("setup", commands(setup, shown)),
         ("prepare", commands(prepare, shown)),
         own,
         ("stdin", stdin.iter().map(|file| shown.path(file)).collect()),
+        ("stdout", Vec::from_iter(stdout)),
         ("timeout", timeout.iter().map(|timeout| format!("{timeout:?}")).collect()),
         ("timed probe", probes.iter().flat_map(|it| probe(it, shown)).collect()),
         ("probe", observers.iter().flat_map(|it| probe(it, shown)).collect()),
@@ -181,7 +189,7 @@ fn own_user() -> String {
 }
 
 fn commands(commands: &[Command], shown: &Shown) -> Vec<String> {
-    commands.iter().map(|Command { words, origin: _ }| shown.words(words)).collect()
+    commands.iter().map(|Command { words, origin: _, unexpanded: _ }| shown.words(words)).collect()
 }
 
 fn builtin(builtin: &Builtin, shown: &Shown) -> String {

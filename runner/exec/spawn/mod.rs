@@ -55,7 +55,6 @@ const BATCH_LIMIT: usize = 256 << 10;
 
 /// Where standard output goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(dead_code, reason = "no scenario chooses some of them yet")]
 pub enum Stdout {
     /// To `/dev/zero`, which takes writes as `/dev/null` does. GNU grep and tar recognize that one, and skip work.
     Discard,

@@ -5,6 +5,7 @@ mod probe;
 mod report;
 mod service;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -114,8 +115,12 @@ pub struct Workload {
     pub env: Named<Text>,
     /// The folder to run in. By default, the scenario's.
     pub cwd: Option<Text>,
-    /// A file to read as standard input. By default there is no input.
+    /// A file to read as standard input. By default there is no input. A pipe is read once, for all executions.
     pub stdin: Option<Text>,
+    /// Where standard output goes. By default `discard`, a sink that programs do not take for `/dev/null`.
+    pub stdout: Option<Short<Field<Stdout>, StdoutFile>>,
+    /// Before timing, check that every variant prints what the baseline prints.
+    pub same_output: Option<Field<bool>>,
     /// The user to run as. By default, the one who ran `runner` or `sudo runner`.
     pub user: Option<Text>,
     /// Runs once for each case and variant, before its first execution. A list of lists is several commands.
@@ -146,6 +151,14 @@ pub struct Workload {
     /// Settings in place of the top-level ones.
     #[serde(default)]
     pub run: WorkloadRun,
+}
+
+/// Standard output to a file.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StdoutFile {
+    /// The file, from the workload's folder. Each execution replaces what it holds.
+    pub file: Text,
 }
 
 /// Metrics to find in standard output.
@@ -301,6 +314,34 @@ pub enum PageCache {
     Keep,
 }
 
+/// Where a workload's standard output goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stdout {
+    Discard,
+    DevNull,
+    Pipe,
+    Inherit,
+    File(PathBuf),
+}
+
+impl Stdout {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Discard => "discard",
+            Self::DevNull => "dev-null",
+            Self::Pipe => "pipe",
+            Self::Inherit => "inherit",
+            Self::File(_) => "file",
+        }
+    }
+}
+
+keywords!(Stdout, "a place for output; for a file write `{file: PATH}`", {
+    "discard" => Self::Discard,
+    "dev-null" => Self::DevNull,
+    "pipe" => Self::Pipe,
+    "inherit" => Self::Inherit,
+});
 keywords!(BuiltinName, "a built-in workload", {
     "usleep" => Self::Usleep,
     "call" => Self::Call,
