@@ -1,4 +1,4 @@
-//! The limits of a running plugin, and the error with which passing one stops it.
+//! The memory limit of a running plugin, and the error for each limit that it can pass.
 
 use std::fmt;
 

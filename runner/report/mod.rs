@@ -5,11 +5,9 @@
 mod cache;
 mod compile;
 mod data;
-mod feed;
 mod filters;
 mod limits;
 pub mod output;
-mod pipe;
 mod plugin;
 mod pretty;
 mod request;
@@ -26,7 +24,6 @@ use serde_json::Value;
 pub use self::compile::CompilePlugin;
 use self::output::Destination;
 use self::plugin::Plugin;
-use self::request::Request;
 pub use self::request::Results;
 pub use self::template::RenderTemplate;
 use self::template::Template;
@@ -119,12 +116,15 @@ impl Report {
     pub fn render(&self, results: &Results, stdout: Terminal) -> Result<Rendered> {
         let path = self.destination.path();
         let terminal = if path.is_none() { stdout } else { Terminal::default() };
-        let request = Request { results, options: &self.options, terminal };
+        let request = || results.request(&self.options, terminal);
         let fill = |template: &Template, data: &str| template.render(data, path, terminal, self.limits);
         let (text, files, plugin) = match &self.renderer {
-            Renderer::Template(template) => (fill(template, &request.text()?)?, Map::new(), ""),
+            Renderer::Template(template) => {
+                let json = serde_json::to_string(&request())?;
+                (fill(template, &json)?, Map::new(), "")
+            }
             Renderer::Plugin(plugin, replacement) => {
-                let response = plugin.call(&request, self.limits)?;
+                let response = plugin.call(request(), self.limits)?;
                 let own = response.template.map(|source| Template::of_plugin(plugin.name(), source));
                 let text = match replacement.as_ref().or(own.as_ref()) {
                     Some(template) => fill(template, response.data.get())?,

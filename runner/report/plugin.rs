@@ -10,10 +10,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::request::{Omitted, Request};
 use super::sandbox::{Exited, Program};
-use super::{Limits, Results, output, size};
-use crate::format::{Analysis, Map, Record, Response, Terminal, VERSION};
+use super::{Limits, output, size};
+use crate::format::{Map, Record, Request, Response, VERSION};
 use crate::problem::Problem;
 
 macro_rules! built_ins {
@@ -71,8 +70,8 @@ impl Plugin {
             return Ok(());
         }
         let record = Record { version: VERSION, ..Record::default() };
-        let results = Results { record: &record, analysis: &Analysis::default(), profiles: &[] };
-        let exited = self.run(&Request { results: &results, options, terminal: Terminal::default() }, limits)?;
+        let exited =
+            self.run(Request { version: VERSION, options: options.clone(), record, ..Request::default() }, limits)?;
         if exited.code != 0 {
             return Err(Problem::input(format!("plugin `{}` refuses its options", self.name))
                 .output(&exited.stderr)
@@ -81,7 +80,7 @@ impl Plugin {
         Ok(())
     }
 
-    pub fn call(&self, request: &Request, limits: Limits) -> Result<Response<Box<RawValue>>> {
+    pub fn call(&self, request: Request, limits: Limits) -> Result<Response<Box<RawValue>>> {
         let exited = self.run(request, limits)?;
         if exited.code != 0 {
             let message = format!("plugin `{}` failed with exit code {}", self.name, exited.code);
@@ -101,14 +100,25 @@ impl Plugin {
         Ok(response)
     }
 
-    fn run(&self, request: &Request, limits: Limits) -> Result<Exited> {
-        let [samples, sample_histograms, steps] =
-            [WITHOUT_SAMPLES, WITHOUT_SAMPLE_HISTOGRAMS, WITHOUT_STEPS].map(|name| self.program.exports(name));
-        self.program.run(
-            &self.name,
-            |stdin| request.write(Omitted { samples, sample_histograms, steps }, stdin),
-            limits,
-        )
+    fn run(&self, request: Request, limits: Limits) -> Result<Exited> {
+        let json = serde_json::to_vec(&self.without_unwanted(request))?;
+        self.program.run(&self.name, json, limits)
+    }
+
+    /// Empties the parts of the request that the plugin's exports decline.
+    fn without_unwanted(&self, mut request: Request) -> Request {
+        let Record { samples, baseline, .. } = &mut request.record;
+        for samples in baseline.iter_mut().map(|baseline| &mut baseline.samples).chain([samples]) {
+            if self.program.exports(WITHOUT_SAMPLES) {
+                samples.clear();
+            } else if self.program.exports(WITHOUT_SAMPLE_HISTOGRAMS) {
+                samples.iter_mut().for_each(|sample| sample.histograms.clear());
+            }
+        }
+        if self.program.exports(WITHOUT_STEPS) {
+            request.analysis.steps.clear();
+        }
+        request
     }
 
     fn parse(&self, json: &[u8]) -> Result<Response<Box<RawValue>>, Problem> {

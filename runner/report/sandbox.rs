@@ -1,20 +1,26 @@
 //! Links a WASI command, and runs it with nothing but its three standard streams.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use wasmtime::{InstancePre, Linker, Store, Trap};
 use wasmtime_wasi::p1::{self, WasiP1Ctx};
+use wasmtime_wasi::p2::OutputStream;
+use wasmtime_wasi::p2::pipe::{MemoryInputPipe, MemoryOutputPipe};
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
 use super::compile::{self, HOW_TO_BUILD};
 use super::limits::{Budget, Exceeded};
-use super::pipe::Pipe;
-use super::{Limits, feed, size};
+use super::{Limits, size};
 use crate::problem::Problem;
+
+/// How often a running plugin's time and output are checked.
+const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// How much of the end of its standard error a message shows.
+const STDERR_SHOWN: usize = 4096;
 
 /// A compiled and linked command.
 pub struct Program(InstancePre<Guest>);
@@ -63,18 +69,14 @@ impl Program {
         self.0.module().get_export(name).is_some()
     }
 
-    /// `write` writes the standard input, on a thread of its own.
-    pub fn run(
-        &self,
-        name: &str,
-        write: impl FnOnce(&mut feed::Writer) -> io::Result<()> + Send,
-        limits: Limits,
-    ) -> Result<Exited> {
+    pub fn run(&self, name: &str, input: Vec<u8>, limits: Limits) -> Result<Exited> {
         /// Longer waits overflow the clocks.
         const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
         let time = limits.time.min(FOREVER);
-        let (mut writer, stdin) = feed::new();
-        let (stdout, stderr) = (Pipe::whole(limits.output), Pipe::tail(limits.output));
+        let stdin = MemoryInputPipe::new(input);
+        // Each pipe has room for one byte more than the limit, so that a full one has passed it.
+        let [stdout, stderr] = [(); 2].map(|()| MemoryOutputPipe::new(limits.output.saturating_add(1)));
+        let has_overflowed = || stdout.clone().check_write().is_err() || stderr.clone().check_write().is_err();
         let wasi =
             WasiCtxBuilder::new().arg("plugin").stdin(stdin).stdout(stdout.clone()).stderr(stderr.clone()).build_p1();
         let engine = self.0.module().engine();
@@ -82,30 +84,37 @@ impl Program {
         store.limiter(|guest| &mut guest.budget);
         store.set_epoch_deadline(1);
 
-        // The epoch stops a guest that computes, and the timeout one that sleeps in a host call.
+        // The epoch stops a guest that computes or keeps writing to a full pipe, and the timeout one that sleeps.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        let start = Instant::now();
         let outcome = thread::scope(|scope| {
             let (_running, ended) = mpsc::channel::<()>();
             thread::Builder::new().spawn_scoped(scope, move || {
-                if ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout) {
-                    engine.increment_epoch();
+                while ended.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    if start.elapsed() >= time || has_overflowed() {
+                        engine.increment_epoch();
+                    }
                 }
             })?;
-            // Writing fails only once the store is gone, when the guest has no more use for the rest.
-            thread::Builder::new().spawn_scoped(scope, move || write(&mut writer).and_then(|()| writer.flush()))?;
             io::Result::Ok(runtime.block_on(async { tokio::time::timeout(time, self.start(store)).await }))
         })
         .with_context(|| format!("cannot start a thread for plugin `{name}`"))?;
 
-        let stderr = String::from_utf8_lossy(&stderr.take()).into_owned();
-        let code = match outcome.unwrap_or_else(|_| Err(Exceeded::Time.into())) {
+        let outcome = match outcome {
+            _ if has_overflowed() => Err(Exceeded::Output.into()),
+            Ok(ended) => ended,
+            Err(_elapsed) => Err(Exceeded::Time.into()),
+        };
+        let [stdout, stderr] = [stdout, stderr].map(|pipe| pipe.try_into_inner().expect("the store has been dropped"));
+        let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(STDERR_SHOWN)..]).into_owned();
+        let code = match outcome {
             Ok(()) => 0,
             Err(error) => match error.downcast_ref() {
                 Some(I32Exit(code)) => *code,
                 None => return Err(explain(name, &error, limits).output(&stderr).into()),
             },
         };
-        Ok(Exited { code, stdout: stdout.take(), stderr })
+        Ok(Exited { code, stdout: stdout.into(), stderr })
     }
 
     async fn start(&self, mut store: Store<Guest>) -> wasmtime::Result<()> {

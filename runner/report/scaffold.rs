@@ -7,7 +7,6 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::Results;
-use super::request::Request;
 use crate::format::{Map, Terminal};
 use crate::host::user::hand_over;
 use crate::problem::Problem;
@@ -104,8 +103,7 @@ fn files(name: &str, language: Language) -> Result<Map<String>> {
 fn request() -> Result<String> {
     let record = record::parse(RECORD, Path::new("sample"))?;
     let results = Results { record: &record, analysis: &analysis::analyze(&record), profiles: &[] };
-    let json = Request { results: &results, options: &Map::new(), terminal: Terminal::default() }.text()?;
-    super::pretty::indent(&json, usize::MAX).context("cannot write the sample request")
+    Ok(serde_json::to_string_pretty(&results.request(&Map::new(), Terminal::default()))? + "\n")
 }
 
 fn write(folder: &Path, path: &Path, text: &str) -> io::Result<()> {
