@@ -78,15 +78,6 @@ struct Parser {
     parsed: Parsed,
     config: Arc<Map<String>>,
     state: State,
-    layout: Layout,
-}
-
-/// The units of the latest result. The next one nearly always has the same, and copying a map spares hashing its keys.
-#[derive(Default)]
-struct Layout {
-    /// Each unit as written, with its place in `values` and its factor.
-    units: Vec<(String, usize, f64)>,
-    values: Map<f64>,
 }
 
 #[derive(Default)]
@@ -164,30 +155,19 @@ impl Parser {
     }
 
     fn result(&mut self, number: usize, name: String, written: &[(f64, &str)]) {
-        if !self.layout.units.iter().map(|(unit, ..)| unit).eq(written.iter().map(|(_, unit)| unit)) {
-            self.lay_out(written);
-        }
-        let mut values = self.layout.values.clone();
-        for ((value, _), (unit, place, scale)) in written.iter().zip(&self.layout.units) {
-            values[*place] = value * scale;
-            if !values[*place].is_finite() {
-                let reason = format!("the value in `{unit}` is not a finite number");
-                self.parsed.malformed.push(Malformed { line: number, reason });
+        let mut values = Map::new();
+        for (value, unit) in written {
+            let (metric, scale) = unit::tidy(unit);
+            let value = value * scale;
+            if !value.is_finite() {
+                self.reject(number, format!("the value in `{unit}` is not a finite number"));
             }
+            self.parsed.metrics.entry(metric.clone()).or_insert_with(|| unit::describe(&metric));
+            values.insert(metric, value);
         }
         values.retain(|_, value| value.is_finite());
         if !values.is_empty() {
             self.parsed.results.push(Benchmark { name, config: Arc::clone(&self.config), values });
-        }
-    }
-
-    fn lay_out(&mut self, written: &[(f64, &str)]) {
-        self.layout = Layout::default();
-        for (_, unit) in written {
-            let (metric, scale) = unit::tidy(unit);
-            self.parsed.metrics.entry(metric.clone()).or_insert_with(|| unit::describe(&metric));
-            let (place, _) = self.layout.values.insert_full(metric, 0.0);
-            self.layout.units.push(((*unit).to_owned(), place, scale));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use super::size;
 const OVERHEAD: usize = 64;
 
 pub fn parse(json: &str, memory: u64) -> Result<Value, serde_json::Error> {
-    let mut reader = Reader { memory, spent: 0, values: Vec::new(), keys: Vec::new(), recent: VecDeque::new() };
+    let mut reader = Reader { memory, spent: 0, layouts: HashMap::new() };
     reader.deserialize(&mut serde_json::Deserializer::from_str(json))
 }
 
@@ -41,26 +41,13 @@ struct Fields {
 /// The place of each key's value. The rows of a table all have the same, and share them.
 type Keys = IndexMap<String, usize>;
 
-impl Fields {
-    /// Searching this many keys is quicker than hashing one.
-    const FEW: usize = 16;
-
-    fn place(&self, key: &str) -> Option<usize> {
-        if self.keys.len() <= Self::FEW {
-            self.keys.iter().find(|(known, _)| *known == key).map(|(_, place)| *place)
-        } else {
-            self.keys.get(key).copied()
-        }
-    }
-}
-
 impl Object for Fields {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         self.get_value_by_str(key.as_str()?)
     }
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
-        let Some(place) = self.place(key).or_else(|| self.place(&key.replace('_', "-"))) else {
+        let Some(&place) = self.keys.get(key).or_else(|| self.keys.get(&key.replace('_', "-"))) else {
             LAST_MISS.set(Some((key.to_owned(), Arc::clone(&self.keys))));
             return None;
         };
@@ -78,8 +65,7 @@ impl Object for Fields {
 
 /// Turns control characters into their pictures, such as `␛`, so that only a template can steer a terminal.
 fn escape_controls(text: &str) -> Cow<'_, str> {
-    // The control characters beyond ASCII start with this byte. A test with no early exit takes many bytes at once.
-    if !text.bytes().fold(false, |found, byte| found | byte.is_ascii_control() | (byte == 0xc2)) {
+    if !text.contains(char::is_control) {
         return text.into();
     }
     let mut chars = text.chars().peekable();
@@ -99,16 +85,14 @@ fn escape_controls(text: &str) -> Cow<'_, str> {
 struct Reader<'de> {
     memory: u64,
     spent: u64,
-    /// The items of the lists and objects that are open, so that each is allocated once, at its final size.
-    values: Vec<Value>,
-    keys: Vec<Key<'de>>,
-    recent: VecDeque<Arc<Keys>>,
+    /// Each list of keys that an object has had, as it was written.
+    layouts: HashMap<Vec<Key<'de>>, Arc<Keys>>,
 }
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Eq, Hash, Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl Reader<'_> {
+impl<'de> Reader<'de> {
     /// Two bytes of JSON can take dozens once they are read.
     fn charge<E: Error>(&mut self, bytes: usize) -> Result<(), E> {
         self.spent += bytes as u64;
@@ -118,26 +102,13 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Takes the keys of the object that has just ended, which are those from `start` on.
-    fn take_keys<E: Error>(&mut self, start: usize) -> Result<Arc<Keys>, E> {
-        const MOST_RECENT: usize = 32;
-        let written = || self.keys[start..].iter().map(|key| &*key.0);
-        let is_same = |known: &&Arc<Keys>| {
-            known.len() == written().len()
-                && known.iter().zip(written().enumerate()).all(|((a, at), (place, b))| a == b && *at == place)
-        };
-        let keys = match self.recent.iter().find(is_same) {
-            Some(known) => Arc::clone(known),
-            None => {
-                let keys: Arc<Keys> =
-                    Arc::new(written().map(|key| escape_controls(key).into_owned()).zip(0..).collect());
-                self.recent.truncate(MOST_RECENT - 1);
-                self.recent.push_front(Arc::clone(&keys));
-                self.charge(OVERHEAD + keys.keys().map(|key| OVERHEAD + key.len()).sum::<usize>())?;
-                keys
-            }
-        };
-        self.keys.truncate(start);
+    fn shared_keys<E: Error>(&mut self, written: Vec<Key<'de>>) -> Result<Arc<Keys>, E> {
+        if let Some(known) = self.layouts.get(&written) {
+            return Ok(Arc::clone(known));
+        }
+        let keys: Arc<Keys> = Arc::new(written.iter().map(|key| escape_controls(&key.0).into_owned()).zip(0..).collect());
+        self.charge(OVERHEAD + keys.keys().map(|key| OVERHEAD + key.len()).sum::<usize>())?;
+        self.layouts.insert(written, Arc::clone(&keys));
         Ok(keys)
     }
 }
@@ -184,23 +155,22 @@ impl<'de> Visitor<'de> for &mut Reader<'de> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         self.charge(OVERHEAD)?;
-        let start = self.values.len();
+        let mut items = Vec::new();
         while let Some(item) = access.next_element_seed(&mut *self)? {
-            self.values.push(item);
+            items.push(item);
         }
-        Ok(Value::from_object(self.values.split_off(start)))
+        items.shrink_to_fit();
+        Ok(Value::from_object(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         self.charge(OVERHEAD)?;
-        let (first_key, first_value) = (self.keys.len(), self.values.len());
+        let (mut keys, mut values) = (Vec::new(), Vec::new());
         while let Some(key) = access.next_key()? {
-            let value = access.next_value_seed(&mut *self)?;
-            self.keys.push(key);
-            self.values.push(value);
+            keys.push(key);
+            values.push(access.next_value_seed(&mut *self)?);
         }
-        let (keys, values) = (self.take_keys(first_key)?, self.values.split_off(first_value).into());
-        Ok(Value::from_object(Fields { keys, values }))
+        Ok(Value::from_object(Fields { keys: self.shared_keys(keys)?, values: values.into() }))
     }
 }
 
@@ -210,7 +180,7 @@ mod tests {
 
     #[test]
     fn small_and_large_objects_keep_the_order_of_their_keys_and_the_last_of_duplicates() {
-        for count in [1, Fields::FEW, Fields::FEW + 1, 100] {
+        for count in [1, 16, 17, 100] {
             let entries: String = (0..count).map(|at| format!(r#""k-{at}": {at}, "#)).collect();
             let object = parse(&format!(r#"{{{entries}"k-0": "last"}}"#), 1 << 20).unwrap();
             let keys = Vec::from_iter(object.try_iter().unwrap().map(|key| key.to_string()));

@@ -24,12 +24,8 @@ pub struct Merger {
     sizes: Vec<i64>,
 }
 
-/// What the ids of one table stand for. Most producers count from 1.
-#[derive(Default)]
-struct Ids<T> {
-    counted: Vec<T>,
-    others: HashMap<u64, T>,
-}
+/// What the ids of one table stand for.
+type Ids<T> = HashMap<u64, T>;
 
 impl Merger {
     /// The error is a reason. A profile that is refused changes no value.
@@ -42,16 +38,10 @@ impl Merger {
         if profile.sample_types.is_empty() || profile.text(0) != Ok("") {
             return Err("it is not a pprof profile: it does not say what its values are".to_owned());
         }
-        let ids: Vec<i64> = profile.strings.iter().map(|text| self.strings.id(text)).collect();
-        let translate = |texts: &mut [&mut i64]| {
-            texts.iter_mut().try_for_each(|text| {
-                **text = *usize::try_from(**text).ok().and_then(|id| ids.get(id)).ok_or(LACKS_NAME)?;
-                Ok(())
-            })
-        };
-        translate_head(&mut profile, &translate)?;
+        let texts = Texts(profile.strings.iter().map(|text| self.strings.id(text)).collect());
+        texts.translate_head(&mut profile)?;
         self.check_types(&profile)?;
-        let locations = self.unify(&mut profile, &translate)?;
+        let locations = self.unify(&mut profile, &texts)?;
 
         let weights: Vec<i64> =
             profile.sample_types.iter().map(|it| weight(&self.strings.0[it.kind as usize])).collect();
@@ -66,10 +56,10 @@ impl Merger {
                 *value *= weight;
             }
             for id in &mut sample.location_ids {
-                *id = locations.get(*id).ok_or("a sample refers to a location that it lacks")?;
+                *id = *locations.get(id).ok_or("a sample refers to a location that it lacks")?;
             }
             for Label { key, text, unit, .. } in &mut sample.labels {
-                translate(&mut [key, text, unit])?;
+                texts.translate([key, text, unit])?;
             }
             // Only the order of one key's values means anything.
             sample.labels.sort_by_key(|label| label.key);
@@ -112,30 +102,30 @@ impl Merger {
     }
 
     /// Takes over the mappings, functions and locations, and tells what has become of the locations' ids.
-    fn unify(&mut self, profile: &mut Profile, translate: &impl Translate) -> Result<Ids<u64>, &'static str> {
+    fn unify(&mut self, profile: &mut Profile, texts: &Texts) -> Result<Ids<u64>, &'static str> {
         let (mut mappings, mut functions, mut locations) = (Ids::default(), Ids::default(), Ids::default());
         for mut mapping in std::mem::take(&mut profile.mappings) {
-            translate(&mut [&mut mapping.filename, &mut mapping.build_id])?;
+            texts.translate([&mut mapping.filename, &mut mapping.build_id])?;
             let Mapping { id, memory_start, memory_limit, file_offset, filename, build_id, .. } = mapping;
             let pages = memory_limit.wrapping_sub(memory_start).div_ceil(PAGE);
             mapping.id = self.mappings.len() as u64 + 1;
             let key = (if build_id != 0 { build_id } else { filename }, file_offset, pages);
             let kept = self.mappings.entry(key).or_insert(mapping);
-            mappings.insert(id, (kept.id, kept.memory_start.wrapping_sub(memory_start)))?;
+            define(&mut mappings, id, (kept.id, kept.memory_start.wrapping_sub(memory_start)))?;
         }
         for mut function in std::mem::take(&mut profile.functions) {
-            translate(&mut [&mut function.name, &mut function.system_name, &mut function.filename])?;
+            texts.translate([&mut function.name, &mut function.system_name, &mut function.filename])?;
             let id = std::mem::take(&mut function.id);
-            functions.insert(id, self.functions.insert_full(function).0 as u64 + 1)?;
+            define(&mut functions, id, self.functions.insert_full(function).0 as u64 + 1)?;
         }
         for mut location in std::mem::take(&mut profile.locations) {
-            let (mapping_id, shift) = mappings.get(location.mapping_id).unwrap_or_default();
+            let (mapping_id, shift) = mappings.get(&location.mapping_id).copied().unwrap_or_default();
             (location.mapping_id, location.address) = (mapping_id, location.address.wrapping_add(shift));
             for line in &mut location.lines {
-                line.function_id = functions.get(line.function_id).ok_or("it refers to a function that it lacks")?;
+                line.function_id = *functions.get(&line.function_id).ok_or("it refers to a function that it lacks")?;
             }
             let id = std::mem::take(&mut location.id);
-            locations.insert(id, self.locations.insert_full(location).0 as u64 + 1)?;
+            define(&mut locations, id, self.locations.insert_full(location).0 as u64 + 1)?;
         }
         Ok(locations)
     }
@@ -154,40 +144,30 @@ impl Merger {
     }
 }
 
-/// Turns one profile's ids of texts into the result's.
-trait Translate: Fn(&mut [&mut i64]) -> Result<(), &'static str> {}
+/// For each text of one profile, its id in the result.
+struct Texts(Vec<i64>);
 
-impl<F: Fn(&mut [&mut i64]) -> Result<(), &'static str>> Translate for F {}
-
-fn translate_head(profile: &mut Profile, translate: &impl Translate) -> Result<(), &'static str> {
-    let Profile { sample_types, period_type, comments, drop_frames, keep_frames, default_sample_type, doc_url, .. } =
-        profile;
-    let types = sample_types.iter_mut().chain(period_type).flat_map(|it| [&mut it.kind, &mut it.unit]);
-    translate(&mut Vec::from_iter(types.chain(comments).chain([
-        drop_frames,
-        keep_frames,
-        default_sample_type,
-        doc_url,
-    ])))
-}
-
-impl<T: Copy> Ids<T> {
-    fn insert(&mut self, id: u64, meaning: T) -> Result<(), &'static str> {
-        if id == 0 || self.get(id).is_some() {
-            return Err("an entry has no id, or that of another");
-        }
-        if id == self.counted.len() as u64 + 1 {
-            self.counted.push(meaning);
-        } else {
-            self.others.insert(id, meaning);
+impl Texts {
+    fn translate<'a>(&self, ids: impl IntoIterator<Item = &'a mut i64>) -> Result<(), &'static str> {
+        for id in ids {
+            *id = *usize::try_from(*id).ok().and_then(|id| self.0.get(id)).ok_or(LACKS_NAME)?;
         }
         Ok(())
     }
 
-    fn get(&self, id: u64) -> Option<T> {
-        let counted = usize::try_from(id.wrapping_sub(1)).ok().and_then(|at| self.counted.get(at));
-        counted.or_else(|| self.others.get(&id)).copied()
+    fn translate_head(&self, head: &mut Profile) -> Result<(), &'static str> {
+        let types = head.sample_types.iter_mut().chain(&mut head.period_type);
+        self.translate(types.flat_map(|it| [&mut it.kind, &mut it.unit]))?;
+        self.translate(&mut head.comments)?;
+        self.translate([&mut head.drop_frames, &mut head.keep_frames, &mut head.default_sample_type, &mut head.doc_url])
     }
+}
+
+fn define<T>(ids: &mut Ids<T>, id: u64, meaning: T) -> Result<(), &'static str> {
+    if id == 0 || ids.insert(id, meaning).is_some() {
+        return Err("an entry has no id, or that of another");
+    }
+    Ok(())
 }
 
 #[cfg(test)]
