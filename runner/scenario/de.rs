@@ -54,53 +54,58 @@ pub trait Peek<'de>: Sized {
 }
 
 impl Node {
-    fn mismatch(&self, expected: &str, help: &str) -> Error {
+    fn mismatch(&self, expected: &str, help: &str) -> Problem {
         let found = match &self.value {
             Value::Null(_) => "nothing".to_owned(),
             Value::Scalar(text) => format!("`{text}`"),
             Value::List(_) => "a list".to_owned(),
             Value::Map(_) => "a mapping".to_owned(),
         };
-        Error::from(Problem::input(format!("expected {expected}, but found {found}")).help(help)).at(self)
+        self.origin.problem(format!("expected {expected}, but found {found}")).help(help)
     }
 
-    fn entries<'de, V: Visitor<'de>>(&'de self, visitor: V, help: &str) -> Result<V::Value, Error> {
+    /// Places a problem here unless it has a place. The innermost node wins, since it is the first to see the problem.
+    fn place(&self, problem: Problem) -> Problem {
+        if problem.location.is_some() { problem } else { problem.at(self.origin.location()) }
+    }
+
+    fn entries<'de, V: Visitor<'de>>(&'de self, visitor: V, help: &str) -> Result<V::Value, Problem> {
         let entries = match &self.value {
             Value::Map(entries) => entries.as_slice(),
             Value::Null(_) => &[],
             _ => return Err(self.mismatch("a mapping", help)),
         };
         let entries = entries.iter().map(|(key, value)| (key, value));
-        visitor.visit_map(MapDeserializer::new(entries)).map_err(|error: Error| error.at(self))
+        visitor.visit_map(MapDeserializer::new(entries)).map_err(|problem| self.place(problem))
     }
 }
 
 impl<'de> Deserializer<'de> for &'de Node {
-    type Error = Error;
+    type Error = Problem;
 
     /// Everything that is no collection is read as text.
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         match &self.value {
-            Value::Null(text) | Value::Scalar(text) => visitor.visit_str(text).map_err(|error: Error| error.at(self)),
+            Value::Null(text) | Value::Scalar(text) => visitor.visit_str(text).map_err(|problem| self.place(problem)),
             _ => Err(self.mismatch("a single value", "put it in quotes if it is meant as text")),
         }
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         if matches!(self.value, Value::Null(_)) { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Problem> {
         let kind = match self.value {
             Value::Null(_) | Value::Scalar(_) => Kind::Scalar,
             Value::List(_) => Kind::List,
             Value::Map(_) => Kind::Map,
         };
         PEEKED.set(Peeked { origin: self.origin.clone(), kind });
-        visitor.visit_newtype_struct(self).map_err(|error| error.at(self))
+        visitor.visit_newtype_struct(self).map_err(|problem| self.place(problem))
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         let items = match &self.value {
             Value::List(items) => items.as_slice(),
             Value::Null(_) => &[],
@@ -109,11 +114,11 @@ impl<'de> Deserializer<'de> for &'de Node {
         visitor.visit_seq(SeqDeserializer::new(items.iter()))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         self.entries(visitor, "write each entry as `name: value`, with a space after the colon and no `- ` before it")
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, keys: &[&str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, keys: &[&str], visitor: V) -> Result<V::Value, Problem> {
         self.entries(visitor, &format!("write `key: value`, where the keys are `{}`", keys.join("`, `")))
     }
 
@@ -123,7 +128,7 @@ impl<'de> Deserializer<'de> for &'de Node {
     }
 }
 
-impl<'de> IntoDeserializer<'de, Error> for &'de Node {
+impl<'de> IntoDeserializer<'de, Problem> for &'de Node {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -131,56 +136,24 @@ impl<'de> IntoDeserializer<'de, Error> for &'de Node {
     }
 }
 
-#[derive(Debug)]
-pub struct Error {
-    problem: Box<Problem>,
-    origin: Option<Origin>,
-}
-
-impl Error {
-    /// The innermost node wins, since it is the first to see the error.
-    fn at(mut self, node: &Node) -> Self {
-        self.origin.get_or_insert_with(|| node.origin.clone());
-        self
-    }
-
-    pub fn into_problem(self) -> Problem {
-        self.problem.at(self.origin.and_then(|origin| origin.location()))
-    }
-}
-
-impl From<Problem> for Error {
-    fn from(problem: Problem) -> Self {
-        Self { problem: Box::new(problem), origin: None }
-    }
-}
-
-impl de::Error for Error {
+impl de::Error for Problem {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Problem::input(message.to_string()).into()
+        Problem::input(message.to_string())
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
         let problem = Problem::input(format!("unknown key `{key}`"));
         match key.split_once(':') {
-            Some((name, _)) if known.contains(&name) => problem.help("put a space after the colon").into(),
+            Some((name, _)) if known.contains(&name) => problem.help("put a space after the colon"),
             _ if known.contains(&"event") && key.contains(['=', '/']) => {
-                problem.help("inside braces YAML splits an event at its commas, so quote it").into()
+                problem.help("inside braces YAML splits an event at its commas, so quote it")
             }
-            _ => problem.suggest(key, known).into(),
+            _ => problem.suggest(key, known),
         }
     }
 
     fn missing_field(key: &'static str) -> Self {
         let example = if key == "version" { "version: 1".to_owned() } else { key.to_owned() };
-        Problem::input(format!("the key `{key}` is missing")).help(format!("add `{example}`")).into()
+        Problem::input(format!("the key `{key}` is missing")).help(format!("add `{example}`"))
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.problem.fmt(formatter)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -1,6 +1,7 @@
 //! The events of libyaml's parser, with their positions, which serde does not hand on.
 //!
 //! Parsers of YAML 1.2 refuse files that libyaml takes, such as a list in brackets whose next line is not indented.
+//! `libyaml-safer` panics on some, such as one that ends in a block of text with no line break.
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;

@@ -57,7 +57,7 @@ pub fn load(path: &Path) -> Result<Document> {
 /// Loads a scenario that messages call `shown`. One that came from a pack can extend only what is in that folder.
 pub fn load_from(path: &Path, shown: &Path, pack: Option<&Path>) -> Result<Document> {
     let (mut root, parts) = extends::load(path, shown, pack)?;
-    let scenario = Scenario::deserialize(&root).map_err(de::Error::into_problem)?;
+    let scenario = Scenario::deserialize(&root)?;
     let (templates, named) = (named::templates(&root, ""), named::gather(&mut root));
     let own = &parts.last().context("no file was read")?.file;
     let text = if parts.len() == 1 { Some(own.text.clone()) } else { write::yaml(&root, SIZE_LIMIT as usize) };
@@ -75,7 +75,7 @@ pub fn generated(text: String, folder: PathBuf, stem: &str) -> Result<Document, 
     let file =
         YamlFile { name: "the scenario".into(), text: text.clone(), folder: folder.clone(), ..YamlFile::default() };
     let root = top_level(&Rc::new(file))?;
-    let scenario = Scenario::deserialize(&root).map_err(de::Error::into_problem)?;
+    let scenario = Scenario::deserialize(&root)?;
     let (parts, named, templates) = (Vec::new(), Vec::new(), named::templates(&root, ""));
     Ok(Document { scenario, text, folder, stem: stem.to_owned(), parts, named, templates, pack: None })
 }
