@@ -121,7 +121,7 @@ impl Merged {
         let positions = Vec::from_iter(locations.map(|(location, symbolized)| self.position(location, symbolized)));
         self.known.values_mut().for_each(|position| *position = positions[*position as usize]);
         let sums = std::mem::take(&mut self.sums);
-        self.sums.extend(sums.renumbered(&positions));
+        sums.renumbered(&positions).for_each(|(stack, sum)| self.sums.add(stack, sum));
     }
 
     fn position(&mut self, mut location: Location, symbolized: Symbolized) -> u32 {

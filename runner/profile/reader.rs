@@ -149,7 +149,7 @@ fn wait(rings: &[Ring], ended: &PipeReader) -> io::Result<bool> {
 /// Stops after the first record past the horizon, so that a ring that keeps filling cannot fill the memory.
 fn drain(ring: &mut Ring, horizon: u64, pending: &mut Vec<(u64, Record)>) {
     while let Some(raw) = ring.next_record() {
-        if let Some((time, record)) = records::parse(raw.ty(), raw.misc(), &raw.to_contiguous()) {
+        if let Some((time, record)) = records::parse(raw.ty(), raw.misc().into(), &raw.to_contiguous()) {
             pending.push((time, record));
             if time > horizon {
                 break;

@@ -8,23 +8,9 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::machine::{Registers, SAMPLED_REGISTERS};
+use perf_event_open_sys::bindings as sys;
 
-const LOST: u32 = 2;
-const COMM: u32 = 3;
-const EXIT: u32 = 4;
-const THROTTLE: u32 = 5;
-const FORK: u32 = 7;
-const SAMPLE: u32 = 9;
-const MMAP2: u32 = 10;
-const MISC_COMM_EXEC: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
-const CONTEXT_KERNEL: u64 = -128i64 as u64;
-const CONTEXT_USER: u64 = -512i64 as u64;
-/// Entries of a chain from this one up say whose addresses follow.
-const FIRST_CONTEXT: u64 = -4095i64 as u64;
-const ABI_NONE: u64 = 0;
-const ABI_64: u64 = 2;
+use super::machine::{Registers, SAMPLED_REGISTERS};
 
 pub enum Record {
     Sample(Sample),
@@ -71,11 +57,11 @@ pub struct Mapped {
 }
 
 /// A record and its time. Other kinds than ours give `None`.
-pub fn parse(kind: u32, misc: u16, body: &[u8]) -> Option<(u64, Record)> {
+pub fn parse(kind: u32, misc: u32, body: &[u8]) -> Option<(u64, Record)> {
     let mut fields = Fields(body);
     let record = match kind {
-        SAMPLE => return sample(fields),
-        MMAP2 => {
+        sys::PERF_RECORD_SAMPLE => return sample(fields),
+        sys::PERF_RECORD_MMAP2 => {
             let (pid, _thread, start, length, offset) =
                 (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?, fields.u64()?);
             let (_device, inode, _generation, _access) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?);
@@ -84,18 +70,18 @@ pub fn parse(kind: u32, misc: u16, body: &[u8]) -> Option<(u64, Record)> {
                 addresses: start..start.checked_add(length)?,
                 offset,
                 // Some kernels write a build id there for every event, once another profiler has asked for it.
-                inode: (misc & MISC_MMAP_BUILD_ID == 0).then_some(inode),
+                inode: (misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID == 0).then_some(inode),
                 path: OsStr::from_bytes(CStr::from_bytes_until_nul(fields.0).ok()?.to_bytes()).into(),
             })
         }
-        COMM if misc & MISC_COMM_EXEC != 0 => Record::Exec { pid: fields.u32()? },
-        FORK => Record::Fork { pid: fields.u32()?, parent: fields.u32()?, thread: fields.u32()? },
-        EXIT => {
+        sys::PERF_RECORD_COMM if misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => Record::Exec { pid: fields.u32()? },
+        sys::PERF_RECORD_FORK => Record::Fork { pid: fields.u32()?, parent: fields.u32()?, thread: fields.u32()? },
+        sys::PERF_RECORD_EXIT => {
             let (pid, _parent, thread) = (fields.u32()?, fields.u32()?, fields.u32()?);
             Record::Exit { pid, thread }
         }
-        LOST => Record::Lost(fields.u64().and_then(|_id| fields.u64())?),
-        THROTTLE => Record::Throttled,
+        sys::PERF_RECORD_LOST => Record::Lost(fields.u64().and_then(|_id| fields.u64())?),
+        sys::PERF_RECORD_THROTTLE => Record::Throttled,
         _ => return None,
     };
     Some((u64::from_ne_bytes(*body.last_chunk()?), record))
@@ -107,19 +93,20 @@ fn sample(mut fields: Fields<'_>) -> Option<(u64, Record)> {
     let mut context = 0;
     for _ in 0..fields.u64()? {
         match (fields.u64()?, context) {
-            (marker @ FIRST_CONTEXT.., _) => context = marker,
-            (address, CONTEXT_KERNEL) => sample.kernel_chain.push(address),
-            (address, CONTEXT_USER) => sample.user_chain.push(address),
+            // A marker says whose addresses follow.
+            (marker @ sys::PERF_CONTEXT_MAX.., _) => context = marker,
+            (address, sys::PERF_CONTEXT_KERNEL) => sample.kernel_chain.push(address),
+            (address, sys::PERF_CONTEXT_USER) => sample.user_chain.push(address),
             _ => {}
         }
     }
-    let abi = fields.u64()?;
-    if abi != ABI_NONE {
+    let abi = u32::try_from(fields.u64()?).ok()?;
+    if abi != sys::PERF_SAMPLE_REGS_ABI_NONE {
         let mut registers = Fields(fields.bytes(u64::from(SAMPLED_REGISTERS.count_ones()) * 8)?);
         sample.registers = Registers::from_sampled(|| registers.u64());
     }
     let room = fields.u64()?;
-    if room > 0 && abi == ABI_64 {
+    if room > 0 && abi == sys::PERF_SAMPLE_REGS_ABI_64 {
         let (stack, used) = (fields.bytes(room)?, fields.u64()?);
         sample.stack = stack.get(..usize::try_from(used).ok()?)?.to_vec();
     }

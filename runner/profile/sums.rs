@@ -52,14 +52,8 @@ impl Sums {
             least *= 2;
             let mut stacks = Vec::from_iter(std::mem::take(self).stacks);
             cut_paths(&mut stacks, least, rare);
-            self.extend(stacks);
+            stacks.into_iter().for_each(|(stack, sum)| self.add(stack, sum));
         }
-    }
-}
-
-impl Extend<(Stack, Sum)> for Sums {
-    fn extend<I: IntoIterator<Item = (Stack, Sum)>>(&mut self, stacks: I) {
-        stacks.into_iter().for_each(|(stack, sum)| self.add(stack, sum));
     }
 }
 
