@@ -1,7 +1,5 @@
 //! `runner symbolize`: from addresses to functions, files and lines.
 
-use std::borrow::Cow;
-use std::fmt::Write as _;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
@@ -36,13 +34,6 @@ pub struct Args {
     json: bool,
 }
 
-/// What is to be printed for the addresses so far.
-struct Answers {
-    is_json: bool,
-    text: String,
-    is_any_hidden: bool,
-}
-
 /// A line of `--json`.
 #[derive(serde::Serialize)]
 struct Line<'a> {
@@ -57,23 +48,24 @@ struct Line<'a> {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let mut answers = Answers { is_json: args.json, text: String::new(), is_any_hidden: false };
     if !args.kernel && !args.vdso && args.jit.is_none() {
-        return in_binary(args, &mut answers).map(|()| Exit::Done);
+        return in_binary(args).map(|()| Exit::Done);
     }
-    let mut symbolizer = Symbolizer::new();
+    let (mut symbolizer, mut is_any_hidden) = (Symbolizer::new(), false);
     for_batches(&args.words, |addresses| {
+        let mut text = String::new();
         for &address in addresses {
             let resolved = match args.jit {
                 Some(pid) => symbolizer.jit(pid, address),
                 None if args.vdso => symbolizer.vdso(address),
                 None => symbolizer.kernel(address),
             };
-            answers.add(address, &resolved)?;
+            is_any_hidden |= resolved == Err(Unresolved::Hidden);
+            text += &if args.json { as_json(address, &resolved)? } else { as_text(address, &resolved) };
         }
-        answers.print()
+        console::print(&text)
     })?;
-    if answers.is_any_hidden {
+    if is_any_hidden {
         warn(
             WarningKind::HiddenAddresses,
             "the kernel hides its addresses from this user".to_owned(),
@@ -83,7 +75,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn in_binary(args: &Args, answers: &mut Answers) -> Result<()> {
+fn in_binary(args: &Args) -> Result<()> {
     let (binary, words) = args.words.split_first().ok_or_else(|| {
         Problem::input("there is no binary to look in").help("run `runner symbolize BINARY ADDR`, or pass `--kernel`")
     })?;
@@ -93,17 +85,17 @@ fn in_binary(args: &Args, answers: &mut Answers) -> Result<()> {
     })?;
     let image = Image::new(elf);
     for_batches(words, |addresses| {
-        // Once for each wait, since it takes far longer than a lookup.
-        let is_stale = image.is_stale();
+        // The files are checked once for each batch, since that takes far longer than a lookup.
+        let (is_stale, mut text) = (image.is_stale(), String::new());
         for &address in addresses {
             let resolved = match (is_stale, args.offsets) {
                 (true, _) => Err(Unresolved::Unreadable(format!("{binary} has changed since it was opened"))),
                 (false, true) => image.resolve_offset(address),
                 (false, false) => image.resolve(address),
             };
-            answers.add(address, &resolved)?;
+            text += &if args.json { as_json(address, &resolved)? } else { as_text(address, &resolved) };
         }
-        answers.print()
+        console::print(&text)
     })?;
     if let Some(why) = image.dwarf_error() {
         warn(
@@ -144,56 +136,36 @@ fn address(word: &str) -> Result<u64, Problem> {
     })
 }
 
-impl Answers {
-    fn add(&mut self, address: u64, resolved: &Resolved<'_>) -> Result<()> {
-        self.is_any_hidden |= matches!(resolved, Err(Unresolved::Hidden));
-        if self.is_json { self.add_json(address, resolved) } else { Ok(self.add_text(address, resolved)?) }
-    }
-
-    fn add_text(&mut self, address: u64, resolved: &Resolved<'_>) -> std::fmt::Result {
-        let frames = match resolved {
-            Ok(frames) => frames,
-            Err(reason) => return writeln!(self.text, "{address:#x} ?? ({reason})"),
+fn as_text(address: u64, resolved: &Resolved<'_>) -> String {
+    let describe = |Frame { function, file, line }: &Frame<'_>| {
+        let text = match (file, line) {
+            (Some(file), Some(line)) => format!("{function} at {file}:{line}"),
+            (Some(file), None) => format!("{function} at {file}"),
+            (None, _) => function.to_string(),
         };
-        write!(self.text, "{address:#x} ")?;
-        for (depth, Frame { function, file, line }) in frames.iter().enumerate() {
-            self.text.extend([if depth > 0 { "  inlined into " } else { "" }, &shown(function)]);
-            if let Some(file) = file {
-                self.text.extend([" at ", &shown(file)]);
-                line.iter().try_for_each(|line| write!(self.text, ":{line}"))?;
-            }
-            self.text.push('\n');
+        // Names come from the binary, and must not steer the terminal.
+        text.replace(char::is_control, "\u{fffd}")
+    };
+    match resolved {
+        Ok(frames) => {
+            format!("{address:#x} {}\n", Vec::from_iter(frames.iter().map(describe)).join("\n  inlined into "))
         }
-        Ok(())
-    }
-
-    fn add_json(&mut self, address: u64, resolved: &Resolved<'_>) -> Result<()> {
-        let frames = resolved.as_deref().unwrap_or_default();
-        let innermost = frames.first();
-        self.text += &serde_json::to_string(&Line {
-            address: format_args!("{address:#x}"),
-            function: innermost.map(|frame| &*frame.function),
-            file: innermost.and_then(|frame| frame.file.as_deref()),
-            line: innermost.and_then(|frame| frame.line),
-            inlined: frames.get(1..).unwrap_or_default(),
-            reason: resolved.as_ref().err().map(Unresolved::to_string),
-        })?;
-        self.text.push('\n');
-        Ok(())
-    }
-
-    fn print(&mut self) -> Result<()> {
-        console::print(&self.text)?;
-        self.text.clear();
-        Ok(())
+        Err(reason) => format!("{address:#x} ?? ({reason})\n"),
     }
 }
 
-/// Names come from the binary, and must not steer the terminal.
-fn shown(name: &str) -> Cow<'_, str> {
-    // With no early exit, it looks at many bytes at once.
-    let is_plain = name.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
-    if is_plain { name.into() } else { name.replace(char::is_control, "\u{fffd}").into() }
+fn as_json(address: u64, resolved: &Resolved<'_>) -> Result<String> {
+    let frames = resolved.as_deref().unwrap_or_default();
+    let innermost = frames.first();
+    let line = Line {
+        address: format_args!("{address:#x}"),
+        function: innermost.map(|frame| &*frame.function),
+        file: innermost.and_then(|frame| frame.file.as_deref()),
+        line: innermost.and_then(|frame| frame.line),
+        inlined: frames.get(1..).unwrap_or_default(),
+        reason: resolved.as_ref().err().map(Unresolved::to_string),
+    };
+    Ok(serde_json::to_string(&line)? + "\n")
 }
 
 fn warn(kind: WarningKind, message: String, advice: Option<String>) {
