@@ -161,7 +161,7 @@ impl Sampler {
         let events: io::Result<_> =
             self.cpus.iter().map(|cpu| self.event(target, *cpu, ring_size, frequency)).collect();
         events.map_err(|error| match error.raw_os_error() {
-            Some(libc::EMFILE) => Problem::run(format!("sampling needs an open file for each CPU: {error}")),
+            Some(libc::EMFILE) => Problem::io("sampling needs an open file for each CPU", &error),
             Some(libc::EACCES | libc::EPERM) => {
                 Problem::run("this user may count events, but not sample stacks").help(counters::how_to_allow(1))
             }

@@ -170,7 +170,7 @@ fn read(name: &str, base: &Path) -> Result<Vec<u8>, Problem> {
     let mut wasm = Vec::new();
     File::open(&path)
         .and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut wasm))
-        .map_err(|error| Problem::input(format!("cannot read the plugin {}: {error}", path.display())))?;
+        .map_err(|error| Problem::of_file(&format!("cannot read the plugin {}", path.display()), &error))?;
     if wasm.len() as u64 > SIZE_LIMIT {
         let message = format!("plugin `{name}` is larger than the limit of {}", size(SIZE_LIMIT));
         return Err(Problem::input(message).help("build it in release mode, without debug information"));

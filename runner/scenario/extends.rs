@@ -91,17 +91,19 @@ impl Reader<'_> {
     /// Refuses a base that could not be read, so that the error has a place, and a pipe cannot block the runner.
     fn check_readable(&self, base: &Node, path: &Path, shown: &Path) -> Result<(), Problem> {
         confine(self.pack, Path::new(base.text()), &base.origin)?;
-        let why = match path.metadata().and_then(|file| file.is_file().then(|| std::fs::File::open(path)).transpose()) {
-            Ok(Some(_)) => return Ok(()),
-            Ok(None) => "it is not a file".to_owned(),
-            Err(error) => error.to_string(),
-        };
+        let what = format!("cannot read {}", shown.display());
+        let problem =
+            match path.metadata().and_then(|file| file.is_file().then(|| std::fs::File::open(path)).transpose()) {
+                Ok(Some(_)) => return Ok(()),
+                Ok(None) => Problem::input(format!("{what}: it is not a file")),
+                Err(error) => Problem::of_file(&what, &error),
+            };
         let help = if base.text().contains("{{") {
             "`extends` is read before there are params, so it takes no `{{ }}`"
         } else {
             "`extends` starts from the folder of the file that it stands in"
         };
-        Err(base.origin.problem(format!("cannot read {}: {why}", shown.display())).help(help))
+        Err(problem.at(base.origin.location()).help(help))
     }
 }
 

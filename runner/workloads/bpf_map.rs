@@ -58,7 +58,7 @@ fn refused(action: &str, error: &io::Error) -> Problem {
         Some(libc::ENOMEM | libc::E2BIG) => "lower `entries`",
         _ => "it needs Linux 5.6 or later, with BPF",
     };
-    Problem::run(format!("cannot {action} a BPF array: {error}")).help(help)
+    Problem::io(&format!("cannot {action} a BPF array"), error).help(help)
 }
 
 /// It calls libbpf directly, so that no check of a wrapper's is timed.

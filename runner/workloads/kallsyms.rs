@@ -14,7 +14,7 @@ const PATH: &str = "/proc/kallsyms";
 pub fn run() -> Result<Totals, Problem> {
     let (text, reading) = timed(|| Kallsyms::text(Path::new(PATH)));
     let (table, parsing) = timed(|| Kallsyms::parse(text?));
-    let plain = fs::read_to_string(PATH).map_err(|error| Problem::run(format!("cannot read {PATH}: {error}")))?;
+    let plain = fs::read_to_string(PATH).map_err(|error| Problem::io(&format!("cannot read {PATH}"), &error))?;
     verify(&table.map_err(problem)?, &plain)?;
     Ok(vec![(SEC_PER_OP, (reading + parsing).as_secs_f64()), (PARSE_SEC_PER_OP, parsing.as_secs_f64())])
 }

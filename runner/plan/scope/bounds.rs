@@ -9,6 +9,7 @@ use std::io::Write;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use anyhow::Context;
 use minijinja::Value;
 use minijinja::value::Serde;
 use regex::{Captures, Regex};
@@ -88,8 +89,8 @@ impl Task for RenderValue<'_> {
 }
 
 pub fn isolated<T: Task>(task: &T) -> Result<T::Reply, Problem> {
-    let outcome = isolate::run(task, LIMITS);
-    match outcome.map_err(|error| Problem::run(format!("cannot start a process for a template: {error:#}")))? {
+    let outcome = isolate::run(task, LIMITS).context("cannot start a process for a template");
+    match outcome.map_err(|error| Problem::of(&error))? {
         Outcome::Finished(_, reply) => Ok(reply),
         Outcome::OutOfTime | Outcome::TooMuchOutput | Outcome::Died => Err(too_costly()),
     }
