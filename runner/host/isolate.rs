@@ -7,14 +7,16 @@
 //! The child is the runner's own binary, executed again. It reads a [`Task`] from its standard input, and writes the
 //! task's output and then its reply to its standard output.
 
+use std::env;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, parent_id};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
@@ -57,11 +59,11 @@ pub enum Outcome<T> {
 }
 
 pub fn run<T: Task>(task: &T, limits: Limits) -> Result<Outcome<T::Reply>> {
-    let mut command = Command::new(OWN_EXECUTABLE);
+    let mut command = Command::new(own_executable());
     // Ctrl-C is for the parent to handle: in the parent's process group, the child would seem to have hit a limit.
     command.arg(T::ARGUMENT).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let request = postcard::to_stdvec(&(limits.memory, task))?;
-    let mut child = command.spawn().with_context(|| format!("cannot execute {OWN_EXECUTABLE}"))?;
+    let request = postcard::to_stdvec(&(std::process::id(), limits.memory, task))?;
+    let mut child = command.spawn().with_context(|| format!("cannot execute {}", command.get_program().display()))?;
     let outcome = exchange(&mut child, request, limits);
     if !matches!(outcome, Ok(Outcome::Finished(..) | Outcome::Died)) {
         child.kill().unwrap_or_else(|error| log::debug!("cannot kill `{}`: {error}", T::ARGUMENT));
@@ -75,6 +77,17 @@ pub fn run<T: Task>(task: &T, limits: Limits) -> Result<Outcome<T::Reply>> {
     }
 }
 
+/// Reports need no `/proc`. Without it the binary is found by the name that started it.
+fn own_executable() -> OsString {
+    match fs::metadata(OWN_EXECUTABLE) {
+        Ok(_) => OWN_EXECUTABLE.into(),
+        Err(error) => {
+            log::debug!("executing the runner by its name, not as {OWN_EXECUTABLE}: {error}");
+            env::args_os().next().unwrap_or_default()
+        }
+    }
+}
+
 /// The whole life of the child that [`run`] starts.
 pub fn serve<T: Task + Deserialize<'static>>() -> Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -83,7 +96,8 @@ pub fn serve<T: Task + Deserialize<'static>>() -> Result<()> {
     let mut request = Vec::new();
     io::stdin().read_to_end(&mut request)?;
     // The task borrows from the request until the process ends.
-    let (memory, task): (u64, T) = postcard::from_bytes(request.leak())?;
+    let (parent, memory, task): (u32, u64, T) = postcard::from_bytes(request.leak())?;
+    ensure!(parent_id() == parent, "the parent ended before the death signal was set");
     limit_memory(memory)?;
     if let Some(time) = T::CPU_TIME {
         limit_cpu_time(time);
@@ -96,9 +110,10 @@ pub fn serve<T: Task + Deserialize<'static>>() -> Result<()> {
     Ok(pipe.flush()?)
 }
 
-/// Lets the address space grow by `bytes`.
+/// Lets the address space grow by `bytes`. Without `/proc` its size is unknown, and only a template's fuel bounds it.
 fn limit_memory(bytes: u64) -> Result<()> {
-    let pages: u64 = fs::read_to_string("/proc/self/statm")?.split(' ').next().unwrap_or_default().parse()?;
+    let Ok(sizes) = fs::read_to_string("/proc/self/statm") else { return Ok(()) };
+    let pages: u64 = sizes.split(' ').next().unwrap_or_default().parse()?;
     let Rlimit { current, maximum } = process::getrlimit(Resource::As);
     let allowed = (pages * rustix::param::page_size() as u64 + SLACK).saturating_add(bytes);
     Ok(process::setrlimit(Resource::As, Rlimit { current: Some(allowed.min(current.unwrap_or(u64::MAX))), maximum })?)

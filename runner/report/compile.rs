@@ -49,7 +49,7 @@ pub fn module(engine: &Engine, name: &str, wasm: &[u8], digest: &str, limits: Li
     }
     let (time, memory) = (limits.time.max(LEAST_TIME), limits.memory.max(LEAST_MEMORY));
     let code = isolated(name, wasm, Limits { time, memory, output: usize::MAX })?;
-    // SAFETY: the code is all that `precompile_module` gave in a child that runs this very binary.
+    // SAFETY: the code is all that `precompile_module` gave in a child that runs the runner's own binary.
     let module = unsafe { Module::deserialize(engine, &code) }
         .map_err(|error| Problem::run(format!("cannot load the code of plugin `{name}`: {error:#}")))?;
     if let Some(entry) = entry {

@@ -128,3 +128,14 @@ fn concurrent_runs_share_one_entry() {
     assert_eq!(entries(&folder, "cache").len(), 1);
     assert!(is_hit(&folder));
 }
+
+#[test]
+fn a_plugin_is_compiled_and_its_template_rendered_without_proc() {
+    if !has_root() {
+        return;
+    }
+    let folder = fresh();
+    let script = r#"unshare --mount sh -c 'mount -t tmpfs none /proc && exec "$0" report r --plugin p.wasm' "$0""#;
+    let outcome = Outcome::of(folder.shell(script).env("XDG_CACHE_HOME", folder.path("cache")));
+    assert_eq!(outcome.exits(0).stdout, "one");
+}
