@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use gimli::{EndianSlice, NativeEndian, SectionId};
 use object::{CompressedFileRange, CompressionFormat, Object, ObjectSection};
-use rayon::prelude::*;
 
 use super::debug_file;
 use super::elf::Elf;
@@ -58,7 +57,7 @@ impl Sections {
             let range = range(&elf, id.name()).or_else(|| range(&elf, id.dwo_name()?))?;
             Some(content(&elf, range).map(|content| (*id, content)))
         };
-        let held = NEEDED.par_iter().filter_map(read).collect::<Result<_, _>>()?;
+        let held = NEEDED.iter().filter_map(read).collect::<Result<_, _>>()?;
         Ok(Self { elf, held })
     }
 
