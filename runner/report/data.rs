@@ -106,7 +106,8 @@ impl<'de> Reader<'de> {
         if let Some(known) = self.layouts.get(&written) {
             return Ok(Arc::clone(known));
         }
-        let keys: Arc<Keys> = Arc::new(written.iter().map(|key| escape_controls(&key.0).into_owned()).zip(0..).collect());
+        let keys: Arc<Keys> =
+            Arc::new(written.iter().map(|key| escape_controls(&key.0).into_owned()).zip(0..).collect());
         self.charge(OVERHEAD + keys.keys().map(|key| OVERHEAD + key.len()).sum::<usize>())?;
         self.layouts.insert(written, Arc::clone(&keys));
         Ok(keys)

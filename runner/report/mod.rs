@@ -6,7 +6,6 @@ mod cache;
 mod compile;
 mod data;
 mod filters;
-mod limits;
 pub mod output;
 mod plugin;
 mod pretty;

@@ -6,14 +6,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use wasmtime::{InstancePre, Linker, Store, Trap};
+use wasmtime::{InstancePre, Linker, ResourceLimiter, Store, Trap};
 use wasmtime_wasi::p1::{self, WasiP1Ctx};
 use wasmtime_wasi::p2::OutputStream;
 use wasmtime_wasi::p2::pipe::{MemoryInputPipe, MemoryOutputPipe};
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
 use super::compile::{self, HOW_TO_BUILD};
-use super::limits::{Budget, Exceeded};
 use super::{Limits, size};
 use crate::problem::Problem;
 
@@ -100,14 +99,14 @@ impl Program {
         })
         .with_context(|| format!("cannot start a thread for plugin `{name}`"))?;
 
-        let outcome = match outcome {
-            _ if has_overflowed() => Err(Exceeded::Output.into()),
-            Ok(ended) => ended,
-            Err(_elapsed) => Err(Exceeded::Time.into()),
-        };
+        let is_too_long = has_overflowed();
         let [stdout, stderr] = [stdout, stderr].map(|pipe| pipe.try_into_inner().expect("the store has been dropped"));
         let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(STDERR_SHOWN)..]).into_owned();
-        let code = match outcome {
+        if is_too_long {
+            let message = format!("plugin `{name}` ran past its output limit of {}", size(limits.output as u64));
+            return Err(Problem::run(message).output(&stderr).into());
+        }
+        let code = match outcome.unwrap_or_else(|_| Err(Trap::Interrupt.into())) {
             Ok(()) => 0,
             Err(error) => match error.downcast_ref() {
                 Some(I32Exit(code)) => *code,
@@ -129,14 +128,37 @@ impl Program {
 
 fn explain(name: &str, error: &wasmtime::Error, limits: Limits) -> Problem {
     let failed = |what: String| Problem::run(format!("plugin `{name}` {what}"));
-    let trap = error.downcast_ref::<Trap>();
-    match error.downcast_ref().or((trap == Some(&Trap::Interrupt)).then_some(&Exceeded::Time)) {
-        Some(Exceeded::Time) => failed(format!("ran past its time limit of {:?}", limits.time))
+    match error.downcast_ref() {
+        Some(Trap::Interrupt) => failed(format!("ran past its time limit of {:?}", limits.time))
             .help("if it needs longer, raise --plugin-timeout"),
-        Some(Exceeded::Memory) => failed(format!("ran past its memory limit of {}", size(limits.memory)))
+        Some(Trap::AllocationTooLarge) => failed(format!("ran past its memory limit of {}", size(limits.memory)))
             .help("if it needs more, raise --plugin-memory"),
-        Some(Exceeded::Output) => failed(format!("ran past its output limit of {}", size(limits.output as u64))),
-        None if trap.is_some() => failed(format!("crashed: {}", error.root_cause())),
+        Some(_) => failed(format!("crashed: {}", error.root_cause())),
         None => failed(format!("failed: {}", error.root_cause())),
+    }
+}
+
+/// The bytes that are left for all of a guest's memories and tables together.
+struct Budget(u64);
+
+impl Budget {
+    fn spend(&mut self, current: usize, desired: usize, most: Option<usize>, each: u64) -> wasmtime::Result<bool> {
+        if most.is_some_and(|most| desired > most) {
+            return Ok(false);
+        }
+        let bytes = (desired.saturating_sub(current) as u64).saturating_mul(each);
+        // A trap, since a guest that is only refused reports something less clear, or tries again.
+        self.0 = self.0.checked_sub(bytes).ok_or(Trap::AllocationTooLarge)?;
+        Ok(true)
+    }
+}
+
+impl ResourceLimiter for Budget {
+    fn memory_growing(&mut self, current: usize, desired: usize, most: Option<usize>) -> wasmtime::Result<bool> {
+        self.spend(current, desired, most, 1)
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, most: Option<usize>) -> wasmtime::Result<bool> {
+        self.spend(current, desired, most, size_of::<usize>() as u64)
     }
 }
