@@ -51,7 +51,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     if !args.kernel && !args.vdso && args.jit.is_none() {
         return in_binary(args).map(|()| Exit::Done);
     }
-    let (mut symbolizer, mut is_any_hidden) = (Symbolizer::new(), false);
+    let (mut symbolizer, mut is_any_hidden) = (Symbolizer::default(), false);
     for_batches(&args.words, |addresses| {
         let mut text = String::new();
         for &address in addresses {

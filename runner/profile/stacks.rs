@@ -153,14 +153,15 @@ struct Names<'a> {
 impl<'a> Names<'a> {
     /// Outermost first.
     fn frames(&mut self, location: &pprof::Location, budget: &mut Budget) -> Result<Vec<usize>, String> {
-        let binary = self.mappings.get(&location.mapping_id).map_or(Ok(""), |mapping| self.text(mapping.filename))?;
+        let binary =
+            self.mappings.get(&location.mapping_id).map_or(Ok(""), |mapping| self.source.text(mapping.filename))?;
         if location.lines.is_empty() {
             return Ok(vec![self.position(&name_for_code_in(binary), "", binary, budget)?]);
         }
         let frame = |line: &pprof::Line| {
             let function = *self.functions.get(&line.function_id).ok_or("it refers to a function that it lacks")?;
-            let file = self.text(function.filename)?;
-            match without_clones(self.text(function.name)?, file) {
+            let file = self.source.text(function.filename)?;
+            match without_clones(self.source.text(function.name)?, file) {
                 name if self.shared.contains(name) && !file.is_empty() => {
                     self.position(&qualified(name, file), file, binary, budget)
                 }
@@ -182,10 +183,6 @@ impl<'a> Names<'a> {
             entry.insert(Function { name: name.to_owned(), kernel, file: known(file), binary });
         }
         Ok(position)
-    }
-
-    fn text(&self, id: i64) -> Result<&'a str, &'static str> {
-        self.source.text(id)
     }
 }
 

@@ -37,8 +37,8 @@ pub struct ReturnSlot {
 }
 
 /// The call frame information for an address.
-struct Unwinding {
-    function: Range<u64>,
+pub(super) struct Unwinding {
+    pub function: Range<u64>,
     return_slot: Option<ReturnSlot>,
 }
 
@@ -152,7 +152,7 @@ impl Code {
             sized.map(|function| (function.address, function.address.saturating_add(function.size))).collect()
         });
         let stated = ends.range(..=address).next_back().map(|(start, end)| *start..*end);
-        stated.filter(|extent| extent.contains(&address)).or_else(|| Some(self.unwinding(address)?.function))
+        stated.filter(|extent| extent.contains(&address)).or_else(|| Some(self.elf.unwinding(address)?.function))
     }
 
     /// From an address to the end of its segment.
@@ -179,14 +179,14 @@ impl Code {
     /// False where x86-64 code is known to have something other than its return address on top of the stack.
     pub fn may_be_called(&self, address: u64) -> bool {
         let on_top = ReturnSlot { is_from_frame_pointer: false, distance: 0 };
-        !self.is_x86_64() || self.unwinding(address).is_none_or(|it| it.return_slot == Some(on_top))
+        !self.is_x86_64() || self.elf.unwinding(address).is_none_or(|it| it.return_slot == Some(on_top))
     }
 
     /// Where the return address is kept while the x86-64 code at `address` runs.
     pub fn return_address_slot(&self, address: u64) -> Option<ReturnSlot> {
         match self.go_table().and_then(|table| table.frame_size(address)) {
             Some(distance) => Some(ReturnSlot { is_from_frame_pointer: false, distance }),
-            None => self.unwinding(address)?.return_slot,
+            None => self.elf.unwinding(address)?.return_slot,
         }
     }
 
@@ -241,9 +241,11 @@ impl Code {
     fn go_table(&self) -> Option<go::Table<'_>> {
         Some(go::Table::new(&self.elf, self.go.as_ref()?))
     }
+}
 
-    fn unwinding(&self, address: u64) -> Option<Unwinding> {
-        let file = self.elf.file()?;
+impl Elf {
+    pub(super) fn unwinding(&self, address: u64) -> Option<Unwinding> {
+        let file = self.file()?;
         let section = file.section_by_name(".eh_frame")?;
         let frames = EhFrame::new(section.data().ok()?, NativeEndian);
         let mut bases = BaseAddresses::default().set_eh_frame(section.address());

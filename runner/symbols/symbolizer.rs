@@ -25,10 +25,6 @@ struct Opened {
 }
 
 impl Symbolizer {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// An offset in the file that is at `path` now.
     pub fn file_offset(&mut self, path: &Path, offset: u64) -> Resolved<'_> {
         let is_stale = |opened: &Opened| match &opened.image {

@@ -1,7 +1,6 @@
 //! Finds the extent of code whose symbol does not state it, from the tables that unwinders use.
 
-use gimli::{BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, UnwindSection};
-use object::{Architecture, Object, ObjectSection};
+use object::{Architecture, Object};
 
 use super::elf::Elf;
 use super::functions::Function;
@@ -39,11 +38,7 @@ pub fn jump_targets<'a>(elf: &Elf, functions: &[Function<'a>]) -> Vec<Function<'
 }
 
 fn size_at(elf: &Elf, address: u64) -> Option<u64> {
-    let file = elf.file()?;
-    let (index, frames) = (file.section_by_name(".eh_frame_hdr")?, file.section_by_name(".eh_frame")?);
-    let bases = BaseAddresses::default().set_eh_frame_hdr(index.address()).set_eh_frame(frames.address());
-    let index = EhFrameHdr::new(index.data().ok()?, NativeEndian).parse(&bases, 8).ok()?;
-    let frames = EhFrame::new(frames.data().ok()?, NativeEndian);
-    let entry = index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset).ok()?;
-    (entry.initial_address() == address).then(|| entry.len())
+    // Without the index, each function would take a search of the whole table.
+    let function = elf.has_section(".eh_frame_hdr").then(|| elf.unwinding(address))??.function;
+    (function.start == address).then(|| function.end.wrapping_sub(address))
 }

@@ -93,7 +93,7 @@ fn a_bpf_program_is_named_up_to_its_last_byte() {
     let symbol = format!("bpf_prog_{tag}_runner_test");
     let table = fs::read_to_string("/proc/kallsyms").unwrap();
     let start = u64::from_str_radix(&table.lines().find(|line| line.contains(&symbol)).unwrap()[..16], 16).unwrap();
-    let mut symbolizer = Symbolizer::new();
+    let mut symbolizer = Symbolizer::default();
     assert_eq!(name(symbolizer.kernel(start + size - 1)), format!("{symbol} [bpf]"));
     assert_eq!(symbolizer.kernel(start + size), Err(Unresolved::Outside));
 }

@@ -9,7 +9,7 @@ use crate::symbols::{Symbolizer, Unresolved, vdso_image};
 fn a_file_is_read_again_once_it_has_changed() {
     let scratch = Scratch::with("c++ -O1 -o first $NATIVE; objcopy --redefine-sym f=g first second");
     let (offset, path) = (scratch.offset("first", "f"), scratch.path("app"));
-    let mut symbolizer = Symbolizer::new();
+    let mut symbolizer = Symbolizer::default();
     for (change, expected) in [
         ("true", "?? cannot read"),
         ("cp first app", "f"),
@@ -31,7 +31,7 @@ fn the_vdso_names_what_objdump_finds_in_it() {
     let symbols = scratch.run("objdump --dynamic-syms vdso | grep 'F .*_clock_gettime$'");
     // Its addresses are its offsets.
     let offset = u64::from_str_radix(&symbols[..16], 16).unwrap();
-    let mut symbolizer = Symbolizer::new();
+    let mut symbolizer = Symbolizer::default();
     assert!(name(symbolizer.vdso(offset)).ends_with("clock_gettime"));
     assert_eq!(symbolizer.vdso(0), Err(Unresolved::Outside));
     let listing = scratch.run(&format!("objdump -d --start-address={offset} --stop-address={} vdso", offset + 5));
@@ -74,5 +74,5 @@ fn a_jit_map_is_found_by_process_id() {
     let name_of_map = format!("perf-{pid}.map");
     let mut map = tempfile::Builder::new().prefix(&name_of_map).rand_bytes(0).tempfile_in("/tmp").unwrap();
     writeln!(map, "1000 10 generated").unwrap();
-    assert_eq!(name(Symbolizer::new().jit(pid, 0x1008)), "generated");
+    assert_eq!(name(Symbolizer::default().jit(pid, 0x1008)), "generated");
 }
