@@ -138,6 +138,7 @@ impl RenderTemplate<'_> {
                 ..error.into()
             };
         }
+        // An operator or a filter that is given an undefined value fails with another kind, and only its text tells.
         let is_undefined =
             error.kind() == ErrorKind::UndefinedError || error.detail().is_some_and(|it| it.contains("undefined"));
         let line = error.line().and_then(|line| self.source.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
