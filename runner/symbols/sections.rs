@@ -27,6 +27,10 @@ const NEEDED: [SectionId; 11] = [
     SectionId::DebugStrOffsets,
 ];
 
+/// Nothing reads these, but a unit of a `.dwp` package cannot be had without them.
+const NEEDED_IN_PACKAGE: [SectionId; 4] =
+    [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacinfo, SectionId::DebugMacro];
+
 pub struct Sections {
     pub(super) elf: Elf,
     held: Vec<(SectionId, Content)>,
@@ -54,10 +58,11 @@ impl Sections {
     /// Takes the sections of this very file, which may be a `.dwp` package or a supplementary file.
     pub(super) fn read(elf: Elf) -> Result<Self, String> {
         let read = |id: &SectionId| {
-            let range = range(&elf, id.name()).or_else(|| range(&elf, id.dwo_name()?))?;
+            let plain = NEEDED.contains(id).then(|| range(&elf, id.name())).flatten();
+            let range = plain.or_else(|| range(&elf, id.dwo_name()?))?;
             Some(content(&elf, range).map(|content| (*id, content)))
         };
-        let held = NEEDED.iter().filter_map(read).collect::<Result<_, _>>()?;
+        let held = NEEDED.iter().chain(&NEEDED_IN_PACKAGE).filter_map(read).collect::<Result<_, _>>()?;
         Ok(Self { elf, held })
     }
 
