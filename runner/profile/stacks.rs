@@ -151,7 +151,7 @@ struct Names<'a> {
 }
 
 impl<'a> Names<'a> {
-    /// Outermost first.
+    /// The functions at a location, outermost first.
     fn frames(&mut self, location: &pprof::Location, budget: &mut Budget) -> Result<Vec<usize>, String> {
         let binary =
             self.mappings.get(&location.mapping_id).map_or(Ok(""), |mapping| self.source.text(mapping.filename))?;

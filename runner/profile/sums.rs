@@ -27,7 +27,7 @@ impl Sums {
         *sum = Sum { samples: sum.samples + samples, value: sum.value + value };
     }
 
-    /// In all stacks together.
+    /// The number of frames in all stacks together.
     pub fn frames(&self) -> usize {
         self.frames
     }

@@ -99,10 +99,10 @@ impl Program {
         })
         .with_context(|| format!("cannot start a thread for plugin `{name}`"))?;
 
-        let is_too_long = has_overflowed();
+        let is_too_large = has_overflowed();
         let [stdout, stderr] = [stdout, stderr].map(|pipe| pipe.try_into_inner().expect("the store has been dropped"));
         let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(STDERR_SHOWN)..]).into_owned();
-        if is_too_long {
+        if is_too_large {
             let message = format!("plugin `{name}` ran past its output limit of {}", size(limits.output as u64));
             return Err(Problem::run(message).output(&stderr).into());
         }

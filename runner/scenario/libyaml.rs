@@ -14,7 +14,7 @@ pub type Position = (usize, usize);
 pub struct Event {
     pub kind: EventKind,
     pub anchor: Option<String>,
-    /// In full: `!!null` is `tag:yaml.org,2002:null`.
+    /// The tag in full: `!!null` is `tag:yaml.org,2002:null`.
     pub tag: Option<String>,
     pub position: Position,
 }

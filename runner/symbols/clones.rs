@@ -48,7 +48,7 @@ pub fn is_changed(symbol: &str) -> bool {
     marks(symbol).any(|(_, mark)| mark != Mark::Renamed)
 }
 
-/// Each with the position of its dot.
+/// A symbol's suffixes, each with the position of its dot.
 fn marks(symbol: &str) -> impl Iterator<Item = (usize, Mark)> {
     // Rust's symbols spell `::` as two dots.
     let dots = symbol.match_indices('.').map(|(at, _)| at).filter(|at| !symbol[..*at].ends_with('.'));

@@ -31,7 +31,7 @@ pub struct Code {
 /// Where the return address is while some instruction runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ReturnSlot {
-    /// Otherwise it is from the stack pointer.
+    /// Whether `distance` counts from the frame pointer, and not from the stack pointer.
     pub is_from_frame_pointer: bool,
     pub distance: i32,
 }
@@ -74,7 +74,7 @@ impl Code {
         resolvers.first().copied().filter(|_| resolvers.len() == 1)
     }
 
-    /// All such code, under each of its names.
+    /// All the code that picks an implementation at load time, under each of its names.
     pub fn resolvers(&self) -> impl Iterator<Item = (u64, &str)> {
         self.functions().filter(|it| it.is_indirect && !it.is_old_version).map(|it| (it.address, it.name))
     }
@@ -155,7 +155,7 @@ impl Code {
         stated.filter(|extent| extent.contains(&address)).or_else(|| Some(self.elf.unwinding(address)?.function))
     }
 
-    /// From an address to the end of its segment.
+    /// The file's bytes from an address to the end of its segment.
     pub fn bytes(&self, address: u64) -> &[u8] {
         self.elf.bytes_at(address).unwrap_or_default()
     }
@@ -216,7 +216,7 @@ impl Code {
         Some(frames.last()?.file.as_deref().unwrap_or_default().to_owned())
     }
 
-    /// `None` if it has no table of Go functions that can be read.
+    /// Whether Go keeps the current goroutine in a register. `None` if no table of Go functions can be read.
     pub fn has_goroutine_register(&self) -> Option<bool> {
         self.go.as_ref().map(go::Header::has_goroutine_register)
     }

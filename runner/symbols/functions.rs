@@ -31,7 +31,7 @@ impl Function<'_> {
     }
 }
 
-/// From both symbol tables, so a function may come twice.
+/// The functions of both symbol tables, so one may come twice.
 pub fn list(elf: &Elf) -> Vec<Function<'_>> {
     let Some(file) = elf.file() else { return Vec::new() };
     let endian = file.endian();

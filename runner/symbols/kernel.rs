@@ -16,7 +16,7 @@ use super::kallsyms::{Kallsyms, Symbol};
 use crate::host::user;
 
 /// Modules and BPF programs come and go, but reading the table is too slow to do for each address.
-const SHELF_LIFE: Duration = Duration::from_secs(1);
+const SNAPSHOT_TTL: Duration = Duration::from_secs(1);
 
 pub struct Kernel {
     proc: PathBuf,
@@ -43,7 +43,7 @@ impl Kernel {
 
     pub fn resolve(&mut self, address: u64) -> Resolved<'_> {
         if let Some(Ok(snapshot)) = &self.snapshot
-            && snapshot.taken.elapsed() > SHELF_LIFE
+            && snapshot.taken.elapsed() > SNAPSHOT_TTL
             && snapshot.function_at(address).is_none_or(|function| function.owner.is_some())
         {
             self.snapshot = None;
@@ -96,7 +96,7 @@ fn module(line: &str) -> Option<(String, Range<u64>)> {
     Some((name.to_owned(), start..start.checked_add(size.parse().ok()?)?))
 }
 
-/// None unless this user may list the programs.
+/// The code of each loaded BPF function. It is empty unless this user may list the programs.
 fn bpf_functions() -> Vec<Range<u64>> {
     let options = ProgInfoQueryOptions::default().include_jited_ksyms(true).include_jited_func_lens(true);
     let functions = ProgInfoIter::with_query_opts(options)

@@ -9,7 +9,7 @@ use rustix::process::Pid;
 use crate::host::tasks;
 use crate::profile::records::{Mapped, Record};
 
-/// Its threads and its code. A process that has gone meanwhile is left out.
+/// A record for each of the service's threads and executable mappings. A process that has gone meanwhile is left out.
 pub fn records(service: Pid) -> Vec<Record> {
     let mut records = Vec::new();
     for pid in tasks::of_service(service).into_iter().map(|pid| pid.as_raw_pid() as u32) {
