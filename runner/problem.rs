@@ -3,10 +3,11 @@
 //! Code returns `anyhow::Result`. A [`Problem`] anywhere in the chain adds a place, advice and the exit code;
 //! any other error counts as a failure of the run.
 
-use std::{fmt, io};
+use std::io;
 
 /// An error for the user to act on.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Problem {
     pub fault: Fault,
     pub message: String,
@@ -77,6 +78,11 @@ impl Problem {
         Self { location: location.map(Box::new), ..self }
     }
 
+    /// Puts words before the message, and keeps the fault and the advice.
+    pub fn prefixed(self, words: &str) -> Self {
+        Self { message: format!("{words} {}", self.message), ..self }
+    }
+
     pub fn output(self, output: &str) -> Self {
         let output = output.trim_end();
         Self { output: (!output.is_empty()).then(|| output.to_owned()), ..self }
@@ -84,21 +90,20 @@ impl Problem {
 
     /// Advises the name that `typed` probably meant, or else lists the choices.
     pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {
-        const MOST_LISTED: usize = 20;
         let known: Vec<S> = known.into_iter().collect();
-        if let Some(name) = closest(typed, known.iter().map(S::as_ref)) {
-            return self.help(format!("did you mean `{name}`?"));
-        }
-        if known.is_empty() {
-            return self;
-        }
-        let listed: Vec<String> = known.iter().take(MOST_LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
-        let more = if known.len() > MOST_LISTED { ", …" } else { "" };
-        self.help(format!("choose from {}{more}", listed.join(", ")))
+        let choices = listed(known.iter().map(|name| format!("`{}`", name.as_ref())));
+        let problem = if known.is_empty() { self } else { self.help(format!("choose from {choices}")) };
+        problem.did_you_mean(closest(typed, known.iter().map(S::as_ref)))
     }
 
-    fn noticing_files(self, error: &io::Error) -> Self {
-        if error.raw_os_error() == Some(libc::EMFILE) { self.shortage(OUT_OF_FILES) } else { self }
+    /// Replaces the advice with the name that was probably meant, if there is one.
+    pub fn did_you_mean(self, name: Option<&str>) -> Self {
+        if let Some(name) = name { self.help(format!("did you mean `{name}`?")) } else { self }
+    }
+
+    /// Makes it a shortage if its `cause` is that the process has run out of open files.
+    pub fn noticing_files(self, cause: &io::Error) -> Self {
+        if cause.raw_os_error() == Some(libc::EMFILE) { self.shortage(OUT_OF_FILES) } else { self }
     }
 
     /// Only for the error of a file: the kernel also says ENOSPC when it is out of counters or map entries.
@@ -110,6 +115,12 @@ impl Problem {
     fn shortage(self, advice: &str) -> Self {
         Self { fault: Fault::Run, help: Some(advice.to_owned()), is_shortage: true, ..self }
     }
+}
+
+/// Choices for a message: the first twenty, and an ellipsis if there are more.
+pub fn listed(mut choices: impl Iterator<Item = String>) -> String {
+    let first = Vec::from_iter(choices.by_ref().take(20)).join(", ");
+    if choices.next().is_some() { first + ", …" } else { first }
 }
 
 /// The known name that is within a few slips of `typed`. Case and `_` for `-` are no slips.
@@ -133,14 +144,6 @@ impl Location {
         Self { file: file.to_owned(), line, column, text }
     }
 }
-
-impl fmt::Display for Problem {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Problem {}
 
 #[cfg(test)]
 mod tests {

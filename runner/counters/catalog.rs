@@ -119,13 +119,12 @@ impl Catalog {
 
     fn no_such_alias(&self, name: &str) -> Problem {
         let known: Vec<String> = self.pmus.iter().flat_map(Pmu::aliases).chain(generic::names()).collect();
-        let help = match closest(name, known.iter().map(String::as_str)) {
-            Some(meant) => format!("did you mean `{meant}`?"),
-            None => "`runner list` shows its events; for one from a vendor's table, write the terms that \
-                     `perf list --details` prints"
-                .to_owned(),
-        };
-        Problem::run(format!("this host has no event `{name}`")).help(help)
+        Problem::run(format!("this host has no event `{name}`"))
+            .help(
+                "`runner list` shows its events; for one from a vendor's table, write the terms that \
+                   `perf list --details` prints",
+            )
+            .did_you_mean(closest(name, known.iter().map(String::as_str)))
     }
 }
 

@@ -53,7 +53,7 @@ pub fn open(members: &[Member], pid: Option<Pid>) -> Result<Vec<Opened<'_>>, (&E
 }
 
 /// Runs a group on this thread. The kernel accepts one that would fit an idle PMU, even if it can never have its turn.
-pub fn rehearse(members: &[Member]) -> Result<(), Problem> {
+pub fn check(members: &[Member]) -> Result<(), Problem> {
     if members.len() < 2 {
         return Ok(());
     }
@@ -71,7 +71,7 @@ pub fn rehearse(members: &[Member]) -> Result<(), Problem> {
 /// False where this thread cannot tell, as when it may not visit that kind of core.
 fn is_starved(leader: &mut Opened<'_>) -> bool {
     /// Time on a CPU for several turns, which by default last a tick each.
-    const PATIENCE: Duration = Duration::from_millis(50);
+    const LONGEST_WAIT: Duration = Duration::from_millis(50);
     /// Ends the wait under a kernel whose times stand still.
     const MOST_READS: usize = 1_000_000;
     let home = cpus::current();
@@ -83,7 +83,7 @@ fn is_starved(leader: &mut Opened<'_>) -> bool {
         for _ in 0..MOST_READS {
             let data = leader.counter.read_full().ok()?;
             let has_run = !data.time_running()?.is_zero();
-            if has_run || data.time_enabled()? > PATIENCE {
+            if has_run || data.time_enabled()? > LONGEST_WAIT {
                 return Some(!has_run);
             }
         }

@@ -27,7 +27,7 @@ use crate::instrument::{Binding, Bound, Collector, Instrument, Instruments, Pass
 use crate::plan::{CounterGroup, Derived, Event, EventKind, Job, Plan, cost, service_metric};
 use crate::problem::Problem;
 
-/// The counters of the workload or of one service, sorted into those that this host and user can have and those that they cannot.
+/// The counters of the workload or of one service: those that this host and user can have, and those that they cannot.
 #[derive(Default)]
 struct Counters {
     /// The service that they count, if not the workload.
@@ -35,6 +35,7 @@ struct Counters {
     groups: Vec<Vec<Member>>,
     derived: Vec<Derived>,
     missing: Vec<(Event, Problem)>,
+    /// The metrics of the events that this user may count only in user mode.
     narrowed: Vec<String>,
     /// The first software counter on a host takes 15 ms to open, and the last of a tracepoint 60 ms to close. While
     /// another is open, each takes microseconds.
@@ -112,7 +113,7 @@ impl Counters {
     }
 
     fn add(&mut self, members: Vec<Member>, required: bool) -> Result<(), Problem> {
-        match group::rehearse(&members) {
+        match group::check(&members) {
             Ok(()) => self.groups.push(members),
             Err(why) => members.iter().try_for_each(|member| self.go_without(&member.event, why.clone(), required))?,
         }
@@ -121,8 +122,7 @@ impl Counters {
 
     fn go_without(&mut self, event: &Event, why: Problem, required: bool) -> Result<(), Problem> {
         if required {
-            let message = format!("`{}` is required, but {}", event.name, why.message);
-            return Err(Problem { message, ..why }.at(event.origin.location()));
+            return Err(why.prefixed(&format!("`{}` is required, but", event.name)).at(event.origin.location()));
         }
         self.missing.push((event.clone(), why));
         Ok(())

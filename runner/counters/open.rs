@@ -43,10 +43,11 @@ pub fn builder(event: &Event, mode: Mode, cpu: usize) -> io::Result<Builder<'sta
     Ok(settings(&Encoding { cpu: Some(cpu), ..part }, mode))
 }
 
-/// All of them, since a workload may move itself off the CPUs that it was given.
+/// Every online CPU, since a workload may move itself off the CPUs that it was given.
 pub fn online_cpus() -> Vec<usize> {
     let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
-    Cpus::from_text(list.trim()).map_or_else(|_| host::cpus::current(), |cpus| cpus.0)
+    let online = Cpus::from_text(list.trim()).inspect_err(|why| log::debug!("taking our CPUs for all online: {why}"));
+    online.map_or_else(|_| host::cpus::current(), |cpus| cpus.0)
 }
 
 /// Whether the kernel's number is a plain count, or a clock's nanoseconds.

@@ -1,5 +1,6 @@
 //! The kernel's sources of events, as sysfs describes them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::encoding::Encoding;
@@ -138,18 +139,17 @@ impl Pmu {
             Problem::run(format!("the PMU `{pmu}` has no term `{name}`"))
                 .suggest(name, names_in(&self.folder.join("format")))
         })?;
-        let (word, mask) = field(&format)
+        let (word, places) = field(&format)
             .ok_or_else(|| Problem::run(format!("sysfs describes `{name}` in a way that the runner cannot read")))?;
-        let width = mask.count_ones();
+        let width = places.len() as u32;
         if value.checked_shr(width).is_some_and(|excess| excess != 0) {
             return Err(Problem::run(format!(
                 "{value:#x} does not fit the {width} bits of `{name}` in the PMU `{pmu}`"
             )));
         }
-        // The value's bits go to those of the mask, from the lowest up.
-        let places = (0..u64::BITS).filter(|place| mask >> place & 1 == 1);
-        let bits = places.enumerate().fold(0, |bits, (bit, place)| bits | (value >> bit & 1) << place);
-        encoding.config[word] = encoding.config[word] & !mask | bits;
+        for (bit, place) in places.into_iter().enumerate() {
+            encoding.config[word] = encoding.config[word] & !(1 << place) | (value >> bit & 1) << place;
+        }
         Ok(())
     }
 
@@ -158,19 +158,11 @@ impl Pmu {
     }
 }
 
-/// Reads `config:0-7,32-35` as a word and a mask.
-fn field(format: &str) -> Option<(usize, u64)> {
-    let (word, ranges) = format.split_once(':')?;
-    let mut mask = 0;
-    for range in ranges.split(',') {
-        let (low, high) = range.split_once('-').unwrap_or((range, range));
-        let (low, high): (u32, u32) = (low.parse().ok()?, high.parse().ok()?);
-        if low > high || high >= u64::BITS {
-            return None;
-        }
-        mask |= u64::MAX << low & u64::MAX >> (u64::BITS - 1 - high);
-    }
-    Some((WORDS.iter().position(|name| *name == word)?, mask))
+/// Reads `config:0-7,32-35` as a word and the places of its bits, which sysfs lists as it does CPUs.
+fn field(format: &str) -> Option<(usize, BTreeSet<usize>)> {
+    let (word, list) = format.split_once(':')?;
+    let places = BTreeSet::from_iter(Cpus::from_text(list).ok()?.0);
+    (*places.last()? < u64::BITS as usize).then_some((WORDS.iter().position(|name| *name == word)?, places))
 }
 
 /// What one of a unit is in seconds or bytes. Any other unit stays as it is.

@@ -33,7 +33,7 @@ impl Tracefs {
         let mount = mount().map_err(|error| match error {
             Errno::NODEV => Problem::run("this kernel was built without tracepoints"),
             _ if !user::is_root() => needs_root(),
-            _ => Problem::run(format!("tracefs is not mounted, and mounting it failed: {error}"))
+            _ => Problem::io("tracefs is not mounted, and mounting it failed", &error.into())
                 .help("in a container, bind the host's /sys/kernel/tracing into it"),
         })?;
         Ok(Self { events: format!("/proc/self/fd/{}/events", mount.as_raw_fd()).into(), _mount: Some(mount) })
@@ -45,11 +45,9 @@ impl Tracefs {
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(needs_root()),
             _ => {
                 let (typed, known) = (format!("{system}:{name}"), self.names());
-                let help = match closest(&typed, known.iter().map(String::as_str)) {
-                    Some(meant) => format!("did you mean `{meant}`?"),
-                    None => "`runner list --events '*:*'` shows those that it has".to_owned(),
-                };
-                Err(Problem::run(format!("this kernel has no tracepoint `{typed}`")).help(help))
+                Err(Problem::run(format!("this kernel has no tracepoint `{typed}`"))
+                    .help("`runner list --events '*:*'` shows those that it has")
+                    .did_you_mean(closest(&typed, known.iter().map(String::as_str))))
             }
         }
     }

@@ -6,10 +6,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::ffi::CStr;
 use std::io;
 
 use anyhow::Result;
+use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};
 use rustix::process::Pid;
@@ -19,10 +19,7 @@ use super::{Counters, online_cpus};
 use crate::format::{Sample, Warning, WarningKind};
 use crate::instrument::{Attached, Collector, Execution};
 
-// As in perf_event_open(2).
-const MMAP: u32 = 1;
-const COMM: u32 = 3;
-const EXIT: u32 = 4;
+/// As in perf_event_open(2).
 const MISC_COMM_EXEC: u16 = 1 << 13;
 /// Room for some 250 programs on each CPU.
 const RING_SIZE: usize = 128 << 10;
@@ -33,12 +30,6 @@ pub(super) struct WorkloadCounters<'c> {
     counters: &'c Counters,
     has_listened: Cell<bool>,
     uncounted: RefCell<Option<String>>,
-}
-
-struct Listening<'a> {
-    of: &'a WorkloadCounters<'a>,
-    counting: Box<dyn Attached + 'a>,
-    rings: Vec<Sampler>,
 }
 
 enum Step {
@@ -62,10 +53,22 @@ impl Collector for WorkloadCounters<'_> {
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
         let cpus = if self.has_listened.replace(true) { Vec::new() } else { online_cpus() };
         // Without the rings, a large loss still shows as CPU time that the counters did not cover.
-        let rings = cpus.into_iter().map(|cpu| ring(pid, cpu)).collect::<io::Result<_>>();
-        let rings = rings.inspect_err(|error| log::debug!("cannot listen for execs: {error}")).unwrap_or_default();
+        let rings = cpus.into_iter().map(|cpu| ring(pid, cpu)).collect::<io::Result<Vec<_>>>();
+        let mut rings = rings.inspect_err(|error| log::debug!("cannot listen for execs: {error}")).unwrap_or_default();
         let counting = Box::new(Counting::start(&self.counters.groups, &self.counters.derived, pid)?);
-        Ok(Box::new(Listening { of: self, counting, rings }))
+        Ok(Box::new(move |execution: &Execution, sample: &mut Sample| {
+            counting.finish(execution, sample)?;
+            if let Some(program) = first_uncounted(&mut rings) {
+                self.uncounted.replace(Some(program));
+            }
+            let Some(reason) = self.reason() else { return Ok(()) };
+            for name in self.counters.names() {
+                sample.metrics.shift_remove(&name);
+                sample.running.shift_remove(&name);
+                sample.missing.insert(name, reason.clone());
+            }
+            Ok(())
+        }))
     }
 
     fn warnings(&self, label: &str) -> Vec<Warning> {
@@ -77,22 +80,6 @@ impl Collector for WorkloadCounters<'_> {
     }
 }
 
-impl Attached for Listening<'_> {
-    fn finish(mut self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()> {
-        self.counting.finish(execution, sample)?;
-        if let Some(program) = first_uncounted(&mut self.rings) {
-            self.of.uncounted.replace(Some(program));
-        }
-        let Some(reason) = self.of.reason() else { return Ok(()) };
-        for name in self.of.counters.names() {
-            sample.metrics.shift_remove(&name);
-            sample.running.shift_remove(&name);
-            sample.missing.insert(name, reason.clone());
-        }
-        Ok(())
-    }
-}
-
 fn ring(pid: Pid, cpu: usize) -> io::Result<Sampler> {
     let mut builder = Builder::new(Software::DUMMY);
     builder.observe_pid(pid.as_raw_pid()).one_cpu(cpu).inherit(true).enable_on_exec(true);
@@ -101,28 +88,28 @@ fn ring(pid: Pid, cpu: usize) -> io::Result<Sampler> {
     builder.build()?.sampled(RING_SIZE)
 }
 
+/// The first program whose exec is followed by an exit, with no code mapped in between.
 fn first_uncounted(rings: &mut [Sampler]) -> Option<String> {
     let (mut steps, mut horizon) = (Vec::new(), u64::MAX);
     for ring in rings {
         let mut size = 0;
         while let Some(record) = ring.next_record() {
-            // Each starts with the process's id and a second id, and ends with the time.
-            let bytes = record.to_contiguous();
-            let (pid, time) = (u32::from_ne_bytes(*bytes.first_chunk()?), u64::from_ne_bytes(*bytes.last_chunk()?));
-            size += bytes.len() + 8;
+            // Each record ends with its time, which the parser drops.
+            let time = u64::from_ne_bytes(*record.to_contiguous().last_chunk()?);
+            size += record.len() + 8;
             // A full ring loses what comes later, and a lost mapping would look like none.
             if size > RING_SIZE - LARGEST_RECORD {
                 horizon = horizon.min(time);
             }
-            let step = match record.ty() {
-                COMM if record.misc() & MISC_COMM_EXEC != 0 => {
-                    Step::Exec(CStr::from_bytes_until_nul(bytes.get(8..)?).ok()?.to_string_lossy().into_owned())
+            let parsed = record.parse_record().inspect_err(|error| log::debug!("cannot read the execs: {error}"));
+            steps.push(match parsed.ok()? {
+                Record::Comm(it) if record.misc() & MISC_COMM_EXEC != 0 => {
+                    (time, it.pid, Step::Exec(it.comm_os().display().to_string()))
                 }
-                MMAP => Step::Mapped,
-                EXIT => Step::Exit,
+                Record::Mmap(it) => (time, it.pid, Step::Mapped),
+                Record::Exit(it) => (time, it.pid, Step::Exit),
                 _ => continue,
-            };
-            steps.push((time, pid, step));
+            });
         }
     }
     steps.retain(|(time, ..)| *time <= horizon);

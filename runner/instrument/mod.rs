@@ -132,6 +132,13 @@ pub trait Attached {
     fn finish(self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()>;
 }
 
+/// A closure serves wherever what it holds may be dropped in any order.
+impl<F: FnOnce(&Execution, &mut Sample) -> Result<()>> Attached for F {
+    fn finish(self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()> {
+        self(execution, sample)
+    }
+}
+
 /// The workload's seconds in the execution that a collector was attached to, which need not be the timed one.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Execution {

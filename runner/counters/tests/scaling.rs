@@ -22,9 +22,7 @@ const SPIN: &str = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done";
 fn two_cpus() -> Option<[usize; 2]> {
     let found = cpus::current().first_chunk().copied();
     if found.is_none() {
-        assert!(std::env::var_os("CI").is_none(), "this test needs two CPUs, and may not skip in CI");
-        // Not `eprintln!`, which the harness hides for a test that passes.
-        std::io::stderr().write_all(b"skipping a test of scaling: it needs two CPUs\n").unwrap();
+        crate::skip::skip("it needs two CPUs");
     }
     found
 }

@@ -15,7 +15,7 @@ const LOOKALIKES: [&str; 4] = ["cycles-t", "cpu_cycles", "bus_cycles", "cnt_cycl
 const SAMPLING_TERMS: [&str; 6] = ["period", "freq", "time", "call-graph", "stack-size", "max-stack"];
 
 pub fn parse(text: &str) -> Result<Event, Problem> {
-    if text.starts_with('{') || text.split('/').step_by(2).any(|external| external.contains(',')) {
+    if text.starts_with('{') || text.split('/').step_by(2).any(|outside| outside.contains(',')) {
         return Err(Problem::input(format!("`{text}` is more than one event"))
             .help("write `[cycles, instructions]`, or to schedule them as one `[{group: [cycles, instructions]}]`"));
     }
@@ -23,13 +23,14 @@ pub fn parse(text: &str) -> Result<Event, Problem> {
         return with_terms(text, pmu, rest);
     }
     let (base, rest) = text.split_once(':').map_or((text, None), |(base, rest)| (base, Some(rest)));
-    let event =
-        |kind, code| Ok(Event { name: text.to_owned(), kind, code, mode: mode(rest)?, origin: Origin::default() });
-    match (generic::find(base), rest) {
-        (Some((kind, type_id, config)), _) => event(kind, Code::Fixed(type_id, config)),
-        (None, Some(name)) if !name.chars().all(|letter| MODIFIERS.contains(letter)) => tracepoint(text, base, name),
-        (None, _) => event(EventKind::Hardware, alias(base)?),
-    }
+    let (kind, code, modifiers) = match (generic::find(base), rest) {
+        (Some((kind, type_id, config)), _) => (kind, Code::Fixed(type_id, config), rest),
+        (None, Some(name)) if !name.chars().all(|letter| MODIFIERS.contains(letter)) => {
+            (EventKind::Tracepoint, tracepoint(text, base, name)?, None)
+        }
+        (None, _) => (EventKind::Hardware, alias(base)?, rest),
+    };
+    Ok(Event { name: text.to_owned(), kind, code, mode: mode(modifiers)?, origin: Origin::default() })
 }
 
 /// Whether it can be the name of a file that the kernel publishes.
@@ -87,7 +88,7 @@ fn alias(name: &str) -> Result<Code, Problem> {
     Ok(Code::Alias(name.to_owned()))
 }
 
-fn tracepoint(text: &str, system: &str, name: &str) -> Result<Event, Problem> {
+fn tracepoint(text: &str, system: &str, name: &str) -> Result<Code, Problem> {
     if system == "mem" {
         return Err(Problem::input(format!("`{text}` is a breakpoint, and those are not counted"))
             .help("to count the calls of a function, add a probe"));
@@ -100,14 +101,7 @@ fn tracepoint(text: &str, system: &str, name: &str) -> Result<Event, Problem> {
         return Err(Problem::input(format!("`{text}` is not the name of one tracepoint"))
             .help("write each as `system:name`; `runner list --events 'syscalls:*'` shows those that match a glob"));
     }
-    let code = Code::Tracepoint { system: system.to_owned(), name: name.to_owned() };
-    Ok(Event {
-        name: text.to_owned(),
-        kind: EventKind::Tracepoint,
-        code,
-        mode: Mode::Widest,
-        origin: Origin::default(),
-    })
+    Ok(Code::Tracepoint { system: system.to_owned(), name: name.to_owned() })
 }
 
 fn with_terms(text: &str, pmu: &str, rest: &str) -> Result<Event, Problem> {
