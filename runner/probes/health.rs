@@ -4,8 +4,10 @@ use indexmap::IndexSet;
 
 use super::bpf::events::Events;
 use super::bpf::latency::Totals;
-use super::place::Caveat;
+use super::bpf::link::AttachPoint;
+use super::place::Returns;
 use crate::format::{Warning, WarningKind};
+use crate::instrument::Target;
 use crate::plan::{Probe, ProbeKind};
 
 /// The share of a time that may be the probe's own before it is warned of.
@@ -13,12 +15,6 @@ const MOST_OWN_SHARE: f64 = 0.2;
 
 #[derive(Default)]
 pub struct Health {
-    pub caveats: Vec<Caveat>,
-    /// Why the workload's children are not probed.
-    pub limit: Option<&'static str>,
-    /// A call may end in code that has no probe, since a jump leads to an unknown address.
-    pub has_unresolved_jump: bool,
-    pub is_of_service: bool,
     /// `None` until an execution has finished.
     was_hit: Option<bool>,
     /// The most calls in one execution whose return was not seen.
@@ -57,23 +53,27 @@ impl Health {
         }
     }
 
-    /// `subject` names the case and variant in the messages.
-    pub fn warnings(&self, probe: &Probe, events: &Events, subject: &str) -> Vec<Warning> {
+    /// `label` names the case and variant in the messages.
+    pub fn warnings(
+        &self,
+        probe: &Probe,
+        point: &AttachPoint,
+        target: &Target,
+        events: &Events,
+        label: &str,
+    ) -> Vec<Warning> {
         let mut warnings = Vec::new();
         let mut warn = |kind: WarningKind, what: String, advice: Option<&str>| {
             let message = format!("the probe `{}` {what}", probe.name);
             warnings.push(Warning { advice: advice.map(Into::into), ..Warning::new(kind, message) });
         };
-        for Caveat { kind, what, advice } in &self.caveats {
-            warn(kind.clone(), what.clone(), Some(advice));
+        for caveat in point.place().iter().flat_map(|place| &place.caveats) {
+            warn(caveat.kind.clone(), caveat.message.clone(), caveat.advice.as_deref());
         }
         let is_region = probe.kind == ProbeKind::Region;
-        if let Some(why) = self.limit {
-            warn(
-                WarningKind::ProbeMissesChildren,
-                format!("sees the workload's threads but not its children: {why}"),
-                None,
-            );
+        if let Some(why) = point.misses_children(target) {
+            let what = format!("sees the workload's threads but not its children: {why}");
+            warn(WarningKind::ProbeMissesChildren, what, None);
         }
         for (name, why) in probe.counters.iter().filter_map(|event| events.missing.get_key_value(&event.name)) {
             warn(WarningKind::MissingCounter, format!("cannot count `{name}`: {}", why.message), why.help.as_deref());
@@ -84,10 +84,10 @@ impl Health {
                 ProbeKind::Region | ProbeKind::Usdt => Some("check that the workload runs that code, from that file"),
                 _ => Some("check that the workload calls that function; inlined calls are seen only with `-g`"),
             };
-            warn(WarningKind::ProbeNeverHit, format!("on `{}` was never hit in {subject}", probe.place), advice);
+            warn(WarningKind::ProbeNeverHit, format!("on `{}` was never hit in {label}", probe.place), advice);
         }
         if self.unreturned > 0 {
-            let what = format!("saw no return from {} of the calls in {subject}", self.unreturned);
+            let what = format!("saw no return from {} of the calls in {label}", self.unreturned);
             let advice = if probe.is_in_kernel() {
                 "they never returned, or too many of the host's tasks were in that function at once; `kprobe` counts entries"
             } else {
@@ -96,14 +96,14 @@ impl Health {
             warn(WarningKind::ProbeMissesReturns, what, Some(advice));
         }
         if self.dropped > 0 {
-            let what = format!("dropped {} of the calls in {subject}, and its times leave them out", self.dropped);
+            let what = format!("dropped {} of the calls in {label}, and its times leave them out", self.dropped);
             let advice = if self.has_counter_gaps {
                 "some had a gap in their counters; if that is most of them, count fewer hardware events"
-            } else if self.is_of_service {
+            } else if target.service.is_some() {
                 "the service was still in them when the workload ended, or they did not end where the probe looks"
             } else if is_region {
                 "they left the region before its end, as by `return`, `continue` or an exception"
-            } else if self.has_unresolved_jump {
+            } else if let Some(Returns::Exits { has_unresolved_jump: true, .. }) = point.place().map(|it| &it.returns) {
                 "they never returned, or ended by jumping to a library or through a pointer, which \
                  `-fno-optimize-sibling-calls` prevents"
             } else {
@@ -115,14 +115,14 @@ impl Health {
             let [median, floor] = [median, floor].map(|time| time * 1e6);
             let timed = if is_region { "region" } else { "function" };
             let what = format!(
-                "times a {timed} that is too short for it in {subject}: {median:.1} µs a call, where an empty one \
+                "times a {timed} that is too short for it in {label}: {median:.1} µs a call, where an empty one \
                  reads {floor:.1} µs"
             );
             let more = if is_region { "a wider region" } else { "a caller that does more" };
             warn(WarningKind::ProbeNearFloor, what, Some(&format!("time {more}, or use a `cpu` diagnostic")));
         }
         if self.inner_share > MOST_OWN_SHARE {
-            let what = format!("is hit so often within each call in {subject} that much of the time is its own");
+            let what = format!("is hit so often within each call in {label} that much of the time is its own");
             warn(
                 WarningKind::ProbeSlowsCalls,
                 what,
@@ -134,14 +134,14 @@ impl Health {
 }
 
 /// One warning for all the probes of an execution that others may have slowed.
-pub fn slowed_by_others(probes: &[Probe], health: &[Health], subject: &str) -> Option<Warning> {
+pub fn slowed_by_others(probes: &[Probe], health: &[Health], label: &str) -> Option<Warning> {
     let slowed = probes.iter().zip(health).filter_map(|(probe, it)| Some((&probe.name, it.busy_neighbour.as_ref()?)));
     let (timed, busy): (IndexSet<_>, IndexSet<_>) = slowed.unzip();
     let list = |names: &IndexSet<&String>| Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ");
     (!timed.is_empty()).then(|| {
         Warning::new(
             WarningKind::ProbeSlowedByOthers,
-            format!("in {subject}, the many hits of {} may lengthen the calls timed by {}", list(&busy), list(&timed)),
+            format!("in {label}, the many hits of {} may lengthen the calls timed by {}", list(&busy), list(&timed)),
         )
         .advice("if those hits fall within those calls, time each in a run of its own")
     })

@@ -1,11 +1,13 @@
 //! A plan's probes as an instrument.
 
 use super::Prober;
+use super::object::{self, ObjectProbe};
+use super::place::KernelPlace;
 use super::set::ProbeSet;
 use crate::format::{Map, Metric, Warning, WarningKind};
 use crate::instrument::{Binding, Bound, Effect, Instrument, Instruments, Pass, Target, Vetting};
 use crate::plan::{Job, Plan, Probe};
-use crate::problem::Problem;
+use crate::problem::{Fault, Problem};
 use crate::scenario::Observe;
 
 struct Probes {
@@ -35,18 +37,18 @@ impl Probes {
                 vetting.lacks_privileges = true;
                 (why.clone(), "the probes are".to_owned())
             }
-            Ok(prober) => match prober.lack(probe)? {
+            Ok(prober) => match lack(prober, probe)? {
                 Some(why) => (why, format!("the probe `{}` is", probe.name)),
                 // Finding a library runs the loader that the target's binary names.
                 None if vetting.files_may_change || !vetting.is_trusted => return Ok(()),
                 None => {
                     let target = service.map_or_else(|| Target::workload(job), |it| Target::service(it, None))?;
-                    return prober.check(probe, &target);
+                    return check_place(prober, probe, &target);
                 }
             },
         };
-        let message = format!("cannot attach the probe `{}`: {why}", probe.name);
-        let problem = Problem { message, ..why.clone() }.at(probe.origin.location());
+        let problem =
+            why.clone().prefixed(&format!("cannot attach the probe `{}`:", probe.name)).at(probe.origin.location());
         if probe.required {
             return Err(problem);
         }
@@ -59,6 +61,28 @@ impl Probes {
 
     fn observers<'j>(&self, job: &'j Job) -> impl Iterator<Item = &'j Probe> {
         job.observers.iter().filter(|probe| !self.lacking.contains_key(&probe.name))
+    }
+}
+
+/// Why this host cannot have a probe, though it has uprobes. Fails if a place in the kernel is wrong.
+fn lack(prober: &Prober, probe: &Probe) -> Result<Option<Problem>, Problem> {
+    if !probe.is_in_kernel() {
+        return Ok(probe.object.as_ref().and_then(|object| object::lack(prober, probe, object)));
+    }
+    match KernelPlace::find_before_setup(probe).and_then(|_| prober.program_in_kernel(probe, None)) {
+        Err(problem) if problem.fault == Fault::Input => Err(problem),
+        found => Ok(found.err()),
+    }
+}
+
+/// Fails if the place of a probe on a program is wrong, or cannot be probed safely.
+fn check_place(prober: &Prober, probe: &Probe, process: &Target) -> Result<(), Problem> {
+    match &probe.object {
+        // The dynamic loader is run in that folder, which may be made later, as `{{ tmp }}` is.
+        _ if !process.surroundings.cwd.is_dir() => Ok(()),
+        Some(object) => ObjectProbe::new(prober, probe, object, process).map(drop),
+        None if probe.is_in_kernel() => KernelPlace::find(probe).map(drop),
+        None => prober.finder.find(probe, process, prober.may_use_uretprobe(probe)).map(drop),
     }
 }
 

@@ -5,7 +5,6 @@
 
 mod abi;
 mod bpf;
-mod check;
 mod errors;
 mod health;
 mod instrument;

@@ -8,13 +8,13 @@ use libbpf_rs::ErrorKind::PermissionDenied;
 use super::bpf::LinkCloser;
 use super::bpf::latency::Totals;
 use super::bpf::libbpf::{Failure, capture};
-use super::bpf::link::{LinkKind, Links, UprobeOptions};
+use super::bpf::link::{LinkKind, Links, Uprobes};
 use super::bpf::program::{Program, ProgramConfig};
-use super::errors::{ON_RETURN, check_spare_files};
-use super::place::{KernelPlace, Place, Returns, Role};
+use super::errors::{NO_CHILDREN, ON_RETURN, check_spare_files};
+use super::place::{Finder, Place, Returns, Role};
 use crate::host;
 use crate::instrument::Target;
-use crate::plan::Probe;
+use crate::plan::{Probe, ProbeKind};
 use crate::problem::Problem;
 use crate::scenario::{Action, Instruction};
 use crate::workloads;
@@ -30,6 +30,7 @@ pub struct Prober {
     closer: RefCell<LinkCloser>,
     programs: RefCell<Vec<Rc<Program>>>,
     pub(super) link: LinkKind,
+    pub(super) finder: Finder,
     floors: RefCell<Vec<(FloorKey, Option<f64>)>>,
 }
 
@@ -43,6 +44,7 @@ impl Prober {
             closer: RefCell::default(),
             programs: RefCell::default(),
             link: LinkKind::Multi,
+            finder: Finder::default(),
             floors: RefCell::default(),
         };
         let forced = std::env::var(LINK_VARIABLE).is_ok_and(|kind| kind == LinkKind::PerfEvent.name());
@@ -56,7 +58,7 @@ impl Prober {
             prober.program(ProgramConfig::new(prober.link, false, Action::Count)).map_err(refused(LOADING))?;
         // A function of our own that this process never calls.
         let place = Place::own(workloads::target(Instruction::Nop), Returns::Unseen)?;
-        capture(|| prober.attach_to_self(&program, &place)).map_err(refused("attaching a uprobe"))?;
+        capture(|| prober.attach_to_self(&program, place)).map_err(refused("attaching a uprobe"))?;
         Ok(prober)
     }
 
@@ -70,13 +72,8 @@ impl Prober {
     }
 
     /// The program for a tracepoint or a kprobe. Those fire for every task, so it always follows the tree.
-    pub(super) fn program_in_kernel(
-        &self,
-        probe: &Probe,
-        place: &KernelPlace,
-        service: Option<usize>,
-    ) -> Result<Rc<Program>, Problem> {
-        let link = if matches!(place, KernelPlace::Function) { LinkKind::PerfEvent } else { LinkKind::Tracepoint };
+    pub(super) fn program_in_kernel(&self, probe: &Probe, service: Option<usize>) -> Result<Rc<Program>, Problem> {
+        let link = if probe.kind == ProbeKind::Tracepoint { LinkKind::Tracepoint } else { LinkKind::PerfEvent };
         self.program_with_tree(link, probe.action, service)
     }
 
@@ -113,20 +110,20 @@ impl Prober {
         }
         let program = self.program(config).map_err(refused(LOADING))?;
         let function = if like.is_stepped { workloads::STEPPED_TARGET } else { workloads::target(Instruction::Push) };
-        let measure = || -> anyhow::Result<_> {
-            let mut place = Place::own(function, like.returns.clone())?;
-            place.sites.iter_mut().for_each(|site| site.role |= Role::OWN);
+        let mut place = Place::own(function, like.returns.clone())?;
+        place.sites.iter_mut().for_each(|site| site.role |= Role::OWN);
+        let measured = capture(|| {
             program.clear(0)?;
-            let _links = self.attach_to_self(&program, &place)?;
+            let _links = self.attach_to_self(&program, place)?;
             (0..CALLS).for_each(|_| std::hint::black_box(function)());
-            Ok(Totals::read(&program, 0)?.percentile(50))
-        };
-        let floor = measure().map_err(|error| Problem::run(format!("cannot measure a probe's own time: {error:#}")))?;
+            Totals::read(&program, 0)
+        });
+        let floor = measured.map_err(|failure| failure.problem("cannot measure a probe's own time"))?.percentile(50);
         self.floors.borrow_mut().push((key, floor));
         Ok(floor)
     }
 
-    /// The program for a probe, and why it cannot see the workload's children if it cannot.
+    /// The program for a probe, and why its links must be filtered by pid if they must.
     pub(super) fn program_for(
         &self,
         probe: &Probe,
@@ -137,8 +134,7 @@ impl Prober {
         let link = if matches!(place.returns, Returns::ReturnProbe) { LinkKind::Session } else { self.link };
         let by_pid = ProgramConfig::new(if probe.on_return() { self.link } else { link }, false, probe.action);
         let by_pid = ProgramConfig { counters, service: process.service, ..by_pid };
-        let mut limit = None;
-        // A built-in has no children, so its link can leave every other process untouched.
+        let mut pid_filter = NO_CHILDREN;
         if process.builtin.is_none() {
             if (link == self.link || self.link == LinkKind::Multi)
                 && let Some(program) = self.attachable(ProgramConfig { link, follow_tree: true, ..by_pid })
@@ -147,22 +143,22 @@ impl Prober {
             }
             check_spare_files(LOADING)?;
             log::debug!("filtering the probe `{}` by pid, since no link can follow the process tree", probe.name);
-            limit = Some(if probe.on_return() { ON_RETURN } else { "following them needs a kernel with BTF" });
+            pid_filter = if probe.on_return() { ON_RETURN } else { "following them needs a kernel with BTF" };
         }
         // Before Linux 6.13, such a link's filter lets through the returns of any process that another tracer probes.
         if probe.on_return()
             && self.link == LinkKind::PerfEvent
             && let Some(program) = self.attachable(ProgramConfig { follow_tree: true, ..by_pid })
         {
-            return Ok((program, limit));
+            return Ok((program, Some(pid_filter)));
         }
-        Ok((self.program(by_pid).map_err(refused(LOADING))?, limit))
+        Ok((self.program(by_pid).map_err(refused(LOADING))?, Some(pid_filter)))
     }
 
-    fn attach_to_self(&self, program: &Program, place: &Place) -> libbpf_rs::Result<Links<'_>> {
-        let (mut links, pid) = (self.links(), Some(rustix::process::getpid()));
-        let options = UprobeOptions { kind: program.config.link, on_return: false, pid, slot: Some(0) };
-        links.add_uprobes(&program.main(), place, options).map(|()| links)
+    fn attach_to_self(&self, program: &Program, place: Place) -> libbpf_rs::Result<Links<'_>> {
+        let uprobes = Uprobes { place, kind: program.config.link, on_return: false, pid_filter: Some(NO_CHILDREN) };
+        let mut links = self.links();
+        links.add_uprobes(&program.main(), &uprobes, rustix::process::getpid(), Some(0)).map(|()| links)
     }
 
     /// The program, if this kernel both loads it and has its kind of link.
@@ -190,13 +186,14 @@ fn refused(what: &str) -> impl Fn(Failure) -> Problem {
             Problem::run(format!("{what} needs root")).help(format!("run `{}`", host::user::sudo_command()))
         }
         // A want of privileges is EPERM.
-        (_, PermissionDenied) if failure.errno == Some(libc::EACCES) => {
+        (_, PermissionDenied) if failure.errno.raw_os_error() == Some(libc::EACCES) => {
             Problem::run(format!("{what} was refused by this kernel's verifier, or by a security module"))
                 .help("if `runner doctor` finds that BPF works, the fault is the runner's: report it with that output")
         }
         (_, PermissionDenied) => Problem::run(format!("{what} is forbidden here, even to root"))
             .help("in a container, add the capabilities BPF and PERFMON, or make it privileged"),
-        _ => Problem::run(format!("{what} failed: {:#}", failure.error))
+        _ => failure
+            .problem(&format!("{what} failed"))
             .help("probes need Linux 5.15 or later, with CONFIG_BPF_SYSCALL and CONFIG_UPROBE_EVENTS"),
     }
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use libbpf_rs::{Link, MapCore, MapFlags};
 use perf_event::Counter;
 
+use super::libbpf::capture;
 use super::program::Program;
 use crate::counters;
 use crate::format::Map;
@@ -30,8 +31,8 @@ impl Events {
         for (probe, event) in probes.iter().flat_map(|probe| probe.counters.iter().map(move |event| (probe, event))) {
             match check(event) {
                 Err(why) if probe.required => {
-                    let message = format!("the probe `{}` cannot count `{}`: {}", probe.name, event.name, why.message);
-                    return Err(Problem { message, ..why }.at(event.origin.location()));
+                    let what = format!("the probe `{}` cannot count `{}`:", probe.name, event.name);
+                    return Err(why.prefixed(&what).at(event.origin.location()));
                 }
                 Err(why) => drop(events.missing.insert(event.name.clone(), why)),
                 Ok(()) if events.column(event).is_some() => {}
@@ -68,7 +69,8 @@ impl Events {
                 }
             }
         }
-        counting.switches = counting.programs.iter().map(|it| it.follow_switches()).collect::<Result<_, _>>()?;
+        let switches = capture(|| counting.programs.iter().map(|it| it.follow_switches()).collect());
+        counting.switches = switches.map_err(|failure| failure.problem("cannot follow context switches"))?;
         Ok(counting)
     }
 }
@@ -98,17 +100,11 @@ fn check(event: &Event) -> Result<(), Problem> {
     if !counters::is_unscaled(event) {
         return Err(Problem::run("it has a unit of its own, and a probe takes only counts and clocks"));
     }
-    open(event).map(drop).map_err(|error| Problem::run(format!("it cannot be counted on every CPU: {error}")))
+    open(event).map(drop).map_err(|error| Problem::io("it cannot be counted on every CPU", &error))
 }
 
 /// Opens an event on each CPU that is online. It is pinned, so it fails to read rather than be multiplexed.
 fn open(event: &Event) -> io::Result<Vec<(usize, Counter)>> {
-    let mut opened = Vec::new();
-    for cpu in 0..libbpf_rs::num_possible_cpus().map_err(io::Error::other)? {
-        match counters::builder(event, event.mode, cpu)?.any_pid().pinned(true).enabled(true).build() {
-            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
-            counter => opened.push((cpu, counter?)),
-        }
-    }
-    Ok(opened)
+    let on = |cpu| Ok((cpu, counters::builder(event, event.mode, cpu)?.any_pid().pinned(true).enabled(true).build()?));
+    counters::online_cpus().into_iter().map(on).collect()
 }

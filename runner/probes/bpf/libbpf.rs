@@ -1,8 +1,11 @@
 //! Forwards libbpf's log, and keeps what it says about a failed call.
 
 use std::cell::RefCell;
+use std::io;
 
 use libbpf_rs::PrintLevel;
+
+use crate::problem::Problem;
 
 const LOG_LINES: usize = 15;
 // libbpf puts the verifier's log between these, and the program's name in quotes before the first.
@@ -17,7 +20,7 @@ thread_local! {
 pub struct Failure {
     pub error: libbpf_rs::Error,
     /// libbpf sets `errno` on every failure. `error` has one kind for EPERM and EACCES, and none for ESRCH.
-    pub errno: Option<i32>,
+    pub errno: io::Error,
     warnings: String,
 }
 
@@ -31,14 +34,15 @@ pub fn capture<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T, Fail
         }
     })));
     WARNINGS.take();
-    call().map_err(|error| Failure {
-        error,
-        errno: std::io::Error::last_os_error().raw_os_error(),
-        warnings: WARNINGS.take(),
-    })
+    call().map_err(|error| Failure { error, errno: io::Error::last_os_error(), warnings: WARNINGS.take() })
 }
 
 impl Failure {
+    /// `what` is the step that failed.
+    pub fn problem(&self, what: &str) -> Problem {
+        Problem::run(format!("{what}: {:#}", self.error)).noticing_files(&self.errno)
+    }
+
     /// The program that the verifier refused, if that is what happened.
     pub fn refused_program(&self) -> Option<&str> {
         Some(self.warnings.split_once(VERIFIER_BEGIN)?.0.rsplit_once('\'')?.1)

@@ -12,8 +12,10 @@ use perf_event::events::Tracepoint;
 use rustix::process::Pid;
 
 use super::detach::{BreakpointView, LinkCloser};
+use crate::instrument::Target;
 use crate::plan::Probe;
-use crate::probes::place::{KernelPlace, Place, Site};
+use crate::probes::place::{KernelPlace, Place, Role, Site};
+use crate::scenario::Action;
 
 /// How a program is attached. A program is loaded for one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,14 +77,34 @@ impl LinkKind {
     }
 }
 
-/// How to attach a program to the sites of a place.
-pub struct UprobeOptions {
+/// Where a program is attached, and how.
+pub enum AttachPoint {
+    User(Uprobes),
+    /// libbpf attaches it, to tell the program where the arguments are at each site.
+    Usdt(Place),
+    Kernel(KernelPlace),
+    /// libbpf attaches it where the name of its section says.
+    Section,
+}
+
+/// The uprobes on the sites of a place.
+pub struct Uprobes {
+    pub place: Place,
     pub kind: LinkKind,
     pub on_return: bool,
-    /// With none, the link is for all processes.
-    pub pid: Option<Pid>,
-    /// Given for the runner's own programs, whose cookies hold the slot and the site's role.
-    pub slot: Option<u32>,
+    /// Why the links are filtered by pid, and so miss children. With none, they are for all processes.
+    pub pid_filter: Option<&'static str>,
+}
+
+impl AttachPoint {
+    pub fn place(&self) -> Option<&Place> {
+        if let Self::User(Uprobes { place, .. }) | Self::Usdt(place) = self { Some(place) } else { None }
+    }
+
+    /// Why the program does not see children of `target`, if that can have any.
+    pub fn misses_children(&self, target: &Target) -> Option<&'static str> {
+        if let (Self::User(uprobes), None) = (self, &target.builtin) { uprobes.pid_filter } else { None }
+    }
 }
 
 /// The links of one execution. Dropping it closes them.
@@ -90,7 +112,7 @@ pub struct Links<'c> {
     closer: &'c RefCell<LinkCloser>,
     uprobes: Vec<(Link, BreakpointView)>,
     /// Closed in place: nothing shows when such a link has stopped firing, and it must not see the next execution.
-    pub others: Vec<Link>,
+    others: Vec<Link>,
 }
 
 impl<'c> Links<'c> {
@@ -98,9 +120,37 @@ impl<'c> Links<'c> {
         Self { closer, uprobes: Vec::new(), others: Vec::new() }
     }
 
-    pub fn add_uprobes(&mut self, program: &ProgramMut<'_>, place: &Place, options: UprobeOptions) -> Result<()> {
-        let UprobeOptions { kind, on_return, pid, slot } = options;
-        let (pid, session) = (pid.map_or(-1, Pid::as_raw_pid), kind == LinkKind::Session);
+    /// Attaches the program of `probe`. The runner's own programs have a `slot`, which goes in their cookies.
+    pub fn add(
+        &mut self,
+        program: &ProgramMut<'_>,
+        probe: &Probe,
+        point: &AttachPoint,
+        pid: Pid,
+        slot: Option<u32>,
+    ) -> Result<()> {
+        match point {
+            AttachPoint::User(uprobes) => self.add_uprobes(program, uprobes, pid, slot)?,
+            AttachPoint::Usdt(place) => {
+                let (provider, name) = probe.parts().1.split_once(':').unwrap_or_default();
+                self.others.push(program.attach_usdt(-1, &place.path, provider, name)?);
+            }
+            AttachPoint::Kernel(place) => {
+                let cookie = |role: Role| slot.map_or(0, |slot| role.cookie(slot));
+                self.others.push(in_kernel(program, probe, place, probe.on_return(), cookie(Role::ENTRY))?);
+                // The kernel awaits only a few returns of a function at once, and skips the others without a word.
+                if probe.on_return() && probe.action == Action::Count && slot.is_some() {
+                    self.others.push(in_kernel(program, probe, place, false, cookie(Role::AWAITS_RETURN))?);
+                }
+            }
+            AttachPoint::Section => self.others.push(program.attach()?),
+        }
+        Ok(())
+    }
+
+    pub fn add_uprobes(&mut self, program: &ProgramMut<'_>, at: &Uprobes, pid: Pid, slot: Option<u32>) -> Result<()> {
+        let &Uprobes { ref place, kind, on_return, pid_filter } = at;
+        let (pid, session) = (pid_filter.map_or(-1, |_| pid.as_raw_pid()), kind == LinkKind::Session);
         let retprobe = on_return && !session;
         let semaphore = |site: &Site| site.semaphore.unwrap_or(0) as usize;
         let cookie = |site: &Site| slot.map_or(0, |slot| site.role.cookie(slot));
@@ -141,7 +191,7 @@ impl Drop for Links<'_> {
 }
 
 /// Attaches a program to a tracepoint, or to the kernel function that `probe` names.
-pub fn in_kernel(
+fn in_kernel(
     program: &ProgramMut<'_>,
     probe: &Probe,
     place: &KernelPlace,

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
 
+use anyhow::Context;
 use libbpf_rs::{ErrorKind, Link, Map, MapCore, MapFlags, Object, ObjectBuilder, ProgramMut, Result};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -40,14 +41,8 @@ pub struct ProgramConfig {
 pub struct Counts {
     pub hits: u64,
     pub entries: u64,
-    correction: u64,
-}
-
-impl Counts {
     /// The hits, corrected for inlined copies and loops. A thread that is killed in a loop can leave this one short.
-    pub fn calls(&self) -> u64 {
-        self.hits.saturating_add_signed(self.correction.cast_signed())
-    }
+    pub calls: u64,
 }
 
 pub struct Program {
@@ -99,7 +94,7 @@ impl Program {
     }
 
     /// Resets `slot`, to measure the process `pid` in it.
-    pub fn begin(&self, pid: Pid, slot: u32) -> Result<()> {
+    pub fn begin(&self, pid: Pid, slot: u32) -> anyhow::Result<()> {
         self.clear(slot)?;
         if !self.config.follow_tree {
             return Ok(());
@@ -114,10 +109,11 @@ impl Program {
     }
 
     /// Makes a process that is yet to exec the root of the tree.
-    pub fn follow(&self, pid: Pid) -> Result<()> {
+    pub fn follow(&self, pid: Pid) -> anyhow::Result<()> {
+        const FAILED: &str = "cannot follow the tasks of the probed process";
         // A pidfd names the task whatever PID namespace the runner is in.
-        let task = pidfd_open(pid, PidfdFlags::empty()).map_err(std::io::Error::from)?;
-        self.map("tree").update(&task.as_raw_fd().to_ne_bytes(), &0_u64.to_ne_bytes(), MapFlags::ANY)
+        let task = pidfd_open(pid, PidfdFlags::empty()).map_err(std::io::Error::from).context(FAILED)?;
+        self.map("tree").update(&task.as_raw_fd().to_ne_bytes(), &0_u64.to_ne_bytes(), MapFlags::ANY).context(FAILED)
     }
 
     pub fn clear(&self, slot: u32) -> Result<()> {
@@ -140,11 +136,10 @@ impl Program {
 
     pub fn counts(&self, slot: u32) -> Result<Counts> {
         let cpus = self.read(slot)?;
-        Ok(Counts {
-            hits: sum(&cpus, offset_of!(abi::counts, hits)),
-            entries: sum(&cpus, offset_of!(abi::counts, entries)),
-            correction: sum(&cpus, offset_of!(abi::counts, correction)),
-        })
+        let (hits, correction) =
+            (sum(&cpus, offset_of!(abi::counts, hits)), sum(&cpus, offset_of!(abi::counts, correction)));
+        let calls = hits.saturating_add_signed(correction.cast_signed());
+        Ok(Counts { hits, entries: sum(&cpus, offset_of!(abi::counts, entries)), calls })
     }
 
     /// Deletes a slot's calls that have begun and not ended, and returns their number.

@@ -10,6 +10,8 @@ use object::{Endianness, Object, ObjectSection};
 use crate::probes::bpf::libbpf::capture;
 use crate::problem::Problem;
 
+/// What libbpf calls the object. It puts this before the names of the sections `.bss` and `.data` to name their maps.
+pub const OBJECT_NAME: &str = "object";
 const LARGEST: u64 = 256 << 20;
 pub const HOW_TO_COMPILE: &str = "compile it with `clang -target bpf -O2 -g -c my.bpf.c -o my.bpf.o`";
 
@@ -23,7 +25,7 @@ pub struct File {
 impl File {
     pub fn read(path: &Path, name: &str) -> Result<Self, Problem> {
         let unreadable = |error| {
-            Problem::input(format!("cannot read {}: {error}", path.display()))
+            Problem::of_file(&format!("cannot read {}", path.display()), &error)
                 .help("`object` is relative to the file that names it")
         };
         let wrong = |why: &str| Problem::input(format!("{name} {why}")).help(HOW_TO_COMPILE);
@@ -61,7 +63,7 @@ impl File {
     pub fn open(&self) -> Result<OpenObject, Problem> {
         let name = &self.name;
         let open =
-            capture(|| ObjectBuilder::default().name("object")?.open_memory(&self.bytes)).map_err(|failure| {
+            capture(|| ObjectBuilder::default().name(OBJECT_NAME)?.open_memory(&self.bytes)).map_err(|failure| {
                 Problem::input(format!("{name} is not a BPF object that libbpf can read"))
                     .output(&failure.log_tail())
                     .help(HOW_TO_COMPILE)

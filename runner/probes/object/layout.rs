@@ -1,12 +1,10 @@
 //! Where in an object's maps the numbers of one metric are, as its BTF tells.
 
-use std::ffi::{CStr, CString};
-
 use libbpf_rs::btf::types::{Array, DataSec, Enum, Enum64, Int, IntEncoding, MemberAttr, Struct};
 use libbpf_rs::btf::{Btf, BtfType, HasSize};
 use libbpf_rs::{AsRawLibbpf, MapType, OpenMap, OpenObject, libbpf_sys as sys};
 
-use super::file::{File, HOW_TO_COMPILE};
+use super::file::{File, HOW_TO_COMPILE, OBJECT_NAME};
 use crate::plan::MapMetric;
 use crate::problem::Problem;
 
@@ -32,7 +30,7 @@ pub struct Integer {
 /// A variable in a section such as `.bss`.
 struct Global<'b> {
     name: String,
-    section: CString,
+    section: String,
     offset: usize,
     kind: BtfType<'b>,
 }
@@ -102,11 +100,8 @@ impl Layout {
             return Err(Problem::input("one number is no histogram").help("count into an array, and read all of it"));
         }
         check_index(metric.key, length.unwrap_or(1))?;
-        // SAFETY: the object is open, and a map's name lasts as long as it does.
-        let map = unsafe {
-            let map = sys::bpf_object__find_map_by_name(open.as_libbpf_object().as_ptr(), global.section.as_ptr());
-            (!map.is_null()).then(|| CStr::from_ptr(sys::bpf_map__name(map)).to_string_lossy().into_owned())
-        };
+        let mut maps = open.maps().map(|map| map.name().to_string_lossy().into_owned());
+        let map = maps.find(|name| name.strip_prefix(OBJECT_NAME).unwrap_or(name) == global.section);
         let map = map.ok_or_else(|| Problem::input("its section is not loaded"))?;
         Ok(Self { map, is_global: true, key: None, offset: global.offset + offset, number, length })
     }
@@ -194,7 +189,7 @@ fn globals<'b>(btf: &'b Btf<'b>) -> Vec<Global<'b>> {
             let variable: BtfType<'_> = btf.type_by_id(entry.ty)?;
             Some(Global {
                 name: variable.name()?.to_string_lossy().into_owned(),
-                section: CString::new(name.as_bytes()).ok()?,
+                section: name.to_string(),
                 offset: entry.offset as usize,
                 kind: variable.next_type()?,
             })

@@ -7,13 +7,13 @@ use libbpf_rs::{
     libbpf_sys as sys,
 };
 
+use super::Attachment;
 use super::file::File;
 use super::guard::{self, Guard};
 use super::values::copies;
-use super::{AttachPoint, Attachment};
 use crate::probes::abi;
 use crate::probes::bpf::libbpf::{Failure, capture};
-use crate::probes::bpf::link::LinkKind;
+use crate::probes::bpf::link::{AttachPoint, LinkKind, Uprobes};
 use crate::problem::Problem;
 use crate::scenario::ProgramScope;
 
@@ -62,10 +62,10 @@ impl Loaded {
             program.set_autoload(position.is_some());
             let Some(position) = position else { continue };
             own_lengths[position] = program.insn_cnt();
-            if let AttachPoint::User { link, .. } = attachments[position].target {
+            if let AttachPoint::User(uprobes) = &attachments[position].point {
                 // Its section may have asked for another kind of link. This is the attach type 0, which perf events take.
                 program.set_attach_type(ProgramAttachType::CgroupInetIngress);
-                link.prepare(&mut program);
+                uprobes.kind.prepare(&mut program);
             }
         }
         let mut tasks = None;
@@ -84,7 +84,7 @@ impl Loaded {
         let slots = attachments.len() as u32;
         let hits = MapHandle::create(MapType::PercpuArray, Some("runner_hits"), 4, 8, slots, &options)?;
         let mut unfiltered = Vec::new();
-        for ((slot, Attachment { selected, target }), own_length) in (0..).zip(attachments).zip(own_lengths) {
+        for ((slot, Attachment { selected, point }), own_length) in (0..).zip(attachments).zip(own_lengths) {
             let Some(mut program) = open.progs_mut().find(|it| is_guarded && it.name() == selected.name.as_str())
             else {
                 continue;
@@ -97,9 +97,9 @@ impl Loaded {
             let guard = Guard {
                 tree: is_scoped.then(|| tree.as_raw_fd()),
                 hits: (hits.as_fd().as_raw_fd(), slot),
-                is_session: matches!(target, AttachPoint::User { link: LinkKind::Session, .. }),
+                is_session: matches!(point, AttachPoint::User(Uprobes { kind: LinkKind::Session, .. })),
                 // In the kernel, the usual answer of 0 would keep the event from every other tracer and counter.
-                answer: (is_on_perf_event && target.place().is_none()).into(),
+                answer: (is_on_perf_event && point.place().is_none()).into(),
                 own_length,
             };
             guard.install(&mut program)?;
@@ -113,18 +113,18 @@ impl Loaded {
 }
 
 fn refusal(file: &File, attachments: &[Attachment], failure: &Failure) -> Problem {
-    let (name, error) = (&file.name, &failure.error);
+    let (name, error, is_missing) = (&file.name, &failure.error, failure.errno.raw_os_error() == Some(libc::ESRCH));
     let problem = if let Some(program) = failure.refused_program() {
         Problem::input(format!("the kernel's verifier refused the program `{program}` of {name}"))
             .help("this is the end of its log, and the last line is the reason")
-    } else if let Some(place) = unknown_place(file, attachments).filter(|_| failure.errno == Some(libc::ESRCH)) {
+    } else if let Some(place) = unknown_place(file, attachments).filter(|_| is_missing) {
         Problem::input(format!("a section of {name} names `{place}`, which this kernel does not have"))
             .help("for `tp_btf`, write a tracepoint's name without its system; a function may have been inlined")
     } else if error.kind() == ErrorKind::PermissionDenied {
         Problem::run(format!("this kernel does not permit a program or a map of {name}"))
             .help("some hosts forbid a whole kind, such as `fentry`; try a tracepoint")
     } else {
-        Problem::input(format!("cannot load {name}: {error}"))
+        Problem::input(format!("cannot load {name}: {error}")).noticing_files(&failure.errno)
     };
     problem.output(&failure.log_tail())
 }

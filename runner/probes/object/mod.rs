@@ -9,7 +9,7 @@ mod load;
 mod programs;
 mod values;
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::rc::Rc;
@@ -25,9 +25,10 @@ use programs::SelectedProgram;
 use values::Values;
 
 use super::Prober;
-use super::bpf::link::{self, LinkKind, Links, UprobeOptions};
+use super::bpf::libbpf::capture;
+use super::bpf::link::{AttachPoint, LinkKind, Links, Uprobes};
 use super::bpf::program::Program;
-use super::errors::{BESIDE_RETURN, ON_RETURN, replaced};
+use super::errors::{NO_CHILDREN, ON_RETURN};
 use super::place::{KernelPlace, Place};
 use crate::format::{self, Map, Sample, Warning, WarningKind};
 use crate::instrument::{Attached, Collector, Execution, Target};
@@ -59,22 +60,9 @@ struct Prepared {
     unfiltered: Vec<String>,
 }
 
-struct Attachment {
-    selected: SelectedProgram,
-    target: AttachPoint,
-}
-
-enum AttachPoint {
-    /// Unless it `is_system_wide`, the link is filtered by pid, and misses children.
-    User {
-        place: Place,
-        link: LinkKind,
-        is_system_wide: bool,
-    },
-    /// libbpf attaches it, to tell the program where the arguments are at each site.
-    Usdt(Place),
-    Kernel(KernelPlace),
-    Section,
+pub struct Attachment {
+    pub selected: SelectedProgram,
+    pub point: AttachPoint,
 }
 
 /// Why this host cannot have the probe, as far as can be told before `setup`.
@@ -110,36 +98,21 @@ impl<'p> ObjectProbe<'p> {
         Ok(Self { prober, probe, object, process, tree, prepared, hits: RefCell::default(), full: RefCell::default() })
     }
 
-    /// The object's places in user space.
-    pub fn places(&self) -> Vec<(Probe, Place)> {
-        let of =
-            |Attachment { selected, target }: &Attachment| Some((selected.place.clone()?, target.place()?.clone()));
-        self.prepared.borrow().attachments.iter().filter_map(of).collect()
+    pub fn attachments(&self) -> RefMut<'_, Vec<Attachment>> {
+        RefMut::map(self.prepared.borrow_mut(), |prepared| &mut prepared.attachments)
     }
 
-    /// The places of the return probes whose links are filtered by pid.
-    pub fn pid_filtered_returns(&self) -> Vec<Place> {
-        let of = |Attachment { selected, target }: &Attachment| match target {
-            AttachPoint::User { place, is_system_wide: false, .. } if selected.place.as_ref()?.on_return() => {
-                Some(place.clone())
-            }
-            _ => None,
-        };
-        self.prepared.borrow().attachments.iter().filter_map(of).collect()
-    }
-
-    /// Filters by pid the links at the places that `is_shared` selects.
-    pub fn filter_by_pid(&self, is_shared: impl Fn(&Place) -> bool) {
-        for attachment in &mut self.prepared.borrow_mut().attachments {
-            if let AttachPoint::User { place, is_system_wide, .. } = &mut attachment.target {
-                *is_system_wide &= !is_shared(place);
-            }
-        }
+    /// The probe, if its object or a binary that it probes has been rebuilt.
+    pub fn stale(&self) -> Option<&Probe> {
+        let Prepared { file, attachments, .. } = &*self.prepared.borrow();
+        let is_stale = !File::read(&self.object.path, &file.name).is_ok_and(|now| now == *file)
+            || attachments.iter().filter_map(|it| it.point.place()).any(Place::is_stale);
+        is_stale.then_some(&self.probe)
     }
 
     /// Reads the files again if a hook has rebuilt one.
     pub fn refresh(&self) -> Result<(), Problem> {
-        if self.prepared.borrow().is_stale(&self.object) {
+        if self.stale().is_some() {
             self.prepared.replace(Prepared::new(self.prober, &self.probe, &self.object, &self.process, &self.tree)?);
         }
         Ok(())
@@ -147,11 +120,11 @@ impl<'p> ObjectProbe<'p> {
 
     /// The probe as the record keeps it.
     pub fn describe(&self) -> (String, format::Probe) {
-        let describe = |Attachment { selected, target }: &Attachment| {
+        let describe = |Attachment { selected, point }: &Attachment| {
             let (kind, place) = selected.kind_and_place();
             let scope = if selected.scope == ProgramScope::Host { "host" } else { "workload" };
             let [kind, place, scope] = [kind, place, scope].map(str::to_owned);
-            let binary = target.place().map(|place| place.binary.clone());
+            let binary = point.place().map(|place| place.binary.clone());
             (selected.name.clone(), format::ObjectProgram { kind, place, scope, binary })
         };
         let described = format::Probe {
@@ -170,21 +143,20 @@ impl<'p> ObjectProbe<'p> {
             let message = format!("the probe `{}` {what}", self.probe.name);
             warnings.push(Warning { advice, ..Warning::new(kind, message) });
         };
-        for Attachment { selected, target } in &prepared.attachments {
+        for Attachment { selected, point } in &prepared.attachments {
             let (name, (_, place)) = (&selected.name, selected.kind_and_place());
             if hits.get(name) == Some(&0) {
                 warn(WarningKind::ProbeNeverHit, format!("never ran `{name}`, on `{place}`, in {label}"), None);
             }
-            if matches!(target, AttachPoint::User { is_system_wide: false, .. }) && self.process.builtin.is_none() {
-                let why = if selected.place.as_ref().is_some_and(Probe::on_return) { ON_RETURN } else { BESIDE_RETURN };
+            if let Some(why) = point.misses_children(&self.process) {
                 let what = format!("runs `{name}` in the workload's threads but not its children: {why}");
                 warn(WarningKind::ProbeMissesChildren, what, None);
             }
-            for caveat in target.place().iter().flat_map(|place| &place.caveats) {
-                warn(caveat.kind.clone(), format!("in `{name}` {}", caveat.what), Some(caveat.advice.to_owned()));
+            for caveat in point.place().iter().flat_map(|place| &place.caveats) {
+                warn(caveat.kind.clone(), format!("in `{name}` {}", caveat.message), caveat.advice.clone());
             }
             let is_copy = |function: &&String| clones::is_changed(function) && !clones::is_part(function);
-            if let Some(copy) = target.place().and_then(|place| place.matches.iter().find(is_copy)) {
+            if let Some(copy) = point.place().and_then(|place| place.matches.iter().find(is_copy)) {
                 let what =
                     format!("runs `{name}` on `{copy}` too, which may take other arguments than the source says");
                 let advice = "if the program reads them, build with the function marked `noipa`, or probe its address";
@@ -215,77 +187,65 @@ impl Prepared {
         let placed = |problem: Problem| problem.at(probe.origin.location());
         let file = File::read(&object.path, &probe.place).map_err(placed)?;
         let open = file.open().map_err(placed)?;
-        let attach = |selected: SelectedProgram| {
-            Ok(Attachment { target: AttachPoint::find(prober, &selected, process, &open)?, selected })
-        };
+        let attach = |selected| Attachment::new(prober, selected, process, &open);
         let selected = programs::choose(&open, probe, &object.programs)?;
         let attachments: Vec<_> = selected.into_iter().map(attach).collect::<Result<_, Problem>>()?;
         let layouts = object.maps.iter().map(|map| Layout::find(&open, &file, map)).collect::<Result<_, _>>()?;
         let unfiltered = Loaded::new(&file, &attachments, tree.map("tree").as_fd()).map_err(placed)?.unfiltered;
         Ok(Self { file, attachments, layouts, unfiltered })
     }
-
-    fn is_stale(&self, object: &Object) -> bool {
-        !File::read(&object.path, &self.file.name).is_ok_and(|file| file == self.file)
-            || self.attachments.iter().filter_map(|it| it.target.place()).any(Place::is_stale)
-    }
 }
 
-impl AttachPoint {
-    fn find(prober: &Prober, selected: &SelectedProgram, process: &Target, open: &OpenObject) -> Result<Self, Problem> {
-        if selected.needs_kprobes() {
-            KernelPlace::function()?;
-        }
-        let Some(probe) = &selected.place else { return Ok(Self::Section) };
-        if probe.is_in_kernel() {
-            return KernelPlace::find(probe).map(Self::Kernel);
-        }
-        let place = Place::entries(probe, process)?;
-        if probe.kind == ProbeKind::Usdt && open.maps().any(|map| map.name() == "__bpf_usdt_specs") {
-            return Ok(Self::Usdt(place));
-        }
-        // Of the links for all processes, only a session can leave the return addresses of outsiders as they are.
-        let (link, is_system_wide) = match (&process.builtin, probe.on_return()) {
-            (None, false) => (prober.link, true),
-            (None, true) if prober.has_sessions() => (LinkKind::Session, true),
-            _ => (prober.link, false),
+impl Attachment {
+    fn new(prober: &Prober, selected: SelectedProgram, process: &Target, open: &OpenObject) -> Result<Self, Problem> {
+        let point = match &selected.place {
+            None if selected.needs_kprobes() => KernelPlace::function().map(|_| AttachPoint::Section)?,
+            None => AttachPoint::Section,
+            Some(probe) if probe.is_in_kernel() => AttachPoint::Kernel(KernelPlace::find(probe)?),
+            Some(probe) if probe.kind == ProbeKind::Usdt && open.maps().any(|map| map.name() == "__bpf_usdt_specs") => {
+                AttachPoint::Usdt(prober.finder.entries(probe, process)?)
+            }
+            Some(probe) => {
+                let (place, on_return) = (prober.finder.entries(probe, process)?, probe.on_return());
+                // Of the links for all processes, only a session can leave the return addresses of outsiders as they are.
+                let (kind, pid_filter) = match (&process.builtin, on_return) {
+                    (Some(_), _) => (prober.link, Some(NO_CHILDREN)),
+                    (None, false) => (prober.link, None),
+                    (None, true) if prober.has_sessions() => (LinkKind::Session, None),
+                    (None, true) => (prober.link, Some(ON_RETURN)),
+                };
+                AttachPoint::User(Uprobes { place, kind, on_return, pid_filter })
+            }
         };
-        Ok(Self::User { place, link, is_system_wide })
-    }
-
-    fn place(&self) -> Option<&Place> {
-        if let Self::User { place, .. } | Self::Usdt(place) = self { Some(place) } else { None }
+        Ok(Self { selected, point })
     }
 }
 
 impl Collector for ObjectProbe<'_> {
     fn follow(&self, pid: Pid) -> Result<()> {
-        self.refresh()?;
-        Ok(self.tree.follow(pid)?)
+        self.tree.follow(pid)
     }
 
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
         if self.process.service.is_none() {
             self.tree.follow(pid)?;
-        } else if self.prepared.borrow().is_stale(&self.object) {
-            return Err(replaced(&self.probe).into());
         }
         let prepared = self.prepared.borrow();
         let loaded = Loaded::new(&prepared.file, &prepared.attachments, self.tree.map("tree").as_fd())?;
-        let mut running = Running { probe: self, links: self.prober.links(), loaded };
-        for attachment in &prepared.attachments {
-            running.add(attachment, pid).map_err(|error| {
-                let (name, (_, place)) = (&attachment.selected.name, attachment.selected.kind_and_place());
-                let probe = &self.probe.name;
-                Problem::run(format!("cannot attach `{name}` of the probe `{probe}` to `{place}`: {error:#}"))
-                    .at(attachment.selected.origin.location())
-                    .help(match attachment.target {
-                        AttachPoint::Section => "check that this kernel has the place that the section names",
-                        _ => "check that the program reads only what that place gives it, and that the place can be probed",
-                    })
+        let mut links = self.prober.links();
+        for Attachment { selected, point } in &prepared.attachments {
+            let (name, probe) = (selected.name.as_str(), selected.place.as_ref().unwrap_or(&self.probe));
+            let program = loaded.object.progs_mut().find(|it| it.name() == name).context("a program is gone")?;
+            capture(|| links.add(&program, probe, point, pid, None)).map_err(|failure| {
+                let (probe, (_, place)) = (&self.probe.name, selected.kind_and_place());
+                let problem = failure.problem(&format!("cannot attach `{name}` of the probe `{probe}` to `{place}`"));
+                problem.at(selected.origin.location()).help(match point {
+                    AttachPoint::Section => "check that this kernel has the place that the section names",
+                    _ => "check that the program reads only what that place gives it, and that the place can be probed",
+                })
             })?;
         }
-        Ok(Box::new(running))
+        Ok(Box::new(Running { probe: self, links, loaded }))
     }
 }
 
@@ -294,29 +254,6 @@ struct Running<'a> {
     /// Before `loaded`, so that they are closed before their object.
     links: Links<'a>,
     loaded: Loaded,
-}
-
-impl Running<'_> {
-    fn add(&mut self, Attachment { selected, target }: &Attachment, pid: Pid) -> Result<()> {
-        let program = self.loaded.object.progs_mut().find(|program| program.name() == selected.name.as_str());
-        let program = program.context("it is not in the object")?;
-        match (target, &selected.place) {
-            (AttachPoint::User { place, link, is_system_wide }, Some(probe)) => {
-                let pid = (!is_system_wide).then_some(pid);
-                let options = UprobeOptions { kind: *link, on_return: probe.on_return(), pid, slot: None };
-                self.links.add_uprobes(&program, place, options)?;
-            }
-            (AttachPoint::Usdt(place), Some(probe)) => {
-                let (provider, name) = probe.parts().1.split_once(':').unwrap_or_default();
-                self.links.others.push(program.attach_usdt(-1, &place.path, provider, name)?);
-            }
-            (AttachPoint::Kernel(place), Some(probe)) => {
-                self.links.others.push(link::in_kernel(&program, probe, place, probe.on_return(), 0)?)
-            }
-            _ => self.links.others.push(program.attach()?),
-        }
-        Ok(())
-    }
 }
 
 impl Attached for Running<'_> {

@@ -10,6 +10,7 @@ use crate::symbols::Code;
 /// Instructions, each by its position in [`FlowGraph::instructions`].
 pub type Nodes = BTreeSet<usize>;
 
+#[derive(Default)]
 pub struct FlowGraph {
     /// By address, with those of the function's cold parts.
     pub instructions: Vec<Instruction>,
@@ -35,14 +36,7 @@ impl FlowGraph {
         instructions.sort_by_key(Instruction::ip);
         let empty = vec![Vec::new(); instructions.len()];
         let entry = instructions.partition_point(|it| it.ip() < start);
-        let mut flow = Self {
-            instructions,
-            entry,
-            next: empty.clone(),
-            previous: empty,
-            exits: Nodes::new(),
-            has_unresolved_jump: false,
-        };
+        let mut flow = Self { instructions, entry, next: empty.clone(), previous: empty, ..Self::default() };
         let targets = BTreeSet::from_iter(flow.instructions.iter().map(Instruction::near_branch_target));
         let tables = BTreeSet::from_iter(flow.instructions.iter().filter_map(table_of));
         (0..flow.instructions.len()).for_each(|node| flow.link(code, node, &targets, &tables));

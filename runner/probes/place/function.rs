@@ -2,19 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::caveat::Caveat;
 use super::inlined::Inlined;
 use super::role::Roles;
 use super::{ifunc, same_name, x86};
-use crate::format::WarningKind;
+use crate::format::{Warning, WarningKind};
 use crate::plan::Probe;
 use crate::problem::Problem;
-use crate::scenario::Action;
 use crate::symbols::{Code, Declaration};
 
 const MOST_MATCHES: usize = 1000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Function {
     /// The entry addresses.
     pub addresses: BTreeSet<u64>,
@@ -24,12 +22,12 @@ pub struct Function {
     pub is_ifunc: bool,
     /// The breakpoints that count inlined calls.
     pub inlined: Roles,
-    pub caveats: Vec<Caveat>,
+    pub caveats: Vec<Warning>,
 }
 
 impl Function {
-    /// Inlined copies are searched for only if `is_measured` is set.
-    pub fn find(code: &Code, probe: &Probe, is_measured: bool) -> Result<Self, Problem> {
+    /// Inlined copies are searched for only if it `is_measured`, and probed only if its calls are to be counted.
+    pub fn find(code: &Code, probe: &Probe, is_measured: bool, is_counted: bool) -> Result<Self, Problem> {
         let (binary, name) = probe.parts();
         let is_glob = name.replace("(*", "").contains(['*', '?']) && !code.has_function(name);
         let mut own = if is_glob { Self::matching(code, probe) } else { Self::named(code, probe) };
@@ -49,7 +47,7 @@ impl Function {
         }
         let none = BTreeSet::new();
         let found = Inlined::find(code, name, is_glob, own.as_ref().map_or(&none, |own| &own.addresses));
-        let inlined = match &*found {
+        let inlined = match &found {
             Ok(inlined) if inlined.copies > 0 => inlined,
             Ok(inlined) => return own.map(|own| own.warn_if_no_debug_info(code, name, inlined)),
             Err(why) => {
@@ -58,7 +56,6 @@ impl Function {
                 return Ok(own.misses_inlined(what, "its calls leave out any that were inlined"));
             }
         };
-        let is_counted = probe.action == Action::Count && !probe.on_return();
         let obstacle = inlined.obstacle.unwrap_or("unrolling, vectorizing or merging has hidden the calls");
         let only = format!("`{}` exists only as {}", probe.place, copies(inlined.copies));
         let own = match own {
@@ -87,7 +84,7 @@ impl Function {
                 "includes {} of `{name}`, so its count is off where the optimizer merged, moved or removed calls",
                 copies(counted)
             );
-            own.caveats.push(Caveat { kind: WarningKind::ProbeCountsInlined, what, advice: NO_INLINING });
+            own.caveats.push(Warning::new(WarningKind::ProbeCountsInlined, what).advice(NO_INLINING));
         }
         Ok(own)
     }
@@ -98,7 +95,7 @@ impl Function {
     }
 
     fn misses_inlined(mut self, what: String, advice: &'static str) -> Self {
-        self.caveats.push(Caveat { kind: WarningKind::ProbeMissesInlined, what, advice });
+        self.caveats.push(Warning::new(WarningKind::ProbeMissesInlined, what).advice(advice));
         self
     }
 

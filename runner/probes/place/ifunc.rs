@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
-use super::caveat::Caveat;
 use super::x86;
-use crate::format::WarningKind;
+use crate::format::{Warning, WarningKind};
 use crate::problem::Problem;
 use crate::symbols::Code;
 
@@ -25,15 +24,13 @@ pub fn implementations(code: &Code, resolver: u64, function: &str) -> Result<BTr
 }
 
 /// Names the other symbols whose calls go to the same implementations, as those of `memmove` do for `memcpy`.
-pub fn shared_code_caveat(code: &Code, resolver: u64, own: &BTreeSet<u64>) -> Option<Caveat> {
+pub fn shared_code_caveat(code: &Code, resolver: u64, own: &BTreeSet<u64>) -> Option<Warning> {
     let shares = |other: u64| other != resolver && candidates(code, other).is_ok_and(|it| !it.is_disjoint(own));
     let others = code.resolvers().filter(|(address, name)| !name.starts_with('_') && shares(*address));
-    let others = BTreeSet::from_iter(others.map(|(_, name)| format!("`{name}`")));
-    (!others.is_empty()).then(|| Caveat {
-        kind: WarningKind::ProbeSharesCode,
-        what: format!("also sees the calls of {}, which run the same code", Vec::from_iter(others).join(", ")),
-        advice: "probe a caller to tell them apart",
-    })
+    let others = Vec::from_iter(BTreeSet::from_iter(others.map(|(_, name)| format!("`{name}`"))));
+    let what = format!("also sees the calls of {}, which run the same code", others.join(", "));
+    let caveat = Warning::new(WarningKind::ProbeSharesCode, what).advice("probe a caller to tell them apart");
+    (!others.is_empty()).then_some(caveat)
 }
 
 fn candidates(code: &Code, resolver: u64) -> Result<BTreeSet<u64>, &'static str> {

@@ -60,11 +60,9 @@ fn check_function(table: &Kallsyms, name: &str) -> Result<(), Problem> {
     }
     let names = || functions().filter_map(|symbol| str::from_utf8(symbol.name).ok());
     let copy = names().find(|known| known.strip_prefix(name).is_some_and(|suffix| suffix.starts_with('.')));
-    let problem = Problem::input(format!("this kernel has no function `{name}`"));
-    Err(problem.help(match copy.or_else(|| closest(name, names())) {
-        Some(known) => format!("did you mean `{known}`?"),
-        None => "it may be inlined, or in a module that is not loaded; /proc/kallsyms lists the functions".to_owned(),
-    }))
+    Err(Problem::input(format!("this kernel has no function `{name}`"))
+        .help("it may be inlined, or in a module that is not loaded; /proc/kallsyms lists the functions")
+        .did_you_mean(copy.or_else(|| closest(name, names()))))
 }
 
 #[cfg(test)]

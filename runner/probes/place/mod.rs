@@ -1,7 +1,6 @@
 //! Finds where a probe goes: a file and the instructions in it, or a place in the kernel. Nothing here loads BPF.
 
 mod breakpoints;
-mod caveat;
 mod exits;
 mod flow;
 mod function;
@@ -16,19 +15,19 @@ mod same_name;
 mod usdt;
 mod x86;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use breakpoints::Breakpoints;
 pub use breakpoints::Returns;
-pub use caveat::Caveat;
 use function::Function;
 pub use kernel::KernelPlace;
 pub use role::Role;
 use role::Roles;
 
 use super::errors::check_spare_files;
-use crate::format::{Addresses, Binary};
+use crate::format::{Addresses, Binary, Warning};
 use crate::host::OWN_EXECUTABLE;
 use crate::instrument::Target;
 use crate::plan::{Builtin, Probe, ProbeKind};
@@ -46,7 +45,8 @@ pub struct Place {
     /// The functions that the name stands for, if they are several.
     pub matches: Vec<String>,
     pub addresses: Addresses,
-    pub caveats: Vec<Caveat>,
+    /// What is known to be amiss before anything runs. Each message follows the probe's name.
+    pub caveats: Vec<Warning>,
     /// Whether the kernel single-steps an entry, which then costs several times as much.
     pub is_stepped: bool,
     stamp: Option<Stamp>,
@@ -61,18 +61,17 @@ pub struct Site {
     pub semaphore: Option<u64>,
 }
 
+/// Finds places, for one run.
+#[derive(Default)]
+pub struct Finder {
+    /// Each case and variant asks again, and an answer may take all of a binary's debug information.
+    functions: RefCell<HashMap<FunctionKey, Result<Function, Problem>>>,
+}
+
+/// A file, the place as it is written, and the flags of [`Function::find`].
+type FunctionKey = (Option<Stamp>, String, bool, bool);
+
 impl Place {
-    /// A `latency` probe uses a return probe only if `may_use_uretprobe` is set and that is safe.
-    pub fn find(probe: &Probe, process: &Target, may_use_uretprobe: bool) -> Result<Self, Problem> {
-        let is_measured = matches!(probe.action, Action::Count | Action::Latency);
-        Self::search(probe, process, may_use_uretprobe, is_measured).map_err(|problem| located(problem, probe))
-    }
-
-    /// Finds only the entries of functions, without the inlined copies and loops that `count` also probes.
-    pub fn entries(probe: &Probe, process: &Target) -> Result<Self, Problem> {
-        Self::search(probe, process, false, false).map_err(|problem| located(problem, probe))
-    }
-
     /// An empty function of the runner's own, which needs no symbol table.
     pub fn own(function: extern "C" fn(), returns: Returns) -> Result<Self, Problem> {
         let code = Code::new(Elf::open(Path::new(OWN_EXECUTABLE), "runner")?);
@@ -127,8 +126,27 @@ impl Place {
             stamp: code.elf.stamp,
         })
     }
+}
 
-    fn search(probe: &Probe, process: &Target, may_use_uretprobe: bool, is_measured: bool) -> Result<Self, Problem> {
+impl Finder {
+    /// A `latency` probe uses a return probe only if `may_use_uretprobe` is set and that is safe.
+    pub fn find(&self, probe: &Probe, process: &Target, may_use_uretprobe: bool) -> Result<Place, Problem> {
+        let is_measured = matches!(probe.action, Action::Count | Action::Latency);
+        self.search(probe, process, may_use_uretprobe, is_measured).map_err(|problem| located(problem, probe))
+    }
+
+    /// Finds only the entries of functions, without the inlined copies and loops that `count` also probes.
+    pub fn entries(&self, probe: &Probe, process: &Target) -> Result<Place, Problem> {
+        self.search(probe, process, false, false).map_err(|problem| located(problem, probe))
+    }
+
+    fn search(
+        &self,
+        probe: &Probe,
+        process: &Target,
+        may_use_uretprobe: bool,
+        is_measured: bool,
+    ) -> Result<Place, Problem> {
         let is_timed = probe.action == Action::Latency;
         let (file, name) = probe.parts();
         if let ("self", "target", Some(Builtin::Call { instruction, .. })) = (file, name, &process.builtin) {
@@ -139,34 +157,35 @@ impl Place {
             } else {
                 Returns::Unseen
             };
-            return Self::own(workloads::target(*instruction), returns);
+            return Place::own(workloads::target(*instruction), returns);
         }
         let code = Code::new(Elf::open(&binary(file, process)?, file)?);
         if let Some(region) = &probe.region {
-            let region::RegionSites { breakpoints, ends, caveats } = region::choose(&code, probe, region)?;
-            let addresses = Addresses { from: starts(&breakpoints.roles), to: hex(ends), ..Addresses::default() };
-            return Ok(Self { addresses, caveats, ..Self::new(&code, breakpoints)? });
+            return region::place(&code, probe, region);
         }
         if probe.kind == ProbeKind::Usdt {
             let sites = usdt::sites(&code, file, name)?;
             let roles = Roles::from_iter(sites.keys().map(|address| (*address, Role::ENTRY)));
             let addresses = Addresses { sites: starts(&roles), ..Addresses::default() };
-            let mut place = Self { addresses, ..Self::new(&code, Breakpoints { roles, returns: Returns::Unseen })? };
+            let mut place = Place { addresses, ..Place::new(&code, Breakpoints { roles, returns: Returns::Unseen })? };
             place.sites.iter_mut().zip(sites.into_values()).for_each(|(site, semaphore)| site.semaphore = semaphore);
             return Ok(place);
         }
 
-        let function = Function::find(&code, probe, is_measured)?;
+        let is_counted = is_measured && !is_timed && !probe.on_return();
+        let key = (code.elf.stamp, probe.place.clone(), is_measured, is_counted);
+        let find = || Function::find(&code, probe, is_measured, is_counted);
+        let function = self.functions.borrow_mut().entry(key).or_insert_with(find).clone()?;
         let mut breakpoints = Breakpoints::choose(&code, &function.addresses, probe, process, may_use_uretprobe)?;
         if is_timed {
             for (address, role) in &mut breakpoints.roles {
                 role.amount = code.extent(*address).and_then(|it| (it.end - address).try_into().ok()).unwrap_or(0);
             }
-        } else if is_measured && !probe.on_return() {
+        } else if is_counted {
             breakpoints.count_calls(&code, &function);
         }
         let addresses = Addresses { inlined: starts(&function.inlined), ..Addresses::default() };
-        Ok(Self { matches: function.matches, addresses, caveats: function.caveats, ..Self::new(&code, breakpoints)? })
+        Ok(Place { matches: function.matches, addresses, caveats: function.caveats, ..Place::new(&code, breakpoints)? })
     }
 }
 

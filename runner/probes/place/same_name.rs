@@ -1,26 +1,16 @@
 //! Tells the compiler's clones of a function from those of a static function with the same name in another file.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::caveat::Caveat;
-use crate::format::WarningKind;
-use crate::problem::Problem;
-use crate::symbols::{Code, DebugInfo, Declaration, Sections, Stamp, clones};
+use crate::format::{Warning, WarningKind};
+use crate::problem::{Problem, listed};
+use crate::symbols::{Code, DebugInfo, Declaration, Sections, clones};
 
 /// Symbols such as `parse.constprop.0`, by their addresses.
 type Symbols = BTreeMap<u64, String>;
-type Declarations = Rc<BTreeMap<u64, Declaration>>;
-type CacheKey = (Option<Stamp>, BTreeSet<u64>);
-
-thread_local! {
-    /// Each case and variant asks again, and the debug information may have to be inflated.
-    static CACHE: RefCell<HashMap<CacheKey, Declarations>> = RefCell::default();
-}
 
 /// Removes the clones of other functions than the one at `own`. The caveat names those whose origin is unknown.
-pub fn keep_own(code: &Code, own: u64, copies: &mut Symbols) -> Option<Caveat> {
+pub fn keep_own(code: &Code, own: u64, copies: &mut Symbols) -> Option<Warning> {
     if !copies.values().any(|symbol| may_be_shared(symbol)) {
         return None;
     }
@@ -32,8 +22,7 @@ pub fn keep_own(code: &Code, own: u64, copies: &mut Symbols) -> Option<Caveat> {
 }
 
 /// Checks a name of which only clones are left. Fails if they come from several functions, and warns if they may.
-pub fn check_one(code: &Code, binary: &str, name: &str, copies: &Symbols) -> Result<Option<Caveat>, Problem> {
-    const MOST_LISTED: usize = 20;
+pub fn check_one(code: &Code, binary: &str, name: &str, copies: &Symbols) -> Result<Option<Warning>, Problem> {
     let is_one_symbol = BTreeSet::from_iter(copies.values().map(|symbol| clones::original(symbol))).len() == 1;
     if copies.len() == 1 || is_one_symbol && !copies.values().any(|symbol| may_be_shared(symbol)) {
         return Ok(None);
@@ -54,10 +43,8 @@ pub fn check_one(code: &Code, binary: &str, name: &str, copies: &Symbols) -> Res
         let place = declared.get(address).map(|it| format!(" of {}:{}", it.file.display(), it.line));
         format!("`{binary}:{address:#x}` for `{symbol}`{}", place.unwrap_or_default())
     };
-    let choices = Vec::from_iter(copies.iter().take(MOST_LISTED).map(choice)).join(", ");
-    let more = if copies.len() > MOST_LISTED { ", …" } else { "" };
     Err(Problem::input(format!("{binary} has copies of several functions named `{name}`"))
-        .help(format!("name one by its address: {choices}{more}; a glob takes them all")))
+        .help(format!("name one by its address: {}; a glob takes them all", listed(copies.iter().map(choice)))))
 }
 
 /// C++ and Rust give no two functions one symbol, unless that marks them as private to their files.
@@ -66,21 +53,15 @@ fn may_be_shared(symbol: &str) -> bool {
     !symbol.starts_with("_Z") && !symbol.starts_with("_R") || is_static || symbol.contains("_GLOBAL__N")
 }
 
-fn ambiguity_caveat<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<Caveat> {
+fn ambiguity_caveat<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<Warning> {
     let names = Vec::from_iter(BTreeSet::from_iter(symbols).into_iter().map(|symbol| format!("`{symbol}`")));
-    (!names.is_empty()).then(|| Caveat {
-        kind: WarningKind::ProbeSharesCode,
-        what: format!("sees the calls of {}, which may stand for a namesake in another file", names.join(", ")),
-        advice: "build with `-g`, which tells whose copy each is and does not change the code",
-    })
+    let what = format!("sees the calls of {}, which may stand for a namesake in another file", names.join(", "));
+    let advice = "build with `-g`, which tells whose copy each is and does not change the code";
+    (!names.is_empty()).then(|| Warning::new(WarningKind::ProbeSharesCode, what).advice(advice))
 }
 
 /// Where each function is declared. Empty where the debug information cannot be read; `inlined` warns of that.
-fn declarations(code: &Code, addresses: BTreeSet<u64>) -> Declarations {
-    let read = |(_, addresses): &CacheKey| {
-        let sections = Sections::of(&code.elf).ok().flatten();
-        let found = sections.and_then(|sections| DebugInfo::new(&sections).ok()?.declarations_at(addresses).ok());
-        Rc::new(found.unwrap_or_default())
-    };
-    CACHE.with_borrow_mut(|known| Rc::clone(known.entry((code.elf.stamp, addresses)).or_insert_with_key(read)))
+fn declarations(code: &Code, addresses: BTreeSet<u64>) -> BTreeMap<u64, Declaration> {
+    let sections = Sections::of(&code.elf).ok().flatten();
+    sections.and_then(|sections| DebugInfo::new(&sections).ok()?.declarations_at(&addresses).ok()).unwrap_or_default()
 }

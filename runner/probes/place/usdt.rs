@@ -36,13 +36,10 @@ fn semaphore(code: &Code, address: u64, name: &str) -> Result<u64, Problem> {
 
 fn unknown(markers: &[Marker], binary: &str, name: &str) -> Problem {
     let names = BTreeSet::from_iter(markers.iter().map(|marker| marker.name.as_str()));
-    let problem = Problem::input(format!("{binary} has no static probe `{name}`"));
     // DTrace spells two underscores as a dash, and the provider is easily mistaken.
     let last = |name: &str| name.rsplit(':').next().unwrap_or_default().replace('-', "__");
-    match names.iter().find(|known| last(known) == last(name)) {
-        Some(known) => problem.help(format!("did you mean `{known}`?")),
-        None => {
-            problem.help("it has none at all; they may be in a library, or need a build option").suggest(name, names)
-        }
-    }
+    Problem::input(format!("{binary} has no static probe `{name}`"))
+        .help("it has none at all; they may be in a library, or need a build option")
+        .suggest(name, &names)
+        .did_you_mean(names.iter().copied().find(|known| last(known) == last(name)))
 }

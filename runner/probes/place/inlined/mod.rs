@@ -2,14 +2,12 @@
 
 mod copy;
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use copy::Copies;
 
 use super::role::Roles;
-use crate::symbols::{Body, Code, DebugInfo, Declaration, Sections, Stamp, Wanted};
+use crate::symbols::{Body, Code, DebugInfo, Declaration, Sections, Wanted};
 
 /// Past this many copies, none is probed.
 const MOST_COPIES: usize = 2000;
@@ -28,34 +26,23 @@ pub struct Inlined {
     pub lacks_debug_info: bool,
 }
 
-/// What is inlined, or why the debug information cannot be read.
-type Found = Rc<Result<Inlined, String>>;
-
-thread_local! {
-    /// Each case and variant asks again, and the answer takes all of a binary's debug information.
-    static CACHE: RefCell<HashMap<(Option<Stamp>, String), Found>> = RefCell::default();
-}
-
 impl Inlined {
-    /// `addresses` are the functions that `name` stands for and that have code of their own.
-    pub fn find(code: &Code, name: &str, is_glob: bool, addresses: &BTreeSet<u64>) -> Found {
-        let search = || {
-            let wanted = Wanted::new(name, is_glob, code.names_among(addresses).map(|(_, symbol)| symbol));
-            let Some(sections) = Sections::of(&code.elf)? else {
-                let copies = code.go_inlined_calls(|name| wanted.has(name));
-                let obstacle = Some("the program was built with `-w` or `-s`, and has no debug information");
-                let lacks_debug_info = !code.elf.is_go();
-                return Ok(Self { copies, unseen: copies, obstacle, lacks_debug_info, ..Self::default() });
-            };
-            let own = addresses.first().copied().filter(|_| !is_glob);
-            let found = DebugInfo::new(&sections).and_then(|source| {
-                let lacks_debug_info = !code.elf.is_go() && !source.describes(addresses)?;
-                Ok(Self { lacks_debug_info, ..Self::search(code, &source, &wanted, own)? })
-            });
-            found.map_err(|error| format!("it is corrupt: {error}"))
+    /// `addresses` are the functions that `name` stands for and that have code of their own. The error says why
+    /// the debug information cannot be read.
+    pub fn find(code: &Code, name: &str, is_glob: bool, addresses: &BTreeSet<u64>) -> Result<Self, String> {
+        let wanted = Wanted::new(name, is_glob, code.names_among(addresses).map(|(_, symbol)| symbol));
+        let Some(sections) = Sections::of(&code.elf)? else {
+            let copies = code.go_inlined_calls(|name| wanted.has(name));
+            let obstacle = Some("the program was built with `-w` or `-s`, and has no debug information");
+            let lacks_debug_info = !code.elf.is_go();
+            return Ok(Self { copies, unseen: copies, obstacle, lacks_debug_info, ..Self::default() });
         };
-        let key = (code.elf.stamp, name.to_owned());
-        CACHE.with_borrow_mut(|known| Rc::clone(known.entry(key).or_insert_with(|| Rc::new(search()))))
+        let own = addresses.first().copied().filter(|_| !is_glob);
+        let found = DebugInfo::new(&sections).and_then(|source| {
+            let lacks_debug_info = !code.elf.is_go() && !source.describes(addresses)?;
+            Ok(Self { lacks_debug_info, ..Self::search(code, &source, &wanted, own)? })
+        });
+        found.map_err(|error| format!("it is corrupt: {error}"))
     }
 
     fn search(code: &Code, source: &DebugInfo<'_>, wanted: &Wanted<'_>, own: Option<u64>) -> gimli::Result<Self> {

@@ -9,7 +9,7 @@ use iced_x86::{FlowControl, Instruction};
 use super::{ONE_FUNCTION, RegionCopy, flow_of};
 use crate::plan::Region;
 use crate::probes::place::flow::{FlowGraph, Nodes};
-use crate::problem::{Problem, closest};
+use crate::problem::{Problem, closest, listed};
 use crate::symbols::{Body, Code, DebugInfo, Position, Sections, without_dots};
 
 /// The lines as one compiled function has them.
@@ -173,20 +173,16 @@ fn no_one_file(
     paths: &BTreeSet<&PathBuf>,
     all: &BTreeMap<PathBuf, Vec<usize>>,
 ) -> Problem {
-    const MOST_LISTED: usize = 20;
     let binary = &region.binary;
     if !paths.is_empty() {
-        let listed = Vec::from_iter(paths.iter().take(MOST_LISTED).map(|path| format!("`{}`", path.display())));
-        let more = if paths.len() > MOST_LISTED { ", …" } else { "" };
+        let choices = listed(paths.iter().map(|path| format!("`{}`", path.display())));
         let problem = region.from.problem(format!("{binary} has code from {} files named `{name}`", paths.len()));
-        return problem.help(format!("write enough of the path's end to tell them apart: {}{more}", listed.join(", ")));
+        return problem.help(format!("write enough of the path's end to tell them apart: {choices}"));
     }
     let last = name.rsplit('/').next().unwrap_or_default();
     let near = closest(last, all.keys().filter_map(|path| path.file_name()?.to_str()));
     let near = near.and_then(|near| all.iter().find(|(path, _)| path.ends_with(near) && !path.ends_with(name)));
-    let help = match near {
-        Some((path, _)) => format!("did you mean `{}`?", path.display()),
-        None => "name a source file that was compiled into it with `-g`, by the end of its path".to_owned(),
-    };
-    region.from.problem(format!("{binary} has no code from a file `{name}`")).help(help)
+    let problem = region.from.problem(format!("{binary} has no code from a file `{name}`"));
+    let problem = problem.help("name a source file that was compiled into it with `-g`, by the end of its path");
+    problem.did_you_mean(near.map(|(path, _)| path.to_string_lossy()).as_deref())
 }

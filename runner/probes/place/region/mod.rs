@@ -5,12 +5,11 @@ mod lines;
 use std::collections::BTreeSet;
 
 use super::breakpoints::{self, Breakpoints, Returns};
-use super::caveat::Caveat;
 use super::flow::{FlowGraph, Nodes};
 use super::passes::{Passes, can_probe_predecessors};
 use super::role::{Role, Roles};
-use super::x86;
-use crate::format::WarningKind;
+use super::{Place, hex, starts, x86};
+use crate::format::{Addresses, Warning, WarningKind};
 use crate::plan::{Bounds, Probe, Region};
 use crate::problem::Problem;
 use crate::scenario::Action;
@@ -29,14 +28,7 @@ struct RegionCopy {
     merged: Nodes,
 }
 
-pub struct RegionSites {
-    pub breakpoints: Breakpoints,
-    /// The addresses at which the region ends, which `count` does not probe.
-    pub ends: BTreeSet<u64>,
-    pub caveats: Vec<Caveat>,
-}
-
-pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<RegionSites, Problem> {
+pub fn place(code: &Code, probe: &Probe, region: &Region) -> Result<Place, Problem> {
     if !code.is_x86_64() {
         return Err(Problem::input("a `region` works only on x86-64").help("use `uprobe` with the action `count`"));
     }
@@ -46,48 +38,49 @@ pub fn choose(code: &Code, probe: &Probe, region: &Region) -> Result<RegionSites
     };
     let all_copies = || functions.iter().flat_map(|(_, copies)| copies);
     let (all, unseen) = (all_copies().count(), all_copies().filter(|copy| copy.from.is_empty()).count());
-    let missed = (unseen > 0).then(|| Caveat {
-        kind: WarningKind::ProbeMissesInlined,
-        what: format!("does not see {unseen} of the {all} copies of its region, which have no code for its first line"),
-        advice: "start it at a line that calls a function or starts a loop",
-    });
-    let has_vectors = functions.iter().any(|(flow, all)| all.iter().any(|copy| flow.is_vectorized(&copy.within)));
-    let vectorized = has_vectors.then(|| Caveat {
-        kind: WarningKind::ProbeInVectorizedLoop,
-        what: "is in a loop that computes on vectors, where one pass may stand for several turns".to_owned(),
-        advice: "start the region at the loop's own line, and end it after the loop",
-    });
-    let caveats = missed.into_iter().chain(vectorized).collect();
+    let mut caveats = Vec::new();
+    if unseen > 0 {
+        let what =
+            format!("does not see {unseen} of the {all} copies of its region, which have no code for its first line");
+        let advice = "start it at a line that calls a function or starts a loop";
+        caveats.push(Warning::new(WarningKind::ProbeMissesInlined, what).advice(advice));
+    }
+    if functions.iter().any(|(flow, all)| all.iter().any(|copy| flow.is_vectorized(&copy.within))) {
+        let what = "is in a loop that computes on vectors, where one pass may stand for several turns";
+        let advice = "start the region at the loop's own line, and end it after the loop";
+        caveats.push(Warning::new(WarningKind::ProbeInVectorizedLoop, what).advice(advice));
+    }
     if unseen == all {
         return Err(region.from.problem("the optimizer left no code between the ends of the region").help("widen it"));
     }
-    let (mut roles, mut starts, mut can_end) = (Roles::new(), BTreeSet::new(), false);
+    let (mut roles, mut entries) = (Roles::new(), BTreeSet::new());
     for (flow, copies) in &functions {
         breakpoints::check_go(code, flow.address(flow.entry), probe)?;
-        starts.extend(code.elf.offset_of(flow.address(flow.entry)));
+        entries.extend(code.elf.offset_of(flow.address(flow.entry)));
         let all_from = Nodes::from_iter(copies.iter().flat_map(|copy| &copy.from).copied());
         for copy in copies {
             for (address, role) in copy.roles(code, flow, &all_from) {
-                can_end |= role.has(Role::EXIT);
                 *roles.entry(address).or_default() |= role;
             }
         }
     }
-    if !can_end {
+    let ends = hex(roles.iter().filter(|(_, role)| role.has(Role::EXIT)).map(|(address, _)| *address));
+    if ends.is_empty() {
         return Err(region.to.problem("no path leads from the region's start to its end").help(
             "`to` must follow `from` in one function, and a region that starts in a loop's body must end in that body",
         ));
     }
-    let ends = roles.iter().filter(|(_, role)| role.has(Role::EXIT)).map(|(address, _)| *address).collect();
-    if probe.action != Action::Latency {
+    let returns = if probe.action == Action::Latency {
+        for (address, role) in &mut roles {
+            *role = in_frame(code, *address, *role)?;
+        }
+        Returns::Exits { functions: entries, has_unresolved_jump: false }
+    } else {
         roles.retain(|_, role| role.has(Role::ENTRY) || role.has(Role::LOOP));
-        return Ok(RegionSites { breakpoints: Breakpoints { roles, returns: Returns::Unseen }, ends, caveats });
-    }
-    for (address, role) in &mut roles {
-        *role = in_frame(code, *address, *role)?;
-    }
-    let returns = Returns::Exits { functions: starts, has_unresolved_jump: false };
-    Ok(RegionSites { breakpoints: Breakpoints { roles, returns }, ends, caveats })
+        Returns::Unseen
+    };
+    let addresses = Addresses { from: starts(&roles), to: ends, ..Addresses::default() };
+    Ok(Place { addresses, caveats, ..Place::new(code, Breakpoints { roles, returns })? })
 }
 
 impl RegionCopy {
