@@ -1,6 +1,7 @@
 //! A client for `GET` over HTTP/1.1. It talks only to the address that it is given: no proxy, and no redirect.
 //!
 //! The usual clients can neither half-close a request, which is what ends a Go profile, nor be cancelled in a wait.
+//! The usual parsers of URLs refuse or rewrite some paths, which must reach the server as they are written.
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -45,14 +46,17 @@ pub struct WaitLimit<'a> {
     pub cancel: BorrowedFd<'a>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
+    #[error("the request was given up")]
     Cancelled,
+    #[error("the server did not answer in time")]
     TimedOut,
-    /// The connection ended before the response did.
+    #[error("the connection was dropped before the response was whole")]
     Dropped,
-    /// Any other failure, with its reason.
-    Failed(String),
+    /// Any other failure. The message is its reason.
+    #[error(transparent)]
+    Failed(#[from] Problem),
 }
 
 enum Framing {
@@ -117,7 +121,7 @@ impl Response<'_> {
     pub fn copy_to(mut self, to: &mut dyn Write, limit: u64) -> Result<(), Error> {
         let mut room = limit;
         let mut copy = |reader: &mut BufReader<TimedReader<'_>>, length: Option<u64>| {
-            let too_large = || Error::Failed(format!("the response is larger than the limit of {} MiB", limit >> 20));
+            let too_large = || Error::failed(format!("the response is larger than the limit of {} MiB", limit >> 20));
             if length.is_some_and(|length| length > room) {
                 return Err(too_large());
             }
@@ -149,7 +153,7 @@ impl Response<'_> {
 /// Connects to the first of a host's addresses that accepts. The stream does not block.
 pub fn connect(address: impl ToSocketAddrs, wait_limit: WaitLimit<'_>) -> Result<TcpStream, Error> {
     let connect_to = |address: SocketAddr| {
-        let refused = |errno| Error::Failed(format!("cannot connect to {address}: {}", io::Error::from(errno)));
+        let refused = |errno: Errno| Error::Failed(Problem::io(&format!("cannot connect to {address}"), &errno.into()));
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None).map_err(refused)?;
@@ -162,7 +166,7 @@ pub fn connect(address: impl ToSocketAddrs, wait_limit: WaitLimit<'_>) -> Result
         // While nothing listens on a local port, the kernel may give the client that very port.
         if stream.local_addr().is_ok_and(|own| own == address) { Err(refused(Errno::CONNREFUSED)) } else { Ok(stream) }
     };
-    let mut result = Err(Error::Failed("the host has no address".to_owned()));
+    let mut result = Err(Error::failed("the host has no address"));
     for address in address.to_socket_addrs()? {
         result = connect_to(address);
         if !matches!(result, Err(Error::Failed(_))) {
@@ -276,7 +280,7 @@ fn line(reader: &mut impl BufRead, longest: usize) -> Result<Vec<u8>, Error> {
 }
 
 fn malformed(what: &str) -> Error {
-    Error::Failed(format!("the response is not HTTP/1: {what}"))
+    Error::failed(format!("the response is not HTTP/1: {what}"))
 }
 
 impl Read for TimedReader<'_> {
@@ -291,11 +295,21 @@ impl Read for TimedReader<'_> {
     }
 }
 
+impl Error {
+    pub fn failed(why: impl Into<String>) -> Self {
+        Self::Failed(Problem::run(why))
+    }
+
+    pub fn problem(&self) -> Problem {
+        if let Self::Failed(problem) = self { problem.clone() } else { Problem::run(self.to_string()) }
+    }
+}
+
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(|error| match error.kind() {
             io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => Self::Dropped,
-            _ => Self::Failed(error.to_string()),
+            _ => Self::Failed(Problem::of(&error.into())),
         })
     }
 }
@@ -306,19 +320,6 @@ impl fmt::Display for Url {
         write!(formatter, "http://{}{}", self.authority, self.path.split('?').next().unwrap_or_default())
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Cancelled => "the request was given up",
-            Self::TimedOut => "the server did not answer in time",
-            Self::Dropped => "the connection was dropped before the response was whole",
-            Self::Failed(why) => why,
-        })
-    }
-}
-
-impl std::error::Error for Error {}
 
 #[cfg(test)]
 mod tests;

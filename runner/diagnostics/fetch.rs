@@ -2,17 +2,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use rustix::event::PollFlags;
+
+use super::parts::{Collected, Finish};
 use super::sum::{self, Part};
-use super::worker::Worker;
+use crate::host::worker::Worker;
 use crate::http::{Error, Request, Url, WaitLimit};
 use crate::profile::pprof::{Merger, Profile, SIZE_LIMIT};
+use crate::record::PendingFile;
 
 /// Longer than any execution. Go also stops when the connection closes.
 const LONG: Duration = Duration::from_secs(24 * 60 * 60);
@@ -40,105 +44,90 @@ pub struct Client<'a> {
     pub cancel: BorrowedFd<'a>,
 }
 
-/// A CPU profile that has begun.
-pub enum Cpu {
-    Long(Request),
-    /// With the end of the execution, once that has come.
-    Slices(Worker<Result<Sliced, Error>>, Arc<OnceLock<Instant>>),
-}
-
-/// A CPU profile, and the share of the execution in which the server was recording.
-type Sliced = (Profile, f64);
-
-/// A trace that has begun.
-pub struct Trace(Arc<Request>, Worker<Result<(), Error>>);
-
 impl Server {
-    pub fn start_cpu(&self, client: Client<'_>) -> Result<Cpu, Error> {
+    pub fn start_cpu<'a>(&self, client: Client<'a>) -> Result<Finish<'a>, Error> {
         if self.stops_early.get().map_or_else(|| client.try_stopping(), Ok)? {
             // The trial has shown that it answers only at the end. A head start would put idle time into the profile.
             match client.begin("profile", LONG, [Duration::ZERO, TRIAL]) {
                 Ok((request, false)) => {
                     self.stops_early.set(Some(true));
-                    return Ok(Cpu::Long(request));
+                    return Ok(Box::new(move || {
+                        request.half_close();
+                        Ok(cpu_profile(client.profile(&request, Duration::ZERO)?, None))
+                    }));
                 }
                 // Older Go refuses a profile that is longer than the server's write timeout.
                 Ok(_) | Err(Error::Failed(_)) => {}
                 Err(error) => return Err(error),
             }
         }
+        log::debug!("taking the profile of {} in slices, since a long one cannot be stopped early", client.url);
         let first = (Instant::now(), client.begin("profile", SLICE, [HEAD_START, SLICE / 2])?.0);
         self.stops_early.set(self.stops_early.get().or(Some(false)));
         let (url, timeout, end) = (client.url.clone(), client.timeout, Arc::new(OnceLock::new()));
-        let told = Arc::clone(&end);
-        let worker = Worker::start(move |cancel| Client { url: &url, timeout, cancel }.slices(first, &told))?;
-        Ok(Cpu::Slices(worker, end))
+        let shared = Arc::clone(&end);
+        let worker =
+            Worker::start("fetch", move |cancel| Client { url: &url, timeout, cancel }.slices(first, &shared))?;
+        Ok(Box::new(move || {
+            end.get_or_init(Instant::now);
+            // The thread keeps its own deadlines, and its result says if it was cancelled.
+            let _ = WaitLimit { deadline: None, cancel: client.cancel }.wait(worker.socket.as_fd(), PollFlags::IN);
+            worker.finish()
+        }))
     }
 
-    /// Without this, only a total that has shrunk shows a new process.
+    /// Notes that the server is a new process. Otherwise only a total that has shrunk shows that.
     pub fn note_restart(&self) {
         self.last_heap.take();
     }
 
-    /// What an execution added to the heap since the snapshot `before`.
-    pub fn finish_heap(&self, client: Client<'_>, before: Profile) -> Result<Part, Error> {
-        let after = client.heap()?;
-        let profile = sum::growth(before.clone(), after.clone()).map_err(unusable)?.ok_or_else(|| {
-            Error::Failed("its totals shrank in an execution: the server restarted, or is several processes".to_owned())
-        })?;
-        let is_same =
-            self.last_heap.replace(Some(after)).is_some_and(|last| matches!(sum::growth(last, before), Ok(Some(_))));
-        Ok(Part { profile: without_own_requests(profile), processes: Some((!is_same).into()) })
+    /// Collects what an execution adds to the heap, between two snapshots.
+    pub fn start_heap<'a>(&'a self, client: Client<'a>) -> Result<Finish<'a>, Error> {
+        let before = client.heap()?;
+        Ok(Box::new(move || {
+            let after = client.heap()?;
+            let shrank =
+                || Error::failed("its totals shrank in an execution: the server restarted, or is several processes");
+            let profile = sum::growth(before.clone(), after.clone()).map_err(unusable)?.ok_or_else(shrank)?;
+            let is_same = self
+                .last_heap
+                .replace(Some(after))
+                .is_some_and(|last| matches!(sum::growth(last, before), Ok(Some(_))));
+            let part = Part { profile: without_own_requests(profile), processes: Some((!is_same).into()) };
+            Ok(Collected::Profile(part.into(), None))
+        }))
     }
 }
 
-impl Cpu {
-    /// With the share that slices cover, if it came in slices.
-    pub fn finish(self, client: Client<'_>) -> Result<(Profile, Option<f64>), Error> {
-        match self {
-            Self::Long(request) => {
-                request.half_close();
-                Ok((client.profile(&request, Duration::ZERO)?, None))
-            }
-            Self::Slices(worker, end) => {
-                end.get_or_init(Instant::now);
-                // It keeps its own deadlines.
-                let (profile, share) = worker.finish(WaitLimit { deadline: None, cancel: client.cancel }).1?;
-                Ok((profile, Some(share)))
-            }
-        }
-    }
-}
-
-impl Trace {
-    pub fn start(client: Client<'_>, mut file: File) -> Result<Self, Error> {
-        let request = Arc::new(client.begin("trace", LONG, [HEAD_START, TRIAL])?.0);
-        let shared = Arc::clone(&request);
+impl<'a> Client<'a> {
+    /// Copies a trace into the result folder as it comes. It is cut off if the server goes on after the execution.
+    pub fn start_trace(self, result_folder: &Path) -> Result<Finish<'a>, Error> {
+        let pending = PendingFile::new(result_folder)?;
+        let request = Arc::new(self.begin("trace", LONG, [HEAD_START, TRIAL])?.0);
+        let (shared, mut file) = (Arc::clone(&request), pending.file().try_clone()?);
         let read =
             move |cancel: BorrowedFd<'_>| body(&shared, WaitLimit { deadline: None, cancel }, &mut file, TRACE_LIMIT);
-        Ok(Self(request, Worker::start(read)?))
+        let worker = Worker::start("fetch", read)?;
+        Ok(Box::new(move || {
+            request.half_close();
+            let waited = self.wait_limit(Duration::ZERO).wait(worker.socket.as_fd(), PollFlags::IN);
+            let (read, file, mut start) = (worker.finish(), pending.file(), [0; 16]);
+            let length = file.read_at(&mut start, 0)?;
+            let is_cut_off = match (waited, read) {
+                (_, Ok(())) => false,
+                (Err(Error::TimedOut), Err(Error::Cancelled)) if file.metadata()?.len() > start.len() as u64 => true,
+                (Err(why), Err(Error::Cancelled)) | (_, Err(why)) => return Err(why),
+            };
+            // A server's handler for all unknown paths answers 200 too.
+            if !start.starts_with(b"go 1.") || !start[..length].windows(6).any(|word| word == b" trace") {
+                return Err(unusable("it is not a Go execution trace".to_owned()));
+            }
+            Ok(Collected::Files { files: vec![pending], is_cut_off })
+        }))
     }
 
-    /// Ends the trace in `file`. Tells whether it had to be cut off, since the server went on.
-    pub fn finish(self, client: Client<'_>, file: &File) -> Result<bool, Error> {
-        self.0.half_close();
-        let mut start = [0; 16];
-        let (waited, read) = self.1.finish(client.wait_limit(Duration::ZERO));
-        let length = file.read_at(&mut start, 0)?;
-        let is_cut_off = match (waited, read) {
-            (_, Ok(())) => false,
-            (Err(Error::TimedOut), Err(Error::Cancelled)) if file.metadata()?.len() > start.len() as u64 => true,
-            (Err(why), Err(Error::Cancelled)) | (_, Err(why)) => return Err(why),
-        };
-        // A server's handler for all unknown paths answers 200 too.
-        let is_go = start.starts_with(b"go 1.") && start[..length].windows(6).any(|word| word == b" trace");
-        if is_go { Ok(is_cut_off) } else { Err(unusable("it is not a Go execution trace".to_owned())) }
-    }
-}
-
-impl Client<'_> {
     /// A snapshot holds only what a garbage collection has seen, so one is asked for.
-    pub fn heap(self) -> Result<Profile, Error> {
+    fn heap(self) -> Result<Profile, Error> {
         self.profile(&self.send("heap", "gc=1")?, Duration::ZERO)
     }
 
@@ -180,7 +169,7 @@ impl Client<'_> {
     }
 
     /// Takes one slice after another, up to the one in which the execution ends.
-    fn slices(self, (mut sent, mut request): (Instant, Request), end: &OnceLock<Instant>) -> Result<Sliced, Error> {
+    fn slices(self, (mut sent, mut request): (Instant, Request), end: &OnceLock<Instant>) -> Result<Collected, Error> {
         let (mut merger, mut gaps, began) = (Merger::default(), Duration::ZERO, Instant::now());
         loop {
             merger.add(self.profile(&request, SLICE)?).map_err(unusable)?;
@@ -193,7 +182,7 @@ impl Client<'_> {
             if let Some(end) = end {
                 let missed = gaps.div_duration_f64(end.saturating_duration_since(began));
                 // `max` passes over the 0 / 0 of an execution that ended before this thread began.
-                return Ok((merger.finish(), 1.0 - missed.max(0.0)));
+                return Ok(cpu_profile(merger.finish(), Some(1.0 - missed.max(0.0))));
             }
             (sent, request) = (Instant::now(), self.record("profile", SLICE)?);
         }
@@ -217,6 +206,10 @@ impl Client<'_> {
     fn wait_limit(&self, length: Duration) -> WaitLimit<'_> {
         WaitLimit::new(length.saturating_add(self.timeout), self.cancel.as_fd())
     }
+}
+
+fn cpu_profile(profile: Profile, coverage: Option<f64>) -> Collected {
+    Collected::Profile(Part { profile, processes: None }.into(), coverage)
 }
 
 /// Leaves out what Go's handlers allocated for the runner. A snapshot takes over a megabyte, more than many a load.
@@ -250,7 +243,7 @@ fn body(request: &Request, wait_limit: WaitLimit<'_>, to: &mut dyn Write, limit:
     let mut text = [0; 160];
     let _ = response.copy_to(&mut text.as_mut_slice(), limit);
     let text = String::from_utf8_lossy(&text);
-    Err(Error::Failed(match text.split(char::is_control).next().unwrap_or_default().trim() {
+    Err(Error::failed(match text.split(char::is_control).next().unwrap_or_default().trim() {
         _ if (300..400).contains(&status) => format!("the server answered {status}, and no redirect is followed"),
         "" => format!("the server answered {status}"),
         line => format!("the server answered {status}: {line}"),
@@ -258,7 +251,7 @@ fn body(request: &Request, wait_limit: WaitLimit<'_>, to: &mut dyn Write, limit:
 }
 
 fn unusable(why: String) -> Error {
-    Error::Failed(format!("what the server sent cannot be used, since {why}"))
+    Error::failed(format!("what the server sent cannot be used, since {why}"))
 }
 
 #[cfg(test)]

@@ -9,18 +9,19 @@ use std::path::Path;
 use anyhow::Result;
 use rustix::process::Pid;
 
-use super::fetch::{self, Client, Server};
-use super::outbox::Outbox;
-use super::parts::{Collected, Parts};
+use super::fetch::{Client, Server};
+use super::output_files::OutputFiles;
+use super::parts::{Collected, Finish, Parts};
 use super::perf::Perf;
 use super::sum::Part;
 use crate::format::{Artifact, Map, Sample, Warning};
 use crate::host::tasks;
-use crate::http::{Error, Url};
+use crate::http::Error;
 use crate::instrument::{Attached, Binding, Collector, Execution};
 use crate::plan::{Diagnostic, DiagnosticSource};
+use crate::problem::Problem;
 use crate::profile::pprof::{Merger, Profile};
-use crate::record::{Draft, Journal};
+use crate::record::{Journal, PendingFile};
 use crate::scenario::DiagnosticType;
 
 pub struct Gatherer<'d> {
@@ -36,19 +37,6 @@ pub struct Gatherer<'d> {
     parts: RefCell<Parts<'d>>,
 }
 
-/// What has begun for one execution.
-enum Begun<'a> {
-    Cpu(Client<'a>, fetch::Cpu),
-    /// With the snapshot from before it.
-    Heap(Client<'a>, Box<Profile>),
-    Trace(Client<'a>, fetch::Trace, Draft),
-    Written(Outbox),
-    Perf(Perf),
-}
-
-/// A failure to begin does not stop the execution, which may be the timed one.
-struct Gathering<'a, 'd>(&'a Gatherer<'d>, Result<Begun<'a>, Error>);
-
 impl<'d> Gatherer<'d> {
     pub fn new(diagnostic: &'d Diagnostic, artifact: Artifact, binding: &Binding<'d, '_>) -> Self {
         Self {
@@ -62,13 +50,25 @@ impl<'d> Gatherer<'d> {
         }
     }
 
-    fn begin(&self, pid: Pid) -> Result<Begun<'_>, Error> {
+    fn begin(&self, pid: Pid) -> Result<Finish<'_>, Error> {
         match &self.source {
-            Some(DiagnosticSource::Http(url)) => self.begin_fetching(url),
-            Some(DiagnosticSource::Workload { file, .. }) => {
-                Outbox::at(file, self.user).map(Begun::Written).map_err(Error::Failed)
+            Some(DiagnosticSource::Http(url)) => {
+                let client = Client { url, timeout: self.diagnostic.timeout, cancel: self.cancel };
+                match self.diagnostic.kind {
+                    DiagnosticType::Cpu => self.server.start_cpu(client),
+                    DiagnosticType::Heap => self.server.start_heap(client),
+                    DiagnosticType::Trace | DiagnosticType::Perf => client.start_trace(self.result_folder),
+                }
             }
-            None => self.begin_perf(pid).map(Begun::Perf),
+            Some(DiagnosticSource::Workload { file, .. }) => {
+                let written = OutputFiles::at(file, self.user)?;
+                let unusable = |why: Problem| why.prefixed("the workload's file cannot be used, since");
+                Ok(Box::new(move || Ok(self.take(written.files()).map_err(unusable)?)))
+            }
+            None => {
+                let perf = self.begin_perf(pid)?;
+                Ok(Box::new(move || Ok(self.take(perf.finish(self.cancel)?.into_iter().map(Ok))?)))
+            }
         }
     }
 
@@ -88,56 +88,25 @@ impl<'d> Gatherer<'d> {
         }
     }
 
-    fn begin_fetching<'a>(&'a self, url: &'a Url) -> Result<Begun<'a>, Error> {
-        let client = Client { url, timeout: self.diagnostic.timeout, cancel: self.cancel };
-        Ok(match self.diagnostic.kind {
-            DiagnosticType::Cpu => Begun::Cpu(client, self.server.start_cpu(client)?),
-            DiagnosticType::Heap => Begun::Heap(client, client.heap()?.into()),
-            DiagnosticType::Trace | DiagnosticType::Perf => {
-                let draft = Draft::new(self.result_folder)?;
-                Begun::Trace(client, fetch::Trace::start(client, draft.file().try_clone()?)?, draft)
-            }
-        })
-    }
-
-    fn collect(&self, begun: Begun<'_>) -> Result<Collected, Error> {
-        Ok(match begun {
-            Begun::Cpu(client, cpu) => {
-                let (profile, coverage) = cpu.finish(client)?;
-                Collected::Profile { part: Part { profile, processes: None }.into(), coverage }
-            }
-            Begun::Heap(client, before) => {
-                Collected::Profile { part: self.server.finish_heap(client, *before)?.into(), coverage: None }
-            }
-            Begun::Trace(client, trace, draft) => {
-                Collected::Files { is_cut_off: trace.finish(client, draft.file())?, drafts: vec![draft] }
-            }
-            Begun::Written(outbox) => self
-                .take(outbox.files())
-                .map_err(|why| Error::Failed(format!("the workload's file cannot be used, since {why}")))?,
-            Begun::Perf(perf) => self.take(perf.finish(self.cancel)?.into_iter().map(Ok)).map_err(Error::Failed)?,
-        })
-    }
-
-    /// Takes what one execution's processes wrote. The error is a reason.
-    fn take(&self, files: impl Iterator<Item = Result<File, String>>) -> Result<Collected, String> {
+    /// Takes what one execution's processes wrote. The error's message is a reason.
+    fn take(&self, files: impl Iterator<Item = Result<File, Problem>>) -> Result<Collected, Problem> {
         let (kind, mut files) = (self.diagnostic.kind, files.peekable());
-        files.peek().ok_or("it is empty, or was not written")?;
+        files.peek().ok_or_else(|| Problem::run("it is empty, or was not written"))?;
         if !kind.merges() {
             let copy = |mut file| {
-                let draft = Draft::new(self.result_folder)?;
-                io::copy(&mut file, &mut draft.file()).map(|_| draft)
+                let pending = PendingFile::new(self.result_folder)?;
+                io::copy(&mut file, &mut pending.file()).map(|_| pending)
             };
-            let drafts = files.map(|file| copy(file?).map_err(|error| format!("it cannot be copied: {error}")));
-            return Ok(Collected::Files { drafts: drafts.collect::<Result<_, _>>()?, is_cut_off: false });
+            let copies = files.map(|file| copy(file?).map_err(|error| Problem::io("it cannot be copied", &error)));
+            return Ok(Collected::Files { files: copies.collect::<Result<_, _>>()?, is_cut_off: false });
         }
         let (mut merger, mut count) = (Merger::default(), 0);
         for file in files {
-            merger.add(Profile::read(file?)?)?;
+            Profile::read(file?).and_then(|profile| merger.add(profile)).map_err(Problem::run)?;
             count += 1;
         }
         let part = Part { profile: merger.finish(), processes: (kind == DiagnosticType::Heap).then_some(count) };
-        Ok(Collected::Profile { part: part.into(), coverage: None })
+        Ok(Collected::Profile(part.into(), None))
     }
 }
 
@@ -148,7 +117,12 @@ impl Collector for Gatherer<'_> {
     }
 
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        Ok(Box::new(Gathering(self, self.begin(pid))))
+        // A failure to begin does not stop the execution, which may be the timed one.
+        let begun = self.begin(pid);
+        Ok(Box::new(move |_: &Execution, sample: &mut Sample| {
+            self.parts.borrow_mut().add(begun.and_then(|finish| finish()), sample);
+            Ok(())
+        }))
     }
 
     fn is_due(&self, sample: &mut Sample) -> bool {
@@ -168,14 +142,5 @@ impl Collector for Gatherer<'_> {
         let committed = parts.commit(journal);
         warnings.extend(parts.warnings(&format!("the diagnostic `{name}` of {label}")));
         committed.and(parts.merge(&format!("the profile `{name}` of {label}"), journal).map(|it| warnings.extend(it)))
-    }
-}
-
-impl Attached for Gathering<'_, '_> {
-    fn finish(self: Box<Self>, _: &Execution, sample: &mut Sample) -> Result<()> {
-        let Gathering(gatherer, begun) = *self;
-        let collected = begun.and_then(|begun| gatherer.collect(begun));
-        gatherer.parts.borrow_mut().add(collected, sample);
-        Ok(())
     }
 }

@@ -4,11 +4,10 @@ mod align;
 mod fetch;
 mod gather;
 mod load;
-mod outbox;
+mod output_files;
 mod parts;
 mod perf;
 mod sum;
-mod worker;
 
 pub use align::align;
 use gather::Gatherer;
@@ -16,7 +15,7 @@ pub use load::profiles;
 use perf::Perf;
 
 use crate::format::{Artifact, Map, Metric, Warning, WarningKind};
-use crate::instrument::{Binding, Bound, Collector, Instrument, Instruments, Pass, Rank, Vetting};
+use crate::instrument::{Binding, Bound, Collector, Effect, Instrument, Instruments, Pass, Rank, Vetting};
 use crate::plan::{Diagnostic, Job, Plan, Producer, TRACE_BYTES};
 use crate::problem::Problem;
 use crate::profile::{Recorder, Sampler};
@@ -46,8 +45,8 @@ fn vet(diagnostic: &Diagnostic, vetting: &mut Vetting) -> Result<Option<Sampler>
     match &sampler {
         Ok(sampler) => sampler.iter().flat_map(|it| it.warnings(diagnostic)).for_each(|it| vetting.go_without(it)),
         Err(why) if diagnostic.required => {
-            let message = format!("the diagnostic `{name}` is required, but {why}");
-            vetting.need::<()>(Err(Problem { message, ..why.clone() }.at(diagnostic.origin.location())));
+            let problem = why.clone().prefixed(&format!("the diagnostic `{name}` is required, but"));
+            vetting.note(Effect::Refused, problem.at(diagnostic.origin.location()));
         }
         Err(why) => vetting.go_without(Warning {
             advice: why.help.clone(),

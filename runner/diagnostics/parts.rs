@@ -14,7 +14,7 @@ use crate::plan::{Diagnostic, Producer, TRACE_BYTES};
 use crate::problem::Problem;
 use crate::profile::sparse_warning;
 use crate::profile::stacks::Budget;
-use crate::record::{Draft, Entry, Journal};
+use crate::record::{Entry, Journal, PendingFile};
 use crate::scenario::DiagnosticType;
 
 /// After this many failures in a row no more executions are spent on a diagnostic, nor waits for a stalled server.
@@ -22,16 +22,16 @@ const MOST_FAILURES: u32 = 3;
 
 /// What one execution gave.
 pub enum Collected {
-    /// One that came in slices has the share of the time that they cover.
-    Profile {
-        part: Box<Part>,
-        coverage: Option<f64>,
-    },
+    /// If it came in slices, it is with the share of the time that they cover.
+    Profile(Box<Part>, Option<f64>),
     Files {
-        drafts: Vec<Draft>,
+        files: Vec<PendingFile>,
         is_cut_off: bool,
     },
 }
+
+/// Ends the collecting that has begun for one execution.
+pub type Finish<'a> = Box<dyn FnOnce() -> Result<Collected, Error> + 'a>;
 
 pub struct Parts<'d> {
     diagnostic: &'d Diagnostic,
@@ -40,13 +40,13 @@ pub struct Parts<'d> {
     folder: &'d Path,
     sum: Sum,
     /// Whole, and still to be committed. Each has the `processes` of its part.
-    drafts: Vec<(Draft, Option<u32>)>,
+    files: Vec<(PendingFile, Option<u32>)>,
     committed: Vec<String>,
     executions: u32,
     /// How often each reason came up.
     failures: Map<u32>,
     /// The latest reason, and how many executions in a row have failed.
-    failing: Option<(String, u32)>,
+    failing: Option<(Problem, u32)>,
     coverages: Vec<f64>,
     is_cut_off: bool,
 }
@@ -58,7 +58,7 @@ impl<'d> Parts<'d> {
             artifact,
             folder,
             sum: Sum::default(),
-            drafts: Vec::new(),
+            files: Vec::new(),
             committed: Vec::new(),
             executions: 0,
             failures: Map::new(),
@@ -68,10 +68,10 @@ impl<'d> Parts<'d> {
         }
     }
 
-    /// What cannot merge is collected once.
+    /// Whether to collect for this sample. A diagnostic that cannot merge is collected once.
     pub fn is_due(&self, sample: &mut Sample) -> bool {
         let given_up = self.failing.as_ref().filter(|(_, count)| *count >= MOST_FAILURES);
-        sample.missing.extend(given_up.map(|(why, _)| (self.diagnostic.name.clone(), why.clone())));
+        sample.missing.extend(given_up.map(|(why, _)| (self.diagnostic.name.clone(), why.to_string())));
         given_up.is_none() && (self.diagnostic.kind.merges() || self.executions == 0)
     }
 
@@ -79,7 +79,7 @@ impl<'d> Parts<'d> {
         let Diagnostic { name, kind, .. } = self.diagnostic;
         let size = collected.and_then(|collected| self.keep(collected));
         if *kind == DiagnosticType::Trace {
-            let cut_off = || Error::Failed("the server did not end the trace, so it runs past the execution".into());
+            let cut_off = || Error::failed("the server did not end the trace, so it runs past the execution");
             add_trace_bytes(
                 size.clone().and_then(|size| if self.is_cut_off { Err(cut_off()) } else { Ok(size) }),
                 sample,
@@ -90,43 +90,44 @@ impl<'d> Parts<'d> {
             Err(Error::Cancelled) => return,
             Err(why) => {
                 *self.failures.entry(why.to_string()).or_default() += 1;
-                self.failing = Some((why.to_string(), self.failing.as_ref().map_or(1, |(_, count)| count + 1)));
+                self.failing = Some((why.problem(), self.failing.as_ref().map_or(1, |(_, count)| count + 1)));
             }
             Ok(_) => self.failing = None,
         }
         self.executions += 1;
     }
 
-    /// Tells the bytes of files that cannot merge.
+    /// Holds what was collected until it is committed. Returns its size in bytes, or 0 for a profile that merges.
     fn keep(&mut self, collected: Collected) -> Result<u64, Error> {
         match collected {
-            Collected::Profile { part, coverage } => {
-                let (draft, processes) = (Draft::new(self.folder)?, part.processes);
-                part.profile.write(draft.file())?;
+            Collected::Profile(part, coverage) => {
+                let (pending, processes) = (PendingFile::new(self.folder)?, part.processes);
+                part.profile.write(pending.file())?;
                 self.sum
                     .add(*part, &mut Budget::default())
-                    .map_err(|why| Error::Failed(format!("the profile cannot be merged, since {why}")))?;
-                self.drafts.push((draft, processes));
+                    .map_err(|why| Error::failed(format!("the profile cannot be merged, since {why}")))?;
+                self.files.push((pending, processes));
                 self.coverages.extend(coverage);
                 Ok(0)
             }
-            Collected::Files { drafts, is_cut_off } => {
-                let size = drafts.iter().map(|draft| Ok(draft.file().metadata()?.len())).sum::<Result<_, Error>>()?;
-                self.drafts.extend(drafts.into_iter().map(|draft| (draft, None)));
+            Collected::Files { files, is_cut_off } => {
+                let size =
+                    files.iter().map(|pending| Ok(pending.file().metadata()?.len())).sum::<Result<_, Error>>()?;
+                self.files.extend(files.into_iter().map(|pending| (pending, None)));
                 self.is_cut_off = is_cut_off;
                 Ok(size)
             }
         }
     }
 
-    /// Commits the drafts as artifacts. It fails if they can never be one file, or a required diagnostic is missing.
+    /// Commits the files as artifacts. It fails if they can never be one file, or a required diagnostic is missing.
     pub fn commit(&mut self, journal: &mut Journal) -> Result<()> {
         let Diagnostic { name, kind, required, origin, .. } = self.diagnostic;
-        let (artifact, drafts) = (&self.artifact, std::mem::take(&mut self.drafts));
-        let count = drafts.len();
-        for (draft, processes) in drafts {
+        let (artifact, files) = (&self.artifact, std::mem::take(&mut self.files));
+        let count = files.len();
+        for (pending, processes) in files {
             let part = kind.merges().then_some(self.committed.len() + 1);
-            let path = journal.store.commit(draft, [&artifact.case, &artifact.variant, name], kind.file(), part)?;
+            let path = journal.store.commit(pending, [&artifact.case, &artifact.variant, name], kind.file(), part)?;
             self.committed.push(path.clone());
             journal.add(Entry::Artifact(Artifact { path, executions: Some(1), processes, ..artifact.clone() }))?;
         }
@@ -139,7 +140,7 @@ impl<'d> Parts<'d> {
                 Problem::run(message)
                     .help(format!("have it write only one; all are kept: {}", self.committed.join(", ")))
             }
-            Some((why, _)) if *required => Problem::run(format!("the diagnostic `{name}` is required, but {why}")),
+            Some((why, _)) if *required => why.clone().prefixed(&format!("the diagnostic `{name}` is required, but")),
             _ => return Ok(()),
         };
         Err(problem.at(origin.location()).into())
@@ -163,7 +164,7 @@ impl<'d> Parts<'d> {
         Ok(count.filter(|_| *kind == DiagnosticType::Cpu).and_then(|count| sparse_warning(title, count, advice)))
     }
 
-    /// They call the diagnostic `title`.
+    /// `title` names the diagnostic in the messages.
     pub fn warnings(&self, title: &str) -> Vec<Warning> {
         let warning = |kind: WarningKind, message: String, advice: &str| Warning::new(kind, message).advice(advice);
         let missing = self.failures.iter().map(|(why, count)| {

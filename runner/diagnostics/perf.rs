@@ -14,7 +14,7 @@ use rustix::net::SendFlags;
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
-use super::outbox::Outbox;
+use super::output_files::OutputFiles;
 use crate::http::{Error, WaitLimit};
 use crate::problem::Problem;
 
@@ -38,9 +38,9 @@ impl Perf {
         let tried = UnixStream::pair().map_err(Error::from).and_then(|(never, _open)| {
             Self::start(&flags, &[rustix::process::getpid()], timeout, never.as_fd())?.finish(never.as_fd())
         });
-        tried.map(drop).map_err(|why| {
-            Problem::run(why.to_string()).help("install perf 5.12 or later, and try `perf record` with these `flags`")
-        })
+        tried
+            .map(drop)
+            .map_err(|why| why.problem().help("install perf 5.12 or later, and try `perf record` with these `flags`"))
     }
 
     /// Returns once perf records the processes, with their threads and later children.
@@ -57,39 +57,39 @@ impl Perf {
         unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
         // In a group of its own, Ctrl-C reaches only the runner.
         let process = command.process_group(0).spawn().map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Error::Failed("there is no program `perf` on PATH".to_owned()),
-            _ => Error::Failed(format!("perf cannot be run: {error}")),
+            io::ErrorKind::NotFound => Problem::run("there is no program `perf` on PATH"),
+            _ => Problem::io("perf cannot be run", &error),
         })?;
         // It holds perf's end of the stream.
         drop(command);
         let mut perf = Self { process, control, timeout, folder };
-        perf.tell("ping\n");
-        if perf.hear(WaitLimit::new(timeout, cancel))? { Ok(perf) } else { Err(perf.failure()) }
+        perf.send("ping\n");
+        if perf.await_ack(WaitLimit::new(timeout, cancel))? { Ok(perf) } else { Err(perf.failure()) }
     }
 
     /// Has perf finish its file. With some flags it writes several.
     pub fn finish(mut self, cancel: BorrowedFd<'_>) -> Result<Vec<File>, Error> {
-        self.tell("stop\n");
+        self.send("stop\n");
         let wait_limit = WaitLimit::new(self.timeout, cancel);
-        while self.hear(wait_limit)? {}
+        while self.await_ack(wait_limit)? {}
         if !self.process.wait()?.success() {
             return Err(self.failure());
         }
-        let unusable = |why| Error::Failed(format!("what perf wrote cannot be used, since {why}"));
-        let outbox = Outbox::at(&self.folder.path().join(DATA), None).map_err(Error::Failed)?;
-        let files: Vec<File> = outbox.files().collect::<Result<_, _>>().map_err(unusable)?;
-        if files.is_empty() { Err(unusable("it is empty".to_owned())) } else { Ok(files) }
+        let unusable = |why: Problem| Error::Failed(why.prefixed("what perf wrote cannot be used, since"));
+        let written = OutputFiles::at(&self.folder.path().join(DATA), None)?;
+        let files: Vec<File> = written.files().collect::<Result<_, _>>().map_err(unusable)?;
+        if files.is_empty() { Err(unusable(Problem::run("it is empty"))) } else { Ok(files) }
     }
 
-    fn tell(&self, command: &str) {
+    fn send(&self, command: &str) {
         // perf ends by itself once all that it records has ended.
         let _ = rustix::net::send(&self.control, command.as_bytes(), SendFlags::NOSIGNAL);
     }
 
     /// Whether an acknowledgement came, and not perf's end.
-    fn hear(&self, wait_limit: WaitLimit<'_>) -> Result<bool, Error> {
+    fn await_ack(&self, wait_limit: WaitLimit<'_>) -> Result<bool, Error> {
         match wait_limit.wait(self.control.as_fd(), PollFlags::IN) {
-            Err(Error::TimedOut) => Err(Error::Failed(format!("perf did not answer within {:?}", self.timeout))),
+            Err(Error::TimedOut) => Err(Error::failed(format!("perf did not answer within {:?}", self.timeout))),
             waited => waited.map(|()| matches!((&self.control).read(&mut [0; 64]), Ok(1..))),
         }
     }
@@ -102,7 +102,7 @@ impl Perf {
         let said = String::from_utf8_lossy(&said[..read.unwrap_or(0)]);
         let lines = said.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:"));
         let said = Vec::from_iter(lines.filter(|line| !line.is_empty()).take(3).flat_map(str::split_whitespace));
-        Error::Failed(format!("perf failed ({status}): {}", said.join(" ")).trim_end_matches([':', ' ']).to_owned())
+        Error::failed(format!("perf failed ({status}): {}", said.join(" ")).trim_end_matches([':', ' ']))
     }
 }
 

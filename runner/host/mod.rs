@@ -8,6 +8,7 @@ mod scratch;
 mod surroundings;
 pub mod tasks;
 pub mod user;
+pub mod worker;
 
 pub use facts::{facts, perf_event_paranoid};
 pub use scratch::Scratch;

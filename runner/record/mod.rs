@@ -9,7 +9,7 @@ mod store;
 pub use folder::create;
 pub use journal::{Entry, Journal};
 pub use read::{load, parse};
-pub use store::Draft;
+pub use store::PendingFile;
 
 pub const RECORD_FILE: &str = "record.json";
 pub const JOURNAL_FILE: &str = "journal.jsonl";

@@ -1,4 +1,4 @@
-//! Writes the files under `artifacts/`. A file is a draft while it is written, and gets its name once it is whole.
+//! Writes the files under `artifacts/`. A file is a pending while it is written, and gets its name once it is whole.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions};
@@ -22,7 +22,7 @@ pub struct Store {
 }
 
 /// An uncommitted file. Dropping it deletes it.
-pub struct Draft(NamedTempFile);
+pub struct PendingFile(NamedTempFile);
 
 impl Store {
     pub fn new(result_folder: &Path) -> Self {
@@ -36,15 +36,15 @@ impl Store {
         ending: &str,
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> Result<String> {
-        let written = Draft::new(&self.root).and_then(|draft| write(draft.file()).map(|()| draft));
-        let draft = written.with_context(|| format!("cannot write {ending} in {}", self.root.display()))?;
-        self.commit(draft, names, ending, None)
+        let written = PendingFile::new(&self.root).and_then(|pending| write(pending.file()).map(|()| pending));
+        let pending = written.with_context(|| format!("cannot write {ending} in {}", self.root.display()))?;
+        self.commit(pending, names, ending, None)
     }
 
     /// Gives a whole file its name, and returns that path. A numbered `part` gets one that no final file has.
     pub fn commit(
         &mut self,
-        draft: Draft,
+        pending: PendingFile,
         [case, variant, name]: [&str; 3],
         ending: &str,
         part: Option<usize>,
@@ -58,9 +58,9 @@ impl Store {
             [ARTIFACTS_FOLDER, &of_case, &of_variant].iter().try_for_each(|folder| make(&self.root.join(folder)))?;
             // Waiting for the disk in every round would disturb the next, and gzip's checksum guards a part.
             if part.is_none() {
-                draft.file().sync_data()?;
+                pending.file().sync_data()?;
             }
-            io::Result::Ok(draft.0.persist_noclobber(&whole)?)
+            io::Result::Ok(pending.0.persist_noclobber(&whole)?)
         };
         committed().with_context(|| format!("cannot write {}", whole.display()))?;
         Ok(path)
@@ -90,7 +90,7 @@ impl Store {
     }
 }
 
-impl Draft {
+impl PendingFile {
     pub fn new(result_folder: &Path) -> io::Result<Self> {
         let readable = Permissions::from_mode(0o666);
         let file = tempfile::Builder::new().prefix(".uncommitted-").permissions(readable).tempfile_in(result_folder)?;

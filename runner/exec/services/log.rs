@@ -1,26 +1,26 @@
 //! Keeps the start and the end of what a service prints, in a file of bounded size.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread::{self, JoinHandle};
 
 use regex::bytes::Regex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::exec::spawn::{self, PIPE_SIZE};
 use crate::host::user::User;
+use crate::host::worker::Worker;
 
 /// How much is kept of the start, and again of the end.
 const KEPT: u64 = 4 << 20;
 const CHUNK: usize = 64 << 10;
 /// A writer pays for each time that it wakes a reader, so after a small read the pipe is left to fill for this long.
-const REST: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+const BATCH_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 
 /// The output of all the processes that one service has in a case and variant.
 pub struct Log {
@@ -36,8 +36,7 @@ pub struct Log {
 
 /// Copies one process's output to the log. Dropping it takes what is left in the pipe.
 pub struct Copier {
-    running: Option<PipeWriter>,
-    thread: Option<JoinHandle<()>>,
+    _thread: Worker<()>,
     has_matched: Arc<AtomicBool>,
 }
 
@@ -55,13 +54,12 @@ impl Log {
             self.append(&b"\n--- runner: the service starts again ---\n"[usize::from(!is_mid_line)..]);
         }
         self.latest.store(self.length(), Ordering::SeqCst);
-        let ((reader, writer), (ended, running)) = (spawn::pipe(user)?, io::pipe()?);
+        let (reader, writer) = spawn::pipe(user)?;
         let has_matched = Arc::new(AtomicBool::new(false));
         let search = Search { pattern, line: Vec::new(), has_matched: Arc::clone(&has_matched) };
         let log = Arc::clone(self);
-        let thread =
-            thread::Builder::new().name("service-log".into()).spawn(move || log.copy(reader, &ended, search))?;
-        Ok((Copier { running: Some(running), thread: Some(thread), has_matched }, writer))
+        let _thread = Worker::start("service-log", move |ended| log.copy(reader, ended, search))?;
+        Ok((Copier { _thread, has_matched }, writer))
     }
 
     /// The end of what the latest process printed.
@@ -74,7 +72,7 @@ impl Log {
         self.length() == 0
     }
 
-    /// For when no process is left.
+    /// Writes the whole log. No process may be adding to it.
     pub fn write_to(&self, mut to: impl Write) -> io::Result<()> {
         let length = self.length();
         let (head, tail) = (length.min(self.kept), length.saturating_sub(self.kept).max(self.kept));
@@ -93,10 +91,10 @@ impl Log {
         Ok(())
     }
 
-    fn copy(&self, mut pipe: File, ended: &PipeReader, mut search: Search) {
+    fn copy(&self, mut pipe: File, ended: BorrowedFd<'_>, mut search: Search) {
         let mut chunk = vec![0; CHUNK];
         loop {
-            let mut events = [PollFd::new(ended, PollFlags::IN), PollFd::new(&pipe, PollFlags::IN)];
+            let mut events = [PollFd::new(&ended, PollFlags::IN), PollFd::new(&pipe, PollFlags::IN)];
             let _ = poll(&mut events, None);
             let (is_last, mut taken) = (!events[0].revents().is_empty(), 0);
             while taken < PIPE_SIZE {
@@ -114,7 +112,7 @@ impl Log {
                 return;
             }
             if taken < CHUNK {
-                let _ = poll(&mut [PollFd::new(ended, PollFlags::IN)], Some(&REST));
+                let _ = poll(&mut [PollFd::new(&ended, PollFlags::IN)], Some(&BATCH_DELAY));
             }
         }
     }
@@ -124,7 +122,8 @@ impl Log {
         while !bytes.is_empty() {
             let (offset, room) = self.place(self.length());
             let (now, later) = bytes.split_at(bytes.len().min(room));
-            if self.file.write_all_at(now, offset).is_err() {
+            if let Err(error) = self.file.write_all_at(now, offset) {
+                log::debug!("cannot write a service's log: {error}");
                 return self.has_gap.store(true, Ordering::SeqCst);
             }
             self.length.fetch_add(now.len() as u64, Ordering::SeqCst);
@@ -158,13 +157,6 @@ impl Log {
 impl Copier {
     pub fn has_matched(&self) -> bool {
         self.has_matched.load(Ordering::SeqCst)
-    }
-}
-
-impl Drop for Copier {
-    fn drop(&mut self) {
-        self.running = None;
-        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 

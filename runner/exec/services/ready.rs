@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::event::{PollFlags, epoll};
 
 use super::log::Copier;
 use crate::exec::Interrupt;
@@ -50,11 +50,10 @@ pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, i
             Err(http::Error::TimedOut | http::Error::Cancelled) if last_answer.is_some() => {}
             Err(error) => last_answer = Some(error),
         }
-        let pause = Timespec::try_from((started.elapsed() / 20).clamp(PAUSES[0], PAUSES[1]))?;
-        let mut events = [PollFd::new(&ended, PollFlags::IN), PollFd::new(interrupt, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut events, Some(&pause))).context("cannot wait for a service")?;
+        let pause = WaitLimit::new((started.elapsed() / 20).clamp(PAUSES[0], PAUSES[1]), interrupt.as_fd());
+        let has_ended = pause.wait(ended, PollFlags::IN).is_ok();
         interrupt.check()?;
-        if !events[0].revents().is_empty() {
+        if has_ended {
             return Err(anyhow!("the service `{name}` ended"));
         }
         if let Some(why) = last_answer.as_ref().filter(|_| started.elapsed() >= ready.timeout) {
@@ -62,7 +61,8 @@ pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, i
                 ReadyTest::Log(_) => "raise `ready.timeout` if it needs longer; it must flush its output, a pipe",
                 _ => "raise `ready.timeout` if it needs longer, and check that it listens there",
             };
-            let problem = Problem::run(format!("the service `{name}` was not ready after {:?}: {why}", ready.timeout));
+            let problem =
+                why.problem().prefixed(&format!("the service `{name}` was not ready after {:?}:", ready.timeout));
             return Err(problem.at(ready.origin.location()).help(help).into());
         }
     }
@@ -74,7 +74,7 @@ fn attempt(test: &ReadyTest, output: &Copier, wait_limit: WaitLimit<'_>) -> Resu
             let request = Request::send(url, wait_limit)?;
             let response = request.response(wait_limit)?;
             if !(200..400).contains(&response.status) {
-                return Err(http::Error::Failed(format!("{url} answers with the status {}", response.status)));
+                return Err(http::Error::failed(format!("{url} answers with the status {}", response.status)));
             }
             // To hang up with the body unread would reset the connection, which some servers do not survive.
             let _ = response.copy_to(&mut std::io::sink(), 1 << 20);
@@ -82,6 +82,6 @@ fn attempt(test: &ReadyTest, output: &Copier, wait_limit: WaitLimit<'_>) -> Resu
         }
         ReadyTest::Tcp(address) => http::connect(address, wait_limit).map(drop),
         ReadyTest::Log(_) if output.has_matched() => Ok(()),
-        ReadyTest::Log(_) => Err(http::Error::Failed("no line of its output matches".to_owned())),
+        ReadyTest::Log(_) => Err(http::Error::failed("no line of its output matches")),
     }
 }
