@@ -22,6 +22,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("XDG_CACHE_HOME", "Where compiled plugins are kept, in place of ~/.cache"),
     ("NO_COLOR", "Turns colours off"),
     ("SUDO_UID, SUDO_GID", "Under sudo, whom commands run as and results belong to"),
+    ("RUNNER_LOG", "What to log, as with --verbose, such as runner::probes=debug"),
     ("RUNNER_DEBUG_PATH", "More folders to search for separate debug files"),
     ("RUNNER_UPROBE_LINK", "With perf-event, uprobes are attached as on an older kernel"),
 ];

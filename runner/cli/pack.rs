@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Exit, console};
-use crate::format::{Warning, figure, words};
+use crate::format::{Warning, WarningKind, figure, words};
 use crate::pack::{self, Contents};
 use crate::plan::{ExternalInputs, Hooks, Overrides, Paths, Plan, Work};
 use crate::problem::Problem;
@@ -49,11 +49,8 @@ pub fn run(Args { file, output }: &Args) -> Result<Exit> {
 }
 
 fn unchecked(why: &anyhow::Error) -> Warning {
-    Warning {
-        message: format!("the scenario is packed unchecked, since as it stands {why:#}"),
-        advice: Some("check the pack with `runner validate`, given the `--set` flags and variables of a run".into()),
-        ..Warning::default()
-    }
+    Warning::new(WarningKind::default(), format!("the scenario is packed unchecked, since as it stands {why:#}"))
+        .advice("check the pack with `runner validate`, given the `--set` flags and variables of a run")
 }
 
 /// The files that commands name, which exist here and will not on the other side.
@@ -76,9 +73,7 @@ fn left_behind(plan: &Plan<'_>, contents: &Contents) -> Option<Warning> {
     let lost = named.iter().filter(|path| path.is_file() && !contents.holds(path));
     let lost = lost.filter_map(|path| path.strip_prefix(&plan.document.folder).ok());
     let names: Vec<String> = lost.take(MOST_LISTED).map(|path: &Path| format!("`{}`", path.display())).collect();
-    (!names.is_empty()).then(|| Warning {
-        message: format!("the commands name files that are not in the pack: {}", names.join(", ")),
-        advice: Some("list them under `files`, unless a hook makes them".to_owned()),
-        ..Warning::default()
-    })
+    let message = format!("the commands name files that are not in the pack: {}", names.join(", "));
+    let advice = "list them under `files`, unless a hook makes them";
+    (!names.is_empty()).then(|| Warning::new(WarningKind::NotPacked, message).advice(advice))
 }

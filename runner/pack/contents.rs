@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
+use path_clean::clean;
 
 use super::globs;
 use crate::format::{Warning, WarningKind};
@@ -45,11 +46,7 @@ impl Contents {
             if part.route.is_absolute() {
                 return Err(not_portable(&part.route, &part.origin).into());
             }
-            found.push(FoundFile {
-                route: normalized(&part.route),
-                path: part.path.clone(),
-                origin: part.origin.clone(),
-            });
+            found.push(FoundFile { route: clean(&part.route), path: part.path.clone(), origin: part.origin.clone() });
         }
         let own = found.len() - 1;
         let (paths, output) = (Paths::new(document), identity(output));
@@ -72,7 +69,7 @@ impl Contents {
                 return Err(wrong("it matches no file").help(help).into());
             }
             let at = |route: PathBuf| FoundFile {
-                route: normalized(&route),
+                route: clean(&route),
                 path: document.folder.join(route),
                 origin: origin.clone(),
             };
@@ -108,7 +105,7 @@ impl Contents {
         if is_object && may_be_built && !path.exists() {
             return Ok(self.leave_out(named, "it does not exist, so a hook must build it"));
         }
-        Ok(Some(FoundFile { route: normalized(&route), path, origin: origin.clone() }))
+        Ok(Some(FoundFile { route: clean(&route), path, origin: origin.clone() }))
     }
 
     fn leave_out(&mut self, named: &NamedFile, why: &str) -> Option<FoundFile> {
@@ -131,7 +128,7 @@ impl Contents {
             if !metadata.is_file() {
                 return Err(wrong("it is not a regular file"));
             }
-            let name = normalized(&inside.join(&file.route)).into_os_string().into_string();
+            let name = clean(inside.join(&file.route)).into_os_string().into_string();
             let name = name.map_err(|_| wrong("its path is not UTF-8").help("rename it"))?;
             if index == own {
                 self.scenario.clone_from(&name);
@@ -150,19 +147,6 @@ impl Contents {
 
 fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|file| (file.dev(), file.ino()))
-}
-
-/// Takes out each `.`, and each `..` with the name before it.
-fn normalized(route: &Path) -> PathBuf {
-    let mut short = PathBuf::new();
-    for part in route.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if short.file_name().is_some() => drop(short.pop()),
-            _ => short.push(part),
-        }
-    }
-    short
 }
 
 fn not_portable(path: &Path, origin: &Origin) -> Problem {

@@ -1,7 +1,8 @@
 //! The first entry of a pack, which lists the others.
 
 use std::collections::HashSet;
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -66,6 +67,11 @@ impl ManifestEntry {
     pub fn mode(&self) -> u32 {
         if self.executable { 0o755 } else { 0o644 }
     }
+
+    /// Whether a file has the content that this entry lists.
+    pub fn matches(&self, path: &Path) -> io::Result<bool> {
+        Ok(digest(path)? == (self.size, self.sha256.clone()))
+    }
 }
 
 pub fn validate_size(bytes: u64) -> Result<(), String> {
@@ -88,27 +94,9 @@ pub fn validate_path(path: &str) -> Result<(), String> {
     }
 }
 
-/// A reader that keeps the size and the digest of what has passed.
-pub struct HashingReader<R> {
-    reader: R,
-    size: u64,
-    hasher: Sha256,
-}
-
-impl<R: Read> HashingReader<R> {
-    pub fn new(reader: R) -> Self {
-        Self { reader, size: 0, hasher: Sha256::new() }
-    }
-
-    pub fn finish(self) -> (u64, String) {
-        (self.size, format!("{:x}", self.hasher.finalize()))
-    }
-}
-
-impl<R: Read> Read for HashingReader<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.reader.read(buffer)?;
-        self.size += count as u64;
-        self.hasher.write_all(&buffer[..count]).map(|()| count)
-    }
+/// The size and the digest of a file, or of its first bytes if it is larger than any in a pack.
+pub fn digest(path: &Path) -> io::Result<(u64, String)> {
+    let mut hasher = Sha256::new();
+    let size = io::copy(&mut File::open(path)?.take(MOST_BYTES + 1), &mut hasher)?;
+    Ok((size, format!("{:x}", hasher.finalize())))
 }

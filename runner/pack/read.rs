@@ -9,11 +9,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use tar::EntryType;
+use tar::{Entries, Entry, EntryType};
 
-use super::manifest::{
-    self, FILES_PREFIX, HashingReader, LARGEST_MANIFEST, MANIFEST_ENTRY, Manifest, ManifestEntry, VERSION,
-};
+use super::manifest::{self, FILES_PREFIX, LARGEST_MANIFEST, MANIFEST_ENTRY, Manifest, ManifestEntry, VERSION};
 use crate::host::user::hand_over;
 use crate::problem::Problem;
 
@@ -53,39 +51,37 @@ fn first_block(path: &Path) -> Vec<u8> {
 /// Unpacks into `folder` the pack that messages call `shown`. After a failure, what is in `folder` must not be used.
 pub fn unpack(path: &Path, shown: &Path, folder: &Path) -> Result<Manifest> {
     let file = File::open(path).with_context(|| format!("cannot read {}", shown.display()))?;
-    let pack = Pack { length: file.metadata()?.len(), file: &file, shown };
+    let mut pack = Pack { length: file.metadata()?.len(), end: 0, file: &file, shown };
     let mut archive = tar::Archive::new(BufReader::new(&file));
     // Unless it is raw, the reader holds a long name in memory, whatever its size.
     let mut entries = archive.entries()?.raw(true);
-    let mut end = 0;
 
-    let manifest = match pack.next(&mut entries, &mut end)? {
+    let manifest = match pack.next(&mut entries)? {
         Some((name, entry)) if name == MANIFEST_ENTRY => pack.manifest(entry)?,
         _ => return Err(pack.refused(&format!("its first entry is not {MANIFEST_ENTRY}")).into()),
     };
     let mut expected: HashMap<&str, Option<&ManifestEntry>> =
         manifest.files.iter().map(|it| (&*it.path, Some(it))).collect();
-    while let Some((name, entry)) = pack.next(&mut entries, &mut end)? {
+    while let Some((name, entry)) = pack.next(&mut entries)? {
         let listed = match name.strip_prefix(FILES_PREFIX).and_then(|path| expected.get_mut(path)) {
             Some(listed) => listed.take().ok_or_else(|| pack.refused(&format!("it holds {name:?} twice")))?,
             None => return Err(pack.refused(&format!("its manifest does not list {name:?}")).into()),
         };
-        let mut content = HashingReader::new(entry.take(listed.size + 1));
-        extract(&mut content, listed, folder).map_err(|error| {
-            Problem::run(format!("cannot unpack {} from {}: {error}", listed.path, shown.display()))
+        let is_intact = extract(entry.take(listed.size + 1), listed, folder).map_err(|error| {
+            Problem::io(&format!("cannot unpack {} from {}", listed.path, shown.display()), &error)
                 .help("set TMPDIR to a folder with room for the pack")
         })?;
-        if content.finish() != (listed.size, listed.sha256.clone()) {
+        if !is_intact {
             return Err(pack.damaged(&format!("{} does not match its digest", listed.path)).into());
         }
     }
-    if pack.length < end + 2 * BLOCK {
+    if pack.length < pack.end + 2 * BLOCK {
         return Err(pack.damaged("it is cut short").into());
     }
     if let Some(lost) = expected.values().flatten().map(|listed| &listed.path).min() {
         return Err(pack.damaged(&format!("{lost} is missing")).into());
     }
-    if pack.length - end > LONGEST_ENDING || !pack.is_blank(end, pack.length) {
+    if pack.length - pack.end > LONGEST_ENDING || !pack.is_blank(pack.end, pack.length) {
         return Err(pack.damaged("something follows its end").into());
     }
     grant_access(&manifest, folder);
@@ -95,30 +91,28 @@ pub fn unpack(path: &Path, shown: &Path, folder: &Path) -> Result<Manifest> {
 struct Pack<'a> {
     file: &'a File,
     length: u64,
+    /// The end of the last block that has been read.
+    end: u64,
     shown: &'a Path,
 }
 
 impl Pack<'_> {
-    /// The next file and its name. `end` follows the end of its last block.
-    fn next<'a, R: Read>(
-        &self,
-        entries: &mut tar::Entries<'a, R>,
-        end: &mut u64,
-    ) -> Result<Option<(String, tar::Entry<'a, R>)>, Problem> {
+    /// The next file and its name.
+    fn next<'a, R: Read>(&mut self, entries: &mut Entries<'a, R>) -> Result<Option<(String, Entry<'a, R>)>, Problem> {
         let mut long_name = None;
         loop {
             let mut entry = match entries.next() {
                 None => return Ok(None),
                 Some(Ok(entry)) => entry,
-                Some(Err(_)) if self.length < *end + BLOCK => return Err(self.damaged("it is cut short")),
-                Some(Err(_)) => return Err(self.damaged(&format!("the header at byte {end} cannot be read"))),
+                Some(Err(_)) if self.length < self.end + BLOCK => return Err(self.damaged("it is cut short")),
+                Some(Err(_)) => return Err(self.damaged(&format!("the header at byte {} cannot be read", self.end))),
             };
             let data_end = entry.raw_file_position().saturating_add(entry.size());
-            *end = data_end.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX);
-            if *end > self.length {
+            self.end = data_end.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX);
+            if self.end > self.length {
                 return Err(self.damaged("it is cut short"));
             }
-            if !self.is_blank(data_end, *end) {
+            if !self.is_blank(data_end, self.end) {
                 return Err(self.damaged(&format!("the padding at byte {data_end} is not blank")));
             }
             let kind = entry.header().entry_type();
@@ -141,7 +135,7 @@ impl Pack<'_> {
         }
     }
 
-    fn manifest(&self, mut entry: tar::Entry<'_, impl Read>) -> Result<Manifest, Problem> {
+    fn manifest(&self, mut entry: Entry<'_, impl Read>) -> Result<Manifest, Problem> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,
@@ -195,12 +189,14 @@ fn describe(kind: EntryType) -> &'static str {
     }
 }
 
-fn extract(content: &mut impl Read, listed: &ManifestEntry, folder: &Path) -> io::Result<()> {
+/// Returns whether the file that it wrote matches its digest.
+fn extract(mut content: impl Read, listed: &ManifestEntry, folder: &Path) -> io::Result<bool> {
     let path = folder.join(&listed.path);
     fs::create_dir_all(path.parent().unwrap_or(folder))?;
     let mut file = File::create_new(&path)?;
-    io::copy(content, &mut file)?;
-    file.set_permissions(Permissions::from_mode(listed.mode()))
+    io::copy(&mut content, &mut file)?;
+    file.set_permissions(Permissions::from_mode(listed.mode()))?;
+    listed.matches(&path)
 }
 
 /// Opens the files to the commands, whichever user they run as. The top folder comes last: until then nobody else

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::contents::Contents;
-use super::manifest::{self, FILES_PREFIX, HashingReader, MANIFEST_ENTRY, Manifest, ManifestEntry, VERSION};
+use super::manifest::{self, FILES_PREFIX, MANIFEST_ENTRY, Manifest, ManifestEntry, VERSION};
 use crate::host::user::hand_over;
 use crate::plan::{FilePath, Paths};
 use crate::problem::Problem;
@@ -43,7 +43,7 @@ fn list(contents: &Contents) -> Result<Manifest> {
     let mut files = Vec::new();
     for (name, path) in &contents.files {
         let listed = describe(name, path);
-        files.push(listed.map_err(|error| Problem::input(format!("cannot read {}: {error}", path.display())))?);
+        files.push(listed.map_err(|error| Problem::of_file(&format!("cannot read {}", path.display()), &error))?);
     }
     let manifest = Manifest { version: VERSION, scenario: contents.scenario.clone(), files };
     manifest.validate().map_err(refused)?;
@@ -51,11 +51,8 @@ fn list(contents: &Contents) -> Result<Manifest> {
 }
 
 fn describe(name: &str, path: &Path) -> io::Result<ManifestEntry> {
-    let file = File::open(path)?;
-    let executable = file.metadata()?.permissions().mode() & 0o100 != 0;
-    let mut content = HashingReader::new(file.take(manifest::MOST_BYTES + 1));
-    io::copy(&mut content, &mut io::sink())?;
-    let (size, sha256) = content.finish();
+    let (size, sha256) = manifest::digest(path)?;
+    let executable = path.metadata()?.permissions().mode() & 0o100 != 0;
     Ok(ManifestEntry { path: name.to_owned(), size, executable, sha256 })
 }
 
@@ -74,10 +71,9 @@ fn archive(contents: &Contents, manifest: &Manifest, output: &File) -> io::Resul
     let json = serde_json::to_string_pretty(manifest)? + "\n";
     builder.append_data(&mut header(json.len() as u64, 0o644), MANIFEST_ENTRY, json.as_bytes())?;
     for (listed, path) in manifest.files.iter().zip(contents.files.values()) {
-        let mut content = HashingReader::new(File::open(path)?.take(listed.size + 1));
         let name = format!("{FILES_PREFIX}{}", listed.path);
-        builder.append_data(&mut header(listed.size, listed.mode()), name, &mut content)?;
-        if content.finish() != (listed.size, listed.sha256.clone()) {
+        builder.append_data(&mut header(listed.size, listed.mode()), name, File::open(path)?.take(listed.size))?;
+        if !listed.matches(path)? {
             return Err(io::Error::other(format!("{} changed while it was being packed", path.display())));
         }
     }
