@@ -64,7 +64,7 @@ impl Counters {
         let grouped = || groups.iter().filter(|group| group.events.len() > 1).flat_map(|group| &group.events);
         let becomes = |event: &Event, name: &str| {
             event.name == name
-                || event.user_mode_name() == name && check(event).is_ok_and(|(mode, _)| mode != event.mode)
+                || Event::user_mode_of(&event.name) == name && check(event).is_ok_and(|(mode, _)| mode != event.mode)
         };
         let is_grouped = |name: &str| grouped().any(|event| becomes(event, name));
         let mut covered = Vec::new();
@@ -106,7 +106,7 @@ impl Counters {
         self.held.extend((event.kind != EventKind::Hardware).then_some(counter));
         let mut name = event.name.clone();
         if mode != event.mode && event.kind != EventKind::Clock {
-            name = event.user_mode_name();
+            name = Event::user_mode_of(&event.name);
             self.narrowed.push(name.clone());
         }
         Ok(Member { event: Event { name, mode, ..event.clone() }, encoded })

@@ -60,7 +60,7 @@ impl Sampler {
         let kind = if event.kind == EventKind::Clock { EventKind::Software } else { event.kind };
         let (mode, _) = counters::check(&Event { kind, ..event.clone() })?;
         let is_narrowed = mode != event.mode;
-        let name = if is_narrowed { event.user_mode_name() } else { event.name.clone() };
+        let name = if is_narrowed { Event::user_mode_of(&event.name) } else { event.name.clone() };
         let mut sampler = Self {
             event: Event { name, mode, ..event.clone() },
             frequency: diagnostic.frequency.min(highest_frequency()),

@@ -52,7 +52,8 @@ pub fn is_in_use(port: u16, kind: SocketType) -> bool {
 }
 
 fn ephemeral_ports() -> Option<RangeInclusive<u16>> {
-    let text = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
+    let text = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range");
+    let text = text.inspect_err(|error| log::debug!("assuming the usual ephemeral ports: {error}")).ok()?;
     let mut ends = text.split_whitespace().map(|end| end.parse().ok());
     Some(ends.next()??..=ends.next()??)
 }

@@ -129,12 +129,7 @@ impl Event {
         cost(if self.kind == EventKind::Clock { "s" } else { "count" })
     }
 
-    /// Its name where only user mode may be counted.
-    pub fn user_mode_name(&self) -> String {
-        Self::user_mode_of(&self.name)
-    }
-
-    /// The name of any counter's metric where only user mode may be counted.
+    /// The name of a counter's metric where only user mode may be counted.
     pub fn user_mode_of(name: &str) -> String {
         name.to_owned() + if name.ends_with('/') { "u" } else { ":u" }
     }

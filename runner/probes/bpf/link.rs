@@ -177,16 +177,11 @@ impl<'c> Links<'c> {
         self.uprobes.push((program.attach_uprobe_multi_with_opts(pid, &place.path, "", options)?, view));
         Ok(())
     }
-
-    pub fn close(&mut self) {
-        self.closer.borrow_mut().close(std::mem::take(&mut self.uprobes));
-        self.others.clear();
-    }
 }
 
 impl Drop for Links<'_> {
     fn drop(&mut self) {
-        self.close();
+        self.closer.borrow_mut().close(std::mem::take(&mut self.uprobes));
     }
 }
 

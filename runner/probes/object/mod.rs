@@ -257,9 +257,9 @@ struct Running<'a> {
 }
 
 impl Attached for Running<'_> {
-    fn finish(mut self: Box<Self>, _: &Execution, sample: &mut Sample) -> Result<()> {
+    fn finish(self: Box<Self>, _: &Execution, sample: &mut Sample) -> Result<()> {
         // A program on a service, or with `scope: host`, would go on writing.
-        self.links.close();
+        drop(self.links);
         let ObjectProbe { probe, object, prepared, hits, full, .. } = self.probe;
         let prepared = prepared.borrow();
         for (position, attachment) in prepared.attachments.iter().enumerate() {
