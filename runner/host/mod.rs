@@ -12,6 +12,7 @@ mod surroundings;
 pub mod tasks;
 pub mod usage;
 pub mod user;
+pub mod worker;
 
 pub use facts::{facts, perf_event_paranoid};
 pub use scratch::Scratch;

@@ -60,7 +60,7 @@ impl Sampler {
         let kind = if event.kind == EventKind::Clock { EventKind::Software } else { event.kind };
         let (mode, _) = counters::check(&Event { kind, ..event.clone() })?;
         let is_narrowed = mode != event.mode;
-        let name = if is_narrowed { event.user_mode_name() } else { event.name.clone() };
+        let name = if is_narrowed { Event::user_mode_of(&event.name) } else { event.name.clone() };
         let mut sampler = Self {
             event: Event { name, mode, ..event.clone() },
             frequency: diagnostic.frequency.min(highest_frequency()),
@@ -161,7 +161,7 @@ impl Sampler {
         let events: io::Result<_> =
             self.cpus.iter().map(|cpu| self.event(target, *cpu, ring_size, frequency)).collect();
         events.map_err(|error| match error.raw_os_error() {
-            Some(libc::EMFILE) => Problem::run(format!("sampling needs an open file for each CPU: {error}")),
+            Some(libc::EMFILE) => Problem::io("sampling needs an open file for each CPU", &error),
             Some(libc::EACCES | libc::EPERM) => {
                 Problem::run("this user may count events, but not sample stacks").help(counters::how_to_allow(1))
             }

@@ -1,6 +1,7 @@
 //! The events of libyaml's parser, with their positions, which serde does not hand on.
 //!
 //! Parsers of YAML 1.2 refuse files that libyaml takes, such as a list in brackets whose next line is not indented.
+//! `libyaml-safer` panics on some, such as one that ends in a block of text with no line break.
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
@@ -13,7 +14,7 @@ pub type Position = (usize, usize);
 pub struct Event {
     pub kind: EventKind,
     pub anchor: Option<String>,
-    /// In full: `!!null` is `tag:yaml.org,2002:null`.
+    /// The tag in full: `!!null` is `tag:yaml.org,2002:null`.
     pub tag: Option<String>,
     pub position: Position,
 }

@@ -31,14 +31,14 @@ pub struct Code {
 /// Where the return address is while some instruction runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ReturnSlot {
-    /// Otherwise it is from the stack pointer.
+    /// Whether `distance` counts from the frame pointer, and not from the stack pointer.
     pub is_from_frame_pointer: bool,
     pub distance: i32,
 }
 
 /// The call frame information for an address.
-struct Unwinding {
-    function: Range<u64>,
+pub(super) struct Unwinding {
+    pub function: Range<u64>,
     return_slot: Option<ReturnSlot>,
 }
 
@@ -74,7 +74,7 @@ impl Code {
         resolvers.first().copied().filter(|_| resolvers.len() == 1)
     }
 
-    /// All such code, under each of its names.
+    /// All the code that picks an implementation at load time, under each of its names.
     pub fn resolvers(&self) -> impl Iterator<Item = (u64, &str)> {
         self.functions().filter(|it| it.is_indirect && !it.is_old_version).map(|it| (it.address, it.name))
     }
@@ -152,10 +152,10 @@ impl Code {
             sized.map(|function| (function.address, function.address.saturating_add(function.size))).collect()
         });
         let stated = ends.range(..=address).next_back().map(|(start, end)| *start..*end);
-        stated.filter(|extent| extent.contains(&address)).or_else(|| Some(self.unwinding(address)?.function))
+        stated.filter(|extent| extent.contains(&address)).or_else(|| Some(self.elf.unwinding(address)?.function))
     }
 
-    /// From an address to the end of its segment.
+    /// The file's bytes from an address to the end of its segment.
     pub fn bytes(&self, address: u64) -> &[u8] {
         self.elf.bytes_at(address).unwrap_or_default()
     }
@@ -179,14 +179,14 @@ impl Code {
     /// False where x86-64 code is known to have something other than its return address on top of the stack.
     pub fn may_be_called(&self, address: u64) -> bool {
         let on_top = ReturnSlot { is_from_frame_pointer: false, distance: 0 };
-        !self.is_x86_64() || self.unwinding(address).is_none_or(|it| it.return_slot == Some(on_top))
+        !self.is_x86_64() || self.elf.unwinding(address).is_none_or(|it| it.return_slot == Some(on_top))
     }
 
     /// Where the return address is kept while the x86-64 code at `address` runs.
     pub fn return_address_slot(&self, address: u64) -> Option<ReturnSlot> {
         match self.go_table().and_then(|table| table.frame_size(address)) {
             Some(distance) => Some(ReturnSlot { is_from_frame_pointer: false, distance }),
-            None => self.unwinding(address)?.return_slot,
+            None => self.elf.unwinding(address)?.return_slot,
         }
     }
 
@@ -216,7 +216,7 @@ impl Code {
         Some(frames.last()?.file.as_deref().unwrap_or_default().to_owned())
     }
 
-    /// `None` if it has no table of Go functions that can be read.
+    /// Whether Go keeps the current goroutine in a register. `None` if no table of Go functions can be read.
     pub fn has_goroutine_register(&self) -> Option<bool> {
         self.go.as_ref().map(go::Header::has_goroutine_register)
     }
@@ -241,9 +241,11 @@ impl Code {
     fn go_table(&self) -> Option<go::Table<'_>> {
         Some(go::Table::new(&self.elf, self.go.as_ref()?))
     }
+}
 
-    fn unwinding(&self, address: u64) -> Option<Unwinding> {
-        let file = self.elf.file()?;
+impl Elf {
+    pub(super) fn unwinding(&self, address: u64) -> Option<Unwinding> {
+        let file = self.file()?;
         let section = file.section_by_name(".eh_frame")?;
         let frames = EhFrame::new(section.data().ok()?, NativeEndian);
         let mut bases = BaseAddresses::default().set_eh_frame(section.address());

@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use gimli::{EndianSlice, NativeEndian, SectionId};
 use object::{CompressedFileRange, CompressionFormat, Object, ObjectSection};
-use rayon::prelude::*;
 
 use super::debug_file;
 use super::elf::Elf;
@@ -63,7 +62,7 @@ impl Sections {
             let range = plain.or_else(|| range(&elf, id.dwo_name()?))?;
             Some(content(&elf, range).map(|content| (*id, content)))
         };
-        let held = NEEDED.par_iter().chain(&NEEDED_IN_PACKAGE).filter_map(read).collect::<Result<_, _>>()?;
+        let held = NEEDED.iter().chain(&NEEDED_IN_PACKAGE).filter_map(read).collect::<Result<_, _>>()?;
         Ok(Self { elf, held })
     }
 

@@ -1,6 +1,7 @@
 //! Forwards libbpf's log, and keeps what it says about a failed call.
 
 use std::cell::RefCell;
+use std::io;
 
 use libbpf_rs::PrintLevel;
 
@@ -19,7 +20,7 @@ thread_local! {
 pub struct Failure {
     pub error: libbpf_rs::Error,
     /// libbpf sets `errno` on every failure. `error` has one kind for EPERM and EACCES, and none for ESRCH.
-    pub errno: i32,
+    pub errno: io::Error,
     warnings: String,
 }
 
@@ -33,18 +34,13 @@ pub fn capture<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T, Fail
         }
     })));
     WARNINGS.take();
-    call().map_err(|error| Failure {
-        error,
-        errno: std::io::Error::last_os_error().raw_os_error().unwrap_or_default(),
-        warnings: WARNINGS.take(),
-    })
+    call().map_err(|error| Failure { error, errno: io::Error::last_os_error(), warnings: WARNINGS.take() })
 }
 
 impl Failure {
-    /// The problem that the step `what` failed. It has its own advice if file descriptors ran out.
+    /// `what` is the step that failed.
     pub fn problem(&self, what: &str) -> Problem {
-        let cause = std::io::Error::from_raw_os_error(self.errno);
-        Problem { message: format!("{what}: {:#}", self.error), ..Problem::io(what, &cause) }
+        Problem::run(format!("{what}: {:#}", self.error)).noticing_files(&self.errno)
     }
 
     /// The program that the verifier refused, if that is what happened.
