@@ -18,7 +18,7 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
             size if size > limit => Ok(size),
             _ => file.take(limit + 1).read_to_end(&mut bytes).map(|size| size as u64),
         })
-        .map_err(|error| Problem::input(format!("cannot read {}: {error}", path.display())))?;
+        .map_err(|error| Problem::of_file(&format!("cannot read {}", path.display()), &error))?;
     if size > limit {
         let message = format!("{} is larger than the limit of {} MiB", path.display(), limit >> 20);
         return Err(Problem::input(message).help("check that this is the file that you meant").into());

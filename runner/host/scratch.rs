@@ -17,8 +17,7 @@ impl Scratch {
     pub fn new() -> Result<Self, Problem> {
         let folder = tempfile::Builder::new().prefix("runner-").permissions(Permissions::from_mode(0o700)).tempdir();
         folder.map(Self).map_err(|error| {
-            Problem::run(format!("cannot create a scratch folder: {error}"))
-                .help("set TMPDIR to a folder that you can write")
+            Problem::io("cannot create a scratch folder", &error).help("set TMPDIR to a folder that you can write")
         })
     }
 

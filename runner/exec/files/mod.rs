@@ -145,7 +145,8 @@ impl Files {
         let invocation = service.map_or(self.workload.as_ref(), |name| self.services.get(name));
         let program = invocation.filter(is_script).and_then(Invocation::main_program).unwrap_or_else(|| program.into());
         let script = || Binary { path: program.to_string_lossy().into_owned(), build_id: None };
-        Elf::open(&program, "").map_or_else(|_| script(), |elf| elf.describe())
+        let elf = Elf::open(&program, &program.to_string_lossy()).inspect_err(|why| log::debug!("no build id: {why}"));
+        elf.map_or_else(|_| script(), |elf| elf.describe())
     }
 
     /// Call it between the services' `setup` and their first start, after which their pages cannot be dropped.

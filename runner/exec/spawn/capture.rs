@@ -40,7 +40,9 @@ pub fn pipe(user: Option<&User>) -> io::Result<(File, OwnedFd)> {
     let (reader, writer) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
     rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
     // Past a user's quota the pipe just stays small.
-    let _ = pipe::fcntl_setpipe_size(&reader, PIPE_SIZE);
+    if let Err(error) = pipe::fcntl_setpipe_size(&reader, PIPE_SIZE) {
+        log::debug!("a pipe keeps its small size: {error}");
+    }
     if let Some(user) = user {
         // Opening `/dev/stderr` opens the pipe anew, which only its owner may.
         std::os::unix::fs::fchown(&writer, Some(user.uid), Some(user.gid))?;
@@ -107,8 +109,11 @@ impl Capture {
         let Self { mut reader, writer, .. } = self;
         drop(writer);
         // A daemon that a hook started still has the pipe, and closing it would kill that daemon at its next write.
-        if !matches!(reader.read(&mut [0]), Ok(0)) && rustix::fs::fcntl_setfl(&reader, OFlags::empty()).is_ok() {
-            let _ = std::thread::Builder::new().spawn(move || io::copy(&mut reader, &mut io::sink()));
+        if !matches!(reader.read(&mut [0]), Ok(0))
+            && rustix::fs::fcntl_setfl(&reader, OFlags::empty()).is_ok()
+            && let Err(error) = std::thread::Builder::new().spawn(move || io::copy(&mut reader, &mut io::sink()))
+        {
+            log::debug!("cannot start a thread to drain a daemon's output: {error}");
         }
     }
 }

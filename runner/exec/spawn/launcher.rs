@@ -47,8 +47,8 @@ impl Launcher {
     pub fn fork(list: &SyscallList) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let (mut stack, mut answer) = (Box::<[u128]>::new_uninit_slice(STACK / size_of::<u128>()), 0);
-        let (line, answer) = (theirs.as_raw_fd() as usize, &raw mut answer);
-        let mut before_each = vec![Syscall(Step::Fork, libc::SYS_read, [line, answer as _, 1, 0])];
+        let (their_fd, answer) = (theirs.as_raw_fd() as usize, &raw mut answer);
+        let mut before_each = vec![Syscall(Step::Fork, libc::SYS_read, [their_fd, answer as _, 1, 0])];
         if process::dumpable_behavior() == Ok(DumpableBehavior::Dumpable) {
             // A child that changes its user clears this for the memory that it borrows, and counters need it.
             before_each.push(Syscall(Step::Fork, libc::SYS_prctl, [libc::PR_SET_DUMPABLE as _, 1, 0, 0]));
@@ -60,7 +60,7 @@ impl Launcher {
             answer,
             at_first: &[Syscall(Step::Fork, libc::SYS_close, [socket.as_raw_fd() as _, 0, 0, 0])],
             before_each: &before_each,
-            after_each: &[Syscall(Step::Fork, libc::SYS_write, [line, answer as _, size_of::<c_int>(), 0])],
+            after_each: &[Syscall(Step::Fork, libc::SYS_write, [their_fd, answer as _, size_of::<c_int>(), 0])],
         };
         // SAFETY: the calls write only to `answer`, which the launcher keeps since it never returns. It clones only at
         // the word of `request`, whose caller answers for that.
