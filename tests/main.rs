@@ -42,4 +42,5 @@ mod streams;
 mod support;
 mod symbols;
 mod trust;
+mod verdicts;
 mod version1;

@@ -22,6 +22,9 @@ const FIRST_LOOK: u32 = 16;
 const ENOUGH_ROUNDS: u32 = 32;
 /// The level and the least log ratio at which a dependence is worth more rounds.
 const SUSPECT: (f64, f64) = (0.3, 0.15);
+/// With too few rounds, a large dependence that could account for a significant difference is held to a level this many
+/// times as lax. Noise seldom gives all of that at once.
+const LAXER_WHEN_SHORT: f64 = 20.0;
 
 struct Finding<'a> {
     row: &'a Row<'a>,
@@ -109,7 +112,10 @@ fn find<'a>(grid: &'a Grid<'a>, gated: &Gated, samples: &[Sample], level: f64) -
         let mut metrics = row.metrics.iter().filter(|metric| gated.is_judged(row, metric));
         metrics.find_map(|metric| {
             let sequence = Sequence::new(samples, metric)?;
-            let found = sequence.dependence(level)?;
+            let found = sequence.dependence(level).or_else(|| {
+                let is_short = sequence.rounds() < ENOUGH_ROUNDS as usize;
+                is_short.then(|| sequence.behind_a_difference((level * LAXER_WHEN_SHORT).min(1.0)))?
+            })?;
             Some(Finding { row, log_ratio: found.log_ratio, text: describe(metric, &sequence, found) })
         })
     };

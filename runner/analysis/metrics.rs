@@ -1,9 +1,8 @@
 //! Tells from a record where a metric comes from.
 
 use super::grid::{Grid, Row};
-use crate::format::{SYSTEM_TIME, USER_TIME, Variant, WALL_TIME};
+use crate::format::{CPU_TIME, SYSTEM_TIME, USER_TIME, Variant, WALL_TIME};
 
-pub const CPU_TIME: &str = "cpu-time";
 /// What the kernel reports of a process and of the children that it has waited for.
 pub const OF_WAITED_CHILDREN: [&str; 3] = [USER_TIME, SYSTEM_TIME, "max-rss"];
 

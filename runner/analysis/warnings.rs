@@ -1,6 +1,6 @@
 //! What makes the statistics less sure, and what to do about it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::gates::Gated;
 use super::grid::{Column, Grid, Key, Row, Series};
@@ -43,6 +43,11 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
             shown.extend(summarized(kind, record, &found));
         }
     };
+    let mut warnings = slow_tail::warnings(grid, analysis, gated);
+    let tails: HashSet<_> =
+        warnings.iter().map(|it| [&it.case, &it.variant, &it.metric].map(Option::as_deref)).collect();
+    let has_tail =
+        |main: &MainSeries| tails.contains(&[main.row.name, &main.column.name, main.row.main_metric()].map(Some));
     let widespread = all_series.len().div_ceil(WIDESPREAD);
     // A disturbance adds to a cost. In a rate it would show as a low value, which these signs do not look for.
     let is_cost = |main: &MainSeries| grid.metric(main.row.main_metric()).better != Some(Better::Higher);
@@ -57,7 +62,7 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
     });
     warn(WarningKind::Outliers, widespread, &|main| {
         let skip = usize::from(noise::slow_first(main.series).is_some());
-        let (outliers, factor) = noise::outliers(main.series, skip).filter(|_| is_cost(&main))?;
+        let (outliers, factor) = noise::outliers(main.series, skip).filter(|_| is_cost(&main) && !has_tail(&main))?;
         let (outliers, n) = (count(outliers, "outlier"), main.series.values.len());
         Some(format!("has {outliers} in {n} samples, of up to {factor:.1} times the median"))
     });
@@ -79,7 +84,6 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
     scoped.extend(lacking.iter().map(|row| on_main_metric(&WarningKind::MissingMainMetric, row, None)));
     shown.extend(main_metric::warning(&lacking));
 
-    let mut warnings = slow_tail::warnings(grid, analysis, gated);
     let one_run = record.inputs.len() <= 1 && !is_imported(record);
     if one_run && analysis.steps.iter().any(|step| step.method == Method::Unpaired) {
         let message = "the variants ran one after the other, so drift in the machine can pose as a difference";

@@ -1,6 +1,6 @@
 //! Writes one summary or one comparison as cells.
 
-use runner_sdk::{Comparison, Geomean, Method, Summary, Verdict, figure};
+use runner_sdk::{Comparison, Geomean, Method, Summary, Verdict, WarningKind, figure};
 
 use crate::names::line;
 use crate::table::{Cell, Notes, Tone};
@@ -127,7 +127,9 @@ pub fn size(comparison: &Comparison) -> f64 {
 
 /// A comparison's notes, which give the reason if it is withheld, and its other caveats.
 pub fn footnotes(view: &View, comparison: &Comparison) -> Vec<String> {
-    let caveats = comparison.caveats.iter().filter(|kind| comparison.withheld.as_ref() != Some(kind));
+    // The notes on the medians say already that there are too few samples.
+    let is_new = |kind: &&String| comparison.withheld.as_ref() != Some(kind) && **kind != WarningKind::FewSamples;
+    let caveats = comparison.caveats.iter().filter(is_new);
     comparison.notes.iter().cloned().chain(caveats.map(|kind| view.caveat(kind))).collect()
 }
 

@@ -5,7 +5,7 @@
 
 use indexmap::IndexSet;
 
-use crate::analysis::math;
+use crate::analysis::{math, paired};
 use crate::format::Sample;
 
 const FEWEST_ROUNDS: usize = 8;
@@ -18,6 +18,10 @@ const LEAST_BIAS: f64 = 0.02;
 /// The least that matters of a dependence that is the same for all variants, as warm CPU caches are. It leaves their
 /// comparison fair, until it is so large that they are no longer measured as they would run alone.
 const LEAST_SHARED: f64 = 0.25;
+/// A large dependence, as a log ratio.
+const LARGE: f64 = 0.2;
+/// A dependence could account for a difference if it is this share of it.
+const MOST: f64 = 0.8;
 /// A dependence matters only from this share on of the difference between the variants.
 const SHARE_OF_DIFFERENCE: f64 = 1.0 / 3.0;
 
@@ -30,6 +34,8 @@ pub struct Sequence<'a> {
     residuals: Vec<f64>,
     /// For each variant, the logarithm of its median.
     levels: Vec<f64>,
+    /// For each variant, the logarithm of its value in each round.
+    series: Vec<Vec<f64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +77,7 @@ impl<'a> Sequence<'a> {
         };
         let residuals = order.iter().enumerate().map(residual).collect::<Option<_>>()?;
         let levels = series.iter().map(|own| math::median(own)).collect::<Option<_>>()?;
-        Some(Self { variants, order, residuals, levels })
+        Some(Self { variants, order, residuals, levels, series })
     }
 
     /// A dependence that is significant at `level`, and large enough to matter.
@@ -93,6 +99,22 @@ impl<'a> Sequence<'a> {
             let rank = |it: &Dependence| (matches!(it.predecessor, Predecessor::Variant(_)), it.log_ratio);
             rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal)
         })
+    }
+
+    pub fn rounds(&self) -> usize {
+        self.series[0].len()
+    }
+
+    /// A large dependence on one variant, significant at `level`, that could account for a significant difference
+    /// between that variant and another.
+    pub fn behind_a_difference(&self, level: f64) -> Option<Dependence> {
+        let found = self.dependence(level).filter(|found| found.log_ratio.abs() >= LARGE)?;
+        let Predecessor::Variant(own) = found.predecessor else { return None };
+        let values = |logs: &[f64]| Vec::from_iter(logs.iter().map(|log| log.exp()));
+        let differences =
+            self.series.iter().map(|other| paired::difference(&values(other), &values(&self.series[own])));
+        let mut changes = differences.filter(|it| it.significant).filter_map(|it| it.change.value);
+        changes.any(|change| found.log_ratio.abs() >= MOST * change.ln_1p().abs()).then_some(found)
     }
 
     fn matters(&self, Dependence { predecessor, log_ratio }: Dependence) -> bool {

@@ -5,9 +5,8 @@
 //! averages it out.
 
 use crate::analysis::estimate::{Difference, Estimate};
-use crate::analysis::metrics::CPU_TIME;
 use crate::format::figure::digits;
-use crate::format::{Record, SYSTEM_TIME, USER_TIME};
+use crate::format::{CPU_TIME, Record, SYSTEM_TIME, USER_TIME};
 
 /// The tick of a kernel at 100 Hz, the lowest usual rate. It is assumed where a record gives none.
 const LONGEST_TICK: f64 = 0.01;

@@ -126,9 +126,22 @@ fn a_slow_case_goes_on_while_it_hints_at_carry_over() {
 }
 
 #[test]
+fn a_few_fixed_rounds_seldom_call_the_spoiler_faster() {
+    let mut machine = Machine::new(Noise::Quiet);
+    for rounds in [10, 15, 20] {
+        let wrong = rate(200, || {
+            analyze(&machine.run(2, rounds, spoils_a_cache)).comparisons[0].verdict == Some(Verdict::Better)
+        });
+        assert!(wrong <= 0.08, "{rounds}: {wrong}");
+    }
+}
+
+#[test]
 fn fair_comparisons_seldom_get_a_warning() {
     for noise in ALL_NOISE {
-        for (variants, rounds, factor) in [(2, 10, 1.0), (2, 30, 1.0), (2, 200, 1.0), (2, 100, 1.1), (4, 40, 1.0)] {
+        for (variants, rounds, factor) in
+            [(2, 10, 1.0), (2, 12, 2.0), (2, 30, 1.0), (2, 200, 1.0), (2, 100, 1.1), (4, 40, 1.0)]
+        {
             let mut machine = Machine::new(noise);
             let kinds = Vec::from_iter((0..400).map(|_| {
                 let warnings =
@@ -186,6 +199,7 @@ fn a_slow_tail_is_named_and_passes_no_check_of_the_median() {
 #[test]
 fn the_mean_and_a_percentile_fail_on_a_slow_tail() {
     let record = Machine::new(Noise::Quiet).run(2, 100, stalls);
+    assert!(!warns(&record, WarningKind::Outliers), "the machine is not to blame");
     for (of, change) in [(Statistic::Mean, 1.8), (Statistic::Percentile(90.0), 8.75)] {
         let check = analyze(&gated(record.clone(), Check { of, ..max_regression(0.5) })).checks.remove(0);
         assert_eq!(check.status, CheckStatus::Fail, "{check:?}");
