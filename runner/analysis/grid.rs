@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::{ROWS_WORTH_A_THREAD, design, math};
 use crate::format::{
-    BASELINE_SUFFIX, Case, CaseLayout, Comparison, Histogram, Method, Metric, Record, SEC_PER_OP, Sample, Status,
-    WALL_TIME,
+    BASELINE_SUFFIX, CPU_TIME, Case, CaseLayout, Comparison, Histogram, Method, Metric, Record, SEC_PER_OP, Sample,
+    Status, USER_TIME, WALL_TIME,
 };
 
 /// The case, metric and variant, which name a comparison.
@@ -209,7 +209,13 @@ impl<'a> Row<'a> {
         row.named_main_metric = row.workload_main_metric().or(record.scenario.main_metric.as_deref());
         let main = main_metric(&row);
         row.metrics.sort_by_cached_key(|metric| {
-            (Some(*metric) != main, record.metrics.get_index_of(*metric).unwrap_or(usize::MAX))
+            // `cpu-time` comes right before the two that split it.
+            let place = if *metric == CPU_TIME { record.metrics.get_index_of(USER_TIME) } else { None };
+            (
+                Some(*metric) != main,
+                place.or(record.metrics.get_index_of(*metric)).unwrap_or(usize::MAX),
+                place.is_none(),
+            )
         });
         row
     }

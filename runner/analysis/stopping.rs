@@ -33,9 +33,9 @@ impl StoppingRule {
     pub fn is_met(&self, rounds: u32, elapsed: Duration, case: CaseSoFar) -> bool {
         let is_look = rounds.is_multiple_of(1 << (rounds / LOOKS_PER_DOUBLING).max(1).ilog2());
         let has_reached = |goal: Goal| is_look && goal.is_reached(&case.grid());
-        let is_due = || elapsed >= self.max_time || self.goal.is_some_and(has_reached);
         let is_in_doubt = || self.max_time >= SHORTEST_WITH_DOUBTS && carry_over::is_suspected(case, rounds);
-        rounds >= self.least && (rounds >= self.most || is_due() && !is_in_doubt())
+        let is_out_of_time = || elapsed >= self.max_time && !is_in_doubt();
+        rounds >= self.least && (rounds >= self.most || is_out_of_time() || self.goal.is_some_and(has_reached))
     }
 }
 

@@ -36,6 +36,12 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
     let record = grid.record;
     let all_series = main_series(grid);
     let (mut shown, mut scoped) = carry_over::warnings(grid, gated);
+    let mut warnings = slow_tail::warnings(grid, analysis, gated);
+    // Outliers that a slow tail or carry-over accounts for are not the machine's doing.
+    let explained = warnings.iter().chain(&scoped).map(|it| [&it.case, &it.variant].map(Option::clone));
+    let explained: HashSet<[Option<String>; 2]> = explained.collect();
+    let is_explained =
+        |main: &MainSeries| explained.contains(&[main.row.name, &main.column.name].map(|it| Some(it.to_owned())));
     let mut warn = |kind: WarningKind, at_least: usize, find: &dyn Fn(MainSeries) -> Option<String>| {
         let found: Vec<_> = all_series.iter().filter_map(|main| Some((*main, find(*main)?))).collect();
         if found.len() >= at_least {
@@ -43,11 +49,6 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
             shown.extend(summarized(kind, record, &found));
         }
     };
-    let mut warnings = slow_tail::warnings(grid, analysis, gated);
-    let tails: HashSet<_> =
-        warnings.iter().map(|it| [&it.case, &it.variant, &it.metric].map(Option::as_deref)).collect();
-    let has_tail =
-        |main: &MainSeries| tails.contains(&[main.row.name, &main.column.name, main.row.main_metric()].map(Some));
     let widespread = all_series.len().div_ceil(WIDESPREAD);
     // A disturbance adds to a cost. In a rate it would show as a low value, which these signs do not look for.
     let is_cost = |main: &MainSeries| grid.metric(main.row.main_metric()).better != Some(Better::Higher);
@@ -62,7 +63,8 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
     });
     warn(WarningKind::Outliers, widespread, &|main| {
         let skip = usize::from(noise::slow_first(main.series).is_some());
-        let (outliers, factor) = noise::outliers(main.series, skip).filter(|_| is_cost(&main) && !has_tail(&main))?;
+        let (outliers, factor) =
+            noise::outliers(main.series, skip).filter(|_| is_cost(&main) && !is_explained(&main))?;
         let (outliers, n) = (count(outliers, "outlier"), main.series.values.len());
         Some(format!("has {outliers} in {n} samples, of up to {factor:.1} times the median"))
     });

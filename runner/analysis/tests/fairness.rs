@@ -37,7 +37,8 @@ fn carry_over_withholds_a_verdict_that_is_the_wrong_way_round() {
     assert!(found.high < Some(-0.1), "the figures call the spoiler faster: {found:?}");
     assert_eq!((found.verdict, found.significant, &found.withheld), (Some(Verdict::Unclear), false, &Some(CarryOver)));
     assert_eq!((analysis.checks[0].status, &analysis.checks[0].caveats[0]), (CheckStatus::Inconclusive, &CarryOver));
-    assert!(analysis.warnings[0].message.ends_with("higher right after `new`"), "{:?}", analysis.warnings);
+    let [only] = &analysis.warnings[..] else { panic!("{:?}", analysis.warnings) };
+    assert!(only.message.ends_with("higher right after `new`"), "{only:?}");
 
     record.cases[0].variants.iter_mut().for_each(|variant| variant.settle = 1);
     assert_eq!(analyze(&record).comparisons[0].withheld, Some(CarryOver), "it has outlasted the settling");

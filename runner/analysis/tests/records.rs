@@ -146,3 +146,13 @@ fn a_hundred_thousand_samples_are_analysed_without_listing_their_pairs() {
         assert!(0.0099 < found.low.unwrap() && found.high.unwrap() < 0.0101, "{found:?}");
     }
 }
+
+#[test]
+fn cpu_time_is_shown_before_user_and_system_time() {
+    let mut record = empty();
+    for metric in [WALL_TIME, "user-time", "system-time", "max-rss", "cpu-time"] {
+        record.metrics.insert(metric.into(), record.metrics[WALL_TIME].clone());
+        add(&mut record, "case", metric, &[1.0], &[1.0]);
+    }
+    assert_eq!(analyze(&record).cases[0].metrics, [WALL_TIME, "cpu-time", "user-time", "system-time", "max-rss"]);
+}
