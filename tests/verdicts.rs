@@ -60,6 +60,21 @@ fn carry_over_withholds_the_verdict_of_a_run_and_of_all_that_uses_its_samples() 
     let harmless = SPOILED_CACHE.replace("drop: cache", "drop: nothing");
     let later = folder.run(&harmless, &["--baseline", "main", "--plugin", "json"]).exits(0).says("in the baseline run");
     assert_eq!(main_comparison(&later)["withheld"], "carry-over");
+    let alone = folder.run(&harmless, &["--baseline", "main", "--variant", "old", "--plugin", "json"]).exits(0);
+    assert_eq!(main_comparison(&alone)["withheld"], "carry-over");
+}
+
+#[test]
+fn carry_over_is_looked_for_behind_a_notable_change_and_in_the_metrics_that_compare_is_given() {
+    let folder = Folder::new();
+    let scenario = SPOILED_CACHE.replace(r#"\"sec/op\": $cost"#, r#"\"sec/op\": 1, \"cost\": $cost"#);
+    let outcome = folder.run(&format!("{scenario}\nmetrics: {{cost: {{better: lower}}}}"), &["--strict"]).exits(0);
+    assert_eq!(verdict(&outcome), "new and old have the same sec/op.");
+    outcome.says("cost is about").prints("(carry-over)");
+    for flag in ["--metric", "--main-metric"] {
+        let compared = folder.runner(&["compare", "out", flag, "cost", "--plugin", "json"]).exits(0);
+        assert_eq!(main_comparison(&compared)["withheld"], "carry-over", "{flag}");
+    }
 }
 
 #[test]
@@ -203,6 +218,36 @@ fn what_spoiled_a_run_follows_its_samples_into_a_comparison_of_that_case_alone()
     let later = folder.run(scenario, &["--baseline", "r", "--plugin", "json"]).exits(0).says("something happened");
     let withheld = column(&later.json()["analysis"]["comparisons"], "withheld");
     assert_eq!([&withheld[0], &withheld[1]], [&Value::Null, &json!("binary-changed")]);
+}
+
+#[test]
+fn other_work_that_met_one_of_two_runs_does_not_pass_for_a_change() {
+    let folder = Folder::new();
+    let save = |name: &str, variants: &[(&str, f64)], warnings: Value| {
+        let mut record = records::bench(variants);
+        record.json["warnings"] = warnings;
+        std::fs::rename(saved(&record).path("r"), folder.path(name)).unwrap();
+    };
+    save("busy", &[("a", 2.0), ("b", 2.0)], json!([{"kind": "busy-host", "message": "a build", "case": "bench"}]));
+    save("quiet", &[("c", 1.0)], json!([]));
+    let compare = |inputs: [&str; 2]| {
+        folder.runner(&[&["compare"], &inputs[..], &["--max-regression", "5%", "--plugin", "json"]].concat())
+    };
+    for inputs in [["quiet", "busy#a"], ["busy#a", "quiet"], ["quiet", "busy"]] {
+        let outcome = compare(inputs).exits(0).says("on one side only (busy-host)");
+        assert_eq!(main_comparison(&outcome)["withheld"], "busy-host", "{inputs:?}");
+    }
+    let scenario = "workloads: {bench: {command: 'true'}}\nvariants: {a: , b: }\nrun: {rounds: 6}";
+    folder.run(scenario, &["--baseline", "busy"]).exits(0).says("in the baseline busy: a build").prints("(busy-host)");
+}
+
+#[test]
+fn compare_goes_by_a_workloads_main_metric_that_only_the_later_run_names() {
+    let folder = Folder::new();
+    folder.run(FIXED_DURATION, &[]).exits(0);
+    std::fs::rename(folder.path("out"), folder.path("main")).unwrap();
+    folder.run(&FIXED_DURATION.replace("{shell", "{main-metric: rps, shell"), &[]).exits(0);
+    folder.runner(&["compare", "main#old", "out#new", "--max-regression", "5%"]).exits(1).says("check failed: rps");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use self::sequence::{Dependence, Predecessor, Sequence};
 use super::gates::Gated;
 use super::grid::{CaseSoFar, Grid, Row};
 use super::words::percent;
-use crate::format::{Order, Record, Sample, Warning, WarningKind};
+use crate::format::{Comparison, Method, Order, Record, Sample, Warning, WarningKind};
 
 /// The chance of finding carry-over anywhere in a record that has none.
 const FALSE_ALARMS: f64 = 0.01;
@@ -60,15 +60,17 @@ pub fn is_suspected(case: CaseSoFar, rounds: u32) -> bool {
 }
 
 /// Puts the carry-over of a record among its warnings, before its samples lose their order in another record. A run's note
-/// that it has settled a case goes, since it would be taken for a finding there.
-pub fn record_carry_over(record: &mut Record) {
+/// that it has settled a case goes, since it would be taken for a finding there. `judged` names the metrics that
+/// the other record goes by, beside this one's own.
+pub fn record_carry_over(record: &mut Record, judged: &[String]) {
     let grid = Grid::new(record);
     let is_note = |it: &&Warning| {
         it.kind == WarningKind::CarryOver
             && it.case.as_ref().and_then(|case| grid.row(case)).is_some_and(Row::is_settled)
     };
     let kept = record.warnings.iter().filter(|it| !is_note(it)).cloned();
-    let found = of_own_samples(&grid, &Gated::new(&grid)).into_iter().map(|(_, warning)| warning);
+    let gated = Gated::new(&grid).also_judging(&grid, judged);
+    let found = of_own_samples(&grid, &gated).into_iter().map(|(_, warning)| warning);
     record.warnings = kept.chain(found).collect();
 }
 
@@ -88,10 +90,25 @@ pub fn warnings(grid: &Grid, gated: &Gated) -> (Vec<Warning>, Vec<Warning>) {
     (shown, scoped)
 }
 
+/// The carry-over behind notable changes in metrics that nothing else tests. Each warning bears on its own metric alone.
+pub fn behind_notable<'a>(grid: &'a Grid<'a>, gated: &Gated, comparisons: &[Comparison]) -> Vec<Warning> {
+    let notable = Vec::from_iter(comparisons.iter().filter(|it| it.notable && it.method == Method::Paired));
+    let by_case = by_case(if notable.is_empty() { &[] } else { in_run_order(grid.record) });
+    let test = |Comparison { case, metric, variant, .. }: &Comparison| {
+        let row = grid.row(case).filter(|row| !gated.is_judged(row, metric))?;
+        let found = in_metric(row, by_case.get(row.name)?, metric, FALSE_ALARMS / notable.len() as f64)?;
+        Some(Warning { variant: Some(variant.clone()), metric: Some(metric.clone()), ..warning(row, &found.text) })
+    };
+    notable.iter().copied().filter_map(test).collect()
+}
+
+/// The samples of a record, if they are in the order in which shuffled rounds took them.
+fn in_run_order(record: &Record) -> &[Sample] {
+    if record.run.order == Order::Interleaved && record.inputs.is_empty() { &record.samples } else { &[] }
+}
+
 fn of_own_samples<'a>(grid: &'a Grid<'a>, gated: &Gated) -> Vec<(&'a Row<'a>, Warning)> {
-    let record = grid.record;
-    let is_in_run_order = record.run.order == Order::Interleaved && record.inputs.is_empty();
-    let found = find(grid, gated, if is_in_run_order { &record.samples } else { &[] }, level(grid, gated));
+    let found = find(grid, gated, in_run_order(grid.record), level(grid, gated));
     found.into_iter().map(|Finding { row, text, .. }| (row, warning(row, &text))).collect()
 }
 
@@ -105,21 +122,28 @@ fn tests(grid: &Grid, gated: &Gated) -> usize {
 
 /// The cases whose main metric, or a gated one, has carry-over in these samples.
 fn find<'a>(grid: &'a Grid<'a>, gated: &Gated, samples: &[Sample], level: f64) -> Vec<Finding<'a>> {
-    let mut by_case = HashMap::<&str, Vec<&Sample>>::new();
-    samples.iter().for_each(|sample| by_case.entry(&sample.case).or_default().push(sample));
+    let by_case = by_case(samples);
     let of_row = |row: &'a Row<'a>| {
         let samples = by_case.get(row.name)?;
         let mut metrics = row.metrics.iter().filter(|metric| gated.is_judged(row, metric));
-        metrics.find_map(|metric| {
-            let sequence = Sequence::new(samples, metric)?;
-            let found = sequence.dependence(level).or_else(|| {
-                let is_short = sequence.rounds() < ENOUGH_ROUNDS as usize;
-                is_short.then(|| sequence.behind_a_difference((level * LAXER_WHEN_SHORT).min(1.0)))?
-            })?;
-            Some(Finding { row, log_ratio: found.log_ratio, text: describe(metric, &sequence, found) })
-        })
+        metrics.find_map(|metric| in_metric(row, samples, metric, level))
     };
     grid.rows.iter().filter_map(of_row).collect()
+}
+
+fn by_case(samples: &[Sample]) -> HashMap<&str, Vec<&Sample>> {
+    let mut by_case = HashMap::<&str, Vec<&Sample>>::new();
+    samples.iter().for_each(|sample| by_case.entry(&sample.case).or_default().push(sample));
+    by_case
+}
+
+fn in_metric<'a>(row: &'a Row<'a>, samples: &[&Sample], metric: &str, level: f64) -> Option<Finding<'a>> {
+    let sequence = Sequence::new(samples, metric)?;
+    let found = sequence.dependence(level).or_else(|| {
+        let is_short = sequence.rounds() < ENOUGH_ROUNDS as usize;
+        is_short.then(|| sequence.behind_a_difference((level * LAXER_WHEN_SHORT).min(1.0)))?
+    })?;
+    Some(Finding { row, log_ratio: found.log_ratio, text: describe(metric, &sequence, found) })
 }
 
 fn describe(metric: &str, sequence: &Sequence, Dependence { predecessor, log_ratio }: Dependence) -> String {

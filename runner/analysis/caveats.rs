@@ -5,8 +5,14 @@ use std::collections::{HashMap, HashSet};
 use super::grid::{Column, Grid, Row};
 use super::{math, metrics};
 use crate::format::{
-    Analysis, BASELINE_SUFFIX, Better, Comparison, Statistic, Verdict, WALL_TIME, Warning, WarningKind,
+    Analysis, BASELINE_SUFFIX, Better, CPU_TIME, Comparison, Method, Statistic, Verdict, WALL_TIME, Warning,
+    WarningKind,
 };
+
+/// The kinds that slow whatever runs. Where one met only one side of an unpaired comparison, it passes for a change.
+const SLOWING: [WarningKind; 3] = [WarningKind::BusyHost, WarningKind::CpuThrottled, WarningKind::ThermalThrottled];
+/// The kinds that tell how a run differs from that of `--baseline`, and so say nothing of two of its own variants.
+const BETWEEN_RUNS: [WarningKind; 2] = [WarningKind::InputsDiffer, WarningKind::HostsDiffer];
 
 /// The metrics that a kind of warning bears on. A warning that names a metric bears on that one alone.
 #[derive(Clone, Copy)]
@@ -30,7 +36,9 @@ pub enum Effect {
     Shifts,
     /// A difference may be larger than it reads: no check passes, and only a significant difference gets a verdict.
     HidesDifference,
-    /// The variant may be worse than its median shows: no check of that passes, and the only verdict is `worse`.
+    /// The variant may be better than it reads: no check fails, and the only verdict is `better`.
+    HidesImprovement,
+    /// The variant may be worse than it reads: no check passes, and the only verdict is `worse`.
     HidesWorsening,
     /// There is no verdict, and every check is inconclusive.
     Withholds,
@@ -88,7 +96,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
 
 /// Whether a warning of this kind can change a verdict, so that it must follow its samples into another record.
 pub fn can_withhold(kind: &WarningKind) -> bool {
-    rule(kind).is_some_and(|(_, effect, _)| effect != Effect::Note)
+    SLOWING.contains(kind) || rule(kind).is_some_and(|(_, effect, _)| effect != Effect::Note)
 }
 
 /// A kind of warning as it bears on one figure.
@@ -98,6 +106,8 @@ pub struct Caveat<'a> {
     pub meaning: &'static str,
     /// The most that [`Effect::Shifts`] may shift a change by, as a fraction.
     pub shift: f64,
+    /// It slowed one side of an unpaired comparison, and not the other.
+    is_one_sided: bool,
 }
 
 /// A case and a variant. Where one is `None`, a warning concerns them all. The variant `@baseline` is the whole of that run.
@@ -137,8 +147,12 @@ impl<'a> Caveats<'a> {
         });
         let varies = || sides().filter_map(|side| side.measured(metric)).any(|series| !series.is_constant());
         let warnings: &HashMap<Place, Vec<&'a Warning>> = &self.warnings;
+        let is_within_run = self.grid.record.baseline.is_some() && baseline.is_none_or(|it| !it.earlier);
+        let mut found = Vec::from_iter(places.filter_map(|place| warnings.get(&place)).flatten().copied());
+        found.retain(|warning| !(is_within_run && BETWEEN_RUNS.contains(&warning.kind)));
+        let unpaired = baseline.filter(|it| self.grid.method(metric, it) == Method::Unpaired);
         let mut caveats = Vec::new();
-        for &warning in places.filter_map(|place| warnings.get(&place)).flatten() {
+        for &warning in &found {
             let Some((reach, effect, meaning)) = rule(&warning.kind) else { continue };
             let is_reached = match (&warning.metric, reach) {
                 (Some(named), _) => named == metric,
@@ -157,12 +171,16 @@ impl<'a> Caveats<'a> {
                 WarningKind::SlowTail => of != Statistic::Median || baseline.is_none() || !is_of_variant,
                 _ => false,
             };
-            let effect = if is_harmless { Effect::Note } else { effect };
+            let one_sided = unpaired
+                .filter(|_| SLOWING.contains(&warning.kind) && self.is_wall_clock(metric))
+                .and_then(|baseline| one_sided_effect(&warning.kind, &found, row, [baseline, variant]));
+            let effect = if is_harmless { Effect::Note } else { one_sided.unwrap_or(effect) };
             caveats.extend(is_reached.then_some(Caveat {
                 kind: &warning.kind,
                 effect,
                 meaning,
                 shift: page_cache_shift(variant),
+                is_one_sided: one_sided.is_some(),
             }));
         }
         caveats.sort_by_key(|caveat| std::cmp::Reverse(caveat.effect));
@@ -194,10 +212,45 @@ impl<'a> Caveats<'a> {
                     comparison.verdict = comparison.verdict.map(|_| Verdict::Unclear);
                     comparison.notes = vec![caveat.reason()];
                     comparison.withheld = Some(caveat.kind.clone());
+                    comparison.notable = false;
                 }
             }
         }
     }
+}
+
+/// The effect of a slowing kind, if the warnings of a comparison show that it met only one of the two sides.
+fn one_sided_effect(kind: &WarningKind, warnings: &[&Warning], row: &Row, sides: [&Column; 2]) -> Option<Effect> {
+    let met = |side: &Column| {
+        warnings.iter().filter(|it| it.kind == *kind).any(|it| match it.variant.as_deref() {
+            None => !side.earlier,
+            Some(BASELINE_SUFFIX) => side.earlier,
+            Some(name) => name == side.name,
+        })
+    };
+    let (slowed, other, effect) = match (sides.map(met), sides) {
+        ([true, false], [baseline, variant]) => (baseline, variant, Effect::HidesWorsening),
+        ([false, true], [baseline, variant]) => (variant, baseline, Effect::HidesImprovement),
+        _ => return None,
+    };
+    (*kind != WarningKind::BusyHost || !sleeps_far_longer(row, slowed, other)).then_some(effect)
+}
+
+/// Whether a side needs next to no CPU, and still takes so much longer than the other that waiting for one is not why.
+fn sleeps_far_longer(row: &Row, side: &Column, other: &Column) -> bool {
+    const MOST_CPU_TIME: f64 = 0.01;
+    const MOST_CPU_SHARE: f64 = 0.05;
+    const LEAST_FACTOR: f64 = 3.0;
+    let (Some(cpu), Some(wall), Some(other)) =
+        (median(side, CPU_TIME), median(side, WALL_TIME), median(other, WALL_TIME))
+    else {
+        return false;
+    };
+    !metrics::has_services(row) && cpu < MOST_CPU_TIME.min(MOST_CPU_SHARE * wall) && wall > LEAST_FACTOR * other
+}
+
+fn median(side: &Column, metric: &str) -> Option<f64> {
+    math::middle(&side.measured(metric)?.sorted)
 }
 
 /// Identical programs that entered the page cache in different ways have differed by a quarter. The cost is that of mapping
@@ -205,8 +258,7 @@ impl<'a> Caveats<'a> {
 fn page_cache_shift(variant: &Column) -> f64 {
     const LARGEST_SHARE: f64 = 0.3;
     const LONGEST_TIME: f64 = 0.02;
-    let time = variant.measured(WALL_TIME).and_then(|series| math::middle(&series.sorted));
-    time.map_or(LARGEST_SHARE, |time| (LONGEST_TIME / time).min(LARGEST_SHARE))
+    median(variant, WALL_TIME).map_or(LARGEST_SHARE, |time| (LONGEST_TIME / time).min(LARGEST_SHARE))
 }
 
 impl Caveat<'_> {
@@ -215,12 +267,14 @@ impl Caveat<'_> {
             Effect::Note => false,
             Effect::Shifts => comparison.significant && comparison.change.is_some_and(|it| it.abs() < self.shift),
             Effect::HidesDifference => !comparison.significant,
+            Effect::HidesImprovement => comparison.verdict != Some(Verdict::Better),
             Effect::HidesWorsening => comparison.verdict != Some(Verdict::Worse),
             Effect::Withholds => true,
         }
     }
 
     pub fn reason(&self) -> String {
-        format!("withheld, since {} ({})", self.meaning, self.kind)
+        let side = if self.is_one_sided { ", on one side only" } else { "" };
+        format!("withheld, since {}{side} ({})", self.meaning, self.kind)
     }
 }

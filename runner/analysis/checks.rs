@@ -71,9 +71,11 @@ fn withheld(caveat: &Caveat, gate: &Gate, outcome: &Outcome) -> Option<Outcome> 
                 && outcome.value.is_some_and(|it| (it - gate.limit).abs() < caveat.shift)
         }
         Effect::HidesDifference | Effect::HidesWorsening => outcome.status != CheckStatus::Fail,
+        Effect::HidesImprovement => outcome.status != CheckStatus::Pass,
         Effect::Withholds => true,
     };
-    could_reverse.then(|| inconclusive(caveat.reason()))
+    let figure = if gate.of == Statistic::Median { String::new() } else { format!("its {} is ", gate.of) };
+    could_reverse.then(|| inconclusive(figure + &caveat.reason()))
 }
 
 /// Holm's step-down adjustment, which holds the chance of any false failure to `ALPHA`.

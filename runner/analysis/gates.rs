@@ -39,6 +39,13 @@ impl<'a> Gated<'a> {
         Self { gates, keys, metrics, variants }
     }
 
+    /// Counts these metrics as judged too, in every case that has them.
+    pub fn also_judging(mut self, grid: &'a Grid<'a>, names: &[String]) -> Self {
+        let all = grid.rows.iter().flat_map(|row| row.metrics.iter().map(|metric| (row.name, *metric)));
+        self.metrics.extend(all.filter(|(_, metric)| names.iter().any(|name| name == metric)));
+        self
+    }
+
     /// Whether the verdict or a check goes by this metric of the case.
     pub fn is_judged(&self, row: &Row, metric: &str) -> bool {
         metric == row.main_metric() && !row.is_harness() || self.metrics.contains(&(row.name, metric))

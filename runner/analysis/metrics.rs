@@ -33,6 +33,10 @@ pub fn is_cpu_time(metric: &str) -> bool {
     [CPU_TIME, USER_TIME, SYSTEM_TIME, "task-clock", "cpu-clock"].contains(&event)
 }
 
+pub fn has_services(row: &Row) -> bool {
+    variants(row).any(|variant| !variant.services.is_empty())
+}
+
 fn variants<'a>(row: &Row<'a>) -> impl Iterator<Item = &'a Variant> + use<'a> {
     row.listed.into_iter().flat_map(|case| &case.variants)
 }

@@ -78,9 +78,12 @@ pub fn analyze(record: &Record) -> Analysis {
     let caveats = Caveats::new(&grid, record.warnings.iter().chain(&warnings.scoped));
     caveats.apply(&mut analysis);
     // A change that is withheld is no regression, so these come after the other caveats.
-    let ungated = notable::mark(&grid, &mut analysis.comparisons, &gated);
+    notable::mark(&grid, &mut analysis.comparisons);
+    let carried = carry_over::behind_notable(&grid, &gated, &analysis.comparisons);
+    Caveats::new(&grid, &carried).apply(&mut analysis);
+    let ungated = notable::ungated(&analysis.comparisons, &gated);
     Caveats::new(&grid, &ungated).apply(&mut analysis);
-    analysis.warnings = [warnings.shown, ungated].concat();
+    analysis.warnings = [warnings.shown, carried, ungated].concat();
     analysis.geomeans = geomean::geomeans(&analysis);
     analysis.checks = checks::evaluate(&grid, &gated.gates, &caveats);
     if record.status == Status::Complete {

@@ -13,8 +13,8 @@ const LARGE: f64 = 0.1;
 /// The same between sides that were measured apart, which drift alone sets this far apart.
 const LARGE_WHEN_UNPAIRED: f64 = 0.25;
 
-/// Sets `notable` on the comparisons, and warns of each notable regression of a gated variant that no check covers.
-pub fn mark(grid: &Grid, comparisons: &mut [Comparison], gated: &Gated) -> Vec<Warning> {
+/// Sets `notable` on the comparisons.
+pub fn mark(grid: &Grid, comparisons: &mut [Comparison]) {
     let is_candidate = |comparison: &&mut Comparison| {
         grid.row(&comparison.case).is_some_and(|row| {
             let (main, metric) = (row.main_metric(), &*comparison.metric);
@@ -25,16 +25,15 @@ pub fn mark(grid: &Grid, comparisons: &mut [Comparison], gated: &Gated) -> Vec<W
     };
     let candidates = Vec::from_iter(comparisons.iter_mut().filter(is_candidate));
     let level = FALSE_ALARMS / candidates.len() as f64;
-    let mut warnings = Vec::new();
-    for comparison in candidates.into_iter().filter(|it| it.significant && is_large(it) && is_clear(it, level)) {
-        comparison.notable = true;
-        if comparison.verdict == Some(Verdict::Worse)
-            && gated.leaves_out((&comparison.case, &comparison.metric, &comparison.variant))
-        {
-            warnings.push(warning(comparison));
-        }
+    for comparison in candidates {
+        comparison.notable = comparison.significant && is_large(comparison) && is_clear(comparison, level);
     }
-    warnings
+}
+
+/// Warns of each notable regression of a gated variant that no check covers.
+pub fn ungated(comparisons: &[Comparison], gated: &Gated) -> Vec<Warning> {
+    let regressions = comparisons.iter().filter(|it| it.notable && it.verdict == Some(Verdict::Worse));
+    regressions.filter(|it| gated.leaves_out((&it.case, &it.metric, &it.variant))).map(warning).collect()
 }
 
 /// A change from zero has no ratio, and is larger than any.

@@ -94,17 +94,24 @@ fn find(slow: &[f64], other: &[f64], is_paired: bool, level: f64) -> Option<Tail
             (bursts(&own), bursts(&theirs))
         };
         let their_share = other.len() as f64 / (slow.len() + other.len()) as f64;
-        (math::binomial_cdf(ours + theirs, their_share)[theirs], fence)
+        (math::binomial_cdf(ours + theirs, their_share)[theirs] * factors.len() as f64, fence)
     };
-    let (p, fence) = factors.iter().map(test).min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let unmatched = is_paired.then(|| unmatched(slow, other, [median, other_median])).flatten();
+    let (p, fence) = factors.iter().map(test).chain(unmatched).min_by(|a, b| a.0.total_cmp(&b.0))?;
     let tail = Vec::from_iter(slow.iter().copied().filter(|value| *value >= fence));
     let factor = math::finite(math::median(&tail)? / median)?;
-    (p * factors.len() as f64 <= level).then_some(Tail {
-        slow_runs: tail.len(),
-        runs: slow.len(),
-        factor,
-        mean_change: mean_ratio - 1.0,
-    })
+    (p <= level).then_some(Tail { slow_runs: tail.len(), runs: slow.len(), factor, mean_change: mean_ratio - 1.0 })
+}
+
+/// The p-value and the fence of very slow runs, where the other side has not one that is half as slow. However often
+/// noise strikes, the chance that it gives one side `count` runs or more, and the other none, is under 2^-count / 3.
+fn unmatched(slow: &[f64], other: &[f64], [median, other_median]: [f64; 2]) -> Option<(f64, f64)> {
+    const FACTOR: f64 = 6.0;
+    const FEWEST: usize = 4;
+    let fence = FACTOR * median.max(other_median);
+    let count = slow.iter().filter(|value| **value >= fence).count();
+    let is_even = other.iter().all(|value| *value < FACTOR / 2.0 * other_median);
+    (is_even && count >= FEWEST).then(|| (0.5_f64.powf(count as f64) / 3.0, fence))
 }
 
 fn warning(row: &Row, metric: &str, slow: &Column, other: &Column, tail: Tail) -> Warning {

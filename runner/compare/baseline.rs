@@ -1,16 +1,26 @@
 //! The earlier run that `--baseline` names.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::differences::{self, Pair};
 use super::merge;
-use crate::analysis::can_withhold;
+use crate::analysis::{can_withhold, record_carry_over};
 use crate::format::{BASELINE_SUFFIX, Baseline, Record, Sample, Status, Warning, WarningKind};
 use crate::gobench::lineage;
 use crate::problem::Problem;
 use crate::record;
+
+/// What befell the baseline's samples and is a caveat of a comparison with them, although it withholds no verdict.
+const ALSO_KEPT: [WarningKind; 4] =
+    [WarningKind::MemoryPressure, WarningKind::CpusChanged, WarningKind::FailedRuns, WarningKind::TruncatedStdin];
+
+/// Whether a warning of a run concerns the samples of that run's `--baseline`.
+pub fn is_of_baseline(warning: &Warning) -> bool {
+    warning.variant.as_ref().is_some_and(|name| name.ends_with(BASELINE_SUFFIX))
+}
 
 pub struct Earlier {
     pub baseline: Baseline,
@@ -22,8 +32,13 @@ pub struct Earlier {
 impl Earlier {
     /// `is_wanted` leaves out what this run skips on purpose, so that all else that it lacks can count against it.
     pub fn load(path: &Path, is_wanted: impl Fn(&Sample) -> bool) -> Result<Self> {
-        let Record { mut samples, host, run, status, metrics, scenario, cases, warnings: of_run, .. } =
-            record::load(path)?;
+        let mut record = record::load(path)?;
+        // The analysis finds carry-over in a baseline itself, but only with the samples of all that ran in between.
+        let thinned: HashSet<_> = record.samples.iter().filter(|it| !is_wanted(it)).map(|it| it.case.clone()).collect();
+        if !thinned.is_empty() {
+            record_carry_over(&mut record, &[]);
+        }
+        let Record { mut samples, host, run, status, metrics, scenario, cases, warnings: of_run, .. } = record;
         let path = path.display().to_string();
         if samples.is_empty() {
             let problem = Problem::input(format!("the baseline {path} has no samples"));
@@ -33,14 +48,13 @@ impl Earlier {
         let message = format!("the baseline {path} is of a run that did not finish");
         let mut warnings =
             Vec::from_iter((status != Status::Complete).then(|| Warning::new(WarningKind::Incomplete, message)));
-        // What spoiled those samples spoils a comparison with them. The analysis finds carry-over in them itself.
+        // What spoiled those samples spoils a comparison with them.
         let is_kept = |it: &Warning| {
             let is_of =
                 |sample: &Sample| it.case.as_ref().is_none_or(|case| lineage(&sample.case).any(|own| own == case));
-            let is_of_its_baseline = it.variant.as_ref().is_some_and(|name| name.ends_with(BASELINE_SUFFIX));
-            can_withhold(&it.kind)
-                && it.kind != WarningKind::CarryOver
-                && !is_of_its_baseline
+            (can_withhold(&it.kind) || ALSO_KEPT.contains(&it.kind))
+                && (it.kind != WarningKind::CarryOver || it.case.as_ref().is_some_and(|case| thinned.contains(case)))
+                && !is_of_baseline(it)
                 && samples.iter().any(is_of)
         };
         warnings.extend(of_run.into_iter().filter(is_kept).map(|it| Warning {

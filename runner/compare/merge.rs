@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::differences::{self, Pair, Side};
 use super::{LoadedInput, Options, distinct, hyperfine};
+use crate::analysis::can_withhold;
 use crate::format::{Case, InputFormat, Map, Metric, Order, Profile, Record, RunInfo, VERSION, Variant, Warning};
 use crate::problem::Problem;
 
@@ -82,7 +83,9 @@ pub fn merge(mut inputs: Vec<LoadedInput>, options: &Options) -> Result<(Record,
         add_samples(&mut merged, &mut cases, input.record, layout, columns);
     }
     let mut seen = HashSet::new();
-    merged.warnings.retain(|warning| seen.insert((warning.message.clone(), warning.case.clone())));
+    merged.warnings.retain(|Warning { kind, message, case, variant, .. }| {
+        seen.insert((message.clone(), case.clone(), variant.clone().filter(|_| can_withhold(kind))))
+    });
     merged.warnings.extend(differing);
 
     // A record's workloads may have variants of their own.
@@ -139,18 +142,22 @@ fn warnings(input: &LoadedInput, one_run: bool, layout: Layout, columns: &Map<St
     let mut renamed = Vec::new();
     for warning in &input.record.warnings {
         // The case and the variant get their new names, so that the warning bears on the same samples as before.
-        let (own, variant) = match &warning.variant {
+        let (own, variants) = match &warning.variant {
             // The name of a variant that is left out must match no column.
             Some(name) => {
-                (vec![name], Some(columns.get(name).cloned().unwrap_or(format!("{}#{name}", input.spec.label))))
+                (vec![name], vec![Some(columns.get(name).cloned().unwrap_or(format!("{}#{name}", input.spec.label)))])
             }
-            None if one_run || layout == Layout::Variants && columns.len() > 1 => (columns.keys().collect(), None),
-            None => (columns.keys().collect(), columns.values().next().cloned()),
+            None if one_run => (columns.keys().collect(), vec![None]),
+            None if layout != Layout::Variants => (columns.keys().collect(), vec![columns.values().next().cloned()]),
+            None if columns.len() > 1 && !can_withhold(&warning.kind) => (columns.keys().collect(), vec![None]),
+            None => (columns.keys().collect(), columns.values().cloned().map(Some).collect()),
         };
         let rows: IndexSet<_> = own.into_iter().map(|name| Some(layout.row(warning.case.as_ref()?, name))).collect();
         let message = format!("{prefix}{}", warning.message);
-        let in_row = |case| Warning { message: message.clone(), case, variant: variant.clone(), ..warning.clone() };
-        renamed.extend(rows.into_iter().map(in_row));
+        for case in rows {
+            let at = |variant| Warning { message: message.clone(), case: case.clone(), variant, ..warning.clone() };
+            renamed.extend(variants.iter().cloned().map(at));
+        }
     }
     renamed
 }
@@ -283,10 +290,11 @@ fn add_samples(merged: &mut Record, cases: &mut Cases, mut record: Record, layou
     for mut case in record.cases {
         for variant in std::mem::take(&mut case.variants) {
             let Some(column) = columns.get(&variant.name) else { continue };
-            let (_, variants) = cases.entry(row(&case.name, &variant.name)).or_insert_with_key(|name| {
+            let (merged_case, variants) = cases.entry(row(&case.name, &variant.name)).or_insert_with_key(|name| {
                 let parent = case.parent.as_ref().map(|parent| row(parent, &variant.name));
                 (Case { name: name.clone(), parent, ..case.clone() }, Map::new())
             });
+            merged_case.main_metric = merged_case.main_metric.take().or_else(|| case.main_metric.clone());
             variants.entry(column.clone()).or_insert(Variant { name: column.clone(), ..variant });
         }
     }

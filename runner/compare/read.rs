@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::baseline::is_of_baseline;
 use super::spec::Spec;
 use super::{LoadedInput, Options, go, hyperfine};
 use crate::format::{Input, InputFormat, Record, Status, Warning, WarningKind};
@@ -28,6 +29,8 @@ enum Content {
 pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, Vec<Warning>)> {
     let mut inputs = Vec::new();
     let mut go_files = Vec::new();
+    let typed = options.metrics.iter().chain(&options.main_metric);
+    let judged = Vec::from_iter(typed.flat_map(|name| [name.clone(), gobench::metric_name(name)]));
     // Two readers of one pipe would each get a part of it.
     let at_once = if specs.iter().all(|spec| Path::new(&spec.path).is_file()) { 1 } else { specs.len() };
     let contents: Vec<_> = specs.par_iter().with_min_len(at_once).map(|spec| content(&spec.path)).collect();
@@ -46,7 +49,7 @@ pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, 
             Content::Hyperfine(record) => (InputFormat::Hyperfine, record),
             Content::Record(mut record) => {
                 // Merging loses the order of the samples, which is what shows carry-over.
-                crate::analysis::record_carry_over(&mut record);
+                crate::analysis::record_carry_over(&mut record, &judged);
                 info.host = Some(record.host.clone());
                 (InputFormat::Record, record)
             }
@@ -133,7 +136,7 @@ fn saved(mut record: Record, name: &str) -> Result<Content> {
             .push(Warning::new(WarningKind::Incomplete, format!("the run {ending}; its finished samples are used")));
     }
     // These are about the run's own `--baseline`, which is not used.
-    record.warnings.retain(|warning| warning.kind != WarningKind::InputsDiffer);
+    record.warnings.retain(|warning| warning.kind != WarningKind::InputsDiffer && !is_of_baseline(warning));
     Ok(Content::Record(record))
 }
 

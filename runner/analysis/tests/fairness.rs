@@ -51,7 +51,7 @@ fn a_runs_note_that_it_has_settled_a_case_withholds_nothing() {
     record.warnings = vec![Warning { case: Some("case".into()), ..Warning::new(CarryOver, "") }];
     let found = analyze(&record).comparisons.remove(0);
     assert_eq!((found.verdict, found.caveats), (Some(Verdict::Worse), vec![CarryOver]));
-    record_carry_over(&mut record);
+    record_carry_over(&mut record, &[]);
     assert_eq!(record.warnings, []);
 }
 

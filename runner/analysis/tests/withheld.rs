@@ -1,11 +1,11 @@
 //! What the warnings of a run do to its verdicts and checks.
 
-use super::{add, around, empty, max_regression};
+use super::{add, around, empty, max_regression, samples};
 use crate::analysis::analyze;
 use crate::format::CheckStatus::{self, Fail, Inconclusive, Pass};
 use crate::format::Verdict::{self, Better, Unclear, Worse};
 use crate::format::WarningKind::{self, BinaryChanged, BusyHost, CpuThrottled, MissingCounter, UnwaitedChildren};
-use crate::format::{Case, Check, Record, USER_TIME, WALL_TIME, Warning};
+use crate::format::{Baseline, CPU_TIME, Case, Check, Order, Record, Statistic, USER_TIME, WALL_TIME, Warning};
 
 /// The cases `a` and `b` with a gate, in which `new` takes `factor` times as much of the metric.
 fn record(metric: &str, factor: f64, warning: Warning) -> Record {
@@ -37,6 +37,63 @@ fn each_kind_has_its_effect() {
     assert_eq!(outcome("cpu-time", 1.0, CpuThrottled), (Unclear, false, Pass));
     assert_eq!(outcome("cpu-time", 0.5, UnwaitedChildren), (Better, false, Pass));
     assert_eq!(outcome(WALL_TIME, 0.5, BusyHost), (Better, false, Pass));
+}
+
+/// The same of variants that ran one after the other, of which the warning names those in `met`.
+fn apart(factor: f64, kind: &WarningKind, met: &[&str]) -> Record {
+    let mut record = record(WALL_TIME, factor, Warning::default());
+    let warning = |name: &&str| Warning { variant: Some((*name).into()), ..Warning::new(kind.clone(), "") };
+    (record.run.order, record.warnings) = (Order::Sequential, met.iter().map(warning).collect());
+    record
+}
+
+fn first(record: &Record) -> (Option<Verdict>, CheckStatus) {
+    let analysis = analyze(record);
+    (analysis.comparisons[0].verdict.filter(|_| analysis.comparisons[0].withheld.is_none()), analysis.checks[0].status)
+}
+
+#[test]
+fn what_slowed_one_unpaired_side_withholds_the_results_that_it_could_have_caused() {
+    const WITHHELD: (Option<Verdict>, CheckStatus) = (None, Inconclusive);
+    let (better, worse) = ((Some(Better), Pass), (Some(Worse), Fail));
+    let outcomes = |kind, met: &[&str]| [0.5, 1.0, 2.0].map(|factor| first(&apart(factor, kind, met)));
+    for kind in &[BusyHost, CpuThrottled, WarningKind::ThermalThrottled] {
+        assert_eq!(outcomes(kind, &["new"]), [better, (None, Pass), WITHHELD], "{kind}");
+        assert_eq!(outcomes(kind, &["old"]), [WITHHELD, WITHHELD, worse], "{kind}");
+    }
+    assert_eq!(outcomes(&BusyHost, &["old", "new"]), [better, (Some(Unclear), Pass), worse]);
+}
+
+#[test]
+fn other_work_does_not_explain_a_long_sleep() {
+    let status = |factor, cpu_time| {
+        let mut record = apart(factor, &BusyHost, &["new"]);
+        record.samples.iter_mut().for_each(|sample| _ = sample.metrics.insert(CPU_TIME.into(), cpu_time));
+        first(&record).1
+    };
+    assert_eq!([status(50.0, 0.001), status(2.0, 0.001), status(50.0, 1.0)], [Fail, Inconclusive, Inconclusive]);
+}
+
+#[test]
+fn what_differs_from_the_baseline_run_is_no_caveat_between_a_runs_own_variants() {
+    let mut record = record(WALL_TIME, 1.0, Warning::new(WarningKind::InputsDiffer, ""));
+    let samples = samples("a", "new", WALL_TIME, &around(1.0, 10));
+    record.baseline = Some(Baseline { samples, ..Baseline::default() });
+    let analysis = analyze(&record);
+    assert_eq!([&analysis.comparisons[0], &analysis.steps[0]].map(|it| it.caveats.len()), [1, 0]);
+}
+
+#[test]
+fn five_very_slow_runs_pass_no_gate_unless_the_other_side_has_slow_runs_too() {
+    let status = |slowest_old: f64| {
+        let (mut old, mut new, mut record) = (around(1.0, 60), around(1.0, 60), empty());
+        new.iter_mut().step_by(12).for_each(|time| *time *= 10.0);
+        old[5] = slowest_old;
+        add(&mut record, "a", WALL_TIME, &old, &new);
+        record.scenario.checks = vec![max_regression(0.05)];
+        first(&record).1
+    };
+    assert_eq!([status(2.0), status(4.0)], [Inconclusive, Pass]);
 }
 
 #[test]
@@ -96,6 +153,8 @@ fn an_absolute_limit_is_withheld_too_but_a_constant_metric_was_not_disturbed() {
     let mut record = record(WALL_TIME, 1.0, Warning::new(CpuThrottled, ""));
     record.scenario.checks = vec![Check { max: Some(2.0), ..Check::default() }];
     assert!(analyze(&record).checks.iter().all(|check| check.reason.ends_with("(cpu-throttled)")));
+    record.scenario.checks[0].of = Statistic::Mean;
+    assert!(analyze(&record).checks[0].reason.starts_with("its mean is withheld, since"));
     record.samples.iter_mut().for_each(|sample| sample.metrics[WALL_TIME] = 1.0);
     assert!(analyze(&record).checks.iter().all(|check| check.status == Pass && check.caveats.is_empty()));
 }
