@@ -9,15 +9,18 @@ const TRIALS: usize = 20;
 const CONTRASTS: usize = 2;
 const MAX_TIME: &str = "2s";
 /// The warnings that must stay rare on a fair comparison.
-const WARNINGS: [&str; 11] = [
+const WARNINGS: [&str; 14] = [
     "binary-changed",
     "busy-host",
     "carry-over",
     "cpu-throttled",
+    "cpus-changed",
     "inputs-differ",
+    "memory-pressure",
     "page-cache",
     "paused",
     "slow-tail",
+    "thermal-throttled",
     "unexpanded",
     "ungated-regression",
     "unwaited-children",
@@ -94,7 +97,8 @@ fn compare(bench: &Bench, pair: &Pair, page_cache: &str, trials: usize) -> Tally
         assert_eq!(comparison["metric"], "wall-time");
         let [change, low, high] = ["change", "low", "high"].map(|key| comparison[key].as_f64().expect("a figure"));
         tally.changes.push(change * 100.0);
-        tally.significant += u32::from(comparison["significant"] == true);
+        // By the interval, so that a verdict which a warning withholds counts too.
+        tally.significant += u32::from(low > 0.0 || high < 0.0);
         tally.beyond += u32::from(low > 0.02 || high < -0.02);
         let warnings = ["record", "analysis"].map(|part| report[part]["warnings"].as_array());
         let kinds = warnings.into_iter().flatten().flatten().map(|warning| &warning["kind"]).filter_map(Value::as_str);
