@@ -47,10 +47,19 @@ fn a_file_that_is_replaced_is_named_with_its_variant_and_sample() {
 }
 
 #[test]
+fn a_script_that_is_saved_again_and_again_is_not_taken_for_an_output() {
+    let edit = "case $1$(wc -l <$1.count) in a1|b1) echo : >$1/script;; b[3457]) echo : >>b/script;; esac";
+    let (_, warnings) = run("command: 'sh -e {{ v }}/script'", edit, ":");
+    let [warning] = &warnings[..] else { panic!("{warnings:?}") };
+    assert!(warning["message"].as_str().unwrap().contains("b/script changed after sample 1"), "{warning}");
+}
+
+#[test]
 fn the_same_bytes_and_files_that_are_meant_to_be_written_are_no_change() {
     let app = "command: '{{ v }}/app {{ v }}/data'";
     for (workload, always, event) in [
         (app, "cp $1/app new; mv new $1/app", ":"),
+        (app, "date +%N >>$1/app", ":"),
         (app, ":", "touch b/app b/data"),
         (app, "date +%N >$1/data", ":"),
         ("command: './app'", "if [ $1 = a ]; then cp a/app app; else cp other app; fi", ":"),

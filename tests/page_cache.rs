@@ -73,6 +73,41 @@ fn each_kind_of_file_in_which_variants_differ_is_levelled_after_setup() {
 }
 
 #[test]
+fn code_that_only_a_warm_up_shows_is_levelled_unless_it_is_shared_or_built_there() {
+    let script = r#"echo 'int f;' | cc -shared -fPIC -xc - -o a/libf.so
+        echo 'void *dlopen(char *, int); int main(int c, char **v) { return chdir(v[1]) || !dlopen("./libf.so", 1); }' |
+            cc -include unistd.h -xc - -o opens -ldl
+        printf '#!/bin/sh\n./common; "$(dirname "$0")/app"' >a/wrapper; chmod +x a/wrapper
+        echo 'cp $1/app $1/built; sh drop $1/built; $1/built' >builds
+        cp /bin/true a/app; cp /bin/true common; pad a/app a/libf.so common; cp a/* b"#;
+    let Some(folder) = folder_with(script) else { return };
+    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    if paranoid.trim().parse::<i32>().unwrap() > 2 && !skip("this kernel gives a user no perf events") {
+        return;
+    }
+    for (file, command) in [("app", "{{ v }}/wrapper"), ("libf.so", "./opens {{ v }}")] {
+        let workload = format!("{{command: '{command}', setup: 'sh drop common {{{{ v }}}}/{file}'}}");
+        let scenario = format!("workloads: {{w: {workload}}}\n{TWO}\nrun: {{rounds: 1}}");
+        folder.unprivileged(&folder.run_command(&scenario, &[])).exits(0);
+        assert_eq!(["a", "b"].map(|it| resident(&folder, &format!("{it}/{file}"))), [1.0; 2], "{command}");
+        assert!(resident(&folder, "common") < 0.9, "{command}");
+        assert_eq!(page_cache_warnings(&folder.record()), [""; 0], "{command}");
+    }
+    let log = folder.runner(&["bench", "sh builds a", "sh builds b", "--rounds=1", "--verbose"]).exits(0).stderr;
+    assert!(!log.contains("/built"), "{log}");
+}
+
+#[test]
+fn small_scripts_on_different_kinds_of_file_system_get_no_warning() {
+    let Some(folder) = folder_with("echo '#!/bin/sh' >a/script; chmod +x a/script") else { return };
+    let memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let copy = memory.path().join("script");
+    std::fs::copy(folder.path("a/script"), &copy).unwrap();
+    let outcome = folder.runner(&["bench", "a/script", copy.to_str().unwrap(), "--rounds", "1"]).exits(0);
+    assert!(!outcome.stderr.contains("page cache"), "{}", outcome.stderr);
+}
+
+#[test]
 fn files_that_are_cached_and_dirty_are_read_from_storage_again() {
     let Some(folder) = folder_with("cp /bin/true a/app; pad a/app") else { return };
     let bytes_read = |flags: &str| {

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::spawning::Cgroup;
-use crate::support::{Background, Folder, column, eventually, has_root, skip};
+use crate::support::{Background, Folder, column, eventually, has_root, skip, values};
 
 /// Each execution prints its number. The fourth, which ends the second round, goes on until it is told to, and then
 /// exits with `code`.
@@ -106,6 +106,24 @@ fn a_round_that_is_paused_every_time_is_given_up_with_the_reason() {
     let sample = &folder.record()["samples"][0];
     assert!(sample["metrics"]["wall-time"].is_null() && sample["metrics"]["cpu-time"].is_f64(), "{sample}");
     assert!(sample["missing"]["wall-time"].as_str().unwrap().contains("paused"));
+}
+
+#[test]
+fn a_trace_of_a_paused_round_is_taken_again() {
+    let folder = Folder::new();
+    folder.write(
+        "w.sh",
+        format!("echo >> n; [ -z \"$1\" ] || cp n \"$1\"; [ $(wc -l < n) != 2 ] || {{ {}; }}", stop_runner(0.3)),
+    );
+    folder
+        .run(&format!("{ONCE}\ndiagnostics: {{t: {{type: trace, args: ['{{{{ file }}}}']}}}}"), &[])
+        .exits(0)
+        .says("paused");
+    let record = folder.record();
+    // The fourth execution is the second with the trace, to which it has written a byte for each.
+    assert_eq!(values(&record, "default", "trace-bytes"), [4.0]);
+    let [trace] = &record["artifacts"].as_array().unwrap()[..] else { panic!("{}", record["artifacts"]) };
+    assert_eq!(folder.read(&format!("out/{}", trace["path"].as_str().unwrap())).len(), 4);
 }
 
 #[test]

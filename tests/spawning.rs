@@ -159,6 +159,18 @@ fn with_no_counters_a_parent_that_ignores_sigchld_has_no_cpu_time() {
 }
 
 #[test]
+fn with_no_counters_a_parent_below_the_first_process_is_found_too() {
+    let folder = Folder::new();
+    folder.compile("unwaited.c", "unwaited", &[]);
+    let nested = UNWAITED.replace("'./unwaited {{ fate }}'", "'./unwaited {{ fate }}; true', shell: true");
+    let mut command = folder.run_command(&nested, &[]);
+    Outcome::of(refuse(&mut command, libc::SYS_perf_event_open, None, libc::EACCES)).exits(0);
+    let record = folder.record();
+    assert!(values(&record, "waited", "cpu-time")[1] >= 0.1);
+    assert_eq!((values(&record, "ignored", "cpu-time"), reasons(&record, "ignored", "cpu-time").len()), (vec![], 2));
+}
+
+#[test]
 fn a_users_own_cpu_time_takes_the_name_for_the_whole_run() {
     let folder = Folder::new();
     let flags = ["--rounds", "2"];
@@ -277,8 +289,8 @@ fn a_process_that_stops_for_good_ends_the_run_with_the_reason() {
         folder.run(&scenario, &[]).exits(3).says(&format!("{role} was stopped by a signal"));
     }
     assert!(!folder.is_alive("pid"));
-    let scenario = "workloads: {w: {shell: true, command: '(sleep 4; kill -CONT $$) & kill -STOP $$; wait'}}";
-    folder.run(scenario, &["--rounds", "1"]).exits(0);
+    let scenario = "workloads: {w: {shell: true, command: '(sleep 13; kill -CONT $$) & kill -STOP $$; wait'}}";
+    folder.run(&format!("{scenario}\nrun: {{rounds: 1, warmup: 0}}"), &[]).exits(0);
 }
 
 #[test]

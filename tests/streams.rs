@@ -69,6 +69,22 @@ workloads:
 }
 
 #[test]
+fn a_fifo_that_a_script_in_prepare_feeds_has_each_variants_own_data() {
+    let folder = Folder::new();
+    folder.write("feed", "echo $V > fifo &");
+    Outcome::of(&mut folder.shell("mkfifo fifo")).exits(0);
+    let scenario = "workloads: {w: {shell: true, command: cat >> $V, stdin: fifo, prepare: sh feed}}
+variants: {a: {env: {V: a}}, b: {env: {V: b}}}";
+    folder.run(scenario, &["--rounds=2"]).exits(0);
+    assert_eq!([folder.read("a"), folder.read("b")], ["a\na\na\n", "b\nb\nb\n"]);
+
+    // A `prepare` that leaves nothing running feeds nothing.
+    let script = "echo c > fifo & \"$0\" bench --shell 'cat >> c' --stdin fifo --prepare true --rounds 2 --timeout 20s";
+    Outcome::of(&mut folder.shell(script)).exits(0);
+    assert_eq!(folder.read("c"), "c\nc\nc\n");
+}
+
+#[test]
 fn a_fifo_is_read_with_the_rights_of_the_workloads_user() {
     if !has_root() {
         return;
@@ -125,7 +141,7 @@ fn output_goes_where_stdout_says() {
         assert_eq!(folder.read(file), "1\n2\n3\n");
     }
     folder.runner(&["bench", "true", "--stdout=null"]).exits(2).says("`dev-null`");
-    folder.runner(&["bench", "true", "--stdout=./no/file"]).exits(3).says("cannot create the file");
+    folder.runner(&["bench", "true", "--stdout=./no/file"]).exits(3).says("cannot create the file").says("no/file");
     folder.runner(&["bench", "true", "--rounds=1", "--output=null"]).exits(0).says("--stdout dev-null");
     assert!(folder.read("null").contains("wall-time"));
 }
@@ -178,6 +194,7 @@ fn same_output_shows_the_first_difference() {
         (["echo é", "printf é"], ["at line 1, byte 3", r#"baseline  "é\n""#, r#"variant   "é""#]),
         ([r"printf 'a\033[2J'", r"printf 'a\377\0'"], ["byte 2", r#""a\u{1b}[2J""#, r#""a\xff\0""#]),
         ([&format!("{long}; {long}"), &format!("{long}; echo b")], ["byte 3000001", "aaa\"…", r#"aaab\n""#]),
+        (["echo a; echo c >/dev/stdout", "echo b; echo c >/dev/stdout"], ["at line 1", r#""a\n""#, r#""b\n""#]),
         (["echo $$", "echo 1"], ["the baseline's own output differs between two executions", "first ", "second "]),
     ] {
         let outcome =
@@ -185,6 +202,20 @@ fn same_output_shows_the_first_difference() {
         assert!(outcome.stderr.len() < 1000 && outcome.stderr.contains("no sample had finished"), "{}", outcome.stderr);
     }
     same_output(&folder, ["true", ":"]).exits(0).says("prints nothing");
+}
+
+#[test]
+fn same_output_compares_a_long_output_without_keeping_it_all() {
+    let folder = Folder::new();
+    // No file may grow beyond 100 MiB, in blocks of 512 bytes.
+    let bench = |ends: [&str; 2]| {
+        let [a, b] = ends.map(|end| format!("'head -c 150000000 /dev/zero; echo {end}'"));
+        Outcome::of(
+            &mut folder.shell(&format!("ulimit -f 204800; \"$0\" bench --shell --same-output --rounds=1 {a} {b}")),
+        )
+    };
+    bench(["a", "\"a\""]).exits(0);
+    bench(["a", "b"]).exits(3).says("past the first 64 MiB").says("150000002 bytes");
 }
 
 #[test]

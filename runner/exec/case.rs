@@ -189,12 +189,17 @@ impl CaseRun<'_, '_> {
         let artifacts = self.run.journal.record().artifacts.len();
         while !self.take_rounds(variants, &mut leveller)? {
             self.run.journal.add(Entry::Discard(self.rounds.first_sample))?;
-            self.run.journal.discard_artifacts(artifacts)?;
-            variants.iter().flat_map(|variant| variant.collectors.iter()).for_each(|collector| collector.reset());
+            self.forget_collected(variants, artifacts)?;
             self.announced.retain(|(_, variant)| variant.is_empty());
         }
         leveller.finish(variants);
         Ok(())
+    }
+
+    /// Has the collectors start afresh. Their artifacts are those from position `first` on.
+    fn forget_collected(&mut self, variants: &[Variant<'_>], first: usize) -> Result<()> {
+        variants.iter().flat_map(|variant| variant.collectors.iter()).for_each(|collector| collector.reset());
+        self.run.journal.discard_artifacts(first)
     }
 
     /// Tells whether the samples stand. They do not if they show carry-over, which more settling is then to remove.
@@ -207,9 +212,14 @@ impl CaseRun<'_, '_> {
             leveller.before_round(variants);
             self.run.random.shuffle(&mut order);
             self.retakes.start_round();
-            let first_sample = self.run.journal.record().samples.len();
+            let record = self.run.journal.record();
+            let (first_sample, first_artifact) = (record.samples.len(), record.artifacts.len());
             while self.round(variants, &order, round)? == Decision::Retake {
                 self.run.journal.add(Entry::Discard(first_sample))?;
+                // A trace is taken only once. What later rounds have added to a profile cannot be taken out again.
+                if round == 0 {
+                    self.forget_collected(variants, first_artifact)?;
+                }
             }
             if self.rounds.must_settle(self.run.journal.record(), cases, false) {
                 return Ok(false);

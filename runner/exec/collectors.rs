@@ -1,7 +1,5 @@
 //! The collectors of one variant, and which of them attach to each execution.
 
-use std::path::Path;
-
 use indexmap::IndexSet;
 
 use crate::format::Sample;
@@ -9,14 +7,14 @@ use crate::instrument::{Binding, Bound, Collector, Instruments, Pass, Rank};
 use crate::problem::Problem;
 
 /// What an execution is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Purpose<'a> {
     Warmup,
     Timed,
     /// The collectors whose own pass has this title.
     Own(&'a str),
-    /// `same-output`, with standard output in this file and no collector.
-    Output(&'a Path),
+    /// `same-output`, with no collector. This is given each piece of standard output.
+    Output(&'a dyn Fn(&[u8])),
 }
 
 /// In the order of their instruments.
@@ -67,8 +65,8 @@ impl<'e> Collectors<'e> {
     pub fn due(&self, purpose: Purpose<'_>, sample: &mut Sample) -> Vec<(&(dyn Collector + 'e), Option<&str>)> {
         let is_for_it = |entry: &&Entry<'_>| match &entry.bound.pass {
             Pass::Every => matches!(purpose, Purpose::Warmup | Purpose::Timed),
-            Pass::Timed => purpose == Purpose::Timed,
-            Pass::Own(title) => purpose == Purpose::Own(title),
+            Pass::Timed => matches!(purpose, Purpose::Timed),
+            Pass::Own(title) => matches!(purpose, Purpose::Own(own) if own == title),
         };
         let mut due =
             Vec::from_iter(self.0.iter().rev().filter(is_for_it).filter(|it| it.bound.collector.is_due(sample)));

@@ -4,7 +4,7 @@ use std::ffi::{CString, OsStr};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::LazyLock;
 
@@ -32,6 +32,8 @@ pub struct Process {
     name: String,
     origin: Origin,
     exit_codes: Vec<i32>,
+    /// Empty unless a workload's `stdout` is a file.
+    stdout_file: PathBuf,
 }
 
 /// Runs the commands of a hook. It is given up when one of `services` is readable.
@@ -80,6 +82,9 @@ impl Process {
         if let Some(stdin) = &job.stdin {
             process.launch.stdin = c_string(stdin)?;
         }
+        if let scenario::Stdout::File(path) = &job.stdout {
+            process.stdout_file.clone_from(path);
+        }
         process.launch.audit = true;
         process.exit_codes.clone_from(&job.exit_codes);
         Ok(process)
@@ -117,6 +122,7 @@ impl Process {
             suspend: false,
             is_hook: false,
             audit: false,
+            survey: false,
             stop: None,
         };
         if !*IS_RANDOMIZED {
@@ -128,6 +134,7 @@ impl Process {
             name: command.program().to_owned(),
             origin: command.origin.clone(),
             exit_codes: vec![0],
+            stdout_file: PathBuf::new(),
         })
     }
 
@@ -186,7 +193,10 @@ impl Process {
             Step::User => format!("cannot change the user for {}", self.role),
             Step::Cwd => format!("cannot enter the folder {}", cwd.to_string_lossy()),
             Step::Stdin => format!("cannot open {} as standard input", stdin.to_string_lossy()),
-            Step::Stdout => format!("cannot create the file for the standard output of {}", self.role),
+            Step::Stdout => {
+                let path = self.stdout_file.display();
+                format!("cannot create the file {path} for the standard output of {}", self.role)
+            }
             Step::Exec => format!("cannot run `{}`", self.name),
         };
         let program = Path::new(OsStr::from_bytes(program.to_bytes()));

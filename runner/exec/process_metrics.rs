@@ -5,8 +5,7 @@ use crate::format::{CPU_TIME, SYSTEM_TIME, Sample, USER_TIME, WALL_TIME, Warning
 use crate::plan::MAX_RSS;
 
 const UNWAITED: &str = "the kernel leaves out children that are not waited for, as when their parent ignores SIGCHLD";
-const UNCOUNTED: &str =
-    "it ignores SIGCHLD, so only a perf counter could see its children, and this user cannot open one";
+const UNCOUNTED: &str = "one of its processes ignores SIGCHLD, so only a perf counter could see its children, and this user cannot open one";
 const RSS_HIDDEN: &str = "this host allows only a plain fork, and the program used no more memory than that copies";
 
 /// Which executions of a variant are audited for processes that `rusage` leaves out, and what that has shown.
@@ -15,17 +14,48 @@ pub struct Audits {
     executions: u64,
     has_skipped: bool,
     has_found: bool,
+    /// With no counters, such a process is seen only by chance. So one sight of it goes for all later executions.
+    is_partial: bool,
 }
 
 impl Audits {
+    /// Whether no execution has been noted yet.
+    pub fn is_first(&self) -> bool {
+        self.executions == 0
+    }
+
     /// Takes note of an execution, and tells whether to audit the next.
     pub fn note(&mut self, ended: &Ended) -> bool {
         self.executions += 1;
-        self.has_skipped |= !ended.was_audited;
+        self.is_partial |= ended.coverage == Coverage::Partial;
+        self.has_skipped |= !self.is_partial && (!ended.was_audited || ended.audit_errno.is_some());
         self.has_found |= ended.coverage != Coverage::Whole;
         // A program need not behave as it did the first time, so the 8th, the 64th and so on are spot checks.
         let is_spot_check = self.executions > 1 && self.executions == 8_u64.pow(self.executions.ilog(8));
         self.has_found || ended.is_cheap_to_audit || is_spot_check
+    }
+
+    /// Adds the metrics of the last execution to a sample: `cpu-time` only `with_cpu_time`, since a metric of the user's may have that name.
+    pub fn add_metrics(&self, ended: &Ended, with_cpu_time: bool, sample: &mut Sample) {
+        let (of_waited, of_all) = match if self.is_partial { Coverage::Partial } else { ended.coverage } {
+            Coverage::Whole => (Ok(()), Ok(())),
+            Coverage::CpuTimeOnly(_) => (Err(UNWAITED), Ok(())),
+            Coverage::Partial => (Err(UNCOUNTED), Err(UNCOUNTED)),
+        };
+        let metrics = [
+            (WALL_TIME, Ok(ended.wall_time.as_secs_f64())),
+            (USER_TIME, of_waited.and(Ok(ended.user_time.as_secs_f64()))),
+            (SYSTEM_TIME, of_waited.and(Ok(ended.system_time.as_secs_f64()))),
+            (MAX_RSS, of_waited.and(ended.max_rss.map(|bytes| bytes as f64).ok_or(RSS_HIDDEN))),
+        ];
+        for (name, value) in
+            metrics.into_iter().chain(with_cpu_time.then(|| (CPU_TIME, of_all.and(Ok(cpu_time(ended))))))
+        {
+            match value {
+                Ok(value) => drop(sample.metrics.insert(name.to_owned(), value)),
+                Err(why) => drop(sample.missing.insert(name.to_owned(), why.to_owned())),
+            }
+        }
     }
 
     /// Withholds the verdicts on all four metrics, if executions that were not audited may have left processes out.
@@ -52,27 +82,6 @@ pub fn cpu_time(ended: &Ended) -> f64 {
     match ended.coverage {
         Coverage::CpuTimeOnly(counted) => counted.as_secs_f64(),
         Coverage::Whole | Coverage::Partial => (ended.user_time + ended.system_time).as_secs_f64(),
-    }
-}
-
-/// Adds them to a sample: `cpu-time` only `with_cpu_time`, since a metric of the user's may have that name.
-pub fn add(ended: &Ended, with_cpu_time: bool, sample: &mut Sample) {
-    let (of_waited, of_all) = match ended.coverage {
-        Coverage::Whole => (Ok(()), Ok(())),
-        Coverage::CpuTimeOnly(_) => (Err(UNWAITED), Ok(())),
-        Coverage::Partial => (Err(UNCOUNTED), Err(UNCOUNTED)),
-    };
-    let metrics = [
-        (WALL_TIME, Ok(ended.wall_time.as_secs_f64())),
-        (USER_TIME, of_waited.and(Ok(ended.user_time.as_secs_f64()))),
-        (SYSTEM_TIME, of_waited.and(Ok(ended.system_time.as_secs_f64()))),
-        (MAX_RSS, of_waited.and(ended.max_rss.map(|bytes| bytes as f64).ok_or(RSS_HIDDEN))),
-    ];
-    for (name, value) in metrics.into_iter().chain(with_cpu_time.then(|| (CPU_TIME, of_all.and(Ok(cpu_time(ended)))))) {
-        match value {
-            Ok(value) => drop(sample.metrics.insert(name.to_owned(), value)),
-            Err(why) => drop(sample.missing.insert(name.to_owned(), why.to_owned())),
-        }
     }
 }
 

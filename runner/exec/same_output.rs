@@ -1,25 +1,29 @@
 //! `same-output`: compares what two executions printed, a block at a time.
 
+use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Seek, Write};
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 
 use super::interrupt::Interrupt;
 use crate::format::{Warning, WarningKind};
-use crate::host::Scratch;
-use crate::host::user::User;
 use crate::problem::Problem;
 
 /// The most bytes that are shown on each side of a difference.
 const CONTEXT: u64 = 40;
+/// The most bytes of one output that are kept. The rest is compared by its length and a checksum.
+const MOST_KEPT: u64 = 64 << 20;
 
-/// What a variant printed in one execution. The file is on disk, and has no name.
+/// What a variant printed in one execution.
 pub struct Printed {
     variant: String,
+    /// The start of the output. The file is on disk, and has no name.
     file: File,
+    length: u64,
+    /// The checksum of what is not in `file`.
+    rest: crc32fast::Hasher,
 }
 
 /// Where two outputs first differ.
@@ -31,20 +35,35 @@ struct Difference {
 }
 
 impl Printed {
-    /// Has `execute` write a file as `user`, and keeps that.
-    pub fn capture(variant: &str, user: Option<&User>, execute: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
-        let folder = Scratch::new()?;
-        folder.open_to(user).context("cannot give a folder for the output to the workload's user")?;
-        let path = folder.path().join("stdout");
-        execute(&path)?;
-        // The workload's user could have put a link or a FIFO in its place.
-        let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
-        Ok(Self { variant: variant.to_owned(), file: file.context("cannot read the workload's output")? })
+    /// Keeps what `execute` passes to the function that it is given.
+    pub fn capture(variant: String, execute: impl FnOnce(&dyn Fn(&[u8])) -> Result<()>) -> Result<Self> {
+        let no_file = |error| {
+            Problem::io("cannot keep the output for `same-output`", &error).help("set TMPDIR to a folder with room")
+        };
+        let file = tempfile::tempfile().map_err(no_file)?;
+        let state = RefCell::new((Self { variant, file, length: 0, rest: Default::default() }, Ok(())));
+        execute(&|bytes| {
+            let (printed, result) = &mut *state.borrow_mut();
+            if result.is_ok() {
+                *result = printed.add(bytes);
+            }
+        })?;
+        let (printed, result) = state.into_inner();
+        Ok(result.map(|()| printed).map_err(no_file)?)
+    }
+
+    fn add(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let (kept, rest) = bytes.split_at(bytes.len().min(MOST_KEPT.saturating_sub(self.length) as usize));
+        self.length += bytes.len() as u64;
+        self.rest.update(rest);
+        self.file.write_all(kept)
     }
 
     /// Warns if the baseline of a case printed nothing, as a variant that does no work would too.
     pub fn emptiness(&self, case: &str) -> Option<Warning> {
-        self.file.metadata().ok().filter(|file| file.len() == 0)?;
+        if self.length > 0 {
+            return None;
+        }
         let message =
             format!("in case `{case}`, the baseline prints nothing, so `same-output` cannot tell if work is skipped");
         let warning = Warning { case: Some(case.to_owned()), ..Warning::new(WarningKind::CheckSkipped, message) };
@@ -73,13 +92,16 @@ impl Printed {
     /// The place of the first difference, and a line for each side's text there.
     fn differs(&self, other: &Self, titles: [&str; 2], interrupt: &Interrupt) -> Result<Option<(String, String)>> {
         let files = [&self.file, &other.file];
+        let width = titles[0].len().max(titles[1].len());
+        let lines = |a, b| format!("{:width$}  {a}\n{:width$}  {b}", titles[0], titles[1]);
         let Some(at) = first_difference(files, interrupt).context("cannot compare the outputs")? else {
-            return Ok(None);
+            let [a, b] =
+                [self, other].map(|it| format!("{} bytes, checksum {:08x}", it.length, it.rest.clone().finalize()));
+            return Ok((a != b).then(|| (format!("past the first {} MiB", MOST_KEPT >> 20), lines(a, b))));
         };
         let place = format!("at line {}, byte {}", at.line, at.offset - at.line_start + 1);
         let [a, b] = files.map(|file| excerpt(file, &at));
-        let width = titles[0].len().max(titles[1].len());
-        Ok(Some((place, format!("{:width$}  {}\n{:width$}  {}", titles[0], a?, titles[1], b?))))
+        Ok(Some((place, lines(a?, b?))))
     }
 }
 

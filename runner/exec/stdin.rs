@@ -44,9 +44,11 @@ pub struct Input {
 
 impl Spools {
     /// The input of a job that has a `stdin`. `on_wait` is called once if a stream is slow to end.
+    /// It `may_be_fed` if its `prepare` has left a process running, as one that writes to a FIFO must.
     pub fn input(
         &self,
         job: &Job,
+        may_be_fed: bool,
         user: Option<&User>,
         interrupt: &Interrupt,
         on_wait: &dyn Fn(&Path),
@@ -65,7 +67,7 @@ impl Spools {
             if let Ok(path) = source.canonicalize() {
                 return direct(path);
             }
-        } else if !is_stream || !is_descriptor && is_fed_by_prepare(job, source) {
+        } else if !is_stream || !is_descriptor && (may_be_fed || is_fed_by_prepare(job, source)) {
             return direct(source.clone());
         }
 

@@ -19,7 +19,7 @@ use crate::host::{Scratch, Surroundings};
 use crate::instrument::{Binding, Execution, Target, account};
 use crate::plan::{Case, CaseVariant, Command, Job, Parse, Site, Work};
 use crate::problem::Problem;
-use crate::scenario::{self, Restart};
+use crate::scenario::Restart;
 
 /// The bytes on standard error from which writing them can show in a time.
 const MUCH_STDERR: usize = 256 << 10;
@@ -136,10 +136,9 @@ impl<'e> Variant<'e> {
 
     /// What it prints in an untimed execution.
     pub fn output(&mut self, spawners: &mut Spawners<'_>) -> Result<Printed> {
-        let (name, user) = (self.described.name.clone(), self.hook_surroundings.user.clone());
-        Printed::capture(&name, user.as_ref(), |file| {
+        Printed::capture(self.described.name.clone(), |take| {
             self.with_services(spawners, |this, spawners| {
-                this.execute(Purpose::Output(file), &mut Sample::default(), spawners).map(drop)
+                this.execute(Purpose::Output(take), &mut Sample::default(), spawners).map(drop)
             })
         })
     }
@@ -234,11 +233,13 @@ impl<'e> Variant<'e> {
     }
 
     fn execute(&mut self, purpose: Purpose<'_>, sample: &mut Sample, spawners: &mut Spawners<'_>) -> Result<Parsed> {
+        let earlier = self.workload.is_none().then(|| spawners.hooks.left_running());
         self.hook("prepare", &self.job.hooks.prepare, &self.services.ends(), spawners)?;
+        let may_be_fed = earlier.is_some_and(|it| spawners.hooks.left_running().iter().any(|pid| !it.contains(pid)));
         if matches!(purpose, Purpose::Timed) {
             self.files.before_sample();
         }
-        let result = self.workload.take().map_or_else(|| self.bind(), Ok).and_then(|mut workload| {
+        let result = self.workload.take().map_or_else(|| self.bind(may_be_fed), Ok).and_then(|mut workload| {
             let result = self.launch(&mut workload, purpose, sample, &mut spawners.workloads);
             self.workload = Some(workload);
             result
@@ -249,20 +250,21 @@ impl<'e> Variant<'e> {
     }
 
     /// Has the job read a copy of its standard input, if that can be read only once.
-    fn spool_stdin(&mut self) -> Result<()> {
+    fn spool_stdin(&mut self, may_be_fed: bool) -> Result<()> {
         let Executor { plan, spools, interrupt, show, .. } = self.executor;
-        self.stdin = spools.input(&self.job, self.hook_surroundings.user.as_ref(), interrupt, &|stream| {
-            let case_index = plan.cases.iter().take_while(|case| case.name != self.case).count();
-            show(Progress { case_index, case: self.case, stage: Stage::Stdin(stream) });
-        })?;
+        self.stdin =
+            spools.input(&self.job, may_be_fed, self.hook_surroundings.user.as_ref(), interrupt, &|stream| {
+                let case_index = plan.cases.iter().take_while(|case| case.name != self.case).count();
+                show(Progress { case_index, case: self.case, stage: Stage::Stdin(stream) });
+            })?;
         self.job.stdin = self.stdin.as_ref().map(|stdin| stdin.path.clone());
         let size = self.stdin.as_ref().and_then(Input::size);
         self.described.settings.extend(size.map(|size| (STDIN_SIZE_SETTING.to_owned(), size.to_string())));
         Ok(())
     }
 
-    fn bind(&mut self) -> Result<(Target, Process)> {
-        self.spool_stdin()?;
+    fn bind(&mut self, may_be_fed: bool) -> Result<(Target, Process)> {
+        self.spool_stdin(may_be_fed)?;
         let Self { executor, case, job, collectors, described, files, .. } = self;
         let target = Target::workload(job)?;
         bind(executor, case, job, &target, None, collectors, described)?;
@@ -291,29 +293,37 @@ impl<'e> Variant<'e> {
             true => process,
             false => &mut Process::workload(&self.job, target, &additions, &self.executor.plan.schedule.cpus)?,
         };
-        process.launch.suspend = !collectors.is_empty();
+        let lists_mappings = matches!(purpose, Purpose::Warmup) && self.files.wants_mappings();
+        process.launch.suspend = lists_mappings || !collectors.is_empty();
+        process.launch.survey = self.audits.is_first();
         let mut attached = Vec::new();
         let stdout = match purpose {
-            Purpose::Output(file) => process::stdout(&scenario::Stdout::File(file.to_owned()))?,
+            Purpose::Output(_) => Stdout::Pipe,
             _ if format.is_some() => Stdout::Keep,
             _ => process::stdout(&self.job.stdout)?,
         };
         let mark = self.executor.monitor.mark();
-        let started = spawner.start(&process.launch, &stdout)?;
+        let mut started = spawner.start(&process.launch, &stdout)?;
+        if let Purpose::Output(take) = purpose {
+            started.on_stdout = take;
+        }
         if let Some(workload) = started.held_pid() {
             for (collector, service) in &collectors {
                 let service = service.and_then(|name| self.services.get(name)?.pid());
                 attached.push(collector.attach(service.unwrap_or(workload))?);
             }
         }
+        let followed = started.held_pid().filter(|_| lists_mappings);
+        let mappings = followed.and_then(|workload| self.files.follow(workload, self.executor.cpus));
         let finished = started.wait(self.job.timeout, &self.services.ends())?;
+        mappings.into_iter().for_each(|mappings| self.files.add_mapped(mappings));
         let ended = process.judge(&finished)?;
 
         let execution =
             Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
         if is_timed {
             process.launch.audit = self.audits.note(ended);
-            process_metrics::add(ended, !self.names_cpu_time, sample);
+            self.audits.add_metrics(ended, !self.names_cpu_time, sample);
             if let (Work::Command(_), Some(ops)) = (&self.job.work, self.job.ops) {
                 sample.metrics.insert(SEC_PER_OP.to_owned(), execution.wall_time / ops as f64);
             }

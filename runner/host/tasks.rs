@@ -43,6 +43,26 @@ pub fn children(pid: Pid) -> Vec<Pid> {
     lists.split_whitespace().filter_map(|child| Pid::from_raw(child.parse().ok()?)).collect()
 }
 
+/// These processes and their descendants. Unlike [`descendants`], it reads nothing of other processes.
+pub fn trees(roots: Vec<Pid>) -> Vec<Pid> {
+    let (mut found, mut visited) = (roots, 0);
+    while let Some(&pid) = found.get(visited) {
+        found.extend(children(pid));
+        visited += 1;
+    }
+    found
+}
+
+/// Whether `ps` shows it by this name.
+pub fn is_named(pid: Pid, name: &[u8]) -> bool {
+    fs::read(folder(pid).join("comm")).is_ok_and(|own| own.strip_suffix(b"\n") == Some(name))
+}
+
+/// Whether its first thread is in `nanosleep`.
+pub fn is_asleep(pid: Pid) -> bool {
+    fs::read(folder(pid).join("wchan")).is_ok_and(|function| function.ends_with(b"nanosleep"))
+}
+
 /// Whether a signal has stopped it. A debugger's stop does not count.
 pub fn is_stopped(pid: Pid) -> bool {
     stat_fields(&folder(pid)).is_some_and(|fields| fields.starts_with(" T "))

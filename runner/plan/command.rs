@@ -322,6 +322,7 @@ mod tests {
             "git diff HEAD~1 -- *.c",
             "pip install a[b]",
             "expr 2 * 3",
+            "java -cp lib/* Main",
             "./app ^a.*b$",
             "perf stat -e {a,b} ls",
         ] {

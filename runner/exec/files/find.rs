@@ -17,6 +17,9 @@ use crate::symbols::{Elf, linked_libraries};
 const WRAPPERS: [&str; 12] =
     ["env", "nice", "ionice", "chrt", "taskset", "numactl", "setarch", "stdbuf", "nohup", "setsid", "timeout", "time"];
 const SHELLS: [&str; 5] = ["sh", "dash", "bash", "zsh", "ksh"];
+/// Programs other than shells whose first operand is their code. A version may follow the name.
+const INTERPRETERS: [&str; 11] =
+    ["python", "pypy", "node", "bun", "perl", "ruby", "php", "lua", "luajit", "java", "Rscript"];
 /// Words of the shell after which a command starts.
 const KEYWORDS: [&str; 11] = ["if", "then", "elif", "else", "while", "until", "do", "!", "{", "exec", "command"];
 /// Commands that the shell runs itself, although a program of that name exists.
@@ -28,11 +31,21 @@ const DEEPEST: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
-    /// A binary, a script or an interpreter.
+    /// A binary, which may be an interpreter.
     Program,
+    /// Also any code that is known only from having been mapped.
     Library,
+    /// Code that an interpreter reads.
+    Script,
     /// Standard input, or a file that an argument or a variable names. The command may well write it.
     Data,
+}
+
+impl Role {
+    /// Whether the file is mapped, and not read.
+    pub fn is_mapped(self) -> bool {
+        matches!(self, Self::Program | Self::Library)
+    }
 }
 
 /// A command with all that decides which files it uses.
@@ -118,7 +131,14 @@ impl Search {
             match rest.windows(2).find(|pair| SHELLS.contains(&name) && is_script_flag(&pair[0])) {
                 Some(pair) => self.nested(|search| search.script(&pair[1], around.clone())),
                 None if is_wrapped => continue,
-                None => self.programs.extend((self.depth <= 1).then_some(program)),
+                None => {
+                    let family = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+                    let is_interpreter = SHELLS.contains(&family) || INTERPRETERS.contains(&family);
+                    if let Some(script) = rest.iter().find(|word| is_interpreter && !word.starts_with('-')) {
+                        self.add(&around.cwd.join(script), Some(Role::Script));
+                    }
+                    self.programs.extend((self.depth <= 1).then_some(program));
+                }
             }
             break;
         }
@@ -168,6 +188,7 @@ impl Search {
             return log::debug!("cannot look into the program {}: {error}", path.display());
         }
         if let Some(line) = String::from_utf8_lossy(&start).lines().next().and_then(|line| line.strip_prefix("#!")) {
+            self.files.insert(PathBuf::from_iter(path.components()), Some(Role::Script));
             let words = Vec::from_iter(line.split_whitespace().map(str::to_owned));
             return self.nested(|search| search.command(&words, around.clone()));
         }

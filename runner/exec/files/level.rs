@@ -48,7 +48,7 @@ pub fn unevenness(first: &[Levelled], second: &[Levelled]) -> Option<String> {
 fn own_inputs<'a>(files: &'a [Levelled], others: &[Levelled]) -> Vec<&'a Levelled> {
     let is_own = |it: &&Levelled| !it.is_output() && others.iter().all(|other| other.file.id != it.file.id);
     let mut own = Vec::from_iter(files.iter().filter(is_own));
-    let code: u64 = own.iter().filter(|it| it.file.role != Role::Data).map(|it| it.file.size).sum();
+    let code: u64 = own.iter().filter(|it| it.file.role.is_mapped()).map(|it| it.file.size).sum();
     own.retain(|it| it.file.role != Role::Library || it.file.size >= code / 10);
     own
 }
@@ -71,9 +71,13 @@ impl Levelled {
         self.attempts > 0 && self.file.path.metadata().is_ok_and(|file| mapped_inodes.contains(&file.ino()))
     }
 
+    pub fn is_new(&self) -> bool {
+        self.attempts == 0
+    }
+
     /// A service that runs on holds its files. Syncing an output would change what the next execution has to do.
     pub fn can_be_levelled(&self) -> bool {
-        self.attempts == 0 || self.file.service != Some(Restart::Never) && !self.is_output()
+        self.is_new() || self.file.service != Some(Restart::Never) && !self.is_output()
     }
 
     fn is_output(&self) -> bool {
@@ -92,7 +96,7 @@ impl Levelled {
             );
         }
         self.attempts += 1;
-        self.failures += u32::from(kept > if self.file.role == Role::Data { MOST_KEPT } else { 0.0 });
+        self.failures += u32::from(kept > if self.file.role.is_mapped() { 0.0 } else { MOST_KEPT });
     }
 
     fn reload(&mut self) -> io::Result<f64> {
@@ -154,7 +158,7 @@ impl Levelled {
     }
 
     fn is_too_large(&self) -> bool {
-        let used = if self.file.role == Role::Data { self.file.size } else { self.file.size.min(BYTES_PER_FILE) };
+        let used = if self.file.role.is_mapped() { self.file.size.min(BYTES_PER_FILE) } else { self.file.size };
         (self.length() as f64) < (1.0 - MOST_KEPT) * used as f64
     }
 
@@ -162,10 +166,10 @@ impl Levelled {
         let (smaller, larger) = (self.file.size.min(other.file.size), self.file.size.max(other.file.size));
         let least_ratio = match self.file.role {
             _ if self.file.role != other.file.role => return false,
-            Role::Data if smaller < SMALLEST_DATA => return false,
+            Role::Script | Role::Data if smaller < SMALLEST_DATA => return false,
             _ if self.file.path.file_name() == other.file.path.file_name() => 0.5,
             _ if is_installed(&self.file.path) && is_installed(&other.file.path) => return false,
-            Role::Program => 0.95,
+            Role::Program | Role::Script => 0.95,
             Role::Library | Role::Data => 1.0,
         };
         smaller as f64 >= least_ratio * larger as f64

@@ -3,6 +3,7 @@
 
 mod find;
 mod level;
+mod mapped;
 mod script;
 mod watch;
 
@@ -10,8 +11,11 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Instant;
 
+use rustix::process::Pid;
+
 use self::find::{FileId, Invocation, Role, Used, is_installed};
 use self::level::Levelled;
+use self::mapped::Mappings;
 use self::watch::Watch;
 use super::services::{Service, Services};
 use crate::format::{Binary, Map, Order, Warning, WarningKind};
@@ -35,6 +39,12 @@ pub struct Files {
     has_prepare: bool,
     has_conclude: bool,
     is_levelling: bool,
+    /// Its case has other variants, and none of its executions has been followed yet.
+    wants_mappings: bool,
+    /// The files that were found last.
+    known: HashSet<FileId>,
+    /// The code that its first warm-up mapped, beyond what was known by then.
+    mapped: Vec<Used>,
     /// The files that every variant of the case has, if it has several.
     shared: Option<HashSet<FileId>>,
     levelled: Vec<Levelled>,
@@ -59,7 +69,9 @@ pub fn introduce(variants: &mut [impl AsMut<Files>], schedule: &Schedule) {
         if schedule.order == Order::Sequential || !variants[0].services.is_empty() {
             find_shared(variants);
         }
-        variants.iter_mut().for_each(|variant| variant.is_levelling = schedule.page_cache == PageCache::Level);
+        for variant in variants {
+            (variant.is_levelling, variant.wants_mappings) = (schedule.page_cache == PageCache::Level, true);
+        }
     }
 }
 
@@ -79,8 +91,11 @@ impl Leveller {
     pub fn before_round(&mut self, variants: &mut [impl AsMut<Files>]) {
         let variants = &mut Vec::from_iter(variants.iter_mut().map(AsMut::as_mut));
         self.rounds += 1;
-        // The first `prepare` may build what the variants run.
-        if self.rounds == 1 || self.rounds == 2 && variants.iter().any(|variant| variant.has_prepare) {
+        // The first `prepare` may build what the variants run, and the first warm-up may show more of it.
+        let has_news = |it: &&mut Files| {
+            self.rounds == 2 && it.has_prepare || it.mapped.iter().any(|file| !it.known.contains(&file.id))
+        };
+        if self.rounds == 1 || variants.iter().any(has_news) {
             let used = find_shared(variants);
             variants.iter_mut().zip(used).for_each(|(variant, used)| variant.adopt(&used));
             self.next = None;
@@ -89,13 +104,15 @@ impl Leveller {
         if self.next.is_some_and(|next| started < next) {
             return;
         }
-        if self.rounds == 1 || variants.iter().all(|variant| variant.may_level_again()) {
-            let files = variants.iter_mut().flat_map(|variant| &mut variant.levelled);
-            let mut files = Vec::from_iter(files.filter(|file| file.can_be_levelled()));
-            // The file that is read last is the warmest in the processor's caches.
-            fastrand::shuffle(&mut files);
-            files.into_iter().for_each(Levelled::level);
-        }
+        let levels_all = self.rounds == 1 || variants.iter().all(|variant| variant.may_level_again());
+        // A new file is cold if only a part of it was used, unless a `conclude` has emptied the cache.
+        let levels_new = variants.iter().all(|variant| !variant.has_conclude);
+        let files = variants.iter_mut().flat_map(|variant| &mut variant.levelled);
+        let is_due = |file: &&mut Levelled| levels_all && file.can_be_levelled() || levels_new && file.is_new();
+        let mut files = Vec::from_iter(files.filter(is_due));
+        // The file that is read last is the warmest in the processor's caches.
+        fastrand::shuffle(&mut files);
+        files.into_iter().for_each(Levelled::level);
         self.next = Some(Instant::now() + started.elapsed() * PAUSE_FACTOR);
     }
 
@@ -157,6 +174,22 @@ impl Files {
         }
     }
 
+    /// Whether the next warm-up is to wait before its exec, for [`Self::follow`].
+    pub fn wants_mappings(&self) -> bool {
+        self.wants_mappings
+    }
+
+    /// Starts to list the code that a warm-up maps.
+    pub fn follow(&mut self, workload: Pid, cpus: &[usize]) -> Option<Mappings> {
+        self.wants_mappings = false;
+        Mappings::follow(workload, cpus).inspect_err(|why| log::debug!("cannot list the code that is run: {why}")).ok()
+    }
+
+    /// Call it when that warm-up has ended.
+    pub fn add_mapped(&mut self, mappings: Mappings) {
+        self.mapped.extend(mappings.files().into_iter().filter(|file| !self.known.contains(&file.id)));
+    }
+
     /// Call it right before each timed execution, after its `prepare`.
     pub fn before_sample(&mut self) {
         self.watches.iter_mut().for_each(|watch| watch.look(self.samples));
@@ -190,6 +223,8 @@ impl Files {
     /// Programs come first, then libraries, then data.
     fn find(&self) -> Vec<Used> {
         let mut used = Vec::from_iter(self.services.values().chain(&self.workload).flat_map(Invocation::files));
+        let named: HashSet<_> = used.iter().map(|file| file.id).collect();
+        used.extend(self.mapped.iter().filter(|file| !named.contains(&file.id)).cloned());
         used.sort_by_key(|file| file.role);
         used
     }
@@ -199,6 +234,7 @@ impl Files {
     }
 
     fn adopt(&mut self, used: &[Used]) {
+        self.known = used.iter().map(|file| file.id).collect();
         if self.is_levelling {
             self.choose_levelled(used);
         }
@@ -206,12 +242,12 @@ impl Files {
             let is_watched = match (file.role, file.service) {
                 // A service that runs on keeps the code that it started with, and any service may write its data.
                 (_, Some(Restart::Never)) | (Role::Data, Some(_)) => false,
-                (Role::Program, _) => true,
+                (Role::Program | Role::Script, _) => true,
                 (Role::Library, _) => self.is_own(file) || !is_installed(&file.path),
                 (Role::Data, None) => self.is_own(file) || file.size <= LARGEST_SHARED_DATA,
             };
             if is_watched && self.watches.iter().all(|watch| watch.path != file.path) {
-                self.watches.push(Watch::new(file.path.clone(), file.role));
+                self.watches.push(Watch::new(file.path.clone(), file.role, self.has_prepare || self.has_conclude));
             }
         }
     }

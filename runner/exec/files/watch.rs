@@ -15,19 +15,33 @@ const MOST_WRITES: u32 = 2;
 pub struct Watch {
     pub path: PathBuf,
     role: Role,
+    /// Hooks run between the samples.
+    has_hooks: bool,
     stamp: Option<Stamp>,
     /// The size and the checksum.
     content: (u64, u32),
     looks: u32,
     /// The looks that found another stamp.
     writes: u32,
+    /// The looks that found other bytes.
+    changes: u32,
     /// The number of samples before the first change.
     changed_after: Option<u32>,
 }
 
 impl Watch {
-    pub fn new(path: PathBuf, role: Role) -> Self {
-        Self { path, role, stamp: None, content: (0, 0), looks: 0, writes: 0, changed_after: None }
+    pub fn new(path: PathBuf, role: Role, has_hooks: bool) -> Self {
+        Self {
+            path,
+            role,
+            has_hooks,
+            stamp: None,
+            content: (0, 0),
+            looks: 0,
+            writes: 0,
+            changes: 0,
+            changed_after: None,
+        }
     }
 
     /// Looks at the file before a sample, when there have been `samples` others.
@@ -47,6 +61,7 @@ impl Watch {
         // The first execution may fill a cache, or bring a database up to date.
         if last_stamp.is_some() && (self.role != Role::Data || self.looks > 2) {
             self.writes += 1;
+            self.changes += u32::from(content != last_content);
             self.changed_after = self.changed_after.or((content != last_content).then_some(samples));
         }
     }
@@ -54,7 +69,10 @@ impl Watch {
     /// The number of samples that were taken before the file became another, if it did.
     pub fn changed_after(&self) -> Option<u32> {
         let was_mostly_still = self.looks > 2 * (self.writes + 1);
-        self.changed_after.filter(|_| self.role != Role::Data || was_mostly_still && !self.is_output())
+        // A hook that builds other bytes each time, as with a shuffled layout, makes noise and no second version.
+        let is_always_new = self.has_hooks && self.changes > 1 && self.changes + 1 == self.looks;
+        let is_change = if self.role == Role::Data { was_mostly_still && !self.is_output() } else { !is_always_new };
+        self.changed_after.filter(|_| is_change)
     }
 
     /// Whether the workload or its hooks keep writing the file.

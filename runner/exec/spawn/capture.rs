@@ -66,12 +66,13 @@ impl Capture {
     }
 
     /// Takes what is there, but no more than a pipeful, so that an endless stream cannot hold off a timeout.
-    /// Returns the number of bytes read.
-    pub fn read(&mut self) -> usize {
+    /// `copy` is given all of it. Returns the number of bytes read.
+    pub fn read(&mut self, copy: &dyn Fn(&[u8])) -> usize {
         let (mut chunk, before) = (Vec::new(), self.total);
         for _ in 0..PIPE_SIZE / CHUNK {
             chunk.clear();
             let ran_dry = (&self.reader).take(CHUNK as u64).read_to_end(&mut chunk).is_err();
+            copy(&chunk);
             self.kept.extend(&chunk[chunk.len().saturating_sub(self.limit)..]);
             self.total += chunk.len();
             if let Some(excess @ 1..) = self.kept.len().checked_sub(self.limit) {
@@ -84,9 +85,8 @@ impl Capture {
         self.total - before
     }
 
-    /// What the process has printed. If none of its descendants is left, the pipe can then serve another.
+    /// What has been read. If none of its descendants is left, the pipe can then serve another.
     pub fn take(&mut self) -> Output {
-        self.read();
         let (mut bytes, total) = (Vec::from(std::mem::take(&mut self.kept)), std::mem::take(&mut self.total));
         let is_cut = total > bytes.len();
         // Half a line could be read as another number.

@@ -28,6 +28,8 @@ use super::usage::{self, Audit, Usage};
 pub const NAME: &CStr = c"spawner";
 /// How often a long execution is checked for orphans to reap and for stopped processes, at most.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// The first and the longest wait between two looks of a survey. Each is a quarter longer than the one before.
+const SURVEY_WAITS: [Duration; 2] = [Duration::from_micros(500), Duration::from_millis(100)];
 /// How often a hook is continued after it has stopped for the terminal. `bash -i` does without it after 17 tries.
 const TERMINAL_TRIES: u32 = 20;
 const TERMINAL_RETRY: Duration = Duration::from_millis(20);
@@ -108,10 +110,19 @@ impl Helper<'_> {
         let launcher = self.starter.launcher.as_ref().map(|launcher| launcher.pid);
         let (mut used, mut coverage, mut stall) = (Usage::default(), Coverage::Whole, StallWatch::default());
         let (mut timeout, mut terminal_stops, mut killed_for) = (CHECK_EVERY, 0, None);
+        let lacks_counters = matches!(audit, Some(Err(_)));
+        let mut survey = (lacks_counters && launch.survey).then_some(SURVEY_WAITS[0]);
+        let roots = || {
+            let mut roots = if launch.is_hook { vec![pid] } else { reap::children() };
+            roots.retain(|root| Some(*root) != launcher);
+            roots
+        };
         let (ended, status) = 'waiting: loop {
             // Not `IN` for the socket: a suspended child reads its release from there.
             let mut events = [PollFd::new(&pidfd, PollFlags::IN), PollFd::new(self.socket, PollFlags::RDHUP)];
-            rustix::io::retry_on_intr(|| poll(&mut events, Timespec::try_from(timeout).ok().as_ref()))?;
+            rustix::io::retry_on_intr(|| {
+                poll(&mut events, Timespec::try_from(survey.unwrap_or(timeout)).ok().as_ref())
+            })?;
             let ended = (!events[0].revents().is_empty()).then(|| read_clock(ClockId::Monotonic));
             match (events[1].revents(), launch.stop) {
                 (PollFlags::RDHUP, Some(how)) if ended.is_none() => {
@@ -124,15 +135,17 @@ impl Helper<'_> {
             }
             if ended.is_none() {
                 let before = read_clock(ClockId::ThreadCPUTime);
-                let mut roots = if launch.is_hook { vec![pid] } else { reap::children() };
-                roots.retain(|root| Some(*root) != launcher);
-                if stall.is_stalled(roots, launch.stop.is_some()) {
+                if lacks_counters && coverage == Coverage::Whole && usage::has_unwaited_children(roots()) {
+                    coverage = Coverage::Partial;
+                }
+                if survey.is_none() && stall.is_stalled(roots(), launch.stop.is_some()) {
                     killed_for = Some(Reply::Stalled);
                 }
+                survey = survey.map(|wait| wait * 5 / 4).filter(|wait| *wait <= SURVEY_WAITS[1]);
                 self.oom.recent_kill();
                 // However large the tree, the checks take a thousandth of a CPU.
                 timeout = CHECK_EVERY.max((read_clock(ClockId::ThreadCPUTime) - before) * 1000);
-            } else if let Some(Err(_)) = audit {
+            } else if lacks_counters && coverage == Coverage::Whole {
                 coverage = usage::coverage_by_signals(pid);
             }
             while let Waited::Child(child, status, usage) = reap::wait() {

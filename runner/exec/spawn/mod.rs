@@ -39,7 +39,7 @@ pub use reap::Orphans;
 
 use super::interrupt::Interrupt;
 use super::pause;
-use crate::host::{OWN_EXECUTABLE, open_files};
+use crate::host::{OWN_EXECUTABLE, open_files, tasks};
 
 /// The only argument, when the runner is to be a helper.
 pub const ARGUMENT: &str = "__helper";
@@ -52,6 +52,7 @@ const LAUNCH_SLACK: usize = 32 << 10;
 const BATCH_DELAY: Duration = Duration::from_millis(2);
 /// After a read of this many bytes there is no delay, since the pipe could fill up during it.
 const BATCH_LIMIT: usize = 256 << 10;
+const IGNORE: &dyn Fn(&[u8]) = &|_| ();
 
 /// Where standard output goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,6 +97,8 @@ pub struct Started<'s, 'i> {
     helper: Helper,
     /// Standard error, and then standard output if that is a pipe.
     captures: Vec<Capture>,
+    /// It is given each piece of standard output, if that is a pipe.
+    pub on_stdout: &'s dyn Fn(&[u8]),
     is_hook: bool,
     since: Instant,
     /// The reply to a suspended launch, until the release.
@@ -119,6 +122,12 @@ impl<'i> Spawner<'i> {
 
     pub fn interrupt(&self) -> &'i Interrupt {
         self.interrupt
+    }
+
+    /// The processes that hooks have left running, without their children.
+    pub fn left_running(&self) -> Vec<Pid> {
+        let children = self.helper.iter().flat_map(|helper| tasks::children(Pid::from_child(&helper.process)));
+        children.filter(|child| !tasks::is_named(*child, helper::NAME.to_bytes())).collect()
     }
 
     /// Starts a process. With `launch.suspend` it is held before its exec, until it is released.
@@ -153,7 +162,8 @@ impl<'i> Spawner<'i> {
         let output = output.unwrap_or(captures[captures.len() - 1].writer());
         protocol::send(&helper.socket, &*launch, &[output, captures[0].writer()]).context(LOST)?;
         let (since, is_hook) = (pause::now(), launch.is_hook);
-        let mut started = Started { spawner: self, helper, captures, is_hook, since, early_reply: None };
+        let mut started =
+            Started { spawner: self, helper, captures, on_stdout: IGNORE, is_hook, since, early_reply: None };
         if launch.suspend {
             started.early_reply = started.next_reply(&[], None)?;
         }
@@ -185,6 +195,7 @@ impl Started<'_, '_> {
             reply => reply,
         };
         let end = reply.map_or(timeout.map(End::TimedOut), End::of).context(LOST)?;
+        self.read();
         let Self { spawner, helper, mut captures, is_hook, .. } = self;
         let mut helper = Some(helper).filter(|_| !matches!(end, End::TimedOut(_)));
         let [stderr, stdout] = [0, 1].map(|at| captures.get_mut(at).map(Capture::take).unwrap_or_default());
@@ -197,11 +208,17 @@ impl Started<'_, '_> {
         Ok(Finished { end, stdout, stderr })
     }
 
+    /// Reads the pipes, and returns the most bytes that one gave.
+    fn read(&mut self) -> usize {
+        let copies = [IGNORE, self.on_stdout];
+        self.captures.iter_mut().zip(copies).map(|(capture, copy)| capture.read(copy)).max().unwrap_or(0)
+    }
+
     /// The helper's next reply, or `None` at the deadline.
     fn next_reply(&mut self, services: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Result<Option<Reply>> {
-        let (socket, interrupt) = (&self.helper.socket, self.spawner.interrupt);
         let mut is_batching = false;
         loop {
+            let (socket, interrupt) = (&self.helper.socket, self.spawner.interrupt);
             let left = deadline.map(|deadline| deadline.saturating_duration_since(pause::now()));
             let pipes = self.captures.iter().filter(|_| !is_batching).map(Capture::reader);
             let files = [socket.as_fd(), interrupt.as_fd()].into_iter().chain(services.iter().copied()).chain(pipes);
@@ -224,8 +241,7 @@ impl Started<'_, '_> {
             if left.is_some_and(|left| left.is_zero()) {
                 return Ok(None);
             }
-            let most_read = self.captures.iter_mut().map(Capture::read).max().unwrap_or(0);
-            is_batching = (1..BATCH_LIMIT).contains(&most_read);
+            is_batching = (1..BATCH_LIMIT).contains(&self.read());
         }
     }
 }

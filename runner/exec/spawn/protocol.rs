@@ -37,6 +37,8 @@ pub struct Launch {
     pub is_hook: bool,
     /// Check whether `rusage` covers every process of the tree.
     pub audit: bool,
+    /// If the audit gets no counters, look at the tree often, for a parent whose children the kernel forgets.
+    pub survey: bool,
     /// How to end it when the runner shuts its writing side. With none, and when the socket closes, it is killed.
     pub stop: Option<Stop>,
 }

@@ -21,13 +21,10 @@ pub struct StallWatch {
 impl StallWatch {
     /// Checks the trees under `roots`. A service gets the longer time, since a workload or a hook may continue it.
     pub fn is_stalled(&mut self, roots: Vec<Pid>, is_service: bool) -> bool {
-        let mut tree = roots;
-        let mut visited = 0;
-        while let Some(&pid) = tree.get(visited) {
-            tree.extend(tasks::children(pid));
-            visited += 1;
-        }
-        if !tree.iter().any(|pid| tasks::is_stopped(*pid)) {
+        let tree = tasks::trees(roots);
+        // A sleep ends by itself, and a script may continue the process after it.
+        let will_wake = || !is_service && tree.iter().any(|pid| tasks::is_asleep(*pid));
+        if !tree.iter().any(|pid| tasks::is_stopped(*pid)) || will_wake() {
             *self = Self::default();
             return false;
         }

@@ -93,6 +93,11 @@ pub fn coverage_by_signals(pid: Pid) -> Coverage {
     if tasks::ignores_sigchld(pid) && may_have_children() { Coverage::Partial } else { Coverage::Whole }
 }
 
+/// What can be told with no counters, from the trees under `roots` while they run.
+pub fn has_unwaited_children(roots: Vec<Pid>) -> bool {
+    tasks::trees(roots).into_iter().any(|pid| tasks::ignores_sigchld(pid) && !tasks::children(pid).is_empty())
+}
+
 /// The time that interrupts and a hypervisor have taken from all CPUs. It is in `task-clock`, and may not be in `rusage`.
 fn stolen_time() -> Duration {
     let stat = fs::read_to_string("/proc/stat").unwrap_or_default();

@@ -61,7 +61,8 @@ pub fn find(words: &[Word]) -> Option<&'static str> {
     for Word { text, unquoted } in words {
         let is_script = previous[0].ends_with("sh") && matches_regex!(previous[1], "^-[a-z]*c$");
         let is_pattern = previous[1].starts_with('-')
-            && (PATTERN_OPTIONS.iter().any(|end| previous[1].ends_with(end)) || matches!(previous[1], "-e" | "-g"));
+            && (PATTERN_OPTIONS.iter().any(|end| previous[1].ends_with(end))
+                || matches!(previous[1], "-e" | "-g" | "-cp"));
         // An option, a setting, a URL or a path on another host matches no file here, so a shell leaves it too.
         let may_be_a_glob = !takes_globs && !is_pattern && !unquoted.starts_with('-') && !unquoted.contains(['=', ':']);
         // No regular expression starts with `*`.
