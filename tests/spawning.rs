@@ -171,6 +171,21 @@ fn with_no_counters_a_parent_below_the_first_process_is_found_too() {
 }
 
 #[test]
+fn work_that_is_left_in_the_background_withholds_the_verdict_and_an_idle_daemon_does_not() {
+    let folder = Folder::new();
+    let busy = "sh -c 'while :; do :; done'";
+    let commands = [&format!("({busy} &)"), &format!("setsid -f {busy}"), "sleep 100 & sleep 0.2"];
+    let flags = ["bench", "--shell", "--rounds=6", "--plugin=json", "sleep 0.1"];
+    let report = folder.runner(&[&flags[..], &commands].concat()).exits(0).json();
+    for metric in ["wall-time", "cpu-time"] {
+        let comparisons = report["analysis"]["comparisons"].as_array().unwrap().iter();
+        let of_metric = comparisons.filter(|it| it["metric"] == metric);
+        let withheld = Vec::from_iter(of_metric.map(|it| it["withheld"] == "unwaited-children"));
+        assert_eq!(withheld, [true, true, false], "{metric}");
+    }
+}
+
+#[test]
 fn a_users_own_cpu_time_takes_the_name_for_the_whole_run() {
     let folder = Folder::new();
     let flags = ["--rounds", "2"];

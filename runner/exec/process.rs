@@ -123,6 +123,7 @@ impl Process {
             is_hook: false,
             audit: false,
             survey: false,
+            watch_leftovers: false,
             stop: None,
         };
         if !*IS_RANDOMIZED {

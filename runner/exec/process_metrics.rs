@@ -1,7 +1,7 @@
 //! The metrics that every process gives. One that would cover only a part of the process tree is missing.
 
 use super::spawn::{Coverage, Ended};
-use crate::format::{CPU_TIME, SYSTEM_TIME, Sample, USER_TIME, WALL_TIME, Warning, WarningKind};
+use crate::format::{CPU_TIME, SEC_PER_OP, SYSTEM_TIME, Sample, USER_TIME, WALL_TIME, Warning, WarningKind};
 use crate::plan::MAX_RSS;
 
 const UNWAITED: &str = "the kernel leaves out children that are not waited for, as when their parent ignores SIGCHLD";
@@ -14,6 +14,7 @@ pub struct Audits {
     executions: u64,
     has_skipped: bool,
     has_found: bool,
+    has_left_work: bool,
     /// With no counters, such a process is seen only by chance. So one sight of it goes for all later executions.
     is_partial: bool,
 }
@@ -27,6 +28,7 @@ impl Audits {
     /// Takes note of an execution, and tells whether to audit the next.
     pub fn note(&mut self, ended: &Ended) -> bool {
         self.executions += 1;
+        self.has_left_work |= ended.left_work;
         self.is_partial |= ended.coverage == Coverage::Partial;
         self.has_skipped |= !self.is_partial && (!ended.was_audited || ended.audit_errno.is_some());
         self.has_found |= ended.coverage != Coverage::Whole;
@@ -58,22 +60,25 @@ impl Audits {
         }
     }
 
-    /// Withholds the verdicts on all four metrics, if executions that were not audited may have left processes out.
-    pub fn warnings(&self, label: &str) -> Vec<Warning> {
-        let warning = |metric: Option<&str>, what: &str| {
-            let message = format!("{label} does not always wait for its children, so {what} may leave some out");
+    /// Withholds the verdicts on the metrics that may have left out processes or their work.
+    pub fn warnings(&self, label: &str, has_ops: bool) -> Vec<Warning> {
+        let mut doubts = vec![(None, "`user-time`, `system-time` and `max-rss`"), (Some(CPU_TIME), "`cpu-time`")];
+        let (cause, loss, advice) = if self.has_left_work {
+            doubts.push((Some(WALL_TIME), "`wall-time`"));
+            doubts.extend(has_ops.then_some((Some(SEC_PER_OP), "`sec/op`")));
+            let advice = "make it wait for what it starts, as with `wait` or `setsid -w`, or start that in `setup`";
+            ("exits while processes that it started are at work", "may leave out much of that work", advice)
+        } else if self.has_found && self.has_skipped {
             let advice = "count `task-clock`, which covers every process in every execution";
-            Warning {
-                metric: metric.map(Into::into),
-                ..Warning::new(WarningKind::UnwaitedChildren, message).advice(advice)
-            }
+            ("does not always wait for its children", "may leave some out", advice)
+        } else {
+            return Vec::new();
         };
-        let doubts = [(None, "`user-time`, `system-time` and `max-rss`"), (Some(CPU_TIME), "`cpu-time`")];
-        doubts
-            .into_iter()
-            .filter(|_| self.has_found && self.has_skipped)
-            .map(|(metric, what)| warning(metric, what))
-            .collect()
+        let warning = |(metric, what): (Option<&str>, &str)| Warning {
+            metric: metric.map(Into::into),
+            ..Warning::new(WarningKind::UnwaitedChildren, format!("{label} {cause}, so {what} {loss}")).advice(advice)
+        };
+        doubts.into_iter().map(warning).collect()
     }
 }
 

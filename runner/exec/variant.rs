@@ -187,7 +187,7 @@ impl<'e> Variant<'e> {
             .chain(self.files.warnings(label))
             .chain(stdin)
             .chain(leftovers)
-            .chain(self.audits.warnings(label))
+            .chain(self.audits.warnings(label, self.job.ops.is_some()))
             .chain(stderr)
             .chain(self.services.warnings(label))
             .chain(cleanup)
@@ -295,7 +295,7 @@ impl<'e> Variant<'e> {
         };
         let lists_mappings = matches!(purpose, Purpose::Warmup) && self.files.wants_mappings();
         process.launch.suspend = lists_mappings || !collectors.is_empty();
-        process.launch.survey = self.audits.is_first();
+        (process.launch.survey, process.launch.watch_leftovers) = (self.audits.is_first(), lists_mappings);
         let mut attached = Vec::new();
         let stdout = match purpose {
             Purpose::Output(_) => Stdout::Pipe,

@@ -63,6 +63,11 @@ pub fn is_asleep(pid: Pid) -> bool {
     fs::read(folder(pid).join("wchan")).is_ok_and(|function| function.ends_with(b"nanosleep"))
 }
 
+/// Whether one of its threads runs, waits for a CPU, or waits for a disk.
+pub fn is_working(pid: Pid) -> bool {
+    threads(pid).filter_map(|task| stat_fields(&task)).any(|it| it.starts_with(" R ") || it.starts_with(" D "))
+}
+
 /// Whether a signal has stopped it. A debugger's stop does not count.
 pub fn is_stopped(pid: Pid) -> bool {
     stat_fields(&folder(pid)).is_some_and(|fields| fields.starts_with(" T "))

@@ -110,6 +110,7 @@ impl Helper<'_> {
         let launcher = self.starter.launcher.as_ref().map(|launcher| launcher.pid);
         let (mut used, mut coverage, mut stall) = (Usage::default(), Coverage::Whole, StallWatch::default());
         let (mut timeout, mut terminal_stops, mut killed_for) = (CHECK_EVERY, 0, None);
+        let began = read_clock(ClockId::Monotonic);
         let lacks_counters = matches!(audit, Some(Err(_)));
         let mut survey = (lacks_counters && launch.survey).then_some(SURVEY_WAITS[0]);
         let roots = || {
@@ -170,6 +171,7 @@ impl Helper<'_> {
         };
         let oom_kill = if status == 0 { None } else { self.oom.recent_kill() };
         let has_leftovers = !launch.is_hook && reap::has_ordinary_children();
+        let left_work = has_leftovers && launch.watch_leftovers && usage::keeps_working(roots, ended - began);
         let leftovers = if has_leftovers { reap::kill_all_but(launcher.as_slice(), &mut used) } else { 0 };
         let report = match (self.starter.report(), killed_for) {
             (Err((step, errno)), _) => return Ok(Reply::NotStarted { step, errno }),
@@ -198,6 +200,7 @@ impl Helper<'_> {
             was_audited,
             is_cheap_to_audit: used.is_cheap_to_audit(wall_time),
             leftovers,
+            left_work,
             oom_kill,
             launcher_errno: self.starter.refusal,
             audit_errno,

@@ -39,6 +39,8 @@ pub struct Launch {
     pub audit: bool,
     /// If the audit gets no counters, look at the tree often, for a parent whose children the kernel forgets.
     pub survey: bool,
+    /// Before what it leaves running is killed, see whether that goes on working. The execution must not be timed.
+    pub watch_leftovers: bool,
     /// How to end it when the runner shuts its writing side. With none, and when the socket closes, it is killed.
     pub stop: Option<Stop>,
 }
@@ -139,6 +141,8 @@ pub struct Ended {
     pub is_cheap_to_audit: bool,
     /// How many descendants outlived the process and were killed.
     pub leftovers: usize,
+    /// They were watched, and still had much to do.
+    pub left_work: bool,
     /// Set only after a failure.
     pub oom_kill: Option<OomKill>,
     /// Why the process was started by a plain fork, and not by the launcher.

@@ -4,7 +4,7 @@
 //! That leaves out the children of a parent that ignores SIGCHLD, whose figures the kernel throws away. Inherited perf
 //! counters do see those, at a small cost for each switch and page fault, so only some executions are audited by them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use perf_event::events::Software;
@@ -96,6 +96,27 @@ pub fn coverage_by_signals(pid: Pid) -> Coverage {
 /// What can be told with no counters, from the trees under `roots` while they run.
 pub fn has_unwaited_children(roots: Vec<Pid>) -> bool {
     tasks::trees(roots).into_iter().any(|pid| tasks::ignores_sigchld(pid) && !tasks::children(pid).is_empty())
+}
+
+/// Whether the trees under `roots` stay at work for a good part of the `run_time` of the execution that has left them.
+/// A daemon that waits does not, and nor does a process that only has to exit.
+pub fn keeps_working(roots: impl Fn() -> Vec<Pid>, run_time: Duration) -> bool {
+    const STEP: Duration = Duration::from_millis(1);
+    /// A busy process may be asleep at one look, as for a pipe or a child.
+    const MOST_IDLE_LOOKS: u32 = 3;
+    let end = Instant::now() + (run_time / 4).clamp(Duration::from_millis(10), Duration::from_secs(1));
+    let mut idle_looks = 0;
+    while idle_looks <= MOST_IDLE_LOOKS {
+        if tasks::trees(roots()).into_iter().all(|pid| !tasks::is_working(pid)) {
+            idle_looks += 1;
+        } else if Instant::now() >= end {
+            return true;
+        } else {
+            idle_looks = 0;
+        }
+        std::thread::sleep(STEP);
+    }
+    false
 }
 
 /// The time that interrupts and a hypervisor have taken from all CPUs. It is in `task-clock`, and may not be in `rusage`.
