@@ -2,6 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
+use crate::analysis::can_withhold;
 use crate::format::Warning;
 
 pub fn label(case: &str, variant: &str) -> String {
@@ -25,13 +26,21 @@ pub fn joined(
     let join = |(variant, position, sharers): (usize, usize, IndexSet<&str>)| {
         let quoted = Vec::from_iter(sharers.iter().map(|name| format!("`{name}`")));
         let label = match &quoted[..] {
-            [] | [_] => label(case, names[variant]),
+            [] | [_] => label(case, sharers[0]),
             all if all.len() == total => format!("case `{case}`"),
             [others @ .., last] => format!("case `{case}`, variants {} and {last}", others.join(", ")),
         };
         let warning = warnings(variant, &label).into_iter().nth(position)?;
-        let variant = (sharers.len() == 1).then(|| names[variant].to_owned());
+        let variant = (sharers.len() == 1).then(|| sharers[0].to_owned());
         Some(Warning { case: Some(case.to_owned()), variant, ..warning })
     };
-    alike.into_values().filter_map(join).collect()
+    // A joined warning bears on the whole case, so one that can withhold a verdict is joined only if all variants have it.
+    let groups = alike.into_iter().flat_map(|((kind, ..), (variant, position, sharers))| {
+        if can_withhold(&kind) && sharers.len() < total {
+            sharers.into_iter().map(|name| (variant, position, IndexSet::from([name]))).collect()
+        } else {
+            vec![(variant, position, sharers)]
+        }
+    });
+    groups.filter_map(join).collect()
 }
