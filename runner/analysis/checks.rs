@@ -6,7 +6,7 @@ use super::caveats::{Caveat, Caveats, Effect};
 use super::gates::{Gate, TestKey};
 use super::grid::{Column, Grid};
 use super::words::percent;
-use super::{ALPHA, comparison, math, percentile, summary};
+use super::{ALPHA, comparison, math, percentile, slow_tail, summary};
 use crate::format::figure::quantity;
 use crate::format::{Better, CheckKind, CheckResult, CheckStatus, Comparison, Metric, Statistic};
 
@@ -45,6 +45,7 @@ pub fn evaluate(grid: &Grid, gates: &[Gate], caveats: &Caveats) -> Vec<CheckResu
         let withheld = caveats.iter().find_map(|caveat| withheld(caveat, gate, &outcome));
         let adjusted_p = adjusted_p.filter(|_| withheld.is_none());
         let outcome = withheld.unwrap_or(outcome);
+        let outcome = (outcome.status == CheckStatus::Pass).then(|| slow_runs(grid, gate)).flatten().unwrap_or(outcome);
         CheckResult {
             case: gate.row.name.to_owned(),
             variant: gate.column.name.clone(),
@@ -175,6 +176,23 @@ fn too_few(gate: &Gate, comparison: Option<&Comparison>) -> Option<Outcome> {
     let (have, needed) = (comparison.map_or(own, |it| it.n.min(it.baseline_n)), percentile::samples_needed(percent, 1));
     (have < needed as usize)
         .then(|| inconclusive(format!("{} takes at least {needed} samples, and there are {have}", gate.of)))
+}
+
+/// A median is not taken to be within its limit while very slow runs, too few to prove a tail, put the mean past it.
+fn slow_runs(grid: &Grid, gate: &Gate) -> Option<Outcome> {
+    // A small count, such as that of context switches, often jumps to several times its median.
+    let is_steady = gate.metric == gate.row.main_metric() || grid.metric(gate.metric).unit == "s";
+    if (gate.kind, gate.of) != (CheckKind::MaxRegression, Statistic::Median) || !is_steady {
+        return None;
+    }
+    let tail = slow_tail::hint(grid, gate.row, gate.metric, gate.column).filter(|it| it.mean_change > gate.limit)?;
+    Some(inconclusive(format!(
+        "in {} of {} runs it was about {:.1} times worse than usual, unlike `{}`: more rounds can tell a slow tail from noise",
+        tail.slow_runs,
+        tail.runs,
+        tail.factor,
+        gate.baseline()?.name,
+    )))
 }
 
 /// The samples that lack a metric may be the very ones that were bad, as when a latency reads "timeout".

@@ -1,7 +1,7 @@
 //! Tells from a record where a metric comes from.
 
 use super::grid::{Grid, Row};
-use crate::format::{CPU_TIME, SYSTEM_TIME, USER_TIME, Variant, WALL_TIME};
+use crate::format::{CPU_TIME, SEC_PER_OP, SYSTEM_TIME, USER_TIME, Variant, WALL_TIME};
 
 /// What the kernel reports of a process and of the children that it has waited for.
 pub const OF_WAITED_CHILDREN: [&str; 3] = [USER_TIME, SYSTEM_TIME, "max-rss"];
@@ -31,6 +31,11 @@ pub fn is_counter(grid: &Grid, metric: &str) -> bool {
 pub fn is_cpu_time(metric: &str) -> bool {
     let event = metric.rsplit('.').next().and_then(|own| own.split(':').next()).unwrap_or(metric);
     [CPU_TIME, USER_TIME, SYSTEM_TIME, "task-clock", "cpu-clock"].contains(&event)
+}
+
+/// Whether the metric is the wall time, or that divided by `ops`.
+pub fn is_from_wall_time(row: &Row, metric: &str) -> bool {
+    metric == WALL_TIME || metric == SEC_PER_OP && variants(row).any(|variant| variant.ops.is_some())
 }
 
 pub fn has_services(row: &Row) -> bool {

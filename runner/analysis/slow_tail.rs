@@ -2,11 +2,11 @@
 //!
 //! A busy machine gives every variant slow runs. So the test asks whether one side has more of them than the other.
 
-use super::grid::{Column, Grid, Row, Series};
+use super::grid::{CaseSoFar, Column, Grid, Row, Series};
 use super::paired::Pairs;
 use super::words::{percent, place};
-use super::{gates, math};
-use crate::format::{Analysis, Better, Method, Warning, WarningKind};
+use super::{gates, math, metrics};
+use crate::format::{Analysis, Better, Method, WALL_TIME, Warning, WarningKind};
 
 /// The chance of finding a tail in any variant of a record that has none. A baseline's tail gets a quarter as much.
 const FALSE_ALARMS: f64 = 0.02;
@@ -23,13 +23,18 @@ const PAIRED: Criteria = Criteria { factors: &[1.5, 3.0, 6.0, 12.0], lift: 0.05 
 /// Sides that were measured apart met different noise, so only a gross tail says anything of the program.
 const UNPAIRED: Criteria = Criteria { factors: &[3.0, 6.0, 12.0], lift: 1.0 / 3.0 };
 
-struct Tail {
-    slow_runs: usize,
-    runs: usize,
+/// The slow runs that make a hint of a tail significant in a lone comparison.
+const ENOUGH_SLOW_RUNS: usize = 5;
+/// The rounds in which a tail of one run in five mostly gives that many.
+const ENOUGH_ROUNDS: u32 = 40;
+
+pub struct Tail {
+    pub slow_runs: usize,
+    pub runs: usize,
     /// The median of the slow runs, as a multiple of the median of all.
-    factor: f64,
+    pub factor: f64,
     /// How far the mean is above the other side's, as a fraction.
-    mean_change: f64,
+    pub mean_change: f64,
 }
 
 /// Looks at the main metric and the gated ones of every comparison.
@@ -55,6 +60,44 @@ pub fn warnings(grid: &Grid, analysis: &Analysis, gated: &gates::Gated) -> Vec<W
         warnings.extend(find(&old, &new, is_paired, level / 4.0).map(|tail| warn(tail, baseline, variant)));
     }
     warnings
+}
+
+/// Very slow runs of a variant that its paired baseline does not have, however few. They may be noise, but the samples
+/// do not show that the variant is as good as its median.
+pub fn hint(grid: &Grid, row: &Row, metric: &str, column: &Column) -> Option<Tail> {
+    const FACTOR: f64 = 4.0;
+    const LIFT: f64 = 0.2;
+    /// In seconds. The scheduler alone holds a process up for less.
+    const LEAST_DELAY: f64 = 0.05;
+    let baseline = row.baseline_of(column).filter(|it| grid.method(metric, it) == Method::Paired)?;
+    let [old, new] = costs(baseline.measured(metric)?, column.measured(metric)?, grid.metric(metric).better, true)?;
+    let (median, old_median) = (math::median(&new)?, math::median(&old)?);
+    let slow = Vec::from_iter(new.iter().copied().filter(|value| *value >= FACTOR * median.max(old_median)));
+    let factor = math::finite(math::median(&slow)? / median)?;
+    let mean_ratio = math::finite(math::mean(&new)? / math::mean(&old)?)?;
+    let wall_time = column.measured(WALL_TIME).filter(|_| metrics::is_from_wall_time(row, metric));
+    let is_brief =
+        wall_time.and_then(|it| math::middle(&it.sorted)).is_some_and(|it| it * (factor - 1.0) < LEAST_DELAY);
+    let is_unmatched = old.iter().all(|value| *value < factor / 2.0 * old_median);
+    let lifts_mean = mean_ratio >= (1.0 + LIFT) * (median / old_median).max(1.0);
+    (is_unmatched && lifts_mean && !is_brief).then_some(Tail {
+        slow_runs: slow.len(),
+        runs: new.len(),
+        factor,
+        mean_change: mean_ratio - 1.0,
+    })
+}
+
+/// Whether the main metric of a case hints at a tail that its few `rounds` cannot prove.
+pub fn is_suspected(case: CaseSoFar, rounds: u32) -> bool {
+    if rounds >= ENOUGH_ROUNDS {
+        return false;
+    }
+    let grid = case.grid();
+    grid.rows.iter().filter(|row| !row.is_harness()).any(|row| {
+        let mut hints = row.own_columns().filter_map(|column| hint(&grid, row, row.main_metric(), column));
+        hints.any(|tail| tail.slow_runs < ENOUGH_SLOW_RUNS)
+    })
 }
 
 /// The two sides as positive values of which more is worse, unless they are too even to have a tail.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::grid::{CaseSoFar, Column, Grid, Row};
 use super::summary::median_half_width;
-use super::{carry_over, comparison};
+use super::{carry_over, comparison, slow_tail};
 
 /// A goal is tested about this many times while the rounds double, since each test takes time in proportion to them.
 const LOOKS_PER_DOUBLING: u32 = 50;
@@ -16,7 +16,7 @@ const SHORTEST_WITH_DOUBTS: Duration = Duration::from_secs(1);
 pub struct StoppingRule {
     pub least: u32,
     pub most: u32,
-    /// After this time, no round is added beyond `least`, unless carry-over is suspected.
+    /// After this time, no round is added beyond `least`, unless carry-over or a slow tail is suspected.
     pub max_time: Duration,
     pub goal: Option<Goal>,
 }
@@ -33,7 +33,8 @@ impl StoppingRule {
     pub fn is_met(&self, rounds: u32, elapsed: Duration, case: CaseSoFar) -> bool {
         let is_look = rounds.is_multiple_of(1 << (rounds / LOOKS_PER_DOUBLING).max(1).ilog2());
         let has_reached = |goal: Goal| is_look && goal.is_reached(&case.grid());
-        let is_in_doubt = || self.max_time >= SHORTEST_WITH_DOUBTS && carry_over::is_suspected(case, rounds);
+        let is_suspect = || carry_over::is_suspected(case, rounds) || slow_tail::is_suspected(case, rounds);
+        let is_in_doubt = || self.max_time >= SHORTEST_WITH_DOUBTS && is_suspect();
         let is_out_of_time = || elapsed >= self.max_time && !is_in_doubt();
         rounds >= self.least && (rounds >= self.most || is_out_of_time() || self.goal.is_some_and(has_reached))
     }

@@ -1,7 +1,9 @@
 //! What the warnings of a run do to its verdicts and checks.
 
+use std::time::Duration;
+
 use super::{add, around, empty, max_regression, samples};
-use crate::analysis::analyze;
+use crate::analysis::{CaseSoFar, StoppingRule, analyze};
 use crate::format::CheckStatus::{self, Fail, Inconclusive, Pass};
 use crate::format::Verdict::{self, Better, Unclear, Worse};
 use crate::format::WarningKind::{self, BinaryChanged, BusyHost, CpuThrottled, MissingCounter, UnwaitedChildren};
@@ -91,9 +93,43 @@ fn five_very_slow_runs_pass_no_gate_unless_the_other_side_has_slow_runs_too() {
         old[5] = slowest_old;
         add(&mut record, "a", WALL_TIME, &old, &new);
         record.scenario.checks = vec![max_regression(0.05)];
+        first(&record)
+    };
+    assert_eq!(
+        [2.0, 4.0, 8.0].map(status),
+        [(None, Inconclusive), (Some(Unclear), Inconclusive), (Some(Unclear), Pass)]
+    );
+}
+
+/// `new` takes ten times as long in `slow` of the rounds.
+fn with_slow_runs(time: f64, slow: usize, rounds: usize) -> Record {
+    let (mut new, mut record) = (around(time, rounds), empty());
+    new.iter_mut().skip(1).step_by(3).take(slow).for_each(|time| *time *= 10.0);
+    add(&mut record, "a", WALL_TIME, &around(time, rounds), &new);
+    record
+}
+
+#[test]
+fn a_few_long_stalls_keep_a_median_from_passing_a_limit_that_they_put_the_mean_past() {
+    let status = |time, slow, rounds, limit| {
+        let mut record = with_slow_runs(time, slow, rounds);
+        record.scenario.checks = vec![max_regression(limit)];
         first(&record).1
     };
-    assert_eq!([status(2.0), status(4.0)], [Inconclusive, Pass]);
+    for (slow, rounds) in [(1, 12), (2, 20), (4, 35)] {
+        assert_eq!([status(0.01, slow, rounds, 0.05), status(0.001, slow, rounds, 0.05)], [Inconclusive, Pass]);
+    }
+    assert_eq!([status(1.0, 2, 20, 2.0), status(1.0, 1, 100, 0.05)], [Pass; 2]);
+}
+
+#[test]
+fn a_case_goes_on_past_its_time_until_a_hint_of_a_tail_is_proved_or_old() {
+    let rule = StoppingRule { least: 10, most: 1000, max_time: Duration::from_secs(3), goal: None };
+    let stops = |(slow, rounds)| {
+        let record = &with_slow_runs(1.0, slow, rounds);
+        rule.is_met(rounds as u32, Duration::from_secs(60), CaseSoFar { record, name: "a", first_sample: 0 })
+    };
+    assert_eq!([(0, 10), (2, 10), (4, 30), (5, 30), (4, 40)].map(stops), [true, false, false, true, true]);
 }
 
 #[test]
