@@ -27,6 +27,7 @@ mod skip;
 mod symbols;
 mod text;
 mod units;
+mod valgrind;
 mod workloads;
 
 fn main() -> std::process::ExitCode {

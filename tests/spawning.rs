@@ -70,6 +70,8 @@ variants:
   large: {command: [sh, -c, './faults 8192; echo "{\"answer\": 42}"']}
   tiny: {command: ./exits}
 counters: [page-faults]"#;
+    folder.run(scenario, &["--rounds", "1"]).exits(0);
+    let true_peak = values(&folder.record(), "tiny", "max-rss")[0];
     // The first starts the launcher, and the second each of its children.
     for flags in [0, libc::CLONE_VM | libc::CLONE_PARENT] {
         let mut command = folder.run_command(scenario, &["--rounds", "2"]);
@@ -79,8 +81,15 @@ counters: [page-faults]"#;
         assert_eq!(values(&record, "large", "answer"), [42.0; 2]);
         assert!(values(&record, "large", "page-faults")[1] > 3.0 * 8192.0);
         assert!((pages - MIB..pages + 4.0 * MIB).contains(&values(&record, "large", "max-rss")[1]));
-        assert_eq!(values(&record, "tiny", "max-rss"), [0.0; 0]);
-        assert!(record["samples"].to_string().contains("only a plain fork"), "{}", record["samples"]);
+        // Whether the fork's own size hides so small a peak depends on the build.
+        let tiny = values(&record, "tiny", "max-rss");
+        assert!(tiny.iter().all(|peak| (peak - true_peak).abs() <= MIB / 4.0), "{tiny:?}, and not {true_peak}");
+        assert_eq!(
+            tiny.len() < 2,
+            record["samples"].to_string().contains("only a plain fork"),
+            "{}",
+            record["samples"]
+        );
     }
     let mut command = folder.run_command("workloads: {w: {command: ./absent}}", &[]);
     Outcome::of(refuse(&mut command, libc::SYS_clone, Some(0), libc::ENOSYS)).exits(3).says("cannot run `./absent`");

@@ -81,7 +81,7 @@ fn carry_over_is_looked_for_behind_a_notable_change_and_in_the_metrics_that_comp
 fn a_slow_tail_passes_no_gate_and_fails_one_on_the_mean_or_a_percentile() {
     let run = |of: &str, flags: &[&str]| {
         Folder::new().run(
-            &format!("{STALLS}\nchecks: [{{max-regression: 50%, of: {of}}}]"),
+            &format!("{STALLS}\nrun: {{seed: 1}}\nchecks: [{{max-regression: 50%, of: {of}}}]"),
             &[&["--rounds", "100"], flags].concat(),
         )
     };
@@ -97,7 +97,7 @@ fn a_slow_tail_passes_no_gate_and_fails_one_on_the_mean_or_a_percentile() {
 #[test]
 fn a_percentile_gives_the_cases_that_it_checks_the_rounds_that_it_needs() {
     let folder = Folder::new();
-    let rest = "matrix: {n: [1, 2]}\nrun: {max-time: 1us}\nchecks: [{max: 20s, of: p90, case: '*=2'}]";
+    let rest = "matrix: {n: [1, 2]}\nrun: {max-time: 1us, seed: 1}\nchecks: [{max: 20s, of: p90, case: '*=2'}]";
     folder.run(&format!("{STALLS}\n{rest}"), &["--strict"]).exits(0).prints("the p90 is 10.00 s");
     assert_eq!(values(&folder.record(), "new", "sec/op").len(), 10 + 36);
 }
@@ -105,7 +105,7 @@ fn a_percentile_gives_the_cases_that_it_checks_the_rounds_that_it_needs() {
 #[test]
 fn of_is_a_flag_beside_max_regression() {
     let folder = Folder::new();
-    folder.run(STALLS, &["--rounds", "100"]).exits(0);
+    folder.run(&format!("{STALLS}\nrun: {{seed: 1}}"), &["--rounds", "100"]).exits(0);
     let compare = |flags: &[&str]| folder.runner(&[&["compare", "out#old", "out#new"], flags].concat());
     compare(&["--max-regression", "50%", "--of", "mean"]).exits(1).says("its mean is 180% worse");
     compare(&["--of", "mean"]).exits(2).says("--max-regression");

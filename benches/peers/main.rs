@@ -9,6 +9,7 @@ mod probes;
 mod profile;
 mod report;
 mod scale;
+mod sensitivity;
 mod support;
 mod symbols;
 mod verdicts;
@@ -28,6 +29,7 @@ const GROUPS: &[Group] = &[
     ("merge", merge::hundred_profiles),
     ("verdicts", verdicts::false_alarms_and_power),
     ("bias", bias::identical_bytes),
+    ("sensitivity", sensitivity::small_changes),
     ("compare", verdicts::large_files),
     ("report", report::warm_and_cold),
     ("go-symbols", symbols::go_table),

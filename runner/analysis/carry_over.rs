@@ -38,7 +38,7 @@ struct Finding<'a> {
 pub fn carry_over(case: CaseSoFar, cases: usize, is_done: bool) -> Option<Warning> {
     let samples = &case.record.samples[case.first_sample..];
     let rounds = samples.last()?.round.saturating_add(1);
-    if case.record.run.order != Order::Interleaved || !(is_done || rounds >= FIRST_LOOK && rounds.is_power_of_two()) {
+    if case.record.run.order == Order::Sequential || !(is_done || rounds >= FIRST_LOOK && rounds.is_power_of_two()) {
         return None;
     }
     let grid = case.grid();
@@ -50,7 +50,7 @@ pub fn carry_over(case: CaseSoFar, cases: usize, is_done: bool) -> Option<Warnin
 
 /// Whether a case hints at a large carry-over that its few `rounds` cannot prove.
 pub fn is_suspected(case: CaseSoFar, rounds: u32) -> bool {
-    if rounds >= ENOUGH_ROUNDS || case.record.run.order != Order::Interleaved {
+    if rounds >= ENOUGH_ROUNDS || case.record.run.order == Order::Sequential {
         return false;
     }
     let (grid, (level, least)) = (case.grid(), SUSPECT);
@@ -104,7 +104,7 @@ pub fn behind_notable<'a>(grid: &'a Grid<'a>, gated: &Gated, comparisons: &[Comp
 
 /// The samples of a record, if they are in the order in which shuffled rounds took them.
 fn in_run_order(record: &Record) -> &[Sample] {
-    if record.run.order == Order::Interleaved && record.inputs.is_empty() { &record.samples } else { &[] }
+    if record.run.order != Order::Sequential && record.inputs.is_empty() { &record.samples } else { &[] }
 }
 
 fn of_own_samples<'a>(grid: &'a Grid<'a>, gated: &Gated) -> Vec<(&'a Row<'a>, Warning)> {
@@ -133,7 +133,8 @@ fn find<'a>(grid: &'a Grid<'a>, gated: &Gated, samples: &[Sample], level: f64) -
 
 fn by_case(samples: &[Sample]) -> HashMap<&str, Vec<&Sample>> {
     let mut by_case = HashMap::<&str, Vec<&Sample>>::new();
-    samples.iter().for_each(|sample| by_case.entry(&sample.case).or_default().push(sample));
+    // Nothing runs before a sample of a lockstep round but the round before.
+    samples.iter().filter(|it| !it.lockstep).for_each(|sample| by_case.entry(&sample.case).or_default().push(sample));
     by_case
 }
 

@@ -18,6 +18,7 @@ const BETWEEN_RUNS: [WarningKind; 2] = [WarningKind::InputsDiffer, WarningKind::
 #[derive(Clone, Copy)]
 enum Reach {
     All,
+    MainMetric,
     /// Those that vary between samples. What disturbs a run has not touched a metric that stayed constant.
     Varying,
     /// The times and rates that go by the clock on the wall, if they vary.
@@ -52,6 +53,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         BinaryChanged => (All, Withholds, "a program changed during the run"),
         CarryOver => (Varying, Withholds, "a sample depends on which variant ran before it"),
         UnwaitedChildren => (WaitedChildren, Withholds, "the metric leaves out processes that were not waited for"),
+        UnsteadyCount => (All, Withholds, "the count differs between executions"),
         SlowTail => (Varying, HidesWorsening, "one side has slow runs that its median does not show"),
         CpuThrottled => (WallClock, HidesDifference, "a CPU quota paused the workload, which distorts times"),
         PageCache => (Varying, Shifts, "the variants' files lie differently in the page cache"),
@@ -62,6 +64,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         CpusChanged => (Varying, Note, "the CPUs that the workload could use changed during the run"),
         NoSpareCpu => (WallClock, Note, "the runner shared the workload's CPUs"),
         Paused => (WallClock, Note, "the run was suspended for a while"),
+        LockstepUnfit => (MainMetric, Note, "lockstep does not fit, so this is from ordinary rounds"),
         Sequential => (Varying, Note, "the variants ran one after the other"),
         HostsDiffer => (Varying, Note, "the two sides were measured on hosts that differ"),
         ForcedGc => (Varying, Note, "garbage was collected before timed executions"),
@@ -157,6 +160,7 @@ impl<'a> Caveats<'a> {
             let is_reached = match (&warning.metric, reach) {
                 (Some(named), _) => named == metric,
                 (None, Reach::All) => true,
+                (None, Reach::MainMetric) => metric == row.main_metric(),
                 (None, Reach::Varying) => varies(),
                 (None, Reach::WallClock) => varies() && self.is_wall_clock(metric),
                 (None, Reach::WaitedChildren) => metrics::OF_WAITED_CHILDREN.contains(&metric),
@@ -168,6 +172,8 @@ impl<'a> Caveats<'a> {
                 WarningKind::CarryOver => {
                     warning.variant.is_none() && self.grid.record.inputs.is_empty() && row.is_settled()
                 }
+                // With enough values to show that, it is tested as any noisy metric is.
+                WarningKind::UnsteadyCount => !self.grid.is_exact(metric, variant),
                 WarningKind::SlowTail => of != Statistic::Median || baseline.is_none() || !is_of_variant,
                 _ => false,
             };

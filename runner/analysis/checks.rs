@@ -39,7 +39,8 @@ pub fn evaluate(grid: &Grid, gates: &[Gate], caveats: &Caveats) -> Vec<CheckResu
             }
             None => bound(gate, metric),
         };
-        let outcome = too_few(gate, comparison.as_ref()).filter(|_| !metric.exact).unwrap_or(outcome);
+        let outcome =
+            too_few(gate, comparison.as_ref()).filter(|_| !grid.is_exact(gate.metric, gate.column)).unwrap_or(outcome);
         let outcome = too_sparse(gate).filter(|_| outcome.status == CheckStatus::Pass).unwrap_or(outcome);
         let caveats = caveats.on(gate.row, gate.metric, baseline, gate.column, gate.of);
         let withheld = caveats.iter().find_map(|caveat| withheld(caveat, gate, &outcome));
@@ -150,9 +151,9 @@ fn regression(
 
 fn bound(gate: &Gate, metric: &Metric) -> Outcome {
     let figure = gate.column.series(gate.metric).and_then(|series| match gate.of {
-        Statistic::Mean if !metric.exact => math::mean(&series.sorted),
-        Statistic::Percentile(percent) if !metric.exact => percentile::of(&series.sorted, percent),
-        _ => summary::center(&series.sorted, metric.exact),
+        Statistic::Mean if !series.is_exact => math::mean(&series.sorted),
+        Statistic::Percentile(percent) if !series.is_exact => percentile::of(&series.sorted, percent),
+        _ => summary::center(&series.sorted, series.is_exact),
     });
     let Some(figure) = figure else { return unmeasured(gate.column, gate.metric) };
     let (status, relation) = match gate.kind {
@@ -197,7 +198,8 @@ fn slow_runs(grid: &Grid, gate: &Gate) -> Option<Outcome> {
 
 /// The samples that lack a metric may be the very ones that were bad, as when a latency reads "timeout".
 fn too_sparse(gate: &Gate) -> Option<Outcome> {
-    let (have, samples) = (gate.column.measured(gate.metric)?.values.len(), gate.column.samples);
+    let series = gate.column.measured(gate.metric)?;
+    let (have, samples) = (series.values.len(), series.due);
     (2 * have < samples).then(|| inconclusive(format!("only {have} of {samples} samples have {}", gate.metric)))
 }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::design::{rounds_needed, smallest_p};
 use super::estimate::{Difference, Estimate};
 use super::grid::{Column, Grid, Key, Row};
-use super::{ALPHA, math, mean, paired, percentile, summary, unpaired};
+use super::{ALPHA, math, mean, paired, percentile, simulated, summary, unpaired};
 use crate::format::{Better, Comparison, Method, Statistic, Verdict};
 
 /// The note on a change that the figures beside it seem to contradict.
@@ -29,7 +29,7 @@ pub fn compare_by(
     variant: &Column,
 ) -> Option<Comparison> {
     let (old, new) = (baseline.measured(metric)?, variant.measured(metric)?);
-    let method = grid.method(metric, baseline);
+    let (method, alpha) = (grid.method(metric, baseline), row.alpha);
     let mut notes = Vec::new();
     let pairs = (method == Method::Paired).then(|| paired::Pairs::new(old, new));
     let (baseline_n, n) = pairs
@@ -44,11 +44,14 @@ pub fn compare_by(
     ];
     let (before, after) = pairs.as_ref().map_or((&old.sorted, &new.sorted), |pairs| (&pairs.baseline, &pairs.variant));
     let allowed = ticks::allow_for(grid.record, metric, medians, || match of {
-        _ if method == Method::Exact => exact(medians),
-        Statistic::Median if pairs.is_some() => paired::difference(before, after),
-        Statistic::Median => unpaired::difference(before, after),
-        Statistic::Mean => mean::difference(before, after, pairs.is_some(), smallest_p(method, baseline_n, n)),
-        Statistic::Percentile(percent) => percentile::difference(before, after, pairs.is_some(), percent),
+        _ if method == Method::Exact && new.is_simulated => {
+            exact(medians, simulated::margin(old, new, baseline.earlier || grid.record.inputs.len() > 1))
+        }
+        _ if method == Method::Exact => exact(medians, 0.0),
+        Statistic::Median if pairs.is_some() => paired::difference(before, after, alpha),
+        Statistic::Median => unpaired::difference(before, after, alpha),
+        Statistic::Mean => mean::difference(before, after, pairs.is_some(), smallest_p(method, baseline_n, n), alpha),
+        Statistic::Percentile(percent) => percentile::difference(before, after, pairs.is_some(), percent, alpha),
         Statistic::Unknown => Difference::default(),
     });
     let Difference { delta, change, p, significant } = allowed.clone().unwrap_or_default();
@@ -66,9 +69,10 @@ pub fn compare_by(
         notes.push(MEDIANS_DISAGREE.to_owned());
     } else if p.is_some() && all_equal {
         notes.push("every sample has the same value".to_owned());
-    } else if !significant && smallest_p(method, baseline_n, n) > ALPHA {
+    } else if !significant && smallest_p(method, baseline_n, n) > alpha {
         let what = if method == Method::Paired { "rounds" } else { "samples a side" };
-        notes.push(format!("telling a difference from noise takes at least {} {what}", rounds_needed(1, method)));
+        let needed = rounds_needed((ALPHA / alpha).round() as usize, method);
+        notes.push(format!("telling a difference from noise takes at least {needed} {what}"));
     } else if !significant && p.is_some_and(|p| p <= ALPHA) {
         notes.push("the samples differ, but not in their typical value".to_owned());
     }
@@ -85,6 +89,7 @@ pub fn compare_by(
         baseline: baseline.name.clone(),
         variant: variant.name.clone(),
         method,
+        lockstep: new.is_lockstep,
         n,
         baseline_n,
         delta: delta.value,
@@ -123,8 +128,9 @@ fn medians_disagree([old, new]: [f64; 2], delta: Estimate, change: Estimate) -> 
         .is_some_and(|ratio| ratio <= 0.0 || !is_inside && !(0.5..=2.0).contains(&ratio))
 }
 
-fn exact([old, new]: [f64; 2]) -> Difference {
-    let delta = Estimate::new(Some(new - old), Some((new - old, new - old)));
+/// A difference within `margin` of zero is no change.
+fn exact([old, new]: [f64; 2], margin: f64) -> Difference {
+    let delta = Estimate::new(Some(new - old), Some((new - old - margin, new - old + margin)));
     let change = delta.map(|delta| math::share(delta, old));
-    Difference { delta, change, p: None, significant: delta.value.is_some_and(|delta| delta != 0.0) }
+    Difference { delta, change, p: None, significant: delta.value.is_some_and(|delta| delta.abs() > margin) }
 }

@@ -3,9 +3,9 @@
 use super::{ALPHA, rank_sum, signed_rank};
 use crate::format::{Method, Order};
 
-/// Samples are paired if the variants took turns in one run.
+/// Samples are paired if the variants shared the rounds of one run.
 pub fn method(order: Order, against_baseline_run: bool) -> Method {
-    if order == Order::Interleaved && !against_baseline_run { Method::Paired } else { Method::Unpaired }
+    if order != Order::Sequential && !against_baseline_run { Method::Paired } else { Method::Unpaired }
 }
 
 /// The best p-value that samples of these sizes can give.

@@ -23,13 +23,14 @@ pub struct Estimate {
 
 impl Difference {
     /// The outcome of a test that points in `direction`. It is significant only if the estimate points the same way.
-    pub fn tested(delta: Estimate, change: Estimate, p: f64, direction: Ordering) -> Self {
+    /// A test at a smaller `alpha` than the usual one has its p-value raised to match.
+    pub fn tested(delta: Estimate, change: Estimate, p: f64, direction: Ordering, alpha: f64) -> Self {
         let sign = change.value.or(delta.value).and_then(|value| value.partial_cmp(&0.0));
-        let significant = p <= ALPHA && direction != Ordering::Equal && sign == Some(direction);
+        let significant = p <= alpha && direction != Ordering::Equal && sign == Some(direction);
         Self {
             delta: delta.consistent_with_test(significant),
             change: change.consistent_with_test(significant),
-            p: Some(p),
+            p: Some((p * (ALPHA / alpha)).min(1.0)),
             significant,
         }
     }

@@ -5,10 +5,12 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 
-use super::{ROWS_WORTH_A_THREAD, design, math};
+use super::lockstep::{self, Assessment, Side};
+use super::series::{self, ByMetric, Series};
+use super::{ALPHA, ROWS_WORTH_A_THREAD, design, looks, simulated};
 use crate::format::{
-    BASELINE_SUFFIX, CPU_TIME, Case, CaseLayout, Comparison, Histogram, Method, Metric, Record, SEC_PER_OP, Sample,
-    Status, USER_TIME, WALL_TIME,
+    BASELINE_SUFFIX, CPU_TIME, Case, CaseLayout, Comparison, Histogram, Method, Metric, Order, Record, SEC_PER_OP,
+    SIMULATED_INSTRUCTIONS, Sample, Status, USER_TIME, WALL_TIME,
 };
 
 /// The case, metric and variant, which name a comparison.
@@ -35,6 +37,10 @@ pub struct Row<'a> {
     pub named_main_metric: Option<&'a str>,
     /// For a process that ran Go benchmarks, the metrics that those benchmarks have.
     pub benchmark_metrics: Option<HashSet<&'a str>>,
+    /// What its ordinary rounds say of its lockstep rounds, if it has any.
+    pub lockstep: Option<Assessment<'a>>,
+    /// The level of its tests and intervals. It goes by its lockstep rounds if they are fit, or else by the ordinary ones.
+    pub alpha: f64,
 }
 
 /// One variant of one case.
@@ -42,23 +48,12 @@ pub struct Column<'a> {
     pub name: String,
     /// It comes from the run that `--baseline` named.
     pub earlier: bool,
+    /// The number of its samples, less those of lockstep rounds.
     pub samples: usize,
     /// The histograms of every sample, with their names.
     pub histograms: Vec<(&'a String, &'a Histogram)>,
     baseline: Option<usize>,
-    series: IndexMap<&'a str, Series<'a>>,
-}
-
-/// One metric of one variant of one case.
-#[derive(Default)]
-pub struct Series<'a> {
-    /// In the order in which they were measured.
-    pub values: Vec<f64>,
-    /// The round of each of `values`.
-    pub rounds: Vec<u32>,
-    pub sorted: Vec<f64>,
-    pub missing: Option<&'a str>,
-    pub running: Option<f64>,
+    series: ByMetric<'a>,
 }
 
 /// The samples of each variant of one case.
@@ -130,8 +125,16 @@ impl<'a> Grid<'a> {
         self.record.metrics.get(name).unwrap_or(&UNKNOWN)
     }
 
+    pub fn is_exact(&self, metric: &str, column: &Column) -> bool {
+        self.metric(metric).exact || column.series(metric).is_some_and(|series| series.is_exact)
+    }
+
     pub fn method(&self, metric: &str, baseline: &Column) -> Method {
-        if self.metric(metric).exact { Method::Exact } else { design::method(self.record.run.order, baseline.earlier) }
+        if self.is_exact(metric, baseline) {
+            Method::Exact
+        } else {
+            design::method(self.record.run.order, baseline.earlier)
+        }
     }
 }
 
@@ -203,9 +206,17 @@ impl<'a> Row<'a> {
             };
             columns.push(Column { baseline, ..Column::new((*variant).to_owned(), samples, &mut metrics) });
         }
+        mark_exact(record, &mut columns);
+        let lockstep = adopt_lockstep(record, name, variants, &mut columns);
+        let fit = lockstep.as_ref().filter(|it| it.unfit.is_none());
+        let ordinary = columns.iter().filter(|it| !it.earlier).map(|it| it.samples as u32).max();
+        let rounds = fit.map(|it| it.rounds).or(ordinary).unwrap_or(0);
+        let alpha = if record.run.until.is_some() { looks::alpha(rounds) } else { ALPHA };
         let listed = cases.get(name).copied();
         let parent = listed.and_then(|case| cases.get(case.parent.as_deref()?).copied());
-        let mut row = Self { name, metrics, columns, listed, parent, named_main_metric: None, benchmark_metrics: None };
+        let (named_main_metric, benchmark_metrics) = (None, None);
+        let mut row =
+            Self { name, metrics, columns, listed, parent, named_main_metric, benchmark_metrics, lockstep, alpha };
         row.named_main_metric = row.workload_main_metric().or(record.scenario.main_metric.as_deref());
         let main = main_metric(&row);
         row.metrics.sort_by_cached_key(|metric| {
@@ -229,6 +240,11 @@ impl<'a> Row<'a> {
     pub fn is_settled(&self) -> bool {
         let mut variants = self.listed.into_iter().chain(self.parent).flat_map(|case| &case.variants);
         variants.any(|variant| variant.settle > 0)
+    }
+
+    /// Whether the figures of a metric are those of the lockstep rounds.
+    pub fn is_lockstep(&self, metric: &str) -> bool {
+        self.lockstep.as_ref().is_some_and(|it| it.metrics.contains(&metric))
     }
 
     /// Empty for a case whose samples hold no metric at all.
@@ -260,61 +276,60 @@ impl<'a> Row<'a> {
     }
 }
 
-/// The metric that was named, or else `sec/op`, or else `wall-time`. Of those two, one that every variant has comes first,
-/// so that a case still compares after it has gained `ops` since the baseline run.
-fn main_metric<'a>(Row { columns, metrics, named_main_metric, .. }: &Row<'a>) -> Option<&'a str> {
+/// Marks the metrics that are declared exact, and a simulated count if it repeats in every variant.
+fn mark_exact(record: &Record, columns: &mut [Column]) {
+    let mut counts = columns.iter().filter_map(|column| column.series(SIMULATED_INSTRUCTIONS));
+    let repeats = counts.all(|series| simulated::repeats(&series.values));
+    for (metric, series) in columns.iter_mut().flat_map(|column| &mut column.series) {
+        series.is_simulated = simulated::is_count(record, metric);
+        series.is_exact = series.is_simulated && repeats || record.metrics.get(*metric).is_some_and(|it| it.exact);
+        if series.is_simulated && series.missing.is_none() {
+            series.due = series.values.len();
+        }
+    }
+}
+
+/// Replaces the series of ordinary rounds with those of the lockstep rounds, wherever these are fit. They never are
+/// against another run, whose variants did not share that CPU.
+fn adopt_lockstep<'a>(
+    record: &'a Record,
+    case: &str,
+    variants: &Variants<'a>,
+    columns: &mut [Column<'a>],
+) -> Option<Assessment<'a>> {
+    if record.run.order != Order::Lockstep || record.baseline.is_some() {
+        return None;
+    }
+    let of_variant = |samples: &Vec<&'a Sample>| Vec::from_iter(samples.iter().copied().filter(|it| it.lockstep));
+    let together = Vec::from_iter(variants.values().map(|samples| series::by_metric(&of_variant(samples))));
+    let sides = variants.iter().zip(&*columns).zip(&together);
+    let sides =
+        sides.map(|(((name, samples), column), together)| Side { name, samples, alone: &column.series, together });
+    let assessment = lockstep::assess(record, case, &Vec::from_iter(sides))?;
+    for (column, together) in columns.iter_mut().zip(together) {
+        let fit = together.into_iter().filter(|(metric, _)| assessment.metrics.contains(metric));
+        column.series.extend(fit.map(|(metric, series)| (metric, Series { is_lockstep: true, ..series })));
+    }
+    Some(assessment)
+}
+
+/// The metric that was named, or else `cpu-time` from lockstep rounds, or else `sec/op`, or else `wall-time`. Of those
+/// two, one that every variant has comes first, so that a case still compares after it has gained `ops` since the baseline run.
+fn main_metric<'a>(row @ Row { columns, metrics, named_main_metric, .. }: &Row<'a>) -> Option<&'a str> {
     let all_have = |metric: &&str| columns.iter().all(|column| column.samples == 0 || column.series(metric).is_some());
     let candidates = || [SEC_PER_OP, WALL_TIME].into_iter();
     let has = |metric: &&str| metrics.contains(metric);
-    named_main_metric.filter(has).or_else(|| candidates().find(all_have)).or_else(|| candidates().find(has))
-}
-
-impl Series<'_> {
-    /// Whether there are several values, and all are the same.
-    pub fn is_constant(&self) -> bool {
-        matches!(self.sorted[..], [first, .., last] if first == last)
-    }
-
-    fn with_capacity(count: usize) -> Self {
-        Self { values: Vec::with_capacity(count), rounds: Vec::with_capacity(count), ..Self::default() }
-    }
+    let chosen = named_main_metric.filter(has).or(row.is_lockstep(CPU_TIME).then_some(CPU_TIME));
+    chosen.or_else(|| candidates().find(all_have)).or_else(|| candidates().find(has))
 }
 
 impl<'a> Column<'a> {
     fn new(name: String, samples: &[&'a Sample], metrics: &mut IndexSet<&'a str>) -> Self {
-        let first = samples.first().into_iter().flat_map(|first| first.metrics.keys());
-        let mut all: IndexMap<&str, Series> =
-            first.map(|metric| (&**metric, Series::with_capacity(samples.len()))).collect();
-        for sample in samples {
-            for (place, (metric, value)) in sample.metrics.iter().enumerate() {
-                // Samples nearly always list their metrics in one order, which spares the hashing.
-                let series = match all.get_index_mut(place) {
-                    Some((name, series)) if name == metric => series,
-                    _ => all.entry(metric).or_default(),
-                };
-                if value.is_finite() {
-                    // Adding zero turns -0 into 0, which would otherwise sort apart from it.
-                    series.values.push(value + 0.0);
-                    series.rounds.push(sample.round);
-                } else {
-                    series.missing.get_or_insert("the value is not a finite number");
-                }
-            }
-            for (metric, reason) in &sample.missing {
-                all.entry(metric).or_default().missing.get_or_insert(reason);
-            }
-            for (metric, share) in sample.running.iter().filter(|(_, share)| share.is_finite()) {
-                if let Some(series) = all.get_mut(metric.as_str()) {
-                    series.running = Some(series.running.map_or(*share, |least| least.min(*share)));
-                }
-            }
-        }
-        for series in all.values_mut() {
-            series.sorted = math::sorted(series.values.iter().copied());
-        }
-        metrics.extend(all.keys());
+        let samples = Vec::from_iter(samples.iter().copied().filter(|sample| !sample.lockstep));
+        let series = series::by_metric(&samples);
+        metrics.extend(series.keys());
         let histograms = samples.iter().flat_map(|sample| &sample.histograms).collect();
-        Self { name, earlier: false, samples: samples.len(), histograms, baseline: None, series: all }
+        Self { name, earlier: false, samples: samples.len(), histograms, baseline: None, series }
     }
 
     /// The metric's values or the reason that it has none.

@@ -2,8 +2,6 @@
 
 use std::f64::consts::{FRAC_PI_2, SQRT_2};
 
-use super::ALPHA;
-
 /// The median of the finite values.
 pub fn median(values: &[f64]) -> Option<f64> {
     middle(&sorted(values.iter().copied().filter(|value| value.is_finite())))
@@ -46,13 +44,13 @@ pub fn normal_p(distance: f64, variance: f64) -> f64 {
     if variance > 0.0 { 2.0 * normal_cdf(-(distance.abs() - 0.5).max(0.0) / variance.sqrt()) } else { 1.0 }
 }
 
-/// How many of the values `0..limit` of a statistic a two-sided test rejects, given the chance of each or less.
+/// How many of the values `0..limit` of a statistic a two-sided test at `alpha` rejects, given the chance of each or less.
 /// That is also the rank, from each end, of the bounds of the interval that inverts the test.
-pub fn rejected(limit: u64, cdf: impl Fn(u64) -> f64) -> u64 {
+pub fn rejected(limit: u64, alpha: f64, cdf: impl Fn(u64) -> f64) -> u64 {
     let (mut low, mut high) = (0, limit);
     while low < high {
         let middle = low.midpoint(high);
-        if 2.0 * cdf(middle) <= ALPHA {
+        if 2.0 * cdf(middle) <= alpha {
             low = middle + 1;
         } else {
             high = middle;
@@ -110,9 +108,9 @@ pub fn welch_freedom([a, b]: [f64; 2], [m, n]: [f64; 2]) -> f64 {
     finite((a + b).powi(2) / (a * a / (m - 1.0) + b * b / (n - 1.0))).unwrap_or(m.min(n) - 1.0)
 }
 
-/// The value of Student's t at which a two-sided test becomes significant.
-pub fn t_critical(freedom: f64) -> f64 {
-    bisect((1.0, 13.0), |t| t_tail(t, freedom) <= ALPHA)
+/// The value of Student's t at which a two-sided test at `alpha` becomes significant.
+pub fn t_critical(freedom: f64, alpha: f64) -> f64 {
+    bisect((1.0, alpha.recip()), |t| t_tail(t, freedom) <= alpha)
 }
 
 /// The chance that Student's t is further from 0 than `t`, by the finite series for whole degrees of freedom.

@@ -1,23 +1,23 @@
 //! The difference and the ratio of two means, by Student's t: on the rounds if paired, and Welch's if not.
 
 use super::estimate::{Difference, Estimate};
-use super::{ALPHA, math};
+use super::math;
 
 /// An interval of a log ratio that reaches further than this from its estimate has no end.
 const FARTHEST: f64 = 16.0;
 
 /// With `is_paired`, the two sides hold the same rounds in the same order. `least_p` is the smallest p-value that a test
 /// which assumes no distribution could give, and this one claims no more.
-pub fn difference(baseline: &[f64], variant: &[f64], is_paired: bool, least_p: f64) -> Difference {
+pub fn difference(baseline: &[f64], variant: &[f64], is_paired: bool, least_p: f64, alpha: f64) -> Difference {
     let (Some(old), Some(new)) = (math::mean(baseline), math::mean(variant)) else { return Difference::default() };
     let (error, freedom) = standard_error(baseline, variant, is_paired);
-    let has_interval = least_p <= ALPHA && error.is_finite();
-    let reach = error * math::t_critical(freedom);
+    let has_interval = least_p <= alpha && error.is_finite();
+    let reach = error * math::t_critical(freedom, alpha);
     let delta = Estimate::new(Some(new - old), has_interval.then_some((new - old - reach, new - old + reach)));
     let least = baseline.iter().chain(variant).copied().fold(f64::INFINITY, f64::min);
     if least < 0.0 || old.min(new) == 0.0 || !has_interval {
         let p = if has_interval { p_value(new - old, (error, freedom)).max(least_p) } else { 1.0 };
-        return Difference::tested(delta, delta.share_of(old, least >= 0.0), p, new.total_cmp(&old));
+        return Difference::tested(delta, delta.share_of(old, least >= 0.0), p, new.total_cmp(&old), alpha);
     }
 
     let scaled = |side: &[f64], factor: f64| Vec::from_iter(side.iter().map(|value| value * factor));
@@ -30,13 +30,25 @@ pub fn difference(baseline: &[f64], variant: &[f64], is_paired: bool, least_p: f
         fieller.max(p_value(shift, of_logarithm))
     };
     let reach = |way: f64| {
-        let rejects = |distance: f64| p_at(way * distance) <= ALPHA;
+        let rejects = |distance: f64| p_at(way * distance) <= alpha;
         if rejects(FARTHEST) { math::bisect((0.0, FARTHEST), rejects) } else { f64::INFINITY }
     };
     let log_ratio = new.ln() - old.ln();
     let ends = ((log_ratio - reach(-1.0)).exp_m1(), (log_ratio + reach(1.0)).exp_m1());
     let change = Estimate::new(math::share(new - old, old), Some(ends));
-    Difference::tested(delta, change, p_at(-log_ratio.clamp(-FARTHEST, FARTHEST)).max(least_p), new.total_cmp(&old))
+    Difference::tested(
+        delta,
+        change,
+        p_at(-log_ratio.clamp(-FARTHEST, FARTHEST)).max(least_p),
+        new.total_cmp(&old),
+        alpha,
+    )
+}
+
+/// The interval of the mean of one side.
+pub fn interval(values: &[f64], alpha: f64) -> Option<(f64, f64)> {
+    let reach = math::finite(variance_of_mean(values).sqrt())? * math::t_critical(values.len() as f64 - 1.0, alpha);
+    math::mean(values).map(|mean| (mean - reach, mean + reach))
 }
 
 fn p_value(distance: f64, (error, freedom): (f64, f64)) -> f64 {

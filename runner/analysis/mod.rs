@@ -6,17 +6,22 @@ mod carry_over;
 mod caveats;
 mod checks;
 mod comparison;
+mod decided;
 mod design;
 mod estimate;
 mod gates;
 mod geomean;
 mod grid;
+mod hints;
 mod histograms;
+mod lockstep;
+mod looks;
 mod main_metric;
 mod math;
 mod mean;
 mod metrics;
 mod mismatch;
+mod mixing;
 mod noise;
 mod notable;
 mod paired;
@@ -24,7 +29,9 @@ mod pairwise;
 mod percentile;
 mod profiles;
 mod rank_sum;
+mod series;
 mod signed_rank;
+mod simulated;
 mod slow_tail;
 mod stopping;
 mod summary;
@@ -39,12 +46,16 @@ pub use carry_over::{carry_over, record_carry_over};
 pub use caveats::can_withhold;
 pub use design::{method, rounds_needed};
 pub use grid::CaseSoFar;
+pub use lockstep::warning as lockstep_unfit;
+pub use looks::AT_THE_END;
 pub use main_metric::{set_main_metric, validate_main_metrics};
 pub use math::median;
+pub use mixing::{Mix, RoundKind};
 pub use percentile::samples_needed;
 pub use profiles::compare_profiles;
-pub use stopping::{Goal, StoppingRule};
-pub use validate::{check_validator, validate_checks};
+pub use simulated::repeats;
+pub use stopping::{Goal, StoppingRule, is_due, widest_interval};
+pub use validate::{PLENTY, check_validator, validate_checks};
 pub use words::some_of;
 
 use rayon::prelude::*;
@@ -84,6 +95,7 @@ pub fn analyze(record: &Record) -> Analysis {
     let ungated = notable::ungated(&analysis.comparisons, &gated);
     Caveats::new(&grid, &ungated).apply(&mut analysis);
     analysis.warnings = [warnings.shown, carried, ungated].concat();
+    analysis.hints = hints::collect(&grid, &analysis.comparisons);
     analysis.geomeans = geomean::geomeans(&analysis);
     analysis.checks = checks::evaluate(&grid, &gated.gates, &caveats);
     if record.status == Status::Complete {
@@ -113,7 +125,7 @@ fn analyze_rows(grid: &Grid, rows: &[Row]) -> Analysis {
 fn add_metric(grid: &Grid, row: &Row, metric: &str, analysis: &mut Analysis) {
     let mut previous = None;
     for column in &row.columns {
-        analysis.summaries.extend(summary::summarize(row, column, metric, grid.metric(metric).exact));
+        analysis.summaries.extend(summary::summarize(row, column, metric));
         if column.earlier {
             continue;
         }

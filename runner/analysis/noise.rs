@@ -3,8 +3,8 @@
 //! Each asks for an effect that is large as well as clear. A shared machine always has small ones, the rank
 //! statistics shrug them off, and a warning on every run would teach people to read none.
 
-use super::grid::Series;
 use super::math;
+use super::series::Series;
 
 /// An outlier is at least this many times the median.
 const OUTLIER_FACTOR: f64 = 2.0;

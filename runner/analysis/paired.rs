@@ -3,32 +3,32 @@
 use std::cmp::Ordering;
 
 use super::estimate::{Difference, Estimate};
-use super::grid::Series;
 use super::pairwise::PairwiseSums;
+use super::series::Series;
 use super::{math, signed_rank};
 
 /// How far apart, relative to the numbers that they came from, two differences can be through rounding alone.
 const ROUNDING: f64 = 4.0 * f64::EPSILON;
 
 /// `baseline` and `variant` are finite and hold the same rounds in the same order.
-pub fn difference(baseline: &[f64], variant: &[f64]) -> Difference {
+pub fn difference(baseline: &[f64], variant: &[f64], alpha: f64) -> Difference {
     let Some(base) = math::median(baseline) else { return Difference::default() };
     let pairs = || baseline.iter().copied().zip(variant.iter().copied());
     // Halves cannot overflow, and the sum of two is the Walsh average.
     let halves = restore_ties(pairs().map(|(old, new)| (new / 2.0 - old / 2.0, old.abs().max(new.abs()) / 2.0)));
-    let delta = hodges_lehmann(&halves);
+    let delta = hodges_lehmann(&halves, alpha);
     let least = pairs().map(|(old, new)| old.min(new)).fold(f64::INFINITY, f64::min);
     let (tested, shift, delta, change) = if least > 0.0 {
         let logs = pairs().map(|(old, new)| log_ratio(old, new) / 2.0);
         let logs = restore_ties(logs.map(|log| (log, 0.5 + log.abs())));
-        let shift = hodges_lehmann(&logs);
+        let shift = hodges_lehmann(&logs, alpha);
         let is_opposed = sign(shift).is_ne() && sign(delta) == sign(shift).reverse();
         let delta = if is_opposed { in_units(shift, base, variant, &halves) } else { delta };
         (logs, shift, delta, shift.map(|log| math::finite(log.exp_m1())))
     } else {
         (halves, delta, delta, delta.share_of(base, least == 0.0))
     };
-    Difference::tested(delta, change, signed_rank::p_value(&tested), sign(shift))
+    Difference::tested(delta, change, signed_rank::p_value(&tested), sign(shift), alpha)
 }
 
 fn sign(estimate: Estimate) -> Ordering {
@@ -45,9 +45,9 @@ fn in_units(log_ratio: Estimate, base: f64, variant: &[f64], halves: &[f64]) -> 
     log_ratio.map(|log| math::finite(2.0 * half(log)))
 }
 
-fn hodges_lehmann(sorted_halves: &[f64]) -> Estimate {
+fn hodges_lehmann(sorted_halves: &[f64], alpha: f64) -> Estimate {
     let mut averages = PairwiseSums::within(sorted_halves);
-    Estimate::new(averages.median(), averages.ends(signed_rank::interval_rank(sorted_halves.len())))
+    Estimate::new(averages.median(), averages.ends(signed_rank::interval_rank(sorted_halves.len(), alpha)))
 }
 
 /// The logarithm of `new / old`, computed so that swapping the two changes its sign and nothing else.

@@ -20,7 +20,7 @@ pub fn of(sorted: &[f64], percent: f64) -> Option<f64> {
 }
 
 /// With `is_paired`, the two sides hold the same rounds in the same order.
-pub fn difference(baseline: &[f64], variant: &[f64], is_paired: bool, percent: f64) -> Difference {
+pub fn difference(baseline: &[f64], variant: &[f64], is_paired: bool, percent: f64, alpha: f64) -> Difference {
     let (Some(old), Some(new)) = (Side::new(baseline, percent), Side::new(variant, percent)) else {
         return Difference::default();
     };
@@ -35,9 +35,9 @@ pub fn difference(baseline: &[f64], variant: &[f64], is_paired: bool, percent: f
             (value - joined(new_down, old_up), value + joined(new_up, old_down))
         };
         let excludes_zero = |level| matches!(interval(level), (low, high) if low > 0.0 || high < 0.0);
-        let levels = if excludes_zero(ALPHA) { (f64::MIN_POSITIVE, ALPHA) } else { (ALPHA.next_up(), 1.0) };
+        let levels = if excludes_zero(alpha) { (f64::MIN_POSITIVE, alpha) } else { (alpha.next_up(), 1.0) };
         let p = math::bisect((levels.0.ln(), levels.1.ln()), |log| excludes_zero(log.exp())).exp();
-        (Estimate::new(Some(value), Some(interval(ALPHA))), p.clamp(levels.0, levels.1))
+        (Estimate::new(Some(value), Some(interval(alpha))), p.clamp(levels.0, levels.1))
     };
     let (delta, delta_p) = test(|value| value);
     let least = old.sorted[0].min(new.sorted[0]);
@@ -47,7 +47,14 @@ pub fn difference(baseline: &[f64], variant: &[f64], is_paired: bool, percent: f
     } else {
         (delta.share_of(old.value, least == 0.0), delta_p)
     };
-    Difference::tested(delta, change, p, new.value.total_cmp(&old.value))
+    Difference::tested(delta, change, p, new.value.total_cmp(&old.value), alpha)
+}
+
+/// The interval of a percentile of one side. With too few values, an end is infinite.
+pub fn interval(values: &[f64], percent: f64, alpha: f64) -> Option<(f64, f64)> {
+    let side = Side::new(values, percent)?;
+    let [down, up] = side.margins(alpha, |value| value);
+    Some((side.value - down, side.value + up))
 }
 
 struct Side {

@@ -44,11 +44,13 @@ pub fn smallest_p(m: usize, n: usize) -> f64 {
 }
 
 /// The rank, from each end, of the pairwise differences that bound the interval. It is 0 for too small samples.
-pub fn interval_rank(m: usize, n: usize) -> u64 {
+pub fn interval_rank(m: usize, n: usize, alpha: f64) -> u64 {
     let half = (m * n / 2) as u64;
     match untied_cdf(m, n) {
-        Some(cdf) => math::rejected(half, |u| cdf[u as usize]),
-        None => math::rejected(half, |u| math::normal_p((m * n) as f64 / 2.0 - u as f64, variance(m, n, 0.0)) / 2.0),
+        Some(cdf) => math::rejected(half, alpha, |u| cdf[u as usize]),
+        None => {
+            math::rejected(half, alpha, |u| math::normal_p((m * n) as f64 / 2.0 - u as f64, variance(m, n, 0.0)) / 2.0)
+        }
     }
 }
 

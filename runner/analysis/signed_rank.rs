@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::math;
+use super::{ALPHA, math};
 
 /// The most differences, zeros aside, for which the distribution is counted and not approximated.
 const EXACT_UP_TO: usize = 50;
@@ -40,18 +40,19 @@ pub fn smallest_p(n: usize) -> f64 {
 }
 
 /// The rank, from each end, of the Walsh averages that bound the interval. It is 0 when `n` is too small for one.
-pub fn interval_rank(n: usize) -> u64 {
-    static EXACT: [OnceLock<u64>; EXACT_UP_TO + 1] = [const { OnceLock::new() }; EXACT_UP_TO + 1];
+pub fn interval_rank(n: usize, alpha: f64) -> u64 {
+    static USUAL: [OnceLock<u64>; EXACT_UP_TO + 1] = [const { OnceLock::new() }; EXACT_UP_TO + 1];
     let half = n * (n + 1) / 4;
-    if let Some(known) = EXACT.get(n) {
-        return *known.get_or_init(|| {
+    if let Some(known) = USUAL.get(n) {
+        let exact = || {
             let cdf = cdf(&Vec::from_iter(1..=n), half);
-            math::rejected(half as u64, |sum| cdf[sum as usize])
-        });
+            math::rejected(half as u64, alpha, |sum| cdf[sum as usize])
+        };
+        return if alpha == ALPHA { *known.get_or_init(exact) } else { exact() };
     }
     let n = n as f64;
     let (mean, variance) = (n * (n + 1.0) / 4.0, n * (n + 1.0) * (2.0 * n + 1.0) / 24.0);
-    math::rejected(half as u64, |sum| math::normal_p(mean - sum as f64, variance) / 2.0)
+    math::rejected(half as u64, alpha, |sum| math::normal_p(mean - sum as f64, variance) / 2.0)
 }
 
 /// For each sum up to `limit`, the chance that a random subset of `ranks` adds up to no more.

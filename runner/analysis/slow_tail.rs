@@ -2,8 +2,9 @@
 //!
 //! A busy machine gives every variant slow runs. So the test asks whether one side has more of them than the other.
 
-use super::grid::{CaseSoFar, Column, Grid, Row, Series};
+use super::grid::{CaseSoFar, Column, Grid, Row};
 use super::paired::Pairs;
+use super::series::Series;
 use super::words::{percent, place};
 use super::{gates, math, metrics};
 use crate::format::{Analysis, Better, Method, WALL_TIME, Warning, WarningKind};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::grid::{CaseSoFar, Column, Grid, Row};
 use super::summary::median_half_width;
-use super::{carry_over, comparison, slow_tail};
+use super::{carry_over, comparison, decided, looks, slow_tail};
 
 /// A goal is tested about this many times while the rounds double, since each test takes time in proportion to them.
 const LOOKS_PER_DOUBLING: u32 = 50;
@@ -26,34 +26,58 @@ pub struct StoppingRule {
 pub enum Goal {
     /// Every interval of the main metric has at most this half-width, as a fraction.
     Precision(f64),
+    /// Every check has passed or failed, or with none every verdict is clear.
+    Decided {
+        /// The rounds that the scenario asks for. A look may come before the rule's `least`, but not before these.
+        earliest: u32,
+        /// An upper bound on the gated comparisons of the whole run.
+        gated: usize,
+        /// A precision that must be reached too.
+        precision: Option<f64>,
+    },
 }
 
 impl StoppingRule {
     /// Whether to stop after `rounds` whole rounds, which took `elapsed`.
     pub fn is_met(&self, rounds: u32, elapsed: Duration, case: CaseSoFar) -> bool {
-        let is_look = rounds.is_multiple_of(1 << (rounds / LOOKS_PER_DOUBLING).max(1).ilog2());
-        let has_reached = |goal: Goal| is_look && goal.is_reached(&case.grid());
         let is_suspect = || carry_over::is_suspected(case, rounds) || slow_tail::is_suspected(case, rounds);
         let is_in_doubt = || self.max_time >= SHORTEST_WITH_DOUBTS && is_suspect();
-        let is_out_of_time = || elapsed >= self.max_time && !is_in_doubt();
-        rounds >= self.least && (rounds >= self.most || is_out_of_time() || self.goal.is_some_and(has_reached))
-    }
-}
-
-impl Goal {
-    fn is_reached(self, grid: &Grid) -> bool {
-        let mut rows = grid.rows.iter().filter(|row| !row.is_harness());
-        match self {
-            Self::Precision(most) => {
-                rows.all(|row| row.own_columns().all(|column| is_precise(grid, row, column, most)))
+        let is_precise = |most| is_precise(&case.grid(), most);
+        let has_ended = || rounds >= self.least && (rounds >= self.most || elapsed >= self.max_time && !is_in_doubt());
+        match self.goal {
+            None => has_ended(),
+            Some(Goal::Precision(most)) => has_ended() || rounds >= self.least && is_due(rounds) && is_precise(most),
+            // A look has a smaller level than the end, so a case whose time is up at one takes another round.
+            Some(Goal::Decided { earliest, gated, precision }) if looks::number(rounds).is_some() => {
+                let is_decided =
+                    || decided::is_decided(&case.grid(), rounds, gated) && precision.is_none_or(is_precise);
+                rounds >= self.most || rounds >= earliest && is_decided() && !is_in_doubt()
             }
+            Some(Goal::Decided { .. }) => has_ended(),
         }
     }
 }
 
+/// Whether a case's samples are to be analysed again after this many rounds.
+pub fn is_due(rounds: u32) -> bool {
+    rounds.is_multiple_of(1 << (rounds / LOOKS_PER_DOUBLING).max(1).ilog2())
+}
+
+/// The widest interval of a change in the main metric of a running case, as fractions.
+pub fn widest_interval(case: CaseSoFar) -> Option<[f64; 2]> {
+    let grid = case.grid();
+    let intervals = decided::main_comparisons(&grid).filter_map(|found| Some([found.low?, found.high?]));
+    intervals.max_by(|a, b| (a[1] - a[0]).total_cmp(&(b[1] - b[0])))
+}
+
+fn is_precise(grid: &Grid, most: f64) -> bool {
+    let mut rows = grid.rows.iter().filter(|row| !row.is_harness());
+    rows.all(|row| row.own_columns().all(|column| has_precision(grid, row, column, most)))
+}
+
 /// Holds the interval that a report will show against `most`: that of the change from the baseline, or with no baseline
 /// that of the median.
-fn is_precise(grid: &Grid, row: &Row, column: &Column, most: f64) -> bool {
+fn has_precision(grid: &Grid, row: &Row, column: &Column, most: f64) -> bool {
     let metric = row.main_metric();
     let Some(series) = column.measured(metric) else { return true };
     let is_baseline =

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::grid::{Column, Row};
-use super::{ALPHA, math};
+use super::{ALPHA, math, simulated};
 use crate::format::Summary;
 
 /// The fewest values that give the median an interval.
@@ -13,16 +13,20 @@ pub const FEWEST_FOR_INTERVAL: usize = 6;
 const EXACT_UP_TO: usize = 30;
 
 /// There is no summary of a metric that the variant neither measured nor missed.
-pub fn summarize(row: &Row, column: &Column, metric: &str, exact: bool) -> Option<Summary> {
+pub fn summarize(row: &Row, column: &Column, metric: &str) -> Option<Summary> {
     let series = column.series(metric)?;
-    let sorted = &series.sorted;
+    let (sorted, exact) = (&series.sorted, series.is_exact);
     let range = sorted.first().copied().zip(sorted.last().copied());
-    let (median, interval) = (center(sorted, exact), if exact { range } else { interval(sorted) });
+    let (median, interval) = (center(sorted, exact), if exact { range } else { interval(sorted, row.alpha) });
     let note = match range {
+        Some(_) if series.is_simulated => Some(simulated::NOTE.to_owned()),
         Some((min, max)) if exact && min != max => {
             Some(format!("the metric is declared exact, yet its values run from {min} to {max}"))
         }
-        Some(_) if interval.is_none() => Some(format!("a 95% interval takes at least {FEWEST_FOR_INTERVAL} samples")),
+        Some(_) if interval.is_none() => {
+            let fewest = (2.0 / row.alpha).log2().ceil();
+            Some(format!("a 95% interval takes at least {fewest} samples"))
+        }
         _ => None,
     };
     Some(Summary {
@@ -30,6 +34,7 @@ pub fn summarize(row: &Row, column: &Column, metric: &str, exact: bool) -> Optio
         variant: column.name.clone(),
         metric: metric.to_owned(),
         n: sorted.len(),
+        lockstep: series.is_lockstep,
         median,
         low: interval.map(|(low, _)| low),
         high: interval.map(|(_, high)| high),
@@ -44,7 +49,7 @@ pub fn summarize(row: &Row, column: &Column, metric: &str, exact: bool) -> Optio
 /// Half the width of the median's interval, as a fraction of the median.
 pub fn median_half_width(values: &[f64]) -> Option<f64> {
     let sorted = math::sorted(values.iter().copied().filter(|value| value.is_finite()));
-    let (low, high) = interval(&sorted)?;
+    let (low, high) = interval(&sorted, ALPHA)?;
     math::share((high - low) / 2.0, math::middle(&sorted)?)
 }
 
@@ -56,16 +61,17 @@ pub fn center(sorted: &[f64], exact: bool) -> Option<f64> {
     sorted.chunk_by(|a, b| a == b).rev().max_by_key(|equal| equal.len()).map(|equal| equal[0])
 }
 
-fn interval(sorted: &[f64]) -> Option<(f64, f64)> {
-    static EXACT: [OnceLock<Option<(usize, usize)>>; EXACT_UP_TO + 1] = [const { OnceLock::new() }; EXACT_UP_TO + 1];
-    let ranks = || interval_ranks(sorted.len());
-    let (low, high) = EXACT.get(sorted.len()).map_or_else(ranks, |known| *known.get_or_init(ranks))?;
+fn interval(sorted: &[f64], alpha: f64) -> Option<(f64, f64)> {
+    static USUAL: [OnceLock<Option<(usize, usize)>>; EXACT_UP_TO + 1] = [const { OnceLock::new() }; EXACT_UP_TO + 1];
+    let ranks = || interval_ranks(sorted.len(), alpha);
+    let known = USUAL.get(sorted.len()).filter(|_| alpha == ALPHA);
+    let (low, high) = known.map_or_else(ranks, |known| *known.get_or_init(ranks))?;
     Some((sorted[low - 1], sorted[high - 1]))
 }
 
 /// The closest ranks, from 1, that enclose the median with enough confidence. Of two such pairs it takes the lower,
 /// as benchstat does.
-pub fn interval_ranks(n: usize) -> Option<(usize, usize)> {
+pub fn interval_ranks(n: usize, alpha: f64) -> Option<(usize, usize)> {
     // The chance that at most `below` of the values lie below the true median.
     let cdf = |below: u64| {
         if n <= EXACT_UP_TO {
@@ -74,7 +80,7 @@ pub fn interval_ranks(n: usize) -> Option<(usize, usize)> {
             math::normal_cdf((2.0 * below as f64 + 1.0 - n as f64) / (n as f64).sqrt())
         }
     };
-    let low = math::rejected(n as u64 / 2, cdf);
-    let one_fewer_will_do = cdf(low.checked_sub(1)?) + cdf(low) <= ALPHA;
+    let low = math::rejected(n as u64 / 2, alpha, cdf);
+    let one_fewer_will_do = cdf(low.checked_sub(1)?) + cdf(low) <= alpha;
     Some((low as usize, n + 1 - low as usize - usize::from(one_fewer_will_do)))
 }

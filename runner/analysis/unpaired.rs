@@ -5,11 +5,11 @@ use super::pairwise::PairwiseSums;
 use super::{math, rank_sum};
 
 /// `baseline` and `variant` are finite and sorted.
-pub fn difference(baseline: &[f64], variant: &[f64]) -> Difference {
+pub fn difference(baseline: &[f64], variant: &[f64], alpha: f64) -> Difference {
     let (Some(old), Some(new)) = (math::middle(baseline), math::middle(variant)) else {
         return Difference::default();
     };
-    let rank = rank_sum::interval_rank(baseline.len(), variant.len());
+    let rank = rank_sum::interval_rank(baseline.len(), variant.len(), alpha);
     let shift_interval = |scale: fn(f64) -> f64| {
         // Sorted again, since a library's logarithm need not keep the order of neighbouring floats.
         let subtracted = math::sorted(baseline.iter().rev().map(|value| -scale(*value)));
@@ -24,5 +24,5 @@ pub fn difference(baseline: &[f64], variant: &[f64]) -> Difference {
         delta.share_of(old, least == 0.0)
     };
     let (p, direction) = rank_sum::test(baseline, variant);
-    Difference::tested(delta, change, p, direction)
+    Difference::tested(delta, change, p, direction, alpha)
 }

@@ -10,6 +10,9 @@ use super::{design, main_metric};
 use crate::format::{Check, CheckKind, InputFormat, Method, Record};
 use crate::problem::Problem;
 
+/// More rounds than any number of comparisons needs.
+pub const PLENTY: usize = 40;
+
 /// Refuses the checks of a complete record if one of them could not have failed.
 pub fn validate_checks(record: &Record) -> Result<(), Problem> {
     validate(&Grid::new(record), &record.scenario.checks)
@@ -75,6 +78,10 @@ impl Sizes {
         let method = grid.method(gate.metric, baseline);
         let rounds = (method == Method::Paired).then(|| Pairs::new(old, new).variant.len());
         let size = |values: &[f64], is_earlier| rounds.unwrap_or(values.len()) * repeats(gate.row.name, is_earlier);
+        // A case that ended early would have gone on, had a check needed that.
+        let size = |values, is_earlier: bool| {
+            if grid.record.run.until.is_some() && !is_earlier { PLENTY } else { size(values, is_earlier) }
+        };
         Some(Self { method, baseline_n: size(&old.values, baseline.earlier), n: size(&new.values, false) })
     }
 }

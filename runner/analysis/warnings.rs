@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::gates::Gated;
-use super::grid::{Column, Grid, Key, Row, Series};
+use super::grid::{Column, Grid, Key, Row};
+use super::series::Series;
 use super::summary::{FEWEST_FOR_INTERVAL, median_half_width};
 use super::words::{self, count, percent};
-use super::{carry_over, comparison, design, main_metric, mismatch, noise, slow_tail};
+use super::{carry_over, comparison, design, lockstep, main_metric, mismatch, noise, slow_tail};
 use crate::format::{Analysis, Better, Comparison, InputFormat, Method, Record, Status, Warning, WarningKind};
 
 /// The least drift that is reported where it can pose as a difference.
@@ -91,6 +92,8 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
         let message = "the variants ran one after the other, so drift in the machine can pose as a difference";
         warnings.push(warning(WarningKind::Sequential, record, message.to_owned()));
     }
+    let unfit = |row: &Row| Some(lockstep::warning(row.name, row.lockstep.as_ref()?.unfit.as_ref()?));
+    warnings.extend(grid.rows.iter().filter_map(unfit));
     warnings.extend(mismatch::hosts(record).map(|message| warning(WarningKind::HostsDiffer, record, message)));
     warnings.extend(mismatch::one_sided(grid).map(|message| warning(WarningKind::OneSided, record, message)));
     scoped.extend(warnings.iter().cloned());
@@ -108,12 +111,12 @@ fn on_main_metric(kind: &WarningKind, row: &Row, column: Option<&Column>) -> War
 }
 
 fn main_series<'a>(grid: &'a Grid<'a>) -> Vec<MainSeries<'a>> {
-    let rows = grid.rows.iter().filter(|row| !row.is_harness() && !grid.metric(row.main_metric()).exact);
+    let rows = grid.rows.iter().filter(|row| !row.is_harness());
     let of_row = |row: &'a Row<'a>| {
         (row.columns.iter())
             .filter_map(move |column| Some(MainSeries { row, column, series: column.measured(row.main_metric())? }))
     };
-    rows.flat_map(of_row).collect()
+    rows.flat_map(of_row).filter(|main| !main.series.is_exact).collect()
 }
 
 fn is_paired(record: &Record) -> bool {

@@ -35,7 +35,7 @@ pub struct Args {
     /// Go on until the change is known to within this, such as 1%
     #[arg(long, value_name = "X%")]
     precision: Option<String>,
-    /// Add no rounds after this long [default: 3s, or 60s with --precision]
+    /// Add no rounds after this long [default: 3s, or 60s with --precision or --until]
     #[arg(long, value_name = "DURATION")]
     max_time: Option<String>,
     /// The longest that one execution may take
@@ -142,7 +142,9 @@ impl Args {
                 "rounds": self.flags.selection.rounds,
                 "warmup": plain(&self.warmup),
                 "settle": plain(&self.settle),
+                "order": self.flags.selection.order,
                 "precision": self.precision,
+                "until": self.flags.selection.until,
                 "max-time": self.max_time,
                 "timeout": self.timeout,
                 "cpus": plain(&self.cpus),

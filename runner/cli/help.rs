@@ -22,6 +22,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         "bench",
         &[
             ("runner bench './old input' './new input' --precision 1%", "Go on until the change is known to 1%"),
+            ("runner bench ./old ./new --order lockstep --until decided", "Find a small change on a noisy machine"),
             ("runner bench 'gzip -c corpus' 'zstd -c corpus' -e page-faults", "Count an event too"),
             ("runner bench --shell 'sort big | uniq' 'sort -u big' -n pipe -n flag", "Use a shell, and name each"),
         ],

@@ -11,9 +11,11 @@ use wildmatch::WildMatch;
 
 use super::{Exit, console};
 use crate::counters::{self, Listed, Section};
+use crate::format::SIMULATED_INSTRUCTIONS;
 use crate::host::Surroundings;
 use crate::problem::Problem;
 use crate::symbols::{Elf, Marker, Named, find_library};
+use crate::valgrind;
 
 const HEADING: Style = Style::new().bold();
 const MISSING: Style = AnsiColor::Red.on_default().bold();
@@ -45,6 +47,10 @@ fn events(glob: Option<&str>, as_json: bool) -> Result<()> {
     let mut listed = counters::inventory(|name| pattern.matches(name));
     // Tracepoints that cannot be looked up stand in for any match, which a plain word with no colon cannot be.
     listed.retain(|event| !event.name.contains(':') || glob.is_none_or(|glob| glob.contains([':', '*', '?'])));
+    if pattern.matches(SIMULATED_INSTRUCTIONS) {
+        let outcome = valgrind::find().map(|_| (Some("count".to_owned()), false));
+        listed.push(Listed::new(SIMULATED_INSTRUCTIONS, Section::Simulated, outcome));
+    }
     if let (Some(glob), true) = (glob, listed.is_empty()) {
         return Err(Problem::input(format!("no event matches `{glob}`")).help(widen(glob)).into());
     }
@@ -82,6 +88,7 @@ fn title(section: Section) -> &'static str {
         Section::Hardware => "hardware",
         Section::Cache => "caches",
         Section::Pmu => "PMUs' own events",
+        Section::Simulated => "counted by Valgrind",
         Section::Tracepoint => "tracepoints, which `runner list --events 'sched:*'` spells out",
     }
 }

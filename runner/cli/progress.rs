@@ -4,6 +4,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::console;
 use crate::exec::{Progress, Stage};
+use crate::format::figure;
 use crate::format::words::line;
 
 const STEPS: u64 = 1000;
@@ -33,8 +34,12 @@ impl Bar {
             Stage::Setup => (0.0, "setup".to_owned()),
             Stage::Stdin(_) => (0.0, "reading standard input".to_owned()),
             Stage::Warmup => (0.0, "warm-up".to_owned()),
-            Stage::Round { number, estimate: None } => (0.0, format!("round {number}")),
-            Stage::Round { number, estimate: Some((share, left)) } => {
+            Stage::Round { number, estimate: None, .. } => (0.0, format!("round {number}")),
+            Stage::Round { number, estimate: Some((share, left)), interval: Some(ends) } => {
+                let ([low, high], left) = (ends.map(|end| figure::change(end, 1)), indicatif::HumanDuration(left));
+                (share, format!("round {number}, {low} to {high} so far, at most {left} left"))
+            }
+            Stage::Round { number, estimate: Some((share, left)), .. } => {
                 let scope = if case_index + 1 < self.cases { " in this case" } else { "" };
                 (share, format!("round {number}, about {} left{scope}", indicatif::HumanDuration(left)))
             }

@@ -60,6 +60,12 @@ pub struct Selection {
     /// Take exactly this many samples of each variant
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_ROUNDS as i64))]
     pub rounds: Option<u32>,
+    /// How the variants take turns; lockstep runs them at once on one CPU [default: interleaved]
+    #[arg(long, value_name = "interleaved|sequential|lockstep")]
+    pub order: Option<String>,
+    /// Add rounds until every check passes or fails, or with no check until the verdict is clear
+    #[arg(long, value_name = "decided", conflicts_with = "rounds")]
+    pub until: Option<String>,
     /// Have the verdict, `precision` and checks with no metric go by this metric
     #[arg(long, value_name = "METRIC")]
     pub main_metric: Option<String>,
@@ -139,6 +145,8 @@ impl Selection {
         Overrides {
             set: self.set.clone(),
             rounds: self.rounds,
+            order: self.order.clone(),
+            until: self.until.clone(),
             main_metric: self.main_metric.clone(),
             cases: self.cases.clone(),
             variants: self.variants.clone(),

@@ -34,6 +34,7 @@ pub enum Section {
     Cache,
     Pmu,
     Tracepoint,
+    Simulated,
 }
 
 /// The events that have a name which `is_wanted`, in the order of their sections. Each is tried on this thread.
@@ -80,7 +81,7 @@ pub fn inventory(is_wanted: impl Fn(&str) -> bool) -> Vec<Listed> {
 }
 
 impl Listed {
-    fn new(name: &str, kind: Section, outcome: Result<(Option<String>, bool), Problem>) -> Self {
+    pub fn new(name: &str, kind: Section, outcome: Result<(Option<String>, bool), Problem>) -> Self {
         let ((unit, user_mode_only), why) = match outcome {
             Ok(counted) => (counted, None),
             Err(why) => ((None, false), Some(why)),

@@ -68,7 +68,7 @@ impl Counters {
         };
         let is_grouped = |name: &str| grouped().any(|event| becomes(event, name));
         let mut covered = Vec::new();
-        for group in groups {
+        for group in groups.iter().filter(|group| !group.is_simulated()) {
             let mut members = Vec::new();
             for event in &group.events {
                 match counters.admit(event) {

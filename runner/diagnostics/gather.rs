@@ -14,10 +14,10 @@ use super::output_files::OutputFiles;
 use super::parts::{Collected, Finish, Parts};
 use super::perf::Perf;
 use super::sum::Part;
-use crate::format::{Artifact, Map, Sample, Warning};
+use crate::format::{Artifact, Sample, Warning};
 use crate::host::tasks;
 use crate::http::Error;
-use crate::instrument::{Attached, Binding, Collector, Execution};
+use crate::instrument::{Additions, Attached, Binding, Collector, Execution};
 use crate::plan::{Diagnostic, DiagnosticSource};
 use crate::problem::Problem;
 use crate::profile::pprof::{Merger, Profile};
@@ -129,8 +129,13 @@ impl Collector for Gatherer<'_> {
         self.parts.borrow().is_due(sample)
     }
 
-    fn additions(&self) -> Option<(&[String], &Map<String>)> {
-        if let Some(DiagnosticSource::Workload { args, env, .. }) = &self.source { Some((args, env)) } else { None }
+    fn works_once(&self) -> bool {
+        !self.diagnostic.kind.merges()
+    }
+
+    fn additions(&self) -> Option<Additions<'_>> {
+        let Some(DiagnosticSource::Workload { args, env, .. }) = &self.source else { return None };
+        Some(Additions { args, env, wrapper: None })
     }
 
     fn commit(&self, journal: &mut Journal) -> Result<()> {

@@ -10,8 +10,9 @@ use super::retakes::{Decision, Retakes};
 use super::rounds::{Gates, Rounds};
 use super::same_output::Printed;
 use super::spawn::Spawner;
-use super::variant::{Spawners, Variant};
+use super::variant::{self, Spawners, Variant};
 use super::{Executor, Progress, Stage, labels, process_metrics};
+use crate::analysis::{self, RoundKind};
 use crate::format::{self, CPU_TIME, Metric, Order, Sample, Warning, WarningKind};
 use crate::host::open_files;
 use crate::plan::{Case, CaseVariant, cost};
@@ -50,7 +51,11 @@ struct CaseRun<'a, 'r> {
 impl<'r> RunState<'r> {
     pub fn new(executor: &Executor<'r>, journal: &'r mut Journal, gates: Gates, seed: u64) -> Self {
         Self {
-            spawners: Spawners { workloads: Spawner::new(executor.interrupt), hooks: Spawner::new(executor.interrupt) },
+            spawners: Spawners {
+                workloads: Spawner::new(executor.interrupt),
+                hooks: Spawner::new(executor.interrupt),
+                lockstep: Vec::new(),
+            },
             gates,
             random: fastrand::Rng::with_seed(seed),
             case_names: executor.plan.cases.iter().map(|case| case.name.clone()).collect(),
@@ -76,8 +81,14 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
 
     files::introduce(&mut variants, &plan.schedule);
     executor.monitor.start_case();
-    let together = if plan.schedule.order == Order::Interleaved { variants.len() } else { 1 };
-    let rounds = Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?;
+    let together = if plan.schedule.order == Order::Sequential { 1 } else { variants.len() };
+    let mut rounds = Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?;
+    if plan.schedule.order == Order::Lockstep {
+        match plan.lockstep_misfit(case, run.journal.record().baseline.is_some())? {
+            Some(why) => run.journal.add(Entry::Warning(analysis::lockstep_unfit(&case.name, why)))?,
+            None => rounds.use_lockstep(),
+        }
+    }
     let mut case_run = CaseRun {
         executor,
         index,
@@ -171,6 +182,7 @@ impl CaseRun<'_, '_> {
         let mut leveller = Leveller::default();
         for _ in 0..self.rounds.warmup {
             self.show(Stage::Warmup);
+            self.seed_hashes(variants);
             leveller.before_round(variants);
             // A service's fresh process has a warm-up of its own.
             let mut warmed_once = variants.iter_mut().filter(|variant| !variant.services.has(Restart::Round));
@@ -196,6 +208,14 @@ impl CaseRun<'_, '_> {
         Ok(())
     }
 
+    /// In a lockstep run, gives all variants one new hash seed. Seeds of one length keep the environment's size the same.
+    fn seed_hashes(&mut self, variants: &mut [Variant<'_>]) {
+        if self.executor.plan.schedule.order == Order::Lockstep {
+            let seed = self.run.random.u32(1_000_000_000..);
+            variants.iter_mut().for_each(|variant| variant.seed_hashes(seed));
+        }
+    }
+
     /// Has the collectors start afresh. Their artifacts are those from position `first` on.
     fn forget_collected(&mut self, variants: &[Variant<'_>], first: usize) -> Result<()> {
         variants.iter().flat_map(|variant| variant.collectors.iter()).for_each(|collector| collector.reset());
@@ -208,16 +228,18 @@ impl CaseRun<'_, '_> {
         variants.iter_mut().for_each(|variant| variant.described.settle = self.rounds.settling.executions);
         self.rounds.start_block();
         self.executor.monitor.start_rounds();
-        while let Some(round) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
+        while let Some((round, kind)) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
             leveller.before_round(variants);
             self.run.random.shuffle(&mut order);
+            self.seed_hashes(variants);
+            let take = if kind == RoundKind::Lockstep { Self::lockstep_round } else { Self::round };
             self.retakes.start_round();
             let record = self.run.journal.record();
             let (first_sample, first_artifact) = (record.samples.len(), record.artifacts.len());
-            while self.round(variants, &order, round)? == Decision::Retake {
+            while take(self, variants, &order, round)? == Decision::Retake {
                 self.run.journal.add(Entry::Discard(first_sample))?;
-                // A trace is taken only once. What later rounds have added to a profile cannot be taken out again.
-                if round == 0 {
+                // What the spoiled round has added to a profile stays, with its own warnings.
+                if round == 0 && variants.iter().flat_map(|it| it.collectors.iter()).any(|it| it.works_once()) {
                     self.forget_collected(variants, first_artifact)?;
                 }
             }
@@ -235,8 +257,7 @@ impl CaseRun<'_, '_> {
     /// Takes a sample of each variant, unless a pause spoils the round.
     fn round(&mut self, variants: &mut [Variant<'_>], order: &[usize], round: u32) -> Result<Decision> {
         for (done, index) in order.iter().enumerate() {
-            let estimate = self.rounds.estimate(done as f64 / order.len() as f64);
-            self.show(Stage::Round { number: round + 1, estimate });
+            self.show(self.rounds.stage(done as f64 / order.len() as f64));
             let variant = &mut variants[*index];
             let name = variant.described.name.clone();
             let mut sample = Sample { case: self.case.name.clone(), variant: name, round, ..Sample::default() };
@@ -254,6 +275,27 @@ impl CaseRun<'_, '_> {
                 return Ok(decision);
             }
         }
+        Ok(Decision::Keep)
+    }
+
+    /// Runs the variants at once, on a CPU that chance picks. A pause does not show in CPU time, but may cause an error.
+    fn lockstep_round(&mut self, variants: &mut [Variant<'_>], order: &[usize], round: u32) -> Result<Decision> {
+        self.show(self.rounds.stage(0.0));
+        let mut ordered = Vec::from_iter(variants.iter_mut().zip(order));
+        ordered.sort_by_key(|(_, place)| **place);
+        let mut variants = Vec::from_iter(ordered.into_iter().map(|(variant, _)| variant));
+        let sample = |variant: &&mut Variant<'_>| {
+            let (case, variant) = (self.case.name.clone(), variant.described.name.clone());
+            Sample { case, variant, round, lockstep: true, ..Sample::default() }
+        };
+        let mut samples = Vec::from_iter(variants.iter().map(sample));
+        let cpu = *self.run.random.choice(self.executor.workload_cpus()).context("there is no CPU to run on")?;
+        let result = variant::measure_together(&mut variants, cpu, &mut samples, &mut self.run.spawners);
+        if self.retakes.decide(&result, true) == Decision::Retake {
+            return Ok(Decision::Retake);
+        }
+        result?;
+        variants.iter().zip(samples).try_for_each(|(variant, sample)| self.keep(variant, sample, Parsed::default()))?;
         Ok(Decision::Keep)
     }
 

@@ -15,6 +15,7 @@ mod rounds;
 mod same_output;
 mod services;
 mod settling;
+mod slices;
 pub mod spawn;
 mod stdin;
 mod variant;
@@ -64,6 +65,8 @@ pub enum Stage<'a> {
     Round {
         number: u32,
         estimate: Option<(f64, Duration)>,
+        /// For a case with a goal, the widest interval of a change so far, as fractions.
+        interval: Option<[f64; 2]>,
     },
     Cleanup,
 }
@@ -80,8 +83,8 @@ impl Executor<'_> {
         result.and_then(|()| Ok(self.interrupt.check()?)).inspect_err(|_| orphans.kill())
     }
 
-    /// How many CPUs a workload can run on.
-    fn workload_cpus(&self) -> usize {
-        if self.plan.schedule.cpus.is_empty() { self.cpus.len() } else { self.plan.schedule.cpus.len() }
+    /// The CPUs that a workload can run on.
+    fn workload_cpus(&self) -> &[usize] {
+        if self.plan.schedule.cpus.is_empty() { self.cpus } else { &self.plan.schedule.cpus }
     }
 }

@@ -9,9 +9,8 @@ use std::process::ExitStatus;
 use std::sync::LazyLock;
 
 use super::spawn::{End, Ended, Finished, Launch, OomKill, Spawner, Stdout, Step};
-use crate::format::Map;
 use crate::host::{OWN_EXECUTABLE, Surroundings};
-use crate::instrument::{Target, find_program};
+use crate::instrument::{Additions, Target, find_program};
 use crate::plan::{Command, Job, Service, Work};
 use crate::problem::Problem;
 use crate::scenario::{self, Origin};
@@ -55,13 +54,8 @@ pub fn run_hook(
 }
 
 impl Process {
-    /// `additions` are the arguments and variables that collectors need.
-    pub fn workload(
-        job: &Job,
-        target: &Target,
-        additions: &[(&[String], &Map<String>)],
-        cpus: &[usize],
-    ) -> Result<Self, Problem> {
+    /// Of two `additions` that set a variable, the later one wins.
+    pub fn workload(job: &Job, target: &Target, additions: &[Additions<'_>], cpus: &[usize]) -> Result<Self, Problem> {
         let mut command = match &job.work {
             Work::Command(command) => command.clone(),
             Work::Builtin(builtin) => {
@@ -74,18 +68,24 @@ impl Process {
             }
         };
         let mut surroundings = target.surroundings.clone();
-        for (args, env) in additions {
+        let mut program = &target.program;
+        for Additions { args, env, wrapper } in additions {
             command.append(args, job.shell);
             surroundings.env.extend(env.iter().map(|(name, value)| (name.into(), value.into())));
+            if let Some(wrapper) = wrapper {
+                program = &wrapper.program;
+                command
+                    .words
+                    .splice(..0, [program.display().to_string()].into_iter().chain(wrapper.args.iter().cloned()));
+            }
         }
-        let mut process = Self::new("the workload".to_owned(), &command, &target.program, &surroundings, cpus)?;
+        let mut process = Self::new("the workload".to_owned(), &command, program, &surroundings, cpus)?;
         if let Some(stdin) = &job.stdin {
             process.launch.stdin = c_string(stdin)?;
         }
         if let scenario::Stdout::File(path) = &job.stdout {
             process.stdout_file.clone_from(path);
         }
-        process.launch.audit = true;
         process.exit_codes.clone_from(&job.exit_codes);
         Ok(process)
     }
@@ -124,6 +124,7 @@ impl Process {
             audit: false,
             survey: false,
             watch_leftovers: false,
+            wants_run_delay: false,
             stop: None,
         };
         if !*IS_RANDOMIZED {

@@ -12,6 +12,7 @@ const RSS_HIDDEN: &str = "this host allows only a plain fork, and the program us
 #[derive(Default)]
 pub struct Audits {
     executions: u64,
+    skips_next: bool,
     has_skipped: bool,
     has_found: bool,
     has_left_work: bool,
@@ -25,8 +26,12 @@ impl Audits {
         self.executions == 0
     }
 
-    /// Takes note of an execution, and tells whether to audit the next.
-    pub fn note(&mut self, ended: &Ended) -> bool {
+    /// Whether to audit the next execution.
+    pub fn is_due(&self) -> bool {
+        !self.skips_next
+    }
+
+    pub fn note(&mut self, ended: &Ended) {
         self.executions += 1;
         self.has_left_work |= ended.left_work;
         self.is_partial |= ended.coverage == Coverage::Partial;
@@ -34,7 +39,7 @@ impl Audits {
         self.has_found |= ended.coverage != Coverage::Whole;
         // A program need not behave as it did the first time, so the 8th, the 64th and so on are spot checks.
         let is_spot_check = self.executions > 1 && self.executions == 8_u64.pow(self.executions.ilog(8));
-        self.has_found || ended.is_cheap_to_audit || is_spot_check
+        self.skips_next = !(self.has_found || ended.is_cheap_to_audit || is_spot_check);
     }
 
     /// Adds the metrics of the last execution to a sample: `cpu-time` only `with_cpu_time`, since a metric of the user's may have that name.

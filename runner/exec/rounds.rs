@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use wildmatch::WildMatch;
 
-use super::pause;
 use super::settling::Settling;
-use crate::analysis::{self, CaseSoFar, Goal, StoppingRule, rounds_needed, samples_needed};
+use super::{Stage, pause};
+use crate::analysis::{self, CaseSoFar, Goal, Mix, RoundKind, StoppingRule, rounds_needed, samples_needed};
 use crate::format::{Map, Method, Record, Sample, Statistic};
 use crate::plan::{Case, Plan};
 use crate::problem::Problem;
@@ -25,6 +25,8 @@ pub struct Gates {
     cases: Map<(usize, usize)>,
     /// The comparisons in all rows of all cases.
     gated: usize,
+    /// How many times smaller than the usual level that of a case's last test is.
+    strictness: usize,
     /// The percentile of each check that has one, with the cases that it may apply to.
     percentiles: Vec<(f64, HashSet<String>)>,
 }
@@ -51,18 +53,21 @@ impl Gates {
             percentiles.push((percent, names));
         }
         let gated = cases.values().map(|(comparisons, rows)| comparisons * rows).sum();
-        Ok(Self { method: analysis::method(plan.schedule.order, has_baseline), cases, gated, percentiles })
+        let strictness = if plan.schedule.until.is_some() { analysis::AT_THE_END } else { 1 };
+        Ok(Self { method: analysis::method(plan.schedule.order, has_baseline), cases, gated, strictness, percentiles })
     }
 
     /// The least rounds of a case for which the scenario names no number.
     pub fn least_rounds(&self) -> u32 {
-        rounds_needed(self.gated, self.method).max(LEAST_ROUNDS)
+        rounds_needed(self.gated * self.strictness, self.method).max(LEAST_ROUNDS)
     }
 
     /// The same for one case, whose percentiles may take more.
     fn least_rounds_of(&self, case: &str) -> u32 {
         let percentiles = self.percentiles.iter().filter(|(_, cases)| cases.contains(case));
-        percentiles.map(|(percent, _)| samples_needed(*percent, self.gated)).fold(self.least_rounds(), u32::max)
+        percentiles
+            .map(|(percent, _)| samples_needed(*percent, self.gated.max(1) * self.strictness))
+            .fold(self.least_rounds(), u32::max)
     }
 
     /// Replaces the assumed number of a case's Go benchmarks with the number that its first round printed.
@@ -86,31 +91,43 @@ pub struct Rounds {
     pub first_sample: usize,
     started: Instant,
     begun: u32,
+    /// Only a case with lockstep rounds has one.
+    mix: Option<Mix>,
+    interval: Option<[f64; 2]>,
 }
 
 impl Rounds {
     pub fn new(plan: &Plan<'_>, case: &Case<'_>, blocks: usize, first_sample: usize) -> Result<Self, Problem> {
         let (pace, precision) = (plan.pace(case)?, plan.schedule.precision);
         let (least, most) = match pace.rounds {
-            Some(rounds) if precision.is_none() => (rounds, rounds),
+            Some(rounds) if !plan.schedule.has_goal() => (rounds, rounds),
             rounds => (rounds.unwrap_or(0).max(LEAST_ROUNDS), MOST_ROUNDS as u32),
         };
         let max_time = plan.schedule.max_time.div_f64(blocks as f64);
+        let decided =
+            plan.schedule.until.map(|_| Goal::Decided { earliest: pace.rounds.unwrap_or(0), gated: 0, precision });
         Ok(Self {
             warmup: pace.warmup,
             settling: Settling::new(pace.settle, least == most),
             case: case.name.clone(),
-            rule: StoppingRule { least, most, max_time, goal: precision.map(Goal::Precision) },
+            rule: StoppingRule { least, most, max_time, goal: decided.or(precision.map(Goal::Precision)) },
             blocks,
             blocks_done: 0,
             first_sample,
             started: pause::now(),
             begun: 0,
+            mix: None,
+            interval: None,
         })
     }
 
+    pub fn use_lockstep(&mut self) {
+        self.mix = Some(Mix::default());
+    }
+
     pub fn start_block(&mut self) {
-        (self.started, self.begun) = (pause::now(), 0);
+        (self.started, self.begun, self.interval) = (pause::now(), 0, None);
+        self.mix = self.mix.as_ref().map(|_| Mix::default());
     }
 
     /// Later blocks take as many rounds as the first did.
@@ -119,18 +136,27 @@ impl Rounds {
         self.blocks_done += 1;
     }
 
-    /// The number of the next round, if there is to be one.
-    pub fn next(&mut self, record: &Record, gates: &mut Gates) -> Option<u32> {
+    /// The number and the kind of the next round, if there is to be one.
+    pub fn next(&mut self, record: &Record, gates: &mut Gates) -> Option<(u32, RoundKind)> {
         if self.begun == 1 {
             gates.learn(&self.case, &record.samples[self.first_sample..]);
             self.rule.least = gates.least_rounds_of(&self.case).clamp(self.rule.least, self.rule.most);
+            if let Some(Goal::Decided { gated, .. }) = &mut self.rule.goal {
+                *gated = gates.gated;
+            }
         }
         let case = CaseSoFar { record, name: &self.case, first_sample: self.first_sample };
-        if self.rule.is_met(self.begun, pause::elapsed(self.started), case) {
-            return None;
+        let elapsed = pause::elapsed(self.started);
+        let kind = match &mut self.mix {
+            Some(mix) => mix.next(self.rule, elapsed, case)?,
+            None if self.rule.is_met(self.begun, elapsed, case) => return None,
+            None => RoundKind::Ordinary,
+        };
+        if self.rule.goal.is_some() && analysis::is_due(self.begun) {
+            self.interval = analysis::widest_interval(case).or(self.interval);
         }
         self.begun += 1;
-        Some(self.begun - 1)
+        Some((self.begun - 1, kind))
     }
 
     /// Whether the samples so far show carry-over that more settling may remove. The run has `cases` in all.
@@ -139,11 +165,16 @@ impl Rounds {
         self.settling.raise(|| analysis::carry_over(case, cases, is_done))
     }
 
-    /// The share of the case that is done and the time that is left, given the share of the current round.
-    pub fn estimate(&self, of_round: f64) -> Option<(f64, Duration)> {
+    /// Where the case is, given the share of the current round that is done.
+    pub fn stage(&self, of_round: f64) -> Stage<'static> {
+        Stage::Round { number: self.begun, estimate: self.estimate(of_round), interval: self.interval }
+    }
+
+    /// The share of the case that is done, and the time that is left.
+    fn estimate(&self, of_round: f64) -> Option<(f64, Duration)> {
         let done = f64::from(self.begun) - 1.0 + of_round;
         let spent = pause::elapsed(self.started).as_secs_f64();
-        let needed = spent / done * f64::from(self.rule.least);
+        let needed = spent / done * f64::from(self.mix.as_ref().map_or(self.rule.least, |mix| mix.least(self.rule)));
         let block =
             if self.rule.least == self.rule.most { needed } else { needed.max(self.rule.max_time.as_secs_f64()) };
         let left = (block - spent).max(0.0) + block * (self.blocks - self.blocks_done - 1) as f64;

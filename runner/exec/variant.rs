@@ -1,9 +1,12 @@
 //! One variant of one case, from its `setup` to its `cleanup`.
 
+mod lockstep;
+
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 
+pub use self::lockstep::measure_together;
 use super::collectors::{Collectors, Purpose};
 use super::files::Files;
 use super::parse::{self, Parsed};
@@ -14,9 +17,9 @@ use super::services::{Port, Services};
 use super::spawn::{Spawner, Stdout};
 use super::stdin::Input;
 use super::{Executor, Progress, Stage, labels};
-use crate::format::{self, CPU_TIME, Map, Metric, SEC_PER_OP, STDIN_SIZE_SETTING, Sample, Warning, WarningKind};
+use crate::format::{self, CPU_TIME, Map, Metric, Order, SEC_PER_OP, STDIN_SIZE_SETTING, Sample, Warning, WarningKind};
 use crate::host::{Scratch, Surroundings};
-use crate::instrument::{Binding, Execution, Target, account};
+use crate::instrument::{Additions, Binding, Execution, Target, account};
 use crate::plan::{Case, CaseVariant, Command, Job, Parse, Site, Work};
 use crate::problem::Problem;
 use crate::scenario::Restart;
@@ -48,6 +51,8 @@ pub struct Variant<'e> {
     /// Bound after the first `prepare`, when all that the hooks build exists.
     workload: Option<(Target, Process)>,
     stdin: Option<Input>,
+    /// In a lockstep run, the variables that give every variant of the round the same hash seeds.
+    hash_seeds: Map<String>,
     /// The metrics that its first execution printed, which every later one owes.
     printed: Vec<String>,
     /// The scenario or the workload's output has a `cpu-time`, which takes the place of the built-in one.
@@ -58,10 +63,12 @@ pub struct Variant<'e> {
     _scratch: Scratch,
 }
 
-/// The two helpers: what a hook leaves running must survive the end of each execution.
+/// The helpers: what a hook leaves running must survive the end of each execution.
 pub struct Spawners<'i> {
     pub workloads: Spawner<'i>,
     pub hooks: Spawner<'i>,
+    /// One for each variant of a lockstep round.
+    pub lockstep: Vec<Spawner<'i>>,
 }
 
 impl<'e> Variant<'e> {
@@ -93,6 +100,7 @@ impl<'e> Variant<'e> {
             needs_cleanup: false,
             workload: None,
             stdin: None,
+            hash_seeds: Map::new(),
             printed: Vec::new(),
             names_cpu_time: plan.metrics.known(CPU_TIME).is_some()
                 || plan.diagnostics.iter().any(|it| it.name == CPU_TIME),
@@ -132,6 +140,10 @@ impl<'e> Variant<'e> {
     pub fn warm_up(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
         self.with_services(spawners, |this, spawners| this.execute(Purpose::Warmup, &mut Sample::default(), spawners))
             .map(drop)
+    }
+
+    pub fn seed_hashes(&mut self, seed: u32) {
+        self.hash_seeds = self.hook_surroundings.hash_seeds(seed);
     }
 
     /// What it prints in an untimed execution.
@@ -288,14 +300,19 @@ impl<'e> Variant<'e> {
             Work::Command(_) => self.job.parse.as_ref(),
         };
 
-        let additions = Vec::from_iter(collectors.iter().filter_map(|(collector, _)| collector.additions()));
+        let seeds =
+            (!self.hash_seeds.is_empty()).then_some(Additions { args: &[], env: &self.hash_seeds, wrapper: None });
+        let additions = Vec::from_iter(seeds.into_iter().chain(collectors.iter().filter_map(|(it, _)| it.additions())));
+        let slowdown = additions.iter().filter_map(|it| it.wrapper).map(|wrapper| wrapper.slowdown).product();
         let process = match additions.is_empty() {
             true => process,
             false => &mut Process::workload(&self.job, target, &additions, &self.executor.plan.schedule.cpus)?,
         };
         let lists_mappings = matches!(purpose, Purpose::Warmup) && self.files.wants_mappings();
         process.launch.suspend = lists_mappings || !collectors.is_empty();
-        (process.launch.survey, process.launch.watch_leftovers) = (self.audits.is_first(), lists_mappings);
+        (process.launch.audit, process.launch.survey) = (self.audits.is_due(), self.audits.is_first());
+        process.launch.watch_leftovers = lists_mappings;
+        process.launch.wants_run_delay = self.executor.plan.schedule.order == Order::Lockstep;
         let mut attached = Vec::new();
         let stdout = match purpose {
             Purpose::Output(_) => Stdout::Pipe,
@@ -315,14 +332,18 @@ impl<'e> Variant<'e> {
         }
         let followed = started.held_pid().filter(|_| lists_mappings);
         let mappings = followed.and_then(|workload| self.files.follow(workload, self.executor.cpus));
-        let finished = started.wait(self.job.timeout, &self.services.ends())?;
+        let finished = started.wait(self.job.timeout.map(|it| it.saturating_mul(slowdown)), &self.services.ends())?;
         mappings.into_iter().for_each(|mappings| self.files.add_mapped(mappings));
         let ended = process.judge(&finished)?;
 
         let execution =
             Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
         if is_timed {
-            process.launch.audit = self.audits.note(ended);
+            self.audits.note(ended);
+            sample.blocked = process
+                .launch
+                .wants_run_delay
+                .then(|| execution.wall_time - execution.cpu_time - ended.run_delay.as_secs_f64());
             self.audits.add_metrics(ended, !self.names_cpu_time, sample);
             if let (Work::Command(_), Some(ops)) = (&self.job.work, self.job.ops) {
                 sample.metrics.insert(SEC_PER_OP.to_owned(), execution.wall_time / ops as f64);
@@ -335,7 +356,7 @@ impl<'e> Variant<'e> {
         self.had_leftovers |= ended.leftovers > 0;
         self.had_much_stderr |= finished.stderr.total > MUCH_STDERR;
         let Some(format) = format else { return Ok(Parsed::default()) };
-        let mut parsed = parse::parse(format, &finished.stdout, &self.job, self.executor.workload_cpus())?;
+        let mut parsed = parse::parse(format, &finished.stdout, &self.job, self.executor.workload_cpus().len())?;
         let is_printed = parsed.metrics.contains_key(CPU_TIME) || parsed.missing.contains_key(CPU_TIME);
         if !self.names_cpu_time && (is_printed || parsed.meanings.contains_key(CPU_TIME)) {
             self.names_cpu_time = true;

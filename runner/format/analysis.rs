@@ -34,6 +34,9 @@ pub struct Analysis {
     pub warnings: Vec<Warning>,
     /// What each kind among the `caveats` of the comparisons means for a figure, in a few words.
     pub caveats: Map<String>,
+    /// What to try next, each in one sentence, where a result leaves a question open.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hints: Vec<String>,
 }
 
 /// What a case has to show.
@@ -69,6 +72,9 @@ pub struct Summary {
     pub metric: String,
     /// The number of values.
     pub n: usize,
+    /// The values are those of the lockstep rounds. If not, they are those of the other samples.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lockstep: bool,
     /// The median, or for an exact metric the commonest value.
     pub median: Option<f64>,
     /// The lower end of the median's interval. There is none below 6 values.
@@ -103,6 +109,9 @@ pub struct Comparison {
     pub variant: String,
     /// The test.
     pub method: Method,
+    /// The values are those of the lockstep rounds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lockstep: bool,
     /// The number of the variant's values that were used.
     pub n: usize,
     /// The number of the baseline's values that were used.
@@ -119,7 +128,7 @@ pub struct Comparison {
     pub low: Option<f64>,
     /// The upper end of the change's 95% interval.
     pub high: Option<f64>,
-    /// The two-sided p-value. An exact metric has none.
+    /// The two-sided p-value, which with `until` allows for the looks on the way. An exact metric has none.
     pub p: Option<f64>,
     /// Whether the difference is more than noise. One that is withheld is not.
     pub significant: bool,

@@ -14,6 +14,8 @@ pub const USER_TIME: &str = "user-time";
 pub const SYSTEM_TIME: &str = "system-time";
 /// The time of one operation. It is the main metric of a case that has it.
 pub const SEC_PER_OP: &str = "sec/op";
+/// The counter of the instructions that Valgrind has executed for a process tree.
+pub const SIMULATED_INSTRUCTIONS: &str = "simulated-instructions";
 /// The key of [`Variant::settings`] that says where standard output went.
 #[doc(hidden)]
 pub const STDOUT_SETTING: &str = "stdout";
@@ -131,6 +133,9 @@ pub struct RunInfo {
     /// The half-width, as a fraction, that the run aimed for in the interval of the main metric's change.
     #[serde(skip_serializing_if = "is_default")]
     pub precision: Option<f64>,
+    /// What ended each case before its time was up. The intervals and p-values allow for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub until: Option<Until>,
     /// The CPUs that workloads were pinned to.
     #[serde(skip_serializing_if = "is_default")]
     pub cpus: Vec<usize>,
@@ -150,6 +155,22 @@ pub enum Order {
     Interleaved,
     /// All rounds of one variant run before the next variant's. Drift can then pose as a difference.
     Sequential,
+    /// Most rounds run all variants at once on one CPU. The others are interleaved, and are their check.
+    Lockstep,
+    /// One that is newer than this SDK.
+    #[cfg(not(schema))]
+    #[serde(other)]
+    Unknown,
+}
+
+/// What a case adds rounds for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Until {
+    /// Every check passes or fails, or with no check the verdict is clear.
+    Decided,
     /// One that is newer than this SDK.
     #[cfg(not(schema))]
     #[serde(other)]
@@ -271,6 +292,14 @@ pub struct Sample {
     pub variant: String,
     /// The round, from 0.
     pub round: u32,
+    /// The variants of its round ran at once on one CPU. It has only the process's CPU times, memory and counters, which
+    /// must not be pooled with those of other samples.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lockstep: bool,
+    /// In a lockstep run, the part of its wall time in which it neither ran nor waited for a CPU. It is negative where
+    /// several CPUs worked at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub blocked: Option<f64>,
     /// The value of each metric.
     pub metrics: Map<f64>,
     /// The metrics and diagnostics that could not be measured, each with the reason.

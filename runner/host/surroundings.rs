@@ -34,6 +34,13 @@ impl Surroundings {
         Self { cwd: cwd.to_owned(), env, user }
     }
 
+    /// The variables that give interpreters this seed for their hash tables, less those that are set already.
+    pub fn hash_seeds(&self, seed: u32) -> Map<String> {
+        let unset =
+            ["PYTHONHASHSEED", "PERL_HASH_SEED"].into_iter().filter(|name| !self.env.contains_key(OsStr::new(name)));
+        unset.map(|name| (name.to_owned(), seed.to_string())).collect()
+    }
+
     /// A name with a `/` is a path, which need not exist. Any other is looked up on PATH.
     pub fn find_program(&self, name: &str) -> Option<PathBuf> {
         if name.contains('/') {

@@ -33,6 +33,12 @@ pub fn descendants(ancestor: Pid) -> Vec<Pid> {
     found
 }
 
+/// How long its first thread has been ready to run with no CPU to run on. A zombie still tells.
+pub fn run_delay(pid: Pid) -> Option<Duration> {
+    let figures = fs::read_to_string(folder(pid).join("schedstat")).ok()?;
+    figures.split_whitespace().nth(1)?.parse().ok().map(Duration::from_nanos)
+}
+
 /// The children of all its threads.
 pub fn children(pid: Pid) -> Vec<Pid> {
     // That file is optional in a kernel's configuration.

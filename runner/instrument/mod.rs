@@ -7,7 +7,7 @@ mod target;
 mod vetting;
 
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rustix::process::Pid;
@@ -99,8 +99,13 @@ pub trait Collector {
         true
     }
 
-    /// Arguments and variables that the workload needs in the collector's executions.
-    fn additions(&self) -> Option<(&[String], &Map<String>)> {
+    /// Whether it attaches for the first sample alone, so that it must start afresh if that is taken again.
+    fn works_once(&self) -> bool {
+        false
+    }
+
+    /// What the workload's command needs in the collector's executions.
+    fn additions(&self) -> Option<Additions<'_>> {
         None
     }
 
@@ -127,6 +132,22 @@ pub trait Collector {
     fn warnings(&self, _label: &str) -> Vec<Warning> {
         Vec::new()
     }
+}
+
+/// Changes to the workload's command for one execution.
+#[derive(Clone, Copy)]
+pub struct Additions<'a> {
+    pub args: &'a [String],
+    pub env: &'a Map<String>,
+    pub wrapper: Option<&'a Wrapper>,
+}
+
+/// A program that runs the workload's command, which follows its own arguments.
+pub struct Wrapper {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    /// How many times as long the workload may take under it.
+    pub slowdown: u32,
 }
 
 /// A collector at work. Dropping it lets go of the process.

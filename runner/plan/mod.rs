@@ -10,6 +10,7 @@ mod external;
 mod fields;
 mod files;
 mod job;
+mod lockstep;
 mod main_metric;
 mod metrics;
 mod overrides;
@@ -83,7 +84,7 @@ impl<'s> Plan<'s> {
         let mut cases = cases::expand(scenario, &settings, &templates)?;
 
         let scope = templates.scope(&params, None);
-        let counters = counter::groups(&scenario.counters, &scope)?;
+        let counters = counter::groups(&scenario.counters, true, &scope)?;
         let service_counters = service::counters(scenario, &scope)?;
         let mut metrics = Metrics::new(&scenario.metrics, counter_metrics(&counters, &service_counters), &scope)?;
         let diagnostics = Diagnostic::all(&scenario.diagnostics, &mut metrics, &scope)?;
@@ -120,6 +121,7 @@ impl<'s> Plan<'s> {
         for case in &plan.cases {
             plan.pace(case)?;
             let jobs: Vec<Job> = case.variants.iter().map(|it| plan.preview(case, it)).collect::<Result<_, _>>()?;
+            plan.vet_lockstep(&jobs)?;
             let is_lone = plan.wants_same_output(case)? && case.variants.len() == 1;
             let found = warnings::of_case(case, &jobs, &plan.schedule, &plan.diagnostics);
             for warning in found.into_iter().chain(is_lone.then(|| warnings::lone_same_output(case))) {

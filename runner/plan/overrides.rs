@@ -11,6 +11,8 @@ pub struct Overrides {
     /// Each `K=V` or `VARIANT.K=V`.
     pub set: Vec<String>,
     pub rounds: Option<u32>,
+    pub order: Option<String>,
+    pub until: Option<String>,
     pub main_metric: Option<String>,
     pub cases: Vec<String>,
     pub variants: Vec<String>,

@@ -7,22 +7,24 @@ use super::Plan;
 use super::cases::Case;
 use super::overrides::Overrides;
 use super::scope::Scope;
-use crate::format::Order;
+use crate::format::{Order, Until};
 use crate::problem::Problem;
 use crate::scenario::{Cpus, Field, FromText, Observe, OneOrMore, Origin, PageCache, Run, Share};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(3);
-const DEFAULT_TIME_FOR_PRECISION: Duration = Duration::from_secs(60);
+const DEFAULT_TIME_FOR_GOAL: Duration = Duration::from_secs(60);
 
 /// The settings that hold for the whole run.
 #[derive(Debug)]
 pub struct Schedule {
     pub order: Order,
+    pub order_origin: Origin,
     pub seed: Option<u64>,
     /// Empty when the workload may run anywhere.
     pub cpus: Vec<usize>,
     pub cpus_origin: Origin,
     pub precision: Option<f64>,
+    pub until: Option<Until>,
     /// After this time a case adds no rounds beyond those that it needs.
     pub max_time: Duration,
     pub observe: Observe,
@@ -34,7 +36,7 @@ pub struct Schedule {
 /// The settings of one case.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
-    /// The exact number of rounds, or with `precision` the least.
+    /// The exact number of rounds, or with `precision` or `until` the least.
     pub rounds: Option<u32>,
     pub warmup: u32,
     /// `None` leaves it to the runner.
@@ -43,7 +45,13 @@ pub struct Pace {
 
 impl Schedule {
     pub fn new(run: &Run, overrides: &Overrides, scope: &Scope<'_>) -> Result<Self, Problem> {
-        let order = scope.optional(&run.order)?.unwrap_or_default();
+        let (order, order_origin) = overridden("--order", &overrides.order, &run.order, scope)?;
+        let (until, until_origin) = overridden("--until", &overrides.until, &run.until, scope)?;
+        let order = order.unwrap_or_default();
+        if until.is_some() && order == Order::Sequential {
+            let problem = until_origin.problem("`until` adds whole rounds, which `order: sequential` cannot");
+            return Err(problem.help("remove one of the two"));
+        }
         let precision = scope.optional(&run.precision)?.map(|Share(share)| share);
         if let Some(field) = &run.precision {
             if precision == Some(0.0) {
@@ -54,24 +62,46 @@ impl Schedule {
                 return Err(problem.help("remove one of the two"));
             }
         }
-        if let (Some(field), Some(_), None) = (&run.max_time, &run.rounds, precision) {
+        let has_goal = precision.is_some() || until.is_some();
+        if let (Some(field), Some(_), false) = (&run.max_time, &run.rounds, has_goal) {
             let problem = field.origin.problem("`max-time` has no effect on a fixed number of rounds");
             return Err(problem.help("remove `rounds`, or add `precision`; `timeout` limits one execution"));
         }
         let (cpus, cpus_origin) = cpus(&run.cpus, scope)?;
-        let default_time = if precision.is_some() { DEFAULT_TIME_FOR_PRECISION } else { DEFAULT_TIME };
+        let default_time = if has_goal { DEFAULT_TIME_FOR_GOAL } else { DEFAULT_TIME };
         Ok(Self {
             order,
+            order_origin,
             seed: scope.optional(&run.seed)?.map(|seed| seed.0),
             cpus,
             cpus_origin,
             precision: precision.filter(|_| overrides.rounds.is_none()),
+            until: until.filter(|_| overrides.rounds.is_none()),
             max_time: scope.optional(&run.max_time)?.unwrap_or(default_time),
             observe: scope.optional(&run.observe)?.unwrap_or(Observe::Apart),
             page_cache: scope.optional(&run.page_cache)?.unwrap_or(PageCache::Level),
             forced_rounds: overrides.rounds,
         })
     }
+
+    /// Whether a case goes on past its `rounds`, for something that its samples are to show.
+    pub fn has_goal(&self) -> bool {
+        self.precision.is_some() || self.until.is_some()
+    }
+}
+
+/// The value of a flag, or else of the field that it overrides, and where that is written.
+fn overridden<T: FromText>(
+    flag: &str,
+    value: &Option<String>,
+    field: &Option<Field<T>>,
+    scope: &Scope<'_>,
+) -> Result<(Option<T>, Origin), Problem> {
+    let written = scope.optional(field)?;
+    let Some(value) = value else {
+        return Ok((written, field.as_ref().map(|it| it.origin.clone()).unwrap_or_default()));
+    };
+    Ok((Some(T::from_text(value).map_err(|problem| problem.prefixed(&format!("`{flag}`:")))?), Origin::default()))
 }
 
 impl Plan<'_> {

@@ -69,7 +69,7 @@ pub struct Stop {
 pub fn counters(scenario: &Scenario, scope: &Scope<'_>) -> Result<Map<Vec<CounterGroup>>, Problem> {
     let one = |(name, service): (&Name, &scenario::Service)| {
         check_name(name)?;
-        Ok((name.text.clone(), counter::groups(&service.counters, scope)?))
+        Ok((name.text.clone(), counter::groups(&service.counters, false, scope)?))
     };
     scenario.services.iter().map(one).collect()
 }

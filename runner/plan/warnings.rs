@@ -21,7 +21,7 @@ pub fn of_case(case: &Case<'_>, jobs: &[Job], schedule: &Schedule, diagnostics: 
     for (variant, job) in case.variants.iter().zip(jobs) {
         warnings.extend(unexpanded(&case.name, job).map(|it| Warning { variant: Some(variant.name.clone()), ..it }));
     }
-    if schedule.order == Order::Interleaved {
+    if schedule.order != Order::Sequential {
         warnings.extend(same_command(case, jobs));
     }
     warnings

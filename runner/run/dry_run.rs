@@ -7,15 +7,13 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
-use crate::analysis::{check_validator, validate_main_metrics};
+use crate::analysis::{PLENTY, check_validator, validate_main_metrics};
 use crate::exec::Gates;
 use crate::format::{self, Baseline, CPU_TIME, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
 use crate::instrument::Instruments;
 use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, Work, cost};
 use crate::problem::Problem;
 
-/// More rounds than any number of comparisons needs.
-const PLENTY: u32 = 40;
 const STAND_IN: &str = "BENCHMARK";
 
 /// What the variants are compared with.
@@ -66,19 +64,19 @@ fn stand_in(
     instruments: Option<&Instruments<'_>>,
     against: Against<'_>,
 ) -> Result<(Record, HashMap<String, u32>), Problem> {
-    let run = RunInfo { order: plan.schedule.order, ..RunInfo::default() };
+    let run = RunInfo { order: plan.schedule.order, until: plan.schedule.until, ..RunInfo::default() };
     let (mut record, mut rounds_by_case) = (Record { run, ..Record::default() }, HashMap::new());
     let least = Gates::new(plan, !matches!(against, Against::FirstVariant))?.least_rounds();
     let checked: IndexSet<&str> = plan.checks.iter().filter_map(|planned| planned.check.metric.as_deref()).collect();
-    record.scenario.main_metric.clone_from(&plan.main_metrics.of_scenario);
+    record.scenario = format::ScenarioInfo { checks: Vec::new(), ..plan.describe() };
     for case in &plan.cases {
         let checked = Vec::from_iter(checked.iter().copied().chain(plan.main_metrics.of(&case.name)));
         if let Some(name) = plan.main_metrics.of_cases.get(&case.name) {
             let main_metric = Some(name.clone());
             record.cases.push(format::Case { name: case.name.clone(), main_metric, ..format::Case::default() });
         }
-        let fixed = plan.pace(case)?.rounds.filter(|_| plan.schedule.precision.is_none());
-        let rounds = fixed.unwrap_or(least).min(PLENTY);
+        let fixed = plan.pace(case)?.rounds.filter(|_| !plan.schedule.has_goal());
+        let rounds = fixed.unwrap_or(least).min(PLENTY as u32);
         for variant in &case.variants {
             let job = plan.preview(case, variant)?;
             let mut add = |case: &str, metrics: Map<format::Metric>, missing: Map<String>| {

@@ -9,11 +9,11 @@ use crate::instrument::{Effect, Instruments, Vetting, account, find_program};
 use crate::plan::{Command, Job, Pace, Plan, Work};
 use crate::problem::Problem;
 use crate::scenario::{Origin, Restart};
-use crate::{counters, diagnostics, probes, workloads};
+use crate::{counters, diagnostics, probes, valgrind, workloads};
 
 /// Every kind of instrument. Within one rank, collectors finish in this order.
 const INSTRUMENTS: &[for<'p> fn(&'p Plan<'p>, &mut Vetting) -> Instruments<'p>] =
-    &[counters::instruments, probes::instruments, diagnostics::instruments];
+    &[counters::instruments, probes::instruments, diagnostics::instruments, valgrind::instruments];
 
 pub struct Host<'p> {
     pub instruments: Instruments<'p>,

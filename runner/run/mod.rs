@@ -96,6 +96,7 @@ impl<'p> Run<'p> {
             seed: Some(seed),
             warmup: warmups.into_iter().min(),
             precision: plan.schedule.precision,
+            until: plan.schedule.until,
             cpus: plan.schedule.cpus.clone(),
             strict: *strict,
         };

@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, Error as _};
 
 use super::de::{Kind, Peek, Peeked};
 use super::origin::Origin;
-use crate::format::{Better, Order, Statistic};
+use crate::format::{Better, Order, Statistic, Until};
 use crate::problem::Problem;
 use crate::units;
 
@@ -286,5 +286,10 @@ impl FromText for bool {
     }
 }
 
-keywords!(Order, "an order", {"interleaved" => Order::Interleaved, "sequential" => Order::Sequential});
+keywords!(Order, "an order", {
+    "interleaved" => Order::Interleaved,
+    "sequential" => Order::Sequential,
+    "lockstep" => Order::Lockstep
+});
+keywords!(Until, "a goal", {"decided" => Until::Decided});
 keywords!(Better, "a direction", {"lower" => Better::Lower, "higher" => Better::Higher});

@@ -4,7 +4,7 @@ use runner_sdk::{CheckStatus, Input, Map, Record, Status, Warning};
 use serde::Serialize;
 
 use crate::names::{count, line, quoted};
-use crate::view::View;
+use crate::view::{View, distinct};
 
 #[derive(Serialize)]
 pub struct Page {
@@ -16,6 +16,9 @@ pub struct Page {
     pub notice: Option<String>,
     /// Failures first.
     pub checks: Vec<Check>,
+    /// What to try next.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hints: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -31,6 +34,7 @@ impl Page {
         let mut facts =
             vec![host(record), config(record).iter().map(|(k, v)| format!("{k}: {v}")).collect::<Vec<_>>().join(", ")];
         facts.extend(record.baseline.iter().map(|baseline| format!("baseline: {}", baseline.path)));
+        facts.extend(lockstep(view));
         if hidden > 0 {
             facts.push(format!(
                 "not shown without the option harness=true: {} that ran Go benchmarks",
@@ -47,6 +51,7 @@ impl Page {
                 Some(format!("No check is applied, since {}.", sentence(view, error)))
             }),
             checks: checks(view),
+            hints: view.request.analysis.hints.iter().map(|hint| sentence(view, hint)).collect(),
         }
     }
 }
@@ -82,6 +87,13 @@ pub fn config(record: &Record) -> Vec<(&String, &String)> {
     let holds = |input: &Input, key: &String, value: &String| input.config.get(key) == Some(value);
     let first = record.inputs.first().into_iter().flat_map(|input| &input.config);
     first.filter(|(key, value)| record.inputs.iter().all(|input| holds(input, key, value))).collect()
+}
+
+/// Which metrics are those of lockstep rounds.
+fn lockstep(view: &View) -> Option<String> {
+    let summaries = view.request.analysis.summaries.iter().filter(|summary| summary.lockstep);
+    let metrics = distinct(summaries.map(|summary| &*summary.metric)).join(", ");
+    (!metrics.is_empty()).then(|| format!("in lockstep, at once on one CPU: {metrics}"))
 }
 
 fn host(record: &Record) -> String {

@@ -5,7 +5,8 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use runner_sdk::{
-    BASELINE_SUFFIX, CheckStatus, Comparison, Method, SEC_PER_OP, Status, Verdict, WALL_TIME, WarningKind, figure,
+    BASELINE_SUFFIX, CPU_TIME, CheckStatus, Comparison, Method, SEC_PER_OP, Status, Verdict, WALL_TIME, WarningKind,
+    figure,
 };
 
 use crate::cells::{self, Density};
@@ -271,7 +272,7 @@ fn percent(fraction: f64) -> String {
 
 /// What to call a better and a worse result.
 pub fn words(comparisons: &[&Comparison]) -> (&'static str, &'static str) {
-    if comparisons.iter().all(|comparison| is_time(&comparison.metric)) {
+    if comparisons.iter().all(|it| is_time(&it.metric) || it.lockstep && it.metric == CPU_TIME) {
         ("faster", "slower")
     } else {
         ("better", "worse")

@@ -4,7 +4,7 @@ use plugin_common::options::Options;
 use plugin_common::view::View;
 use runner_sdk::serde_json::json;
 use runner_sdk::serde_json::value::{RawValue, to_raw_value};
-use runner_sdk::{BASELINE_SUFFIX, CheckKind, Request, Response, Result};
+use runner_sdk::{BASELINE_SUFFIX, CheckKind, Order, Request, Response, Result, Sample};
 use serde::Serialize;
 
 runner_sdk::plugin!(report, without_sample_histograms, without_steps, dry_run);
@@ -83,8 +83,11 @@ fn summaries(view: &View) -> Sheet {
 /// A row for each metric of each sample, in the order in which they ran.
 fn samples(view: &View) -> Sheet {
     const COLUMNS: &[&str] =
-        &["case", "variant", "round", "metric", "unit", "value", "running", "missing", "run-status"];
+        &["case", "variant", "round", "metric", "unit", "value", "running", "missing", "run-status", "lockstep"];
     let record = &view.request.record;
+    // Only a lockstep run has the last column.
+    let is_lockstep = record.run.order == Order::Lockstep;
+    let columns = &COLUMNS[..COLUMNS.len() - usize::from(!is_lockstep)];
     let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples).map(|sample| (sample, BASELINE_SUFFIX));
     let mut rows = Vec::new();
     for (sample, suffix) in earlier.chain(record.samples.iter().map(|sample| (sample, ""))) {
@@ -93,10 +96,14 @@ fn samples(view: &View) -> Sheet {
         let variant = [&sample.variant, suffix].concat();
         rows.extend(measured.chain(missing).map(|(metric, value, reason)| {
             let (unit, running) = (unit(view, metric), sample.running.get(metric));
-            row![sample.case, variant, sample.round, metric, unit, value, running, reason, record.status]
+            let (Sample { case, round, lockstep, .. }, status) = (sample, record.status);
+            match is_lockstep {
+                true => row![case, variant, round, metric, unit, value, running, reason, status, lockstep],
+                false => row![case, variant, round, metric, unit, value, running, reason, status],
+            }
         }));
     }
-    (COLUMNS, rows)
+    (columns, rows)
 }
 
 /// A row for each check, case and variant. A status is left empty if the runner applied no check.

@@ -69,7 +69,12 @@ fn report(request: Request) -> Result<Response<Data>> {
                 config.insert("pkg".to_owned(), line(own_package));
             }
             let ops = view.ops(&case.case, variant);
-            let lines = samples.iter().filter_map(|sample| spellings.result(sample, &case.metrics, ops));
+            // Readers would pool a metric's values from the two kinds of round.
+            let is_lockstep = |metric: &String| view.summary(&case.case, metric, variant).is_some_and(|it| it.lockstep);
+            let (in_lockstep, others): (Vec<_>, Vec<_>) = case.metrics.iter().cloned().partition(is_lockstep);
+            let lines = samples
+                .iter()
+                .filter_map(|it| spellings.result(it, if it.lockstep { &in_lockstep } else { &others }, ops));
             match blocks.last_mut() {
                 Some(block) if config.is_empty() => block.lines.extend(lines),
                 _ => blocks.push(Block { config: std::mem::take(&mut config), lines: lines.collect() }),

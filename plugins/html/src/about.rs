@@ -149,6 +149,7 @@ fn run(record: &Record) -> Vec<Fact> {
     let run = &record.run;
     let order = match run.order {
         Order::Interleaved => "interleaved: variants are compared round against round",
+        Order::Lockstep => "lockstep: variants run at once on one CPU, and ordinary rounds check that",
         _ => "sequential: drift can pose as a difference",
     };
     let earlier = record.baseline.as_ref().map(|baseline| match &baseline.started {
@@ -163,6 +164,7 @@ fn run(record: &Record) -> Vec<Fact> {
         ("order", Some(order.to_owned())),
         ("warm-up", run.warmup.map(|rounds| count(rounds as usize, "round"))),
         ("precision", run.precision.map(|share| format!("±{}", as_typed(share)))),
+        ("until", run.until.map(|_| "decided: intervals allow for the early stop".to_owned())),
         ("pinned to CPUs", Some(cpus).filter(|cpus| !cpus.is_empty())),
         ("strict", run.strict.then(|| "an inconclusive check fails the run".to_owned())),
         ("seed", run.seed.map(|seed| seed.to_string())),

@@ -123,8 +123,10 @@ fn chart(source: &Source, samples: &Samples, case: &CaseLayout, metric: &str, do
         let earlier = || samples.get(&(&*case.case, variant.strip_suffix(BASELINE_SUFFIX)?, true));
         let own = samples.get(&(&*case.case, &**variant, false)).or_else(earlier).map_or(&[][..], |own| own);
         rounds = rounds.max(own.len());
-        let values = own.iter().enumerate().filter_map(|(at, sample)| Some((at, *sample.metrics.get(metric)?)));
-        Series { summary: view.summary(&case.case, metric, variant), values: values.collect() }
+        let summary = view.summary(&case.case, metric, variant);
+        let used =
+            own.iter().enumerate().filter(|(_, sample)| sample.lockstep == summary.is_some_and(|it| it.lockstep));
+        Series { summary, values: used.filter_map(|(at, sample)| Some((at, *sample.metrics.get(metric)?))).collect() }
     };
     let all: Vec<Series> = case.variants.iter().map(series).collect();
     let values = all.iter().flat_map(|series| &series.values).map(|(_, value)| *value);

@@ -75,6 +75,7 @@ fn report(request: Request) -> Result<Response<Data>> {
         checks: checks(page.checks, &mut budget),
         description: page.description.map(|description| budget.text(&description)),
         facts: budget.list(page.facts, usize::MAX),
+        hints: budget.list(page.hints, usize::MAX),
     };
     let (legend, missing) = (budget.list(legend, usize::MAX), budget.list(missing, usize::MAX));
     let warnings = budget.list(page::warnings(&view), MOST_WARNINGS);

@@ -5,7 +5,7 @@
 
 use indexmap::IndexSet;
 
-use crate::analysis::{math, paired};
+use crate::analysis::{ALPHA, math, paired};
 use crate::format::Sample;
 
 const FEWEST_ROUNDS: usize = 8;
@@ -112,7 +112,7 @@ impl<'a> Sequence<'a> {
         let Predecessor::Variant(own) = found.predecessor else { return None };
         let values = |logs: &[f64]| Vec::from_iter(logs.iter().map(|log| log.exp()));
         let differences =
-            self.series.iter().map(|other| paired::difference(&values(other), &values(&self.series[own])));
+            self.series.iter().map(|other| paired::difference(&values(other), &values(&self.series[own]), ALPHA));
         let mut changes = differences.filter(|it| it.significant).filter_map(|it| it.change.value);
         changes.any(|change| found.log_ratio.abs() >= MOST * change.ln_1p().abs()).then_some(found)
     }

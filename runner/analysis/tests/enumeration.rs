@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{assert_close, compared};
 use crate::analysis::pairwise::PairwiseSums;
-use crate::analysis::{math, rank_sum, rounds_needed, signed_rank, summary};
+use crate::analysis::{ALPHA, math, rank_sum, rounds_needed, signed_rank, summary};
 use crate::format::{Method, Order};
 
 fn mid_rank(value: f64, all: &[f64]) -> f64 {
@@ -142,10 +142,10 @@ fn intervals_end_where_the_test_starts_to_reject() {
 #[test]
 fn the_median_interval_is_the_narrowest_that_covers() {
     // benchstat's ranks for 6 and 10 samples.
-    assert_eq!([5, 6, 10].map(summary::interval_ranks), [None, Some((1, 6)), Some((2, 9))]);
+    assert_eq!([5, 6, 10].map(|n| summary::interval_ranks(n, ALPHA)), [None, Some((1, 6)), Some((2, 9))]);
     for n in 6..=200 {
         let coverage = |low, high| (low..high).map(|below| math::choose(n, below)).sum::<f64>() / (n as f64).exp2();
-        let (low, high) = summary::interval_ranks(n).unwrap();
+        let (low, high) = summary::interval_ranks(n, ALPHA).unwrap();
         // Above 30 the normal distribution stands in for the binomial.
         let slack = if n > 30 { 0.002 } else { 0.0 };
         assert!(coverage(low, high) >= 0.95 - slack, "{n}");

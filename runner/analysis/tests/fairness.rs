@@ -109,7 +109,8 @@ fn a_running_case_is_looked_at_as_its_rounds_double_and_at_its_end() {
 fn a_slow_case_goes_on_while_it_hints_at_carry_over() {
     let rule = StoppingRule { least: 10, most: 1000, max_time: Duration::from_secs(3), goal: None };
     let run = |machine: &mut Machine, cost: fn(Execution) -> f64| {
-        let whole = machine.run(2, 32, cost);
+        // Spikes in so short a time are no hint of a slow tail, which would add rounds too.
+        let whole = machine.run(2, 32, |it| cost(it) * 1e-9);
         let ending = (10..=32).find_map(|rounds| {
             let record = Record { samples: whole.samples[..2 * rounds as usize].to_vec(), ..whole.clone() };
             let case = CaseSoFar { record: &record, name: "case", first_sample: 0 };

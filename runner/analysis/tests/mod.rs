@@ -2,11 +2,14 @@
 
 mod caveats;
 mod checks;
+mod decided;
 mod enumeration;
 mod fairness;
+mod lockstep;
 mod machine;
 mod properties;
 mod records;
+mod simulated;
 mod simulation;
 mod statistics;
 mod stopping;

@@ -26,7 +26,7 @@ fn names_of_statistics_are_read_strictly() {
 #[test]
 fn the_mean_has_students_interval() {
     // The differences are 1 to 6: their mean is 3.5, its variance 3.5 / 6, and the tables give t = 2.5706 for 5 degrees.
-    let found = mean::difference(&[10.0; 6], &[11.0, 12.0, 13.0, 14.0, 15.0, 16.0], true, 0.03125);
+    let found = mean::difference(&[10.0; 6], &[11.0, 12.0, 13.0, 14.0, 15.0, 16.0], true, 0.03125, ALPHA);
     assert_close(found.change.value, 0.35);
     assert!((found.delta.high.unwrap() - (3.5 + 2.5706 * (3.5_f64 / 6.0).sqrt())).abs() < 1e-3, "{found:?}");
     assert_eq!((found.p, found.significant), (Some(0.03125), true));
@@ -35,7 +35,7 @@ fn the_mean_has_students_interval() {
 #[test]
 fn a_percentiles_interval_ends_at_the_samples_that_the_binomial_tables_give() {
     // Of 100 samples, the 84th and the 96th enclose the 90th percentile, with under 2.5% beyond each.
-    let found = percentile::difference(&[0.0; 100], &Vec::from_iter((1..=100).map(f64::from)), false, 90.0);
+    let found = percentile::difference(&[0.0; 100], &Vec::from_iter((1..=100).map(f64::from)), false, 90.0, ALPHA);
     assert_close(found.delta.value, 90.1);
     assert_close(found.delta.low, 84.0);
     assert_close(found.delta.high, 96.0);
@@ -84,8 +84,8 @@ fn intervals_cover_the_true_change_and_tests_keep_their_level() {
                         Vec::from_iter(samples.iter().filter(|it| it.variant == name).map(|it| it.metrics[WALL_TIME]))
                     };
                     match percent {
-                        None => mean::difference(&side("old"), &side("new"), is_paired, 0.0),
-                        Some(percent) => percentile::difference(&side("old"), &side("new"), is_paired, percent),
+                        None => mean::difference(&side("old"), &side("new"), is_paired, 0.0, ALPHA),
+                        Some(percent) => percentile::difference(&side("old"), &side("new"), is_paired, percent, ALPHA),
                     }
                 };
                 let alarms = rate(TRIALS, || trial(0.0).significant);
@@ -111,9 +111,10 @@ fn intervals_cover_the_change_when_only_one_side_has_a_tail() {
         let covers = |found: crate::analysis::estimate::Estimate, truth: f64| {
             found.low <= Some(truth) && Some(truth) <= found.high
         };
-        let of_mean = rate(1000, || covers(mean::difference(&around(1.0, 100), &new(), is_paired, 0.0).change, 0.0));
+        let of_mean =
+            rate(1000, || covers(mean::difference(&around(1.0, 100), &new(), is_paired, 0.0, ALPHA).change, 0.0));
         let of_p90 = rate(1000, || {
-            covers(percentile::difference(&around(1.0, 100), &new(), is_paired, 90.0).change, 10f64.ln() - 1.0)
+            covers(percentile::difference(&around(1.0, 100), &new(), is_paired, 90.0, ALPHA).change, 10f64.ln() - 1.0)
         });
         assert!(of_mean.min(of_p90) >= 0.93, "{of_mean}, {of_p90}");
     }

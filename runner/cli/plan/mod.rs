@@ -13,9 +13,8 @@ use self::shown::{Shown, escaped};
 use super::run::Selection;
 use super::{Exit, console};
 use crate::exec::Gates;
-use crate::format::Statistic;
-use crate::format::figure;
 use crate::format::words::count;
+use crate::format::{Order, Statistic, figure};
 use crate::instrument::Effect;
 use crate::pack::{self, Opened};
 use crate::plan::{Case, ExternalInputs, Pace, Plan, PlannedCheck};
@@ -54,10 +53,11 @@ pub fn run(args: &Args) -> Result<Exit> {
     let (mut total, mut is_exact) = (0, true);
     for case in &plan.cases {
         let pace = plan.pace(case)?;
-        let exact = pace.rounds.filter(|_| plan.schedule.precision.is_none());
+        let exact = pace.rounds.filter(|_| !plan.schedule.has_goal());
         let (text, executions) = page.case(case, exact.ok_or(pace.rounds.unwrap_or(0).max(least)), pace)?;
         console::print(&text)?;
-        (total, is_exact) = (total + executions, is_exact && exact.is_some());
+        is_exact &= exact.is_some() && plan.schedule.order != Order::Lockstep;
+        total += executions;
     }
     let tail = [page.computed(&external), page.everywhere(), page.written(&reports), page.lacks()].concat();
     let (cases, executions) = (count(plan.cases.len(), "case"), count(total as usize, "execution"));
@@ -154,18 +154,25 @@ impl Page<'_> {
             Observe::Together => "probes and diagnostics are part of the timed execution".to_owned(),
         });
         let is_open = |case| plan.pace(case).is_ok_and(|pace| pace.rounds.is_none());
-        let more = match plan.schedule.precision {
-            Some(share) => {
-                Some(format!("until the change is known to {}, or for {:?}", percent(share), plan.schedule.max_time))
+        let goals = [
+            plan.schedule.until.map(|_| "it is decided".to_owned()),
+            plan.schedule.precision.map(|share| format!("the change is known to {}", percent(share))),
+        ];
+        let more = match Vec::from_iter(goals.into_iter().flatten()).join(" and ") {
+            goals if goals.is_empty() => {
+                plan.cases.iter().any(is_open).then(|| format!("for {:?}", plan.schedule.max_time))
             }
-            None => plan.cases.iter().any(is_open).then(|| format!("for {:?}", plan.schedule.max_time)),
+            goals => Some(format!("until {goals}, or for {:?}", plan.schedule.max_time)),
         };
+        let order = (plan.schedule.order == Order::Lockstep)
+            .then(|| "lockstep: the variants run at the same time, and take some ordinary rounds besides".to_owned());
         let of_services = plan.service_counters.iter().map(|(name, groups)| (format!("{name}.counters"), groups));
         let counters = [("counters".to_owned(), &plan.counters)].into_iter().chain(of_services);
         let others = [
             ("diagnostic", plan.diagnostics.iter().map(|it| rows::diagnostic(it, shown)).collect()),
             ("observe", Vec::from_iter(observe)),
             ("cpus", rows::cpus(&plan.schedule.cpus)),
+            ("order", Vec::from_iter(order)),
             ("rounds", more.into_iter().map(|until| format!("go on {until}")).collect()),
             ("main metric", Vec::from_iter(plan.main_metrics.of_scenario.iter().map(|name| shown.text(name)))),
             ("check", plan.checks.iter().map(|planned| self.check(planned)).collect()),

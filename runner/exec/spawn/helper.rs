@@ -23,6 +23,7 @@ use super::reap::{self, Waited};
 use super::stall::StallWatch;
 use super::stop::stop;
 use super::usage::{self, Audit, Usage};
+use crate::host::tasks;
 
 /// It does not hold "runner", so that the helper outlives `pkill -9 runner` and ends the workload.
 pub const NAME: &CStr = c"spawner";
@@ -118,6 +119,7 @@ impl Helper<'_> {
             roots.retain(|root| Some(*root) != launcher);
             roots
         };
+        let mut run_delay = None;
         let (ended, status) = 'waiting: loop {
             // Not `IN` for the socket: a suspended child reads its release from there.
             let mut events = [PollFd::new(&pidfd, PollFlags::IN), PollFd::new(self.socket, PollFlags::RDHUP)];
@@ -148,6 +150,9 @@ impl Helper<'_> {
                 timeout = CHECK_EVERY.max((read_clock(ClockId::ThreadCPUTime) - before) * 1000);
             } else if lacks_counters && coverage == Coverage::Whole {
                 coverage = usage::coverage_by_signals(pid);
+            }
+            if launch.wants_run_delay {
+                run_delay = tasks::run_delay(pid);
             }
             while let Waited::Child(child, status, usage) = reap::wait() {
                 if !libc::WIFSTOPPED(status) {
@@ -193,6 +198,7 @@ impl Helper<'_> {
         Ok(Reply::Ended(Ended {
             status,
             wall_time,
+            run_delay: run_delay.unwrap_or_default(),
             user_time: used.user_time,
             system_time: used.system_time,
             max_rss: is_own_peak.then_some(used.max_rss),

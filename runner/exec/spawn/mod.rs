@@ -1,4 +1,4 @@
-//! Runs one process at a time through a helper, and watches its output, its timeout and the runner's signals.
+//! Runs processes through helpers, one at a time in each, and watches their output, timeouts and the runner's signals.
 
 mod background;
 mod capture;
@@ -101,8 +101,8 @@ pub struct Started<'s, 'i> {
     pub on_stdout: &'s dyn Fn(&[u8]),
     is_hook: bool,
     since: Instant,
-    /// The reply to a suspended launch, until the release.
-    early_reply: Option<Reply>,
+    /// The helper's reply that has not been acted on. That to a suspended launch lasts until the release.
+    reply: Option<Reply>,
 }
 
 /// The runner's end of a helper process. Dropping it makes the helper kill its descendants and exit.
@@ -162,10 +162,9 @@ impl<'i> Spawner<'i> {
         let output = output.unwrap_or(captures[captures.len() - 1].writer());
         protocol::send(&helper.socket, &*launch, &[output, captures[0].writer()]).context(LOST)?;
         let (since, is_hook) = (pause::now(), launch.is_hook);
-        let mut started =
-            Started { spawner: self, helper, captures, on_stdout: IGNORE, is_hook, since, early_reply: None };
+        let mut started = Started { spawner: self, helper, captures, on_stdout: IGNORE, is_hook, since, reply: None };
         if launch.suspend {
-            started.early_reply = started.next_reply(&[], None)?;
+            await_replies(std::slice::from_mut(&mut started), &[], None)?;
         }
         Ok(started)
     }
@@ -174,14 +173,14 @@ impl<'i> Spawner<'i> {
 impl Started<'_, '_> {
     /// The process while it is held before its exec. `None` too if it could not be started, which `wait` explains.
     pub fn held_pid(&self) -> Option<Pid> {
-        if let Some(Reply::Suspended { pid }) = self.early_reply { Pid::from_raw(pid) } else { None }
+        if let Some(Reply::Suspended { pid }) = self.reply { Pid::from_raw(pid) } else { None }
     }
 
     /// Lets the process exec, if it is held.
     pub fn release(&mut self) -> Result<()> {
         if self.held_pid().is_some() {
             protocol::send(&self.helper.socket, &Release, &[]).context(LOST)?;
-            (self.early_reply, self.since) = (None, pause::now());
+            (self.reply, self.since) = (None, pause::now());
         }
         Ok(())
     }
@@ -190,11 +189,21 @@ impl Started<'_, '_> {
     /// It is killed, with an error, as soon as one of `services` is readable.
     pub fn wait(mut self, timeout: Option<Duration>, services: &[BorrowedFd<'_>]) -> Result<Finished> {
         self.release()?;
-        let reply = match self.early_reply.take() {
-            None => self.next_reply(services, timeout.map(|timeout| self.since + timeout))?,
-            reply => reply,
-        };
-        let end = reply.map_or(timeout.map(End::TimedOut), End::of).context(LOST)?;
+        let deadline = timeout.and_then(|timeout| self.since.checked_add(timeout));
+        await_replies(std::slice::from_mut(&mut self), services, deadline)?;
+        self.finish(timeout)
+    }
+
+    /// Releases several processes in their order, and waits for them all. They share the `timeout`.
+    pub fn wait_all(mut all: Vec<Self>, timeout: Option<Duration>) -> Result<Vec<Finished>> {
+        all.iter_mut().try_for_each(Self::release)?;
+        await_replies(&mut all, &[], timeout.and_then(|timeout| pause::now().checked_add(timeout)))?;
+        all.into_iter().map(|started| started.finish(timeout)).collect()
+    }
+
+    /// A process with no reply by now has run into its `timeout`.
+    fn finish(mut self, timeout: Option<Duration>) -> Result<Finished> {
+        let end = self.reply.take().map_or(timeout.map(End::TimedOut), End::of).context(LOST)?;
         self.read();
         let Self { spawner, helper, mut captures, is_hook, .. } = self;
         let mut helper = Some(helper).filter(|_| !matches!(end, End::TimedOut(_)));
@@ -213,36 +222,43 @@ impl Started<'_, '_> {
         let copies = [IGNORE, self.on_stdout];
         self.captures.iter_mut().zip(copies).map(|(capture, copy)| capture.read(copy)).max().unwrap_or(0)
     }
+}
 
-    /// The helper's next reply, or `None` at the deadline.
-    fn next_reply(&mut self, services: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Result<Option<Reply>> {
-        let mut is_batching = false;
-        loop {
-            let (socket, interrupt) = (&self.helper.socket, self.spawner.interrupt);
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(pause::now()));
-            let pipes = self.captures.iter().filter(|_| !is_batching).map(Capture::reader);
-            let files = [socket.as_fd(), interrupt.as_fd()].into_iter().chain(services.iter().copied()).chain(pipes);
-            let timeout = left.into_iter().chain(is_batching.then_some(BATCH_DELAY)).min();
-            let mut events: Vec<_> = files.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN)).collect();
-            match poll(&mut events, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref()) {
-                Err(rustix::io::Errno::INTR) => continue,
-                polled => polled.context("cannot wait for the workload")?,
-            };
-            let ready: Vec<bool> = events.iter().map(|event| !event.revents().is_empty()).collect();
-            if ready[1] {
-                interrupt.check()?;
-            }
-            if ready[2..][..services.len()].contains(&true) {
-                bail!("a service has ended");
-            }
-            if ready[0] {
-                return Ok(Some(protocol::receive(socket).context(LOST)?.0));
-            }
-            if left.is_some_and(|left| left.is_zero()) {
-                return Ok(None);
-            }
-            is_batching = (1..BATCH_LIMIT).contains(&self.read());
+/// Reads the pipes of the processes until each one's helper has replied, or until the deadline.
+fn await_replies(all: &mut [Started<'_, '_>], services: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Result<()> {
+    let mut is_batching = false;
+    loop {
+        let mut pending = Vec::from_iter(all.iter_mut().filter(|started| started.reply.is_none()));
+        let Some(interrupt) = pending.first().map(|started| started.spawner.interrupt) else { return Ok(()) };
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(pause::now()));
+        let sockets = pending.iter().map(|started| started.helper.socket.as_fd());
+        let pipes = pending.iter().flat_map(|started| &started.captures).filter(|_| !is_batching).map(Capture::reader);
+        let files = [interrupt.as_fd()].into_iter().chain(services.iter().copied()).chain(sockets).chain(pipes);
+        let timeout = left.into_iter().chain(is_batching.then_some(BATCH_DELAY)).min();
+        let mut events: Vec<_> = files.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN)).collect();
+        match poll(&mut events, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref()) {
+            Err(rustix::io::Errno::INTR) => continue,
+            polled => polled.context("cannot wait for the workload")?,
+        };
+        let ready: Vec<bool> = events.iter().map(|event| !event.revents().is_empty()).collect();
+        if ready[0] {
+            interrupt.check()?;
         }
+        let (of_services, of_helpers) = ready[1..].split_at(services.len());
+        if of_services.contains(&true) {
+            bail!("a service has ended");
+        }
+        let mut most_read = 0;
+        for (started, has_replied) in pending.iter_mut().zip(of_helpers) {
+            match has_replied {
+                true => started.reply = Some(protocol::receive(&started.helper.socket).context(LOST)?.0),
+                false => most_read = most_read.max(started.read()),
+            }
+        }
+        if left.is_some_and(|left| left.is_zero()) {
+            return Ok(());
+        }
+        is_batching = (1..BATCH_LIMIT).contains(&most_read);
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Launch {
     pub survey: bool,
     /// Before what it leaves running is killed, see whether that goes on working. The execution must not be timed.
     pub watch_leftovers: bool,
+    /// Report how long the process has waited for a CPU.
+    pub wants_run_delay: bool,
     /// How to end it when the runner shuts its writing side. With none, and when the socket closes, it is killed.
     pub stop: Option<Stop>,
 }
@@ -130,6 +132,8 @@ pub struct Ended {
     /// As `wait` gives it.
     pub status: i32,
     pub wall_time: Duration,
+    /// How long the first thread waited for a CPU. It is zero unless it was asked for and the kernel tells.
+    pub run_delay: Duration,
     /// This and the next two are of the process and every descendant that was waited for.
     pub user_time: Duration,
     pub system_time: Duration,

@@ -8,7 +8,7 @@ pub use derived::Derived;
 
 use super::metrics::cost;
 use super::scope::Scope;
-use crate::format::{Map, Metric};
+use crate::format::{Map, Metric, SIMULATED_INSTRUCTIONS};
 use crate::problem::Problem;
 use crate::scenario::{Counter, Origin, Short, Text};
 
@@ -39,6 +39,8 @@ pub enum EventKind {
     Scheduler,
     /// A tracepoint fires in kernel mode, so counting user mode gives a false 0.
     Tracepoint,
+    /// Counted by Valgrind, and not by the kernel.
+    Simulated,
 }
 
 /// Which event is meant, as far as that can be said without a host.
@@ -75,7 +77,8 @@ pub enum Mode {
     Kernel,
 }
 
-pub fn groups(counters: &[Counter], scope: &Scope<'_>) -> Result<Vec<CounterGroup>, Problem> {
+/// Only the workload's own counters `may_simulate`.
+pub fn groups(counters: &[Counter], may_simulate: bool, scope: &Scope<'_>) -> Result<Vec<CounterGroup>, Problem> {
     let mut groups = Vec::new();
     for counter in counters {
         let (names, required): (&[Text], _) = match counter {
@@ -89,7 +92,15 @@ pub fn groups(counters: &[Counter], scope: &Scope<'_>) -> Result<Vec<CounterGrou
                 }
             },
         };
-        let events = names.iter().map(|name| Event::new(&scope.get(name)?, &name.origin)).collect::<Result<_, _>>()?;
+        let event = |name: &Text| {
+            let text = scope.get(name)?;
+            if text == SIMULATED_INSTRUCTIONS && may_simulate && names.len() == 1 {
+                let (kind, code, origin) = (EventKind::Simulated, Code::Alias(text.clone()), name.origin.clone());
+                return Ok(Event { name: text, kind, code, mode: Mode::User, origin });
+            }
+            Event::new(&text, &name.origin)
+        };
+        let events = names.iter().map(event).collect::<Result<_, _>>()?;
         groups.push(CounterGroup { events, required: required.unwrap_or(false) });
     }
     let mut seen = std::collections::HashSet::new();
@@ -116,6 +127,12 @@ pub fn counter_metrics(counters: &[CounterGroup], of_services: &Map<Vec<CounterG
         metrics.extend(of(groups).into_iter().map(|(name, metric)| (service_metric(service, &name), metric)));
     }
     metrics
+}
+
+impl CounterGroup {
+    pub fn is_simulated(&self) -> bool {
+        self.events.iter().any(|event| event.kind == EventKind::Simulated)
+    }
 }
 
 impl Event {

@@ -2,7 +2,7 @@
 
 use super::generic::{self, SOFTWARE};
 use super::{Code, Derived, Event, EventKind, Mode, Term};
-use crate::format::{CPU_TIME, SEC_PER_OP};
+use crate::format::{CPU_TIME, SEC_PER_OP, SIMULATED_INSTRUCTIONS};
 use crate::plan::metrics::PROCESS_METRICS;
 use crate::problem::{Problem, closest};
 use crate::scenario::Origin;
@@ -71,13 +71,17 @@ fn alias(name: &str) -> Result<Code, Problem> {
     {
         return Err(unknown.help("every sample has `wall-time`, `cpu-time`, `user-time`, `system-time` and `max-rss`"));
     }
+    if name == SIMULATED_INSTRUCTIONS {
+        return Err(Problem::input(format!("`{name}` counts a whole workload in user mode, under Valgrind"))
+            .help("list it by itself in the top-level `counters`, with no modifier and in no group"));
+    }
     if let Some((above, below)) = Derived::parts_of(name) {
         return Err(unknown.help(format!("count `{{group: [{below}, {above}]}}`, and each sample has it")));
     }
     if plain(name).starts_with("l2-") {
         return Err(unknown.help("what perf calls `L2` is the last level of cache; write `LLC`"));
     }
-    let known: Vec<String> = generic::names().collect();
+    let known: Vec<String> = generic::names().chain([SIMULATED_INSTRUCTIONS.to_owned()]).collect();
     // Any further off, and a PMU's own `mem-loads` would be a slip of `LLC-loads`.
     let is_slip = closest(name, known.iter().map(String::as_str))
         .is_some_and(|meant| strsim::osa_distance(&plain(name), &plain(meant)) <= 2 && !LOOKALIKES.contains(&name));

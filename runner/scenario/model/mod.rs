@@ -18,7 +18,7 @@ pub use report::*;
 pub use service::*;
 
 use super::field::{Count, Cpus, Field, Name, Placed, Share, Short, Text, keywords};
-use crate::format::{Better, Order, Statistic};
+use crate::format::{Better, Order, Statistic, Until};
 
 /// The largest whole number that a JSON reader keeps exactly.
 pub const LARGEST: u64 = (1 << 53) - 1;
@@ -202,6 +202,7 @@ pub struct Run {
     /// The longest that one execution may take. By default there is no limit.
     pub timeout: Option<Field<Duration>>,
     /// `interleaved`, the default, shuffles the variants in each round. `sequential` runs one after another.
+    /// `lockstep` runs them at once on one CPU, which shows far smaller changes in CPU time.
     pub order: Option<Field<Order>>,
     /// Fixes the shuffle.
     pub seed: Option<Field<Count<0, { u64::MAX }>>>,
@@ -209,7 +210,9 @@ pub struct Run {
     pub cpus: Option<OneOrMore<Field<Cpus>>>,
     /// Go on until the interval of the main metric's change has this half-width.
     pub precision: Option<Field<Share>>,
-    /// The time after which a case adds no further rounds: by default 3s, or 60s with `precision`.
+    /// `decided` goes on until every check passes or fails, or with no check until the verdict is clear.
+    pub until: Option<Field<Until>>,
+    /// The time after which a case adds no further rounds: by default 3s, or 60s with `precision` or `until`.
     pub max_time: Option<Field<Duration>>,
     /// `apart`, the default, gives top-level probes and diagnostics executions of their own. `together` times them too.
     pub observe: Option<Field<Observe>>,

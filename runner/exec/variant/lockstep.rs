@@ -1,0 +1,107 @@
+//! A lockstep round: every variant runs at the same time, on one CPU.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Spawners, Variant};
+use crate::exec::collectors::Purpose;
+use crate::exec::process::{self, Process};
+use crate::exec::slices::{self, Ticker};
+use crate::exec::spawn::{Ended, Spawner, Started, Stdout};
+use crate::exec::{Interrupted, process_metrics};
+use crate::format::{Sample, WALL_TIME};
+use crate::instrument::{Additions, Execution};
+use crate::plan::Work;
+
+const COLLISION: &str = "lockstep is the likely cause, since this worked alone: its variants run at once, and may collide \
+                         on a file or a port (give each its own, as under `{{ tmp }}`, or leave `order` out)";
+
+/// Takes a sample of each variant, and starts them in their order. Each has had an ordinary round by now.
+pub fn measure_together(
+    variants: &mut [&mut Variant<'_>],
+    cpu: usize,
+    samples: &mut [Sample],
+    spawners: &mut Spawners<'_>,
+) -> Result<()> {
+    let mut prepared = 0;
+    let mut result = variants.iter_mut().try_for_each(|variant| {
+        variant.hook("prepare", &variant.job.hooks.prepare, &[], spawners).with_context(|| variant.label.clone())?;
+        variant.files.before_sample();
+        prepared += 1;
+        Ok(())
+    });
+    result = result.and_then(|()| run(variants, cpu, samples, spawners));
+    for variant in &variants[..prepared] {
+        let concluded = variant.undo("conclude", &variant.job.hooks.conclude, spawners);
+        result = result.and(concluded.with_context(|| variant.label.clone()));
+    }
+    result.map_err(|error: anyhow::Error| if error.is::<Interrupted>() { error } else { error.context(COLLISION) })
+}
+
+fn run(
+    variants: &mut [&mut Variant<'_>],
+    cpu: usize,
+    samples: &mut [Sample],
+    spawners: &mut Spawners<'_>,
+) -> Result<()> {
+    let interrupt = spawners.hooks.interrupt();
+    spawners.lockstep.resize_with(variants.len(), || Spawner::new(interrupt));
+    let processes: Vec<Process> = variants.iter().map(|variant| variant.held_on(cpu)).collect::<Result<_>>()?;
+    let (mut attached, mut started) = (Vec::new(), Vec::new());
+    for (at, spawner) in spawners.lockstep.iter_mut().enumerate() {
+        let held = spawner.start(&processes[at].launch, &variants[at].unread_stdout()?)?;
+        let collectors = variants[at].collectors.due(Purpose::Timed, &mut samples[at]);
+        let own = held.held_pid().into_iter().flat_map(|pid| collectors.iter().map(move |(it, _)| it.attach(pid)));
+        attached.push(own.collect::<Result<Vec<_>>>()?);
+        held.held_pid().inspect(|pid| slices::shorten(Some(*pid)));
+        started.push(held);
+    }
+    // Each may have to wait until the others are done.
+    let timeout = variants.iter().try_fold(Duration::ZERO, |sum, variant| sum.checked_add(variant.job.timeout?));
+    let ticker = Ticker::start(cpu).context("cannot start a thread")?;
+    let finished = Started::wait_all(started, timeout)?;
+    drop(ticker);
+
+    let judged = |at: usize| processes[at].judge(&finished[at]).with_context(|| variants[at].label.clone());
+    let ended: Vec<&Ended> = (0..variants.len()).map(judged).collect::<Result<_>>()?;
+    let all_cpu_time: f64 = ended.iter().map(|it| process_metrics::cpu_time(it)).sum();
+    for ((attached, ended), sample) in attached.into_iter().zip(&ended).zip(&mut *samples) {
+        let own = Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
+        attached.into_iter().rev().try_for_each(|collector| collector.finish(&own, sample))?;
+        // Only the first thread's wait for the CPU is known, but no other can have waited for less work than was done.
+        sample.blocked =
+            Some((own.wall_time - all_cpu_time.max(own.cpu_time + ended.run_delay.as_secs_f64())).max(0.0));
+    }
+    for ((variant, ended), sample) in variants.iter_mut().zip(ended).zip(samples) {
+        variant.add_lockstep_metrics(ended, sample);
+    }
+    Ok(())
+}
+
+impl Variant<'_> {
+    /// Its workload, pinned to a CPU and held before its exec.
+    fn held_on(&self, cpu: usize) -> Result<Process> {
+        let (target, _) = self.workload.as_ref().context("a lockstep round came before the first ordinary one")?;
+        let seeds = Additions { args: &[], env: &self.hash_seeds, wrapper: None };
+        let mut process = Process::workload(&self.job, target, &[seeds], &[cpu])?;
+        let launch = &mut process.launch;
+        (launch.suspend, launch.wants_run_delay, launch.audit) = (true, true, self.audits.is_due());
+        Ok(process)
+    }
+
+    /// Nothing is parsed, since a number that the workload prints may go by the clock. It still writes to a pipe.
+    fn unread_stdout(&self) -> Result<Stdout> {
+        let is_parsed = self.job.parse.is_some() || matches!(self.job.work, Work::Builtin(_));
+        Ok(if is_parsed { Stdout::Pipe } else { process::stdout(&self.job.stdout)? })
+    }
+
+    fn add_lockstep_metrics(&mut self, ended: &Ended, sample: &mut Sample) {
+        self.audits.note(ended);
+        self.audits.add_metrics(ended, !self.names_cpu_time, sample);
+        sample.metrics.shift_remove(WALL_TIME);
+        self.had_leftovers |= ended.leftovers > 0;
+        let unwaited = process_metrics::cpu_time(ended) - (ended.user_time + ended.system_time).as_secs_f64();
+        self.executor.monitor.add_execution(self.executor.monitor.mark(), None, unwaited);
+    }
+}
