@@ -117,6 +117,20 @@ fn variants_that_collide_get_an_error_that_names_lockstep() {
 }
 
 #[test]
+fn a_prepare_that_switches_a_shared_file_gets_only_ordinary_rounds() {
+    let folder = Folder::new();
+    for (prepare, clashes) in
+        [("echo $V > conf", true), ("ln -sf $V app", true), ("echo $V >> log; echo 1 > same", false)]
+    {
+        let workloads = format!("workloads: {{w: {{shell: true, command: 'true', prepare: '{prepare}'}}}}");
+        let scenario = format!("{workloads}\nvariants: {{a: {{env: {{V: a}}}}, b: {{env: {{V: ab}}}}}}");
+        let outcome = folder.run(&scenario, &["--order", "lockstep", "--rounds", "2"]).exits(0);
+        let found = [outcome.stderr.contains("`prepare` rewrites"), samples(&folder.record(), true).is_empty()];
+        assert_eq!(found, [clashes; 2], "{prepare}");
+    }
+}
+
+#[test]
 fn much_output_and_a_hang_do_not_hold_up_a_round() {
     let folder = Folder::new();
     let scenario = |command: &str| {

@@ -29,7 +29,7 @@ pub fn compare_by(
     variant: &Column,
 ) -> Option<Comparison> {
     let (old, new) = (baseline.measured(metric)?, variant.measured(metric)?);
-    let (method, alpha) = (grid.method(metric, baseline), row.alpha);
+    let (method, alpha) = (grid.method(metric, baseline), row.alpha(metric));
     let mut notes = Vec::new();
     let pairs = (method == Method::Paired).then(|| paired::Pairs::new(old, new));
     let (baseline_n, n) = pairs

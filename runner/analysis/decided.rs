@@ -55,10 +55,11 @@ fn fails_for_good(grid: &Grid, gate: &Gate, gated: usize) -> Option<bool> {
 
 /// Whether the interval of the figure that a `max` or `min` goes by lies on one side of it.
 fn is_clear_of_limit(gate: &Gate) -> bool {
+    let alpha = gate.row.alpha(gate.metric);
     let interval = gate.column.measured(gate.metric).and_then(|series| match gate.of {
-        Statistic::Mean => mean::interval(&series.values, gate.row.alpha),
-        Statistic::Percentile(percent) => percentile::interval(&series.values, percent, gate.row.alpha),
-        Statistic::Median | Statistic::Unknown => percentile::interval(&series.values, 50.0, gate.row.alpha),
+        Statistic::Mean => mean::interval(&series.values, alpha),
+        Statistic::Percentile(percent) => percentile::interval(&series.values, percent, alpha),
+        Statistic::Median | Statistic::Unknown => percentile::interval(&series.values, 50.0, alpha),
     });
     interval.is_some_and(|(low, high)| low == high || !(low..=high).contains(&gate.limit))
 }

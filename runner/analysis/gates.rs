@@ -78,7 +78,8 @@ pub fn of<'a>(grid: &'a Grid<'a>, check: &'a Check) -> Vec<Gate<'a>> {
     let variant_matches = matcher(check.variant.as_deref());
     let mut gates = Vec::new();
     for row in matching_rows(grid, check).filter(|row| applies_to(row, check)) {
-        let metric = check.metric.as_deref().unwrap_or(row.main_metric());
+        let default = if check.max_regression.is_some() { row.main_metric() } else { row.limited_metric() };
+        let metric = check.metric.as_deref().unwrap_or(default);
         if !row.metrics.contains(metric) {
             continue;
         }

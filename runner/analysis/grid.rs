@@ -40,7 +40,7 @@ pub struct Row<'a> {
     /// What its ordinary rounds say of its lockstep rounds, if it has any.
     pub lockstep: Option<Assessment<'a>>,
     /// The level of its tests and intervals. It goes by its lockstep rounds if they are fit, or else by the ordinary ones.
-    pub alpha: f64,
+    alpha: f64,
 }
 
 /// One variant of one case.
@@ -247,6 +247,20 @@ impl<'a> Row<'a> {
         self.lockstep.as_ref().is_some_and(|it| it.metrics.contains(&metric))
     }
 
+    /// The level of a metric's tests and intervals. The few ordinary rounds of a lockstep case play no part in when it
+    /// stops, so theirs is the usual one.
+    pub fn alpha(&self, metric: &str) -> f64 {
+        let are_few =
+            |it: &Assessment| it.unfit.is_none() && self.columns.iter().all(|own| own.samples < it.rounds as usize);
+        if !self.is_lockstep(metric) && self.lockstep.as_ref().is_some_and(are_few) { ALPHA } else { self.alpha }
+    }
+
+    /// What a `max` or `min` with no metric goes by. It was written for a time on the clock, whatever the order.
+    pub fn limited_metric(&self) -> &'a str {
+        let is_named = self.named_main_metric == Some(self.main_metric());
+        clock_metric(self).filter(|_| !is_named).unwrap_or(self.main_metric())
+    }
+
     /// Empty for a case whose samples hold no metric at all.
     pub fn main_metric(&self) -> &'a str {
         self.metrics.first().copied().unwrap_or_default()
@@ -313,14 +327,18 @@ fn adopt_lockstep<'a>(
     Some(assessment)
 }
 
-/// The metric that was named, or else `cpu-time` from lockstep rounds, or else `sec/op`, or else `wall-time`. Of those
-/// two, one that every variant has comes first, so that a case still compares after it has gained `ops` since the baseline run.
-fn main_metric<'a>(row @ Row { columns, metrics, named_main_metric, .. }: &Row<'a>) -> Option<&'a str> {
+/// The metric that was named, or else `cpu-time` from lockstep rounds, or else a time on the clock.
+fn main_metric<'a>(row: &Row<'a>) -> Option<&'a str> {
+    let named = row.named_main_metric.filter(|metric| row.metrics.contains(metric));
+    named.or(row.is_lockstep(CPU_TIME).then_some(CPU_TIME)).or_else(|| clock_metric(row))
+}
+
+/// `sec/op`, or else `wall-time`. One that every variant has comes first, so that a case still compares after it has
+/// gained `ops` since the baseline run.
+fn clock_metric<'a>(Row { columns, metrics, .. }: &Row<'a>) -> Option<&'a str> {
     let all_have = |metric: &&str| columns.iter().all(|column| column.samples == 0 || column.series(metric).is_some());
     let candidates = || [SEC_PER_OP, WALL_TIME].into_iter();
-    let has = |metric: &&str| metrics.contains(metric);
-    let chosen = named_main_metric.filter(has).or(row.is_lockstep(CPU_TIME).then_some(CPU_TIME));
-    chosen.or_else(|| candidates().find(all_have)).or_else(|| candidates().find(has))
+    candidates().find(all_have).or_else(|| candidates().find(|metric| metrics.contains(metric)))
 }
 
 impl<'a> Column<'a> {

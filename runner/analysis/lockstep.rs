@@ -9,7 +9,7 @@ use super::estimate::{Difference, Estimate};
 use super::paired::{self, Pairs};
 use super::series::{ByMetric, Series};
 use super::words::percent;
-use super::{ALPHA, math};
+use super::{ALPHA, math, mean};
 use crate::format::figure::{self, quantity};
 use crate::format::{
     Better, CPU_TIME, Record, SEC_PER_OP, SYSTEM_TIME, Sample, USER_TIME, WALL_TIME, Warning, WarningKind,
@@ -25,6 +25,10 @@ const LEEWAY: (f64, f64) = (0.01, 0.1);
 const GROSS: (f64, f64) = (0.15, 0.2);
 /// A change of this size is where lockstep errs most, and ordinary rounds can measure it too.
 const LARGE: f64 = 0.1;
+/// The mean blocked times of two variants may differ by this share of the wall time: at least, and at most.
+const MEAN_WAIT: (f64, f64) = (0.005, 0.02);
+/// A difference of means that is this many standard errors is a doubt. One outlier alone gives about 1.
+const DOUBT: f64 = 1.4;
 /// In seconds. The scheduler alone holds a process up for less.
 const LEAST_STALL: f64 = 0.05;
 
@@ -82,7 +86,7 @@ impl Side<'_, '_> {
             return Some(format!("`{name}` has no `cpu-time` of the runner's own"));
         }
         let [cpu, wall] = [CPU_TIME, WALL_TIME].map(|metric| self.alone.get(metric).and_then(Series::median));
-        let (cpu, wall, blocked) = (cpu?, wall?, self.blocked().median()?);
+        let (cpu, wall, blocked) = (cpu?, wall?, self.blocked(false).median()?);
         if cpu > PARALLEL * wall {
             return Some(format!("`{name}` keeps {:.1} CPUs busy, and lockstep gives it one", cpu / wall));
         }
@@ -99,16 +103,18 @@ impl Side<'_, '_> {
         (factor > DISTORTION || factor < DISTORTION.recip()).then_some(factor)
     }
 
-    /// The time for which it was blocked in each ordinary round.
-    fn blocked(&self) -> Series<'_> {
-        let ordinary = self.samples.iter().filter(|sample| !sample.lockstep);
+    /// The time for which it was blocked in each ordinary round, and `with_lockstep` in the others too.
+    fn blocked(&self, with_lockstep: bool) -> Series<'_> {
+        let samples = self.samples.iter().filter(|sample| with_lockstep || !sample.lockstep);
         let (rounds, values): (_, Vec<f64>) =
-            ordinary.filter_map(|sample| Some((sample.round, math::finite(sample.blocked?)?))).unzip();
+            samples.filter_map(|sample| Some((sample.round, math::finite(sample.blocked?)?))).unzip();
         Series { sorted: math::sorted(values.iter().copied()), values, rounds, ..Series::default() }
     }
 
-    fn longest_block(&self) -> f64 {
-        self.samples.iter().filter_map(|sample| sample.blocked).fold(0.0, f64::max)
+    /// Whether its lockstep rounds tell blocking from waiting for the CPU. They do if its first thread does the work.
+    fn shows_blocking(&self) -> bool {
+        let is_small = |sample: &Sample| Some(4.0 * sample.blocked? < *sample.metrics.get(CPU_TIME)?);
+        self.samples.iter().any(|sample| sample.lockstep && is_small(sample) == Some(true))
     }
 }
 
@@ -123,12 +129,12 @@ impl Pair<'_, '_> {
     fn unfit(&self) -> Option<String> {
         let time = if self.baseline.alone.contains_key(SEC_PER_OP) { SEC_PER_OP } else { WALL_TIME };
         let contradiction = || [time, CPU_TIME].into_iter().find_map(|alone| self.contradiction(CPU_TIME, alone));
-        self.change_in_waiting().or_else(contradiction).or_else(|| self.stall())
+        self.change_in_waiting().or_else(contradiction).or_else(|| self.occasional_waits())
     }
 
     /// The time that is not spent on a CPU has little of the noise of the whole, so a few rounds show a small change in it.
     fn change_in_waiting(&self) -> Option<String> {
-        let found = difference(&self.baseline.blocked(), &self.variant.blocked()).delta;
+        let found = difference(&self.baseline.blocked(false), &self.variant.blocked(false)).delta;
         let share = self.strictest_limit(CPU_TIME).map_or(LEEWAY.0, |limit| LEEWAY.0.min(limit / 2.0));
         let (delta, margin) = (found.value?, share * self.baseline.alone.get(WALL_TIME)?.median()?);
         let way = if delta > 0.0 { "longer" } else { "less" };
@@ -138,11 +144,23 @@ impl Pair<'_, '_> {
         })
     }
 
-    /// A long wait in a few runs of the variant, which no median shows.
-    fn stall(&self) -> Option<String> {
-        let (longest, usual) = (self.variant.longest_block(), self.baseline.alone.get(WALL_TIME)?.median()?);
-        (longest > LEAST_STALL.max(usual) + 2.0 * self.baseline.longest_block())
-            .then(|| format!("`{}` sometimes waits, for up to {}", self.variant.name, quantity(longest, "s")))
+    /// Waits in only some runs, which no median shows. A doubt is enough, since it brings the rounds that settle it.
+    fn occasional_waits(&self) -> Option<String> {
+        let sides = [self.baseline, self.variant];
+        let [old, new] = sides.map(|side| side.blocked(sides.iter().all(|it| it.shows_blocking())));
+        let (name, usual) = (self.variant.name, self.baseline.alone.get(WALL_TIME)?.median()?);
+        let longest = *new.sorted.last()?;
+        if longest > LEAST_STALL.max(usual) + 2.0 * old.sorted.last()?.max(0.0) {
+            return Some(format!("`{name}` sometimes waits, for up to {}", quantity(longest, "s")));
+        }
+        let pairs = Pairs::new(&old, &new);
+        let delta = math::mean(&pairs.variant)? - math::mean(&pairs.baseline)?;
+        let (error, _) = mean::standard_error(&pairs.baseline, &pairs.variant, true);
+        let share = self.strictest_limit(CPU_TIME).map_or(MEAN_WAIT.1, |it| (it / 2.0).clamp(MEAN_WAIT.0, MEAN_WAIT.1));
+        (delta.abs() > share * usual && delta.abs() > DOUBT * error).then(|| {
+            let (time, way) = (quantity(delta.abs(), "s"), if delta > 0.0 { "longer" } else { "less" });
+            format!("on average `{name}` waits {time} {way} than `{}`", self.baseline.name)
+        })
     }
 
     /// How the change of a `metric` in lockstep is at odds with that of the metric `alone` in the ordinary rounds.

@@ -9,7 +9,7 @@ use crate::problem::Problem;
 
 /// Makes a metric the main one of every case that has it, whatever the scenario chose.
 pub fn set_main_metric(record: &mut Record, name: &str) -> Result<(), Problem> {
-    let former = Grid::new(record).rows.iter().find(|row| !row.is_harness()).map(|row| row.main_metric().to_owned());
+    let former = Grid::new(record).rows.iter().find(|row| !row.is_harness()).map(|row| row.limited_metric().to_owned());
     // An absolute limit was written in the unit of the former main metric, and says nothing of another.
     let bounds = record.scenario.checks.iter_mut().filter(|check| check.max_regression.is_none());
     for check in bounds.filter(|check| check.metric.is_none()) {

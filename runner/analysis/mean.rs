@@ -56,7 +56,7 @@ fn p_value(distance: f64, (error, freedom): (f64, f64)) -> f64 {
 }
 
 /// The standard error of the difference of the means, and its degrees of freedom.
-fn standard_error(baseline: &[f64], variant: &[f64], is_paired: bool) -> (f64, f64) {
+pub fn standard_error(baseline: &[f64], variant: &[f64], is_paired: bool) -> (f64, f64) {
     if is_paired {
         let differences = Vec::from_iter(baseline.iter().zip(variant).map(|(old, new)| new - old));
         return (variance_of_mean(&differences).sqrt(), differences.len() as f64 - 1.0);

@@ -17,14 +17,14 @@ pub fn summarize(row: &Row, column: &Column, metric: &str) -> Option<Summary> {
     let series = column.series(metric)?;
     let (sorted, exact) = (&series.sorted, series.is_exact);
     let range = sorted.first().copied().zip(sorted.last().copied());
-    let (median, interval) = (center(sorted, exact), if exact { range } else { interval(sorted, row.alpha) });
+    let (median, interval) = (center(sorted, exact), if exact { range } else { interval(sorted, row.alpha(metric)) });
     let note = match range {
         Some(_) if series.is_simulated => Some(simulated::NOTE.to_owned()),
         Some((min, max)) if exact && min != max => {
             Some(format!("the metric is declared exact, yet its values run from {min} to {max}"))
         }
         Some(_) if interval.is_none() => {
-            let fewest = (2.0 / row.alpha).log2().ceil();
+            let fewest = (2.0 / row.alpha(metric)).log2().ceil();
             Some(format!("a 95% interval takes at least {fewest} samples"))
         }
         _ => None,

@@ -11,7 +11,7 @@ use super::rounds::{Gates, Rounds};
 use super::same_output::Printed;
 use super::spawn::Spawner;
 use super::variant::{self, Spawners, Variant};
-use super::{Executor, Progress, Stage, labels, process_metrics};
+use super::{Executor, Progress, Stage, labels, prepared, process_metrics};
 use crate::analysis::{self, RoundKind};
 use crate::format::{self, CPU_TIME, Metric, Order, Sample, Warning, WarningKind};
 use crate::host::open_files;
@@ -86,7 +86,7 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
     if plan.schedule.order == Order::Lockstep {
         match plan.lockstep_misfit(case, run.journal.record().baseline.is_some())? {
             Some(why) => run.journal.add(Entry::Warning(analysis::lockstep_unfit(&case.name, why)))?,
-            None => rounds.use_lockstep(),
+            None => drop(rounds.set_lockstep(true)),
         }
     }
     let mut case_run = CaseRun {
@@ -216,6 +216,16 @@ impl CaseRun<'_, '_> {
         }
     }
 
+    /// Gives up lockstep if one variant's `prepare` undoes another's.
+    fn vet_prepared(&mut self, variants: &[Variant<'_>]) -> Result<()> {
+        let written = Vec::from_iter(variants.iter().filter_map(|variant| variant.prepared.as_ref()));
+        let Some(file) = prepared::clash(&written).filter(|_| self.rounds.set_lockstep(false)) else { return Ok(()) };
+        let name = file.file_name().unwrap_or_default().display();
+        let why =
+            format!("each variant's `prepare` rewrites `{name}`, and in lockstep they would all get the last one's");
+        self.warn([analysis::lockstep_unfit(&self.case.name, &why)])
+    }
+
     /// Has the collectors start afresh. Their artifacts are those from position `first` on.
     fn forget_collected(&mut self, variants: &[Variant<'_>], first: usize) -> Result<()> {
         variants.iter().flat_map(|variant| variant.collectors.iter()).for_each(|collector| collector.reset());
@@ -242,6 +252,9 @@ impl CaseRun<'_, '_> {
                 if round == 0 && variants.iter().flat_map(|it| it.collectors.iter()).any(|it| it.works_once()) {
                     self.forget_collected(variants, first_artifact)?;
                 }
+            }
+            if round == 0 {
+                self.vet_prepared(variants)?;
             }
             if self.rounds.must_settle(self.run.journal.record(), cases, false) {
                 return Ok(false);

@@ -8,6 +8,7 @@ mod labels;
 mod monitor;
 mod parse;
 mod pause;
+mod prepared;
 mod process;
 mod process_metrics;
 mod retakes;

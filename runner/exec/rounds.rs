@@ -121,8 +121,9 @@ impl Rounds {
         })
     }
 
-    pub fn use_lockstep(&mut self) {
-        self.mix = Some(Mix::default());
+    /// Tells whether it was set before.
+    pub fn set_lockstep(&mut self, is_wanted: bool) -> bool {
+        std::mem::replace(&mut self.mix, is_wanted.then(Mix::default)).is_some()
     }
 
     pub fn start_block(&mut self) {

@@ -10,6 +10,7 @@ pub use self::lockstep::measure_together;
 use super::collectors::{Collectors, Purpose};
 use super::files::Files;
 use super::parse::{self, Parsed};
+use super::prepared::{Listing, Written};
 use super::process::{self, Process};
 use super::process_metrics::{self, Audits};
 use super::same_output::Printed;
@@ -53,6 +54,8 @@ pub struct Variant<'e> {
     stdin: Option<Input>,
     /// In a lockstep run, the variables that give every variant of the round the same hash seeds.
     hash_seeds: Map<String>,
+    /// In a lockstep run, what its first timed `prepare` has written in its folder.
+    pub prepared: Option<Written>,
     /// The metrics that its first execution printed, which every later one owes.
     printed: Vec<String>,
     /// The scenario or the workload's output has a `cpu-time`, which takes the place of the built-in one.
@@ -101,6 +104,7 @@ impl<'e> Variant<'e> {
             workload: None,
             stdin: None,
             hash_seeds: Map::new(),
+            prepared: None,
             printed: Vec::new(),
             names_cpu_time: plan.metrics.known(CPU_TIME).is_some()
                 || plan.diagnostics.iter().any(|it| it.name == CPU_TIME),
@@ -246,7 +250,11 @@ impl<'e> Variant<'e> {
 
     fn execute(&mut self, purpose: Purpose<'_>, sample: &mut Sample, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         let earlier = self.workload.is_none().then(|| spawners.hooks.left_running());
+        let listing = self.watches_prepare(purpose).then(|| Listing::of(&self.job.cwd));
         self.hook("prepare", &self.job.hooks.prepare, &self.services.ends(), spawners)?;
+        if let Some(listing) = listing {
+            self.prepared = Some(Listing::of(&self.job.cwd).written_since(&listing));
+        }
         let may_be_fed = earlier.is_some_and(|it| spawners.hooks.left_running().iter().any(|pid| !it.contains(pid)));
         if matches!(purpose, Purpose::Timed) {
             self.files.before_sample();
@@ -340,10 +348,8 @@ impl<'e> Variant<'e> {
             Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
         if is_timed {
             self.audits.note(ended);
-            sample.blocked = process
-                .launch
-                .wants_run_delay
-                .then(|| execution.wall_time - execution.cpu_time - ended.run_delay.as_secs_f64());
+            let blocked = execution.wall_time - execution.cpu_time - ended.run_delay.as_secs_f64();
+            sample.blocked = process.launch.wants_run_delay.then_some(blocked);
             self.audits.add_metrics(ended, !self.names_cpu_time, sample);
             if let (Work::Command(_), Some(ops)) = (&self.job.work, self.job.ops) {
                 sample.metrics.insert(SEC_PER_OP.to_owned(), execution.wall_time / ops as f64);

@@ -17,7 +17,6 @@ pub struct Page {
     /// Failures first.
     pub checks: Vec<Check>,
     /// What to try next.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hints: Vec<String>,
 }
 

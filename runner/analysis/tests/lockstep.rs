@@ -132,6 +132,23 @@ fn no_gate_passes_a_change_in_waiting_or_in_parallelism() {
 }
 
 #[test]
+fn no_gate_passes_short_waits_in_some_runs() {
+    let sleeps: [fn(u32) -> f64; 2] =
+        [|round| f64::from(round % 3 != 1) * 0.3, |round| f64::from(round % 4 == 3) * 0.7];
+    for sleep in sleeps {
+        assert_eq!(share([OLD, Program { sleep, ..OLD }], &[max_regression(0.05)], is_unfit), 1.0);
+    }
+}
+
+#[test]
+fn an_absolute_limit_with_no_metric_stays_on_the_wall_time() {
+    let limit = [Check { max: Some(1.2), ..Check::default() }];
+    let analysis = analyze(&run(&mut Rng::with_seed(1), [Program { sleep: |_| 0.5, ..OLD }; 2], RULE, &limit));
+    assert_eq!(analysis.cases[0].main_metric, CPU_TIME);
+    assert_eq!((&*analysis.checks[0].metric, analysis.checks[0].status), (WALL_TIME, CheckStatus::Fail));
+}
+
+#[test]
 fn no_gate_passes_what_the_ordinary_rounds_would_fail() {
     let mut random = Rng::with_seed(1);
     for _ in 0..300 {

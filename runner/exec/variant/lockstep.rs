@@ -7,15 +7,16 @@ use anyhow::{Context, Result};
 use super::{Spawners, Variant};
 use crate::exec::collectors::Purpose;
 use crate::exec::process::{self, Process};
+use crate::exec::process_metrics;
 use crate::exec::slices::{self, Ticker};
 use crate::exec::spawn::{Ended, Spawner, Started, Stdout};
-use crate::exec::{Interrupted, process_metrics};
-use crate::format::{Sample, WALL_TIME};
+use crate::format::{Order, Sample, WALL_TIME};
 use crate::instrument::{Additions, Execution};
 use crate::plan::Work;
+use crate::problem::Problem;
 
 const COLLISION: &str = "lockstep is the likely cause, since this worked alone: its variants run at once, and may collide \
-                         on a file or a port (give each its own, as under `{{ tmp }}`, or leave `order` out)";
+                         on a file or a port. Give each its own, as under `{{ tmp }}`, or leave `order` out";
 
 /// Takes a sample of each variant, and starts them in their order. Each has had an ordinary round by now.
 pub fn measure_together(
@@ -36,7 +37,11 @@ pub fn measure_together(
         let concluded = variant.undo("conclude", &variant.job.hooks.conclude, spawners);
         result = result.and(concluded.with_context(|| variant.label.clone()));
     }
-    result.map_err(|error: anyhow::Error| if error.is::<Interrupted>() { error } else { error.context(COLLISION) })
+    if let Some(problem) = result.as_mut().err().and_then(|error: &mut anyhow::Error| error.downcast_mut::<Problem>()) {
+        problem.message += " in a lockstep round";
+        problem.help = Some(COLLISION.to_owned());
+    }
+    result
 }
 
 fn run(
@@ -65,13 +70,10 @@ fn run(
 
     let judged = |at: usize| processes[at].judge(&finished[at]).with_context(|| variants[at].label.clone());
     let ended: Vec<&Ended> = (0..variants.len()).map(judged).collect::<Result<_>>()?;
-    let all_cpu_time: f64 = ended.iter().map(|it| process_metrics::cpu_time(it)).sum();
     for ((attached, ended), sample) in attached.into_iter().zip(&ended).zip(&mut *samples) {
         let own = Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
         attached.into_iter().rev().try_for_each(|collector| collector.finish(&own, sample))?;
-        // Only the first thread's wait for the CPU is known, but no other can have waited for less work than was done.
-        sample.blocked =
-            Some((own.wall_time - all_cpu_time.max(own.cpu_time + ended.run_delay.as_secs_f64())).max(0.0));
+        sample.blocked = Some(own.wall_time - own.cpu_time - ended.run_delay.as_secs_f64());
     }
     for ((variant, ended), sample) in variants.iter_mut().zip(ended).zip(samples) {
         variant.add_lockstep_metrics(ended, sample);
@@ -80,6 +82,11 @@ fn run(
 }
 
 impl Variant<'_> {
+    pub(super) fn watches_prepare(&self, purpose: Purpose<'_>) -> bool {
+        let is_first = matches!(purpose, Purpose::Timed) && self.prepared.is_none();
+        is_first && self.executor.plan.schedule.order == Order::Lockstep && !self.job.hooks.prepare.is_empty()
+    }
+
     /// Its workload, pinned to a CPU and held before its exec.
     fn held_on(&self, cpu: usize) -> Result<Process> {
         let (target, _) = self.workload.as_ref().context("a lockstep round came before the first ordinary one")?;
