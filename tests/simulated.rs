@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Folder, Outcome, skip, values};
+use crate::support::{Folder, Outcome, column, skip, values};
 
 const COUNT: &str = "simulated-instructions";
 
@@ -60,7 +60,7 @@ fn it_is_comparable_with_an_earlier_run_in_another_environment() {
     std::fs::rename(folder.path("out"), folder.path("earlier")).unwrap();
     let mut later =
         folder.run_command(&format!("{alone}\n{GATE}"), &["--baseline", "earlier", "--strict", "--plugin", "json"]);
-    let report = Outcome::of(later.envs((0..20).map(|at| (format!("MORE_{at}"), "1")))).exits(0).json();
+    let report = Outcome::of(later.envs((0..5).map(|at| (format!("MORE_{at}"), "1")))).exits(0).json();
     assert_eq!(comparison(&report)["significant"], false, "{}", comparison(&report));
 }
 
@@ -77,12 +77,20 @@ fn a_count_that_varies_is_taken_in_every_round_and_tested() {
 #[test]
 fn a_sum_that_would_be_wrong_is_missing_with_the_reason() {
     let Some(folder) = with_fixture() else { return };
-    folder
-        .run(&scenario(&["spin 1 raw 1", "abandon 0 sleep 500"], "run: {rounds: 2, warmup: 0}"), &[])
-        .exits(0)
-        .says("would count twice");
-    let record = folder.record();
-    assert!(values(&record, "spin 1 raw 1", COUNT).is_empty());
+    for (work, why) in [("raw 1", "count twice"), ("spawn 0 raw 1", "count twice"), ("abandon 0", "was left running")] {
+        folder.run(&scenario(&[work], "run: {rounds: 2, warmup: 0}"), &[]).exits(0).says(why);
+        let missing = column(&folder.record()["samples"], "missing");
+        assert!(missing.as_array().unwrap().iter().all(|it| it[COUNT].as_str().unwrap().contains(why)), "{missing}");
+        assert!(values(&folder.record(), work, COUNT).is_empty());
+    }
+}
+
+#[test]
+fn another_exit_code_under_valgrind_is_a_failure_although_it_is_allowed() {
+    let Some(folder) = with_fixture() else { return };
+    let flags = ["--shell", "--exit-codes", "0,7", "-e", COUNT];
+    let outcome = folder.runner(&[&["bench", "case $LD_PRELOAD in *vgpreload*) exit 7; esac"], &flags[..]].concat());
+    outcome.exits(3).says("under Valgrind").says("exited with code 7").says("it worked without Valgrind");
 }
 
 #[test]

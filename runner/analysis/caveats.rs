@@ -153,7 +153,7 @@ impl<'a> Caveats<'a> {
         let is_within_run = self.grid.record.baseline.is_some() && baseline.is_none_or(|it| !it.earlier);
         let mut found = Vec::from_iter(places.filter_map(|place| warnings.get(&place)).flatten().copied());
         found.retain(|warning| !(is_within_run && BETWEEN_RUNS.contains(&warning.kind)));
-        let unpaired = baseline.filter(|it| self.grid.method(metric, it) == Method::Unpaired);
+        let unpaired = baseline.filter(|it| self.grid.method(metric, it, variant) == Method::Unpaired);
         let mut caveats = Vec::new();
         for &warning in &found {
             let Some((reach, effect, meaning)) = rule(&warning.kind) else { continue };
@@ -173,7 +173,8 @@ impl<'a> Caveats<'a> {
                     warning.variant.is_none() && self.grid.record.inputs.is_empty() && row.is_settled()
                 }
                 // With enough values to show that, it is tested as any noisy metric is.
-                WarningKind::UnsteadyCount => !self.grid.is_exact(metric, variant),
+                WarningKind::UnsteadyCount => !sides()
+                    .any(|side| side.is_exact(metric) && warning.variant.as_ref().is_none_or(|it| *it == side.name)),
                 WarningKind::SlowTail => of != Statistic::Median || baseline.is_none() || !is_of_variant,
                 _ => false,
             };

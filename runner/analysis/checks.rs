@@ -40,7 +40,7 @@ pub fn evaluate(grid: &Grid, gates: &[Gate], caveats: &Caveats) -> Vec<CheckResu
             None => bound(gate, metric),
         };
         let outcome =
-            too_few(gate, comparison.as_ref()).filter(|_| !grid.is_exact(gate.metric, gate.column)).unwrap_or(outcome);
+            too_few(gate, comparison.as_ref()).filter(|_| !gate.column.is_exact(gate.metric)).unwrap_or(outcome);
         let outcome = too_sparse(gate).filter(|_| outcome.status == CheckStatus::Pass).unwrap_or(outcome);
         let caveats = caveats.on(gate.row, gate.metric, baseline, gate.column, gate.of);
         let withheld = caveats.iter().find_map(|caveat| withheld(caveat, gate, &outcome));

@@ -29,7 +29,7 @@ pub fn compare_by(
     variant: &Column,
 ) -> Option<Comparison> {
     let (old, new) = (baseline.measured(metric)?, variant.measured(metric)?);
-    let (method, alpha) = (grid.method(metric, baseline), row.alpha(metric));
+    let (method, alpha) = (grid.method(metric, baseline, variant), row.alpha(metric));
     let mut notes = Vec::new();
     let pairs = (method == Method::Paired).then(|| paired::Pairs::new(old, new));
     let (baseline_n, n) = pairs
@@ -38,15 +38,11 @@ pub fn compare_by(
     if pairs.as_ref().is_some_and(|pairs| pairs.repeats) {
         notes.push("a round that was recorded more than once counts once, with its median".to_owned());
     }
-    let medians = [
-        summary::center(&old.sorted, method == Method::Exact)?,
-        summary::center(&new.sorted, method == Method::Exact)?,
-    ];
+    let medians = [summary::center(&old.sorted, old.is_exact)?, summary::center(&new.sorted, new.is_exact)?];
+    notes.extend(simulated::note(old, new));
     let (before, after) = pairs.as_ref().map_or((&old.sorted, &new.sorted), |pairs| (&pairs.baseline, &pairs.variant));
     let allowed = ticks::allow_for(grid.record, metric, medians, || match of {
-        _ if method == Method::Exact && new.is_simulated => {
-            exact(medians, simulated::margin(old, new, baseline.earlier || grid.record.inputs.len() > 1))
-        }
+        _ if method == Method::Exact && new.is_simulated => exact(medians, simulated::margin(old, new)),
         _ if method == Method::Exact => exact(medians, 0.0),
         Statistic::Median if pairs.is_some() => paired::difference(before, after, alpha),
         Statistic::Median => unpaired::difference(before, after, alpha),

@@ -18,16 +18,16 @@ pub fn is_decided(grid: &Grid, rounds: u32, gated: usize) -> bool {
         return main_comparisons(grid).all(|found| is_clear(&found) && !is_early(&found));
     }
     gates.iter().zip(checks::evaluate(grid, &gates, &Caveats::new(grid, []))).all(|(gate, result)| {
-        let mut sides =
-            gate.baseline().filter(|_| gate.kind == CheckKind::MaxRegression).into_iter().chain([gate.column]);
+        let baseline = gate.baseline().filter(|_| gate.kind == CheckKind::MaxRegression);
+        let sides = Vec::from_iter(baseline.into_iter().chain([gate.column]));
         match (gate.kind, result.status) {
             // More rounds would not bring a metric that is lacking.
-            _ if sides.any(|side| side.measured(gate.metric).is_none()) => true,
-            (_, CheckStatus::Inconclusive) => grid.is_exact(gate.metric, gate.column),
+            _ if sides.iter().any(|side| side.measured(gate.metric).is_none()) => true,
+            (_, CheckStatus::Inconclusive) => sides.iter().all(|side| side.is_exact(gate.metric)),
             (_, CheckStatus::Pass) if is_first => false,
             (CheckKind::MaxRegression, CheckStatus::Pass) => true,
             (CheckKind::MaxRegression, CheckStatus::Fail) => fails_for_good(grid, gate, gated).unwrap_or(true),
-            (CheckKind::Max | CheckKind::Min, _) => grid.is_exact(gate.metric, gate.column) || is_clear_of_limit(gate),
+            (CheckKind::Max | CheckKind::Min, _) => gate.column.is_exact(gate.metric) || is_clear_of_limit(gate),
         }
     })
 }

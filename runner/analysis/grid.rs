@@ -10,7 +10,7 @@ use super::series::{self, ByMetric, Series};
 use super::{ALPHA, ROWS_WORTH_A_THREAD, design, looks, simulated};
 use crate::format::{
     BASELINE_SUFFIX, CPU_TIME, Case, CaseLayout, Comparison, Histogram, Method, Metric, Order, Record, SEC_PER_OP,
-    SIMULATED_INSTRUCTIONS, Sample, Status, USER_TIME, WALL_TIME,
+    Sample, Status, USER_TIME, WALL_TIME,
 };
 
 /// The case, metric and variant, which name a comparison.
@@ -125,16 +125,11 @@ impl<'a> Grid<'a> {
         self.record.metrics.get(name).unwrap_or(&UNKNOWN)
     }
 
-    pub fn is_exact(&self, metric: &str, column: &Column) -> bool {
-        self.metric(metric).exact || column.series(metric).is_some_and(|series| series.is_exact)
-    }
-
-    pub fn method(&self, metric: &str, baseline: &Column) -> Method {
-        if self.is_exact(metric, baseline) {
-            Method::Exact
-        } else {
-            design::method(self.record.run.order, baseline.earlier)
-        }
+    pub fn method(&self, metric: &str, baseline: &Column, variant: &Column) -> Method {
+        let method = design::method(self.record.run.order, baseline.earlier);
+        let counts = baseline.series(metric).zip(variant.series(metric)).filter(|(_, new)| new.is_simulated);
+        let is_exact = counts.is_some_and(|(old, new)| simulated::is_exact([old, new], method == Method::Paired));
+        if is_exact || self.metric(metric).exact { Method::Exact } else { method }
     }
 }
 
@@ -290,13 +285,12 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Marks the metrics that are declared exact, and a simulated count if it repeats in every variant.
+/// Marks the metrics that are declared exact, and each simulated count that repeats.
 fn mark_exact(record: &Record, columns: &mut [Column]) {
-    let mut counts = columns.iter().filter_map(|column| column.series(SIMULATED_INSTRUCTIONS));
-    let repeats = counts.all(|series| simulated::repeats(&series.values));
     for (metric, series) in columns.iter_mut().flat_map(|column| &mut column.series) {
         series.is_simulated = simulated::is_count(record, metric);
-        series.is_exact = series.is_simulated && repeats || record.metrics.get(*metric).is_some_and(|it| it.exact);
+        series.is_exact = series.is_simulated && simulated::repeats(&series.values)
+            || record.metrics.get(*metric).is_some_and(|it| it.exact);
         if series.is_simulated && series.missing.is_none() {
             series.due = series.values.len();
         }
@@ -353,6 +347,10 @@ impl<'a> Column<'a> {
     /// The metric's values or the reason that it has none.
     pub fn series(&self, metric: &str) -> Option<&Series<'a>> {
         self.series.get(metric)
+    }
+
+    pub fn is_exact(&self, metric: &str) -> bool {
+        self.series(metric).is_some_and(|series| series.is_exact)
     }
 
     /// The metric, if it has a value.

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 
 use super::grid::{Grid, Row};
 use super::words::some_of;
-use crate::format::{Record, Warning, WarningKind};
+use crate::format::{Record, SIMULATED_INSTRUCTIONS, Warning, WarningKind};
 use crate::problem::Problem;
 
 /// Makes a metric the main one of every case that has it, whatever the scenario chose.
@@ -38,7 +38,9 @@ pub fn validate(grid: &Grid) -> Result<(), Problem> {
             None => format!("no case has the main metric `{name}`"),
         };
         let known: IndexSet<&str> = rows.iter().flat_map(|row| &row.metrics).copied().collect();
-        return Err(Problem::input(message).suggest(name, known));
+        let problem = Problem::input(message);
+        let to_count = "list it under `counters`, or for `runner bench` give it to `-e`";
+        return Err(if name == SIMULATED_INSTRUCTIONS { problem.help(to_count) } else { problem.suggest(name, known) });
     }
     Ok(())
 }

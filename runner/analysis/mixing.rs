@@ -95,7 +95,7 @@ fn need(case: CaseSoFar) -> Need {
         return Need::Few;
     };
     let gated = Gated::new(&grid);
-    let is_exact = |metric| row.columns.iter().all(|column| grid.is_exact(metric, column));
+    let is_exact = |metric| row.columns.iter().all(|column| column.is_exact(metric));
     let mut judged = row.metrics.iter().filter(|metric| gated.is_judged(row, metric) && !is_exact(metric));
     match assessment.unfit {
         Some(_) => Need::All,

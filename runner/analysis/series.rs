@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::math;
-use crate::format::Sample;
+use crate::format::{SIMULATED_INSTRUCTIONS, Sample, Simulation};
 
 /// One metric of one variant of one case.
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Series<'a> {
     pub is_exact: bool,
     /// It is Valgrind's count of instructions.
     pub is_simulated: bool,
+    /// For that count, the first execution that gave it.
+    pub simulation: Option<Simulation>,
     /// The values are those of lockstep rounds.
     pub is_lockstep: bool,
 }
@@ -72,6 +74,9 @@ pub fn by_metric<'a>(samples: &[&'a Sample]) -> ByMetric<'a> {
     }
     for series in all.values_mut() {
         (series.sorted, series.due) = (math::sorted(series.values.iter().copied()), samples.len());
+    }
+    if let Some(series) = all.get_mut(SIMULATED_INSTRUCTIONS) {
+        series.simulation = samples.iter().find_map(|sample| sample.simulation);
     }
     all
 }

@@ -70,7 +70,7 @@ pub fn hint(grid: &Grid, row: &Row, metric: &str, column: &Column) -> Option<Tai
     const LIFT: f64 = 0.2;
     /// In seconds. The scheduler alone holds a process up for less.
     const LEAST_DELAY: f64 = 0.05;
-    let baseline = row.baseline_of(column).filter(|it| grid.method(metric, it) == Method::Paired)?;
+    let baseline = row.baseline_of(column).filter(|it| grid.method(metric, it, column) == Method::Paired)?;
     let [old, new] = costs(baseline.measured(metric)?, column.measured(metric)?, grid.metric(metric).better, true)?;
     let (median, old_median) = (math::median(&new)?, math::median(&old)?);
     let slow = Vec::from_iter(new.iter().copied().filter(|value| *value >= FACTOR * median.max(old_median)));

@@ -75,7 +75,7 @@ impl Sizes {
     fn of(grid: &Grid, gate: &Gate, repeats: &dyn Fn(&str, bool) -> usize) -> Option<Self> {
         let baseline = gate.baseline()?;
         let (old, new) = (baseline.measured(gate.metric)?, gate.column.measured(gate.metric)?);
-        let method = grid.method(gate.metric, baseline);
+        let method = grid.method(gate.metric, baseline, gate.column);
         let rounds = (method == Method::Paired).then(|| Pairs::new(old, new).variant.len());
         let size = |values: &[f64], is_earlier| rounds.unwrap_or(values.len()) * repeats(gate.row.name, is_earlier);
         // A case that ended early would have gone on, had a check needed that.

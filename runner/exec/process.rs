@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use super::spawn::{End, Ended, Finished, Launch, OomKill, Spawner, Stdout, Step};
 use crate::host::{OWN_EXECUTABLE, Surroundings};
-use crate::instrument::{Additions, Target, find_program};
+use crate::instrument::{Additions, Target, Wrapper, find_program};
 use crate::plan::{Command, Job, Service, Work};
 use crate::problem::Problem;
 use crate::scenario::{self, Origin};
@@ -146,6 +146,19 @@ impl Process {
         match &finished.end {
             End::Ended(ended) if is_success(ended.status) => Ok(ended),
             end => Err(self.explain(end).output(last_lines(&finished.stderr.text))),
+        }
+    }
+
+    /// Passes an execution under a wrapper that ended with the `usual` status. Any other has done different work.
+    pub fn judge_wrapped<'f>(
+        &self,
+        finished: &'f Finished,
+        usual: i32,
+        wrapper: &Wrapper,
+    ) -> Result<&'f Ended, Problem> {
+        match &finished.end {
+            End::Ended(ended) if ended.status == usual => Ok(ended),
+            end => Err(self.explain(end).help(wrapper.advice).output(last_lines(&finished.stderr.text))),
         }
     }
 

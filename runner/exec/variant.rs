@@ -61,6 +61,8 @@ pub struct Variant<'e> {
     /// The scenario or the workload's output has a `cpu-time`, which takes the place of the built-in one.
     pub names_cpu_time: bool,
     audits: Audits,
+    /// How its last timed execution ended, as `wait` gives it.
+    status: i32,
     had_leftovers: bool,
     had_much_stderr: bool,
     _scratch: Scratch,
@@ -109,6 +111,7 @@ impl<'e> Variant<'e> {
             names_cpu_time: plan.metrics.known(CPU_TIME).is_some()
                 || plan.diagnostics.iter().any(|it| it.name == CPU_TIME),
             audits: Audits::default(),
+            status: 0,
             had_leftovers: false,
             had_much_stderr: false,
             _scratch: scratch,
@@ -311,7 +314,8 @@ impl<'e> Variant<'e> {
         let seeds =
             (!self.hash_seeds.is_empty()).then_some(Additions { args: &[], env: &self.hash_seeds, wrapper: None });
         let additions = Vec::from_iter(seeds.into_iter().chain(collectors.iter().filter_map(|(it, _)| it.additions())));
-        let slowdown = additions.iter().filter_map(|it| it.wrapper).map(|wrapper| wrapper.slowdown).product();
+        let wrapper = additions.iter().find_map(|it| it.wrapper);
+        let timeout = self.job.timeout.map(|it| it.saturating_mul(wrapper.map_or(1, |wrapper| wrapper.slowdown)));
         let process = match additions.is_empty() {
             true => process,
             false => &mut Process::workload(&self.job, target, &additions, &self.executor.plan.schedule.cpus)?,
@@ -340,13 +344,17 @@ impl<'e> Variant<'e> {
         }
         let followed = started.held_pid().filter(|_| lists_mappings);
         let mappings = followed.and_then(|workload| self.files.follow(workload, self.executor.cpus));
-        let finished = started.wait(self.job.timeout.map(|it| it.saturating_mul(slowdown)), &self.services.ends())?;
+        let finished = started.wait(timeout, &self.services.ends())?;
         mappings.into_iter().for_each(|mappings| self.files.add_mapped(mappings));
-        let ended = process.judge(&finished)?;
+        let ended = match wrapper {
+            Some(wrapper) => process.judge_wrapped(&finished, self.status, wrapper)?,
+            None => process.judge(&finished)?,
+        };
 
         let execution =
             Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
         if is_timed {
+            self.status = ended.status;
             self.audits.note(ended);
             let blocked = execution.wall_time - execution.cpu_time - ended.run_delay.as_secs_f64();
             sample.blocked = process.launch.wants_run_delay.then_some(blocked);

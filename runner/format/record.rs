@@ -311,9 +311,26 @@ pub struct Sample {
     /// How often the program of each of the variant's probes ran.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hits: Map<u64>,
+    /// What its `simulated-instructions` depend on besides the program.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub simulation: Option<Simulation>,
     /// How long the calls of each `latency` probe took.
     #[serde(default, skip_serializing_if = "is_default")]
     pub histograms: Map<Histogram>,
+}
+
+/// An execution under Valgrind. Each program that starts spends instructions on its environment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Simulation {
+    /// The programs that were started.
+    pub programs: u64,
+    /// The variables in the workload's environment.
+    pub variables: u64,
+    /// The bytes of their names and values.
+    pub environment_size: u64,
 }
 
 /// One input of `runner compare`.

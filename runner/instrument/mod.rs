@@ -148,6 +148,8 @@ pub struct Wrapper {
     pub args: Vec<String>,
     /// How many times as long the workload may take under it.
     pub slowdown: u32,
+    /// What to do about a workload that fails only under it.
+    pub advice: &'static str,
 }
 
 /// A collector at work. Dropping it lets go of the process.

@@ -27,6 +27,8 @@ const FORKS: [&str; 7] = ["fork", "_Fork", "vfork", "posix_spawn", "posix_spawn@
 const EXECS: [&str; 4] = ["execve", "execveat", "fexecve", "syscall.Exec"];
 /// Callgrind runs code up to 100 times slower, and takes a moment to start each program.
 const SLOWDOWN: u32 = 200;
+const ADVICE: &str = "it worked without Valgrind, which lacks some instructions and system calls, and runs no setuid program: \
+                      run it under `valgrind --tool=none` to see why, or remove `simulated-instructions`";
 const HASH_SEED: u32 = 1;
 
 /// The FIFOs of one variant.
@@ -53,6 +55,10 @@ struct Events {
     dumps: u64,
     forks: u64,
     execs: u64,
+    /// It wrote a dump before it ran a program of its own, so that dump holds whatever its parent had not written.
+    is_forked: bool,
+    /// The C library's `fork` goes on to call `_Fork`.
+    is_in_fork: bool,
     has_ended: bool,
 }
 
@@ -86,7 +92,7 @@ impl Callgrind {
                 format!("--log-file={}", path(LOG)),
                 "--".to_owned(),
             ]);
-        Wrapper { program: valgrind.to_owned(), args: args.collect(), slowdown: SLOWDOWN }
+        Wrapper { program: valgrind.to_owned(), args: args.collect(), slowdown: SLOWDOWN, advice: ADVICE }
     }
 
     pub fn listen(&self) -> io::Result<Reading> {
@@ -110,20 +116,21 @@ pub fn version(valgrind: &Path) -> Option<String> {
 }
 
 impl Reading {
-    /// The instructions of the whole tree, which has ended, or why the sum would be wrong.
-    pub fn total(self) -> Result<u64, &'static str> {
+    /// The instructions and the programs of the whole tree, which has ended, or why the sum would be wrong.
+    pub fn total(self) -> Result<(u64, u64), &'static str> {
         let (dumps, log) = (self.dumps.finish(), self.log.finish());
         let sum = |count: fn(&Events) -> u64| log.values().map(count).sum::<u64>();
-        if log.values().any(|it| !it.has_ended) {
+        let (forks, children) = (sum(|it| it.forks), sum(|it| it.is_forked.into()));
+        if children < forks || log.values().any(|it| !it.has_ended) {
             Err("one of its processes was killed, or was left running, before Valgrind could report it")
-        } else if log.values().any(|it| it.programs > it.execs + 1)
-            || sum(|it| u64::from(it.programs == 0)) > sum(|it| it.forks)
-        {
-            Err("it forks or execs in code that has no symbols, so some of its work would count twice or not at all")
+        } else if children > forks || log.values().any(|it| it.programs > it.execs + 1) {
+            Err(
+                "it forks or execs by a bare system call or in code with no symbols, so work would count twice or not at all",
+            )
         } else if dumps.count == 0 || dumps.count != sum(|it| it.dumps) {
             Err("what Valgrind wrote could not be read")
         } else {
-            Ok(dumps.instructions)
+            Ok((dumps.instructions, sum(|it| it.programs)))
         }
     }
 }
@@ -145,10 +152,12 @@ fn add_event(log: &mut Log, line: &str) -> Option<()> {
     let (_, trigger) = message.strip_prefix("Start dumping at BB ")?.strip_suffix(")...")?.split_once(" (")?;
     let events = log.entry(pid).or_default();
     events.dumps += 1;
-    match trigger.strip_prefix("--dump-before=") {
+    events.is_forked |= events.programs == 0;
+    let function = trigger.strip_prefix("--dump-before=");
+    let was_in_fork = std::mem::replace(&mut events.is_in_fork, function == Some("fork"));
+    match function {
         Some(function) if EXECS.contains(&function) => events.execs += 1,
-        // The C library's `fork` calls this.
-        Some("_Fork") if events.forks > 0 => {}
+        Some("_Fork") if was_in_fork => {}
         Some(_) => events.forks += 1,
         None => events.has_ended |= trigger == "Prg.Term.",
     }

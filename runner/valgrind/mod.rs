@@ -12,7 +12,7 @@ use rustix::process::Pid;
 
 use self::callgrind::Callgrind;
 use crate::analysis::repeats;
-use crate::format::{self, Map, Metric, SIMULATED_INSTRUCTIONS, Sample, Warning, WarningKind, figure};
+use crate::format::{self, Map, Metric, SIMULATED_INSTRUCTIONS, Sample, Simulation, Warning, WarningKind, figure};
 use crate::host::Surroundings;
 use crate::instrument::{
     Additions, Attached, Binding, Bound, Collector, Execution, Instrument, Instruments, Pass, Rank, Vetting, Wrapper,
@@ -23,10 +23,12 @@ use crate::problem::Problem;
 /// The samples of a variant that get a count, if it repeats. The first is counted twice, so that one round can tell.
 const SAMPLES_IF_STEADY: usize = 2;
 /// The same, if the count of any variant of the case varies. That is enough for a test among a thousand gated ones.
+/// A run that goes on until it reaches a goal has no such limit.
 const SAMPLES_IF_UNSTEADY: usize = 20;
 
 struct Simulator {
     valgrind: Result<PathBuf, Problem>,
+    samples_if_unsteady: usize,
     /// The cases in which a count has not repeated.
     unsteady: RefCell<HashSet<String>>,
 }
@@ -38,6 +40,8 @@ struct Counting<'s> {
     callgrind: Callgrind,
     wrapper: Wrapper,
     env: Map<String>,
+    /// With no programs yet.
+    simulation: Simulation,
     /// One for each execution.
     counts: RefCell<Vec<f64>>,
     /// Why an execution had no count. The next would have none either.
@@ -62,7 +66,8 @@ pub fn instruments<'p>(plan: &'p Plan<'p>, vetting: &mut Vetting) -> Instruments
         Err(why) => vetting.go_without(Warning { advice: why.help.clone(), ..cannot_count("", &why.message) }),
         Ok(_) => {}
     }
-    vec![Box::new(Simulator { valgrind, unsteady: RefCell::default() })]
+    let samples_if_unsteady = if plan.schedule.has_goal() { usize::MAX } else { SAMPLES_IF_UNSTEADY };
+    vec![Box::new(Simulator { valgrind, samples_if_unsteady, unsteady: RefCell::default() })]
 }
 
 /// Valgrind's program, on the runner's own PATH.
@@ -104,11 +109,13 @@ impl Instrument for Simulator {
         let (Ok(program), None) = (self.program_for(binding.job), binding.service) else { return Ok(Vec::new()) };
         let around = &binding.target.surroundings;
         let callgrind = Callgrind::new(around.user.as_ref())?;
+        let environment_size = around.env.iter().map(|(name, value)| (name.len() + value.len()) as u64).sum();
         let counting = Rc::new(Counting {
             simulator: self,
             case: binding.case.to_owned(),
             wrapper: callgrind.wrapper(program),
             env: callgrind::environment(around),
+            simulation: Simulation { programs: 0, variables: around.env.len() as u64, environment_size },
             callgrind,
             counts: RefCell::default(),
             failure: RefCell::default(),
@@ -129,7 +136,8 @@ impl Collector for Counter<'_> {
             sample.missing.insert(SIMULATED_INSTRUCTIONS.to_owned(), why.clone());
             return false;
         }
-        let samples = if simulator.unsteady.borrow().contains(case) { SAMPLES_IF_UNSTEADY } else { SAMPLES_IF_STEADY };
+        let samples =
+            if simulator.unsteady.borrow().contains(case) { simulator.samples_if_unsteady } else { SAMPLES_IF_STEADY };
         self.executions.get() < if self.is_repeat { 1 } else { samples }
     }
 
@@ -147,7 +155,8 @@ impl Collector for Counter<'_> {
         Ok(Box::new(move |_: &Execution, sample: &mut Sample| {
             self.executions.set(self.executions.get() + 1);
             match reading.total() {
-                Ok(count) => {
+                Ok((count, programs)) => {
+                    sample.simulation = Some(Simulation { programs, ..self.counting.simulation });
                     counts.borrow_mut().push(count as f64);
                     sample.metrics.entry(SIMULATED_INSTRUCTIONS.to_owned()).or_insert(count as f64);
                 }
@@ -184,7 +193,8 @@ impl Collector for Counter<'_> {
                 "`{SIMULATED_INSTRUCTIONS}` of {label} varies by {} between executions, so it is tested as a time is",
                 spread.trim_start_matches('+')
             );
-            let advice = "threads, clocks and random seeds do that: remove them, or take at least 6 rounds";
+            let advice =
+                "threads, clocks and random seeds do that: without them, fewer executions give a sharper answer";
             Warning {
                 metric: Some(SIMULATED_INSTRUCTIONS.to_owned()),
                 ..Warning::new(WarningKind::UnsteadyCount, message).advice(advice)

@@ -4,7 +4,9 @@ use super::{around, max_regression, samples, two};
 use crate::analysis::analyze;
 use crate::format::CheckStatus::{self, Fail, Inconclusive, Pass};
 use crate::format::Metric;
-use crate::format::{Baseline, Method, Order, Record, SIMULATED_INSTRUCTIONS, WALL_TIME, Warning, WarningKind};
+use crate::format::{
+    Baseline, Method, Order, Record, SIMULATED_INSTRUCTIONS, Simulation, WALL_TIME, Warning, WarningKind,
+};
 
 fn counted(old: &[f64], new: &[f64]) -> Record {
     let mut record = two(Order::Interleaved, SIMULATED_INSTRUCTIONS, old, new);
@@ -42,12 +44,31 @@ fn a_lone_value_of_a_count_that_is_known_to_vary_gets_no_verdict() {
     assert_eq!(outcome(&record), (Method::Exact, false, Inconclusive));
 }
 
+fn against_run(then: &[f64], now: &[f64]) -> Record {
+    let samples = samples("case", "old", SIMULATED_INSTRUCTIONS, then);
+    Record { baseline: Some(Baseline { samples, ..Baseline::default() }), ..counted(now, &[]) }
+}
+
 #[test]
-fn a_few_more_variables_in_another_run_are_no_change() {
-    let mut record = counted(&[1e7 + 5000.0; 2], &[]);
-    let samples = samples("case", "old", SIMULATED_INSTRUCTIONS, &[1e7; 2]);
-    record.baseline = Some(Baseline { samples, ..Baseline::default() });
-    assert!(!outcome(&record).1);
+fn another_run_is_allowed_only_what_its_environment_could_cost() {
+    let with = |variables, now: f64| {
+        let mut record = against_run(&[3.5e7; 2], &[now; 2]);
+        let simulation = |variables| Some(Simulation { programs: 4, variables, environment_size: 900 });
+        record.baseline.as_mut().unwrap().samples[0].simulation = simulation(30);
+        record.samples[0].simulation = simulation(variables);
+        outcome(&record).2
+    };
+    assert_eq!(
+        [with(40, 3.5066e7), with(30, 3.5066e7), with(30, 3.500_001e7), with(40, 3.6e7)],
+        [Inconclusive, Fail, Pass, Fail]
+    );
+}
+
+#[test]
+fn a_steady_baseline_gates_a_count_that_has_begun_to_vary() {
+    let status = |level| outcome(&against_run(&[1e8; 2], &around(level, 10)));
+    assert_eq!([status(1.9e8), status(0.9e8)], [(Method::Exact, true, Fail), (Method::Exact, true, Pass)]);
+    assert!(!status(1.0003e8).1);
 }
 
 #[test]
