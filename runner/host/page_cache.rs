@@ -29,13 +29,18 @@ fn mincore(file: &File, offset: u64, length: u64) -> io::Result<f64> {
     Ok(pages.iter().filter(|page| *page & 1 == 1).count() as f64 / pages.len().max(1) as f64)
 }
 
+/// Drops what can be dropped of the first `length` bytes.
+pub fn evict(file: &File, length: u64) -> io::Result<()> {
+    // Only whole folios are dropped, so a whole file is named by a range with no end.
+    let end = (length < file.metadata()?.len()).then(|| length.try_into().ok()).flatten();
+    Ok(fadvise(file, 0, end, Advice::DontNeed)?)
+}
+
 /// Drops the first `length` bytes, and reads them again. Returns the share of them that is known to have stayed: the
 /// kernel keeps pages that are dirty, mapped by a process, or held nowhere else.
 pub fn reload(file: &File, length: u64) -> io::Result<f64> {
     let metadata = file.metadata()?;
-    // Only whole folios are dropped, so a whole file is named by a range with no end.
-    let end = (length < metadata.len()).then(|| length.try_into().ok()).flatten();
-    fadvise(file, 0, end, Advice::DontNeed)?;
+    evict(file, length)?;
     let kept = resident_share(file, length);
     // Bytes from storage tell the rest only where they are stored as they are, with no compression.
     let plain = [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC, libc::OVERLAYFS_SUPER_MAGIC];

@@ -81,6 +81,7 @@ impl<'p> Run<'p> {
             record.error = failure.as_ref().map(|error| format!("{error:#}"));
             record.run.duration = Some(started.elapsed().as_secs_f64());
         });
+        release_free_memory();
         Ok(Outcome { record, folder, failure, saved })
     }
 
@@ -110,5 +111,14 @@ impl<'p> Run<'p> {
             warnings: of_earlier.chain(&plan.warnings).chain(&host.vetting.warnings).cloned().collect(),
             ..Record::default()
         })
+    }
+}
+
+/// glibc keeps what a thread has freed in that thread's arena, where the threads of the next run may not find it.
+fn release_free_memory() {
+    // SAFETY: it takes no pointer, and frees nothing that is in use.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

@@ -84,6 +84,11 @@ impl Levelled {
         self.file.role == Role::Data && self.is_written()
     }
 
+    /// Frees its pages ahead of [`Self::level`], which tells of any error.
+    pub fn evict(&self) {
+        let _ = self.open().and_then(|file| page_cache::evict(&file, self.limit));
+    }
+
     pub fn level(&mut self) {
         let kept = self.reload().inspect_err(|error| log::debug!("cannot level {}: {error}", self.file.path.display()));
         let kept = kept.unwrap_or(1.0);

@@ -110,6 +110,10 @@ impl Leveller {
         let files = variants.iter_mut().flat_map(|variant| &mut variant.levelled);
         let is_due = |file: &&mut Levelled| levels_all && file.can_be_levelled() || levels_new && file.is_new();
         let mut files = Vec::from_iter(files.filter(is_due));
+        // A file that is dropped and read by itself gets its own memory back, and with it the same luck in the processor's
+        // caches for the whole run. Dropping all first deals the memory out anew.
+        fastrand::shuffle(&mut files);
+        files.iter().for_each(|file| file.evict());
         // The file that is read last is the warmest in the processor's caches.
         fastrand::shuffle(&mut files);
         files.into_iter().for_each(Levelled::level);
