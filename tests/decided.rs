@@ -51,7 +51,10 @@ fn with_no_check_it_goes_on_until_the_verdict_is_clear_or_the_time_is_up() {
     assert_eq!(rounds(&folder), 12);
     folder.run(&scenario(800, "run: {seed: 1, rounds: 20}"), &["--until", "decided"]).exits(0);
     assert_eq!(rounds(&folder), 27);
-    folder.run(&scenario(1000, "run: {until: decided, max-time: 1us}"), &[]).exits(0).prints("no clear difference");
+    folder
+        .run(&scenario(1000, "run: {until: decided, max-time: 1us, seed: 1}"), &[])
+        .exits(0)
+        .prints("no clear difference");
     assert_eq!(rounds(&folder), 10);
 }
 

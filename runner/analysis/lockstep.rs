@@ -97,10 +97,14 @@ impl Side<'_, '_> {
         Some(format!("sharing a CPU makes the cpu-time of `{name}` {factor:.1} times what it is alone"))
     }
 
-    /// The median in lockstep as a multiple of that alone, if they are far apart.
+    /// The median in lockstep as a multiple of that alone, if they are far apart. A machine's own speed can vary as much, so
+    /// no ordinary round may have reached it.
     fn distortion(&self, metric: &str) -> Option<f64> {
-        let factor = self.together.get(metric)?.median()? / self.alone.get(metric)?.median()?;
-        (factor > DISTORTION || factor < DISTORTION.recip()).then_some(factor)
+        let (together, alone) = (self.together.get(metric)?.median()?, self.alone.get(metric)?);
+        let factor = together / alone.median()?;
+        let is_higher = factor > DISTORTION && together > *alone.sorted.last()?;
+        let is_lower = factor < DISTORTION.recip() && together < *alone.sorted.first()?;
+        (is_higher || is_lower).then_some(factor)
     }
 
     /// The time for which it was blocked in each ordinary round, and `with_lockstep` in the others too.

@@ -11,6 +11,8 @@ use super::summary::FEWEST_FOR_INTERVAL;
 const LOCKSTEP_PER_ORDINARY: u32 = 4;
 /// The least ordinary rounds on which lockstep is found unfit. Noise that fewer took for a contradiction mostly passes.
 const ROUNDS_TO_CONFIRM: u32 = 12;
+/// The least lockstep rounds on which it is, so that one odd round does not end it.
+const LOCKSTEP_TO_CONFIRM: u32 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RoundKind {
@@ -52,7 +54,11 @@ impl Mix {
                 return None;
             }
         }
-        let is_ordinary = self.need == Need::All || self.lockstep >= rule.most || self.ordinary < self.owed(rule, 1);
+        let wants_ordinary = match self.need {
+            Need::All => self.lockstep >= LOCKSTEP_TO_CONFIRM || self.ordinary <= self.lockstep,
+            Need::Few | Need::Half => self.ordinary < self.owed(rule, 1),
+        };
+        let is_ordinary = wants_ordinary || self.lockstep >= rule.most;
         self.last = if is_ordinary { RoundKind::Ordinary } else { RoundKind::Lockstep };
         *(if is_ordinary { &mut self.ordinary } else { &mut self.lockstep }) += 1;
         Some(self.last)

@@ -163,6 +163,22 @@ fn no_gate_passes_what_the_ordinary_rounds_would_fail() {
 fn a_workload_that_mostly_waits_or_runs_for_a_fixed_time_spends_its_time_on_ordinary_rounds() {
     for program in [Program { sleep: |_| 2.0, ..OLD }, Program { together: 0.5, ..OLD }] {
         let record = run(&mut Rng::with_seed(1), [program; 2], RULE, &[]);
-        assert_eq!((rounds(&record), is_unfit(&analyze(&record))), ([1, 19], true));
+        assert_eq!((rounds(&record), is_unfit(&analyze(&record))), ([3, 17], true));
     }
+}
+
+#[test]
+fn one_lockstep_round_in_a_fast_spell_does_not_end_lockstep() {
+    let mut record = run(&mut Rng::with_seed(1), [OLD; 2], RULE, &[]);
+    let all = std::mem::take(&mut record.samples);
+    let mut mix = Mix::default();
+    for round in all.chunks(2).take(12) {
+        let kind = mix.next(RULE, Duration::ZERO, CaseSoFar { record: &record, name: "case", first_sample: 0 });
+        assert_eq!(kind == Some(RoundKind::Lockstep), round[0].lockstep, "round {}", round[0].round);
+        record.samples.extend_from_slice(round);
+        if let [_, _, old, new] = &mut record.samples[..] {
+            [old, new].into_iter().for_each(|sample| sample.metrics[CPU_TIME] *= 0.5);
+        }
+    }
+    assert!(!is_unfit(&analyze(&record)));
 }
