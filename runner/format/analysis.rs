@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::warning::Kind;
-use super::{Histogram, Map, Statistic, Warning, is_default};
+use super::{Explanation, Histogram, Map, Statistic, Warning, is_default};
 
 /// Ends the name of each variant of the run that `--baseline` named.
 pub const BASELINE_SUFFIX: &str = "@baseline";
@@ -30,6 +30,9 @@ pub struct Analysis {
     pub checks: Vec<CheckResult>,
     /// Why the checks of a complete record are not applied: one of them could not have failed.
     pub checks_error: Option<String>,
+    /// With `explain`, one for each variant that differs from its baseline.
+    #[serde(skip_serializing_if = "is_default")]
+    pub explanations: Vec<Explanation>,
     /// What makes the statistics less sure. The record has the warnings of the run itself.
     pub warnings: Vec<Warning>,
     /// What each kind among the `caveats` of the comparisons means for a figure, in a few words.

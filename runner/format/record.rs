@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Binary, Check, Conditions, Histogram, Host, Map, Probe, Warning, is_default};
+use super::{Artifact, Binary, Check, Conditions, Histogram, Host, Map, Observation, Probe, Warning, is_default};
 
 /// The metric that every process has.
 pub const WALL_TIME: &str = "wall-time";
@@ -56,6 +56,9 @@ pub struct Record {
     /// The files that diagnostics produced.
     #[serde(default)]
     pub artifacts: Vec<Artifact>,
+    /// With `explain`, where the time went in the variants that differ, and in their baselines.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observations: Vec<Observation>,
     /// What else went on in the host while each case ran.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Conditions>,
