@@ -7,6 +7,7 @@ mod counters;
 mod diagnostics;
 mod doctor;
 mod exec;
+mod explain;
 mod format;
 mod gobench;
 mod host;

@@ -12,6 +12,7 @@ mod docs;
 mod doctor;
 mod endings;
 mod execution;
+mod explain;
 mod extends;
 mod faults;
 mod gates;

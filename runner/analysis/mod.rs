@@ -9,6 +9,7 @@ mod comparison;
 mod decided;
 mod design;
 mod estimate;
+pub mod explanation;
 mod gates;
 mod geomean;
 mod grid;
@@ -95,6 +96,7 @@ pub fn analyze(record: &Record) -> Analysis {
     let ungated = notable::ungated(&analysis.comparisons, &gated);
     Caveats::new(&grid, &ungated).apply(&mut analysis);
     analysis.warnings = [warnings.shown, carried, ungated].concat();
+    analysis.explanations = explanation::all(&grid, &analysis.comparisons);
     analysis.hints = hints::collect(&grid, &analysis.comparisons);
     analysis.geomeans = geomean::geomeans(&analysis);
     analysis.checks = checks::evaluate(&grid, &gated.gates, &caveats);

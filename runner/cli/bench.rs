@@ -151,6 +151,7 @@ impl Args {
                 "page-cache": self.page_cache,
             },
             "counters": counters,
+            "explain": self.flags.selection.explain.then_some(true),
             "main-metric": self.flags.selection.main_metric.as_deref().map(verbatim),
             "checks": Vec::from_iter(self.max_regression.as_ref().map(|limit| pruned(json!({"max-regression": limit, "of": self.of})))),
         })))

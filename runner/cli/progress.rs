@@ -43,6 +43,7 @@ impl Bar {
                 let scope = if case_index + 1 < self.cases { " in this case" } else { "" };
                 (share, format!("round {number}, about {} left{scope}", indicatif::HumanDuration(left)))
             }
+            Stage::Explaining(round) => (1.0, format!("explaining, round {round}")),
             Stage::Cleanup => (1.0, "cleanup".to_owned()),
         };
         self.bar.set_position((share * STEPS as f64) as u64);

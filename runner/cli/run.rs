@@ -69,6 +69,9 @@ pub struct Selection {
     /// Have the verdict, `precision` and checks with no metric go by this metric
     #[arg(long, value_name = "METRIC")]
     pub main_metric: Option<String>,
+    /// Name the functions behind each change, from further executions after the timed ones
+    #[arg(long)]
+    pub explain: bool,
     /// Run only the cases that match; may be repeated
     #[arg(long = "case", value_name = "GLOB")]
     cases: Vec<String>,
@@ -148,6 +151,7 @@ impl Selection {
             order: self.order.clone(),
             until: self.until.clone(),
             main_metric: self.main_metric.clone(),
+            explain: self.explain,
             cases: self.cases.clone(),
             variants: self.variants.clone(),
         }

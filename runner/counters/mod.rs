@@ -17,7 +17,7 @@ use perf_event::Counter;
 
 use group::Member;
 pub use inventory::{Listed, Section, inventory};
-pub use open::{builder, check, how_to_allow, is_unscaled, online_cpus};
+pub use open::{builder, check, field_offset, how_to_allow, is_unscaled, online_cpus};
 use service::ServiceCounters;
 pub use tracefs::Tracefs;
 use workload::WorkloadCounters;

@@ -43,6 +43,12 @@ pub fn builder(event: &Event, mode: Mode, cpu: usize) -> io::Result<Builder<'sta
     Ok(settings(&Encoding { cpu: Some(cpu), ..part }, mode))
 }
 
+/// Where the records of one of this host's tracepoints have a field.
+pub fn field_offset(system: &str, name: &str, field: &str) -> Result<usize, Problem> {
+    let offset = Catalog::host().tracefs()?.offset(system, name, field);
+    offset.ok_or_else(|| Problem::run(format!("the tracepoint `{system}:{name}` cannot be read")))
+}
+
 /// Every online CPU, since a workload may move itself off the CPUs that it was given.
 pub fn online_cpus() -> Vec<usize> {
     let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();

@@ -52,6 +52,12 @@ impl Tracefs {
         }
     }
 
+    /// Where the records of a tracepoint have a field.
+    pub fn offset(&self, system: &str, name: &str, field: &str) -> Option<usize> {
+        let format = std::fs::read_to_string(self.events.join(system).join(name).join("format")).ok()?;
+        format.split_once(&format!(" {field};\toffset:"))?.1.split(';').next()?.parse().ok()
+    }
+
     /// Each as `system:name`, sorted.
     pub fn names(&self) -> Vec<String> {
         let mut names = Vec::new();

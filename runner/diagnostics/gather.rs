@@ -56,7 +56,7 @@ impl<'d> Gatherer<'d> {
                 let client = Client { url, timeout: self.diagnostic.timeout, cancel: self.cancel };
                 match self.diagnostic.kind {
                     DiagnosticType::Cpu => self.server.start_cpu(client),
-                    DiagnosticType::Heap => self.server.start_heap(client),
+                    DiagnosticType::Heap | DiagnosticType::Wait => self.server.start_heap(client),
                     DiagnosticType::Trace | DiagnosticType::Perf => client.start_trace(self.result_folder),
                 }
             }

@@ -77,7 +77,7 @@ impl Instrument for Vetted<'_> {
         let [case, variant] = [binding.case, binding.variant].map(str::to_owned);
         let artifact = Artifact { case, variant, name: name.clone(), kind: kind.name().into(), ..Artifact::default() };
         let collector: Box<dyn Collector> = match &self.sampler {
-            Ok(Some(sampler)) if is_aimed => Box::new(Recorder::new(sampler, artifact)),
+            Ok(Some(sampler)) if is_aimed => Box::new(Recorder::new(sampler, artifact, binding)),
             Ok(None) if is_aimed => Box::new(Gatherer::new(self.diagnostic, artifact, binding)),
             _ => return Ok(Vec::new()),
         };

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 
+use super::explain::Explaining;
 use super::files::{self, Leveller};
 use super::parse::Parsed;
 use super::retakes::{Decision, Retakes};
@@ -121,6 +122,7 @@ impl CaseRun<'_, '_> {
         for variant in variants.iter() {
             result = result.and(self.conclude(variant));
         }
+        result = result.and_then(|()| self.explain(variants));
 
         self.show(Stage::Cleanup);
         drop(for_cleanup);
@@ -158,6 +160,15 @@ impl CaseRun<'_, '_> {
             self.expected_output = Some(printed);
         }
         Ok(())
+    }
+
+    fn explain(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
+        let Some(max_time) = self.executor.plan.explain else { return Ok(()) };
+        let (case_index, case, RunState { journal, spawners, random, .. }) =
+            (self.index, &*self.case.name, &mut *self.run);
+        let show = &|round| (self.executor.show)(Progress { case_index, case, stage: Stage::Explaining(round) });
+        let Rounds { first_sample, warmup, .. } = self.rounds;
+        Explaining { case, first_sample, warmup, journal, spawners, random, show }.run(variants, max_time)
     }
 
     /// Has each collector store what it has, even after another has failed to.

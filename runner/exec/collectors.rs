@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use crate::format::Sample;
-use crate::instrument::{Binding, Bound, Collector, Instruments, Pass, Rank};
+use crate::instrument::{Binding, Bound, Collector, Instruments, Pass, Rank, Step};
 use crate::problem::Problem;
 
 /// What an execution is for.
@@ -13,6 +13,8 @@ pub enum Purpose<'a> {
     Timed,
     /// The collectors whose own pass has this title.
     Own(&'a str),
+    /// An explanation, with words to add to the command.
+    Explain(Step, &'a [String]),
     /// `same-output`, with no collector. This is given each piece of standard output.
     Output(&'a dyn Fn(&[u8])),
 }
@@ -67,6 +69,7 @@ impl<'e> Collectors<'e> {
             Pass::Every => matches!(purpose, Purpose::Warmup | Purpose::Timed),
             Pass::Timed => matches!(purpose, Purpose::Timed),
             Pass::Own(title) => matches!(purpose, Purpose::Own(own) if own == title),
+            Pass::Explain(step) => matches!(purpose, Purpose::Explain(own, _) if own == *step),
         };
         let mut due =
             Vec::from_iter(self.0.iter().rev().filter(is_for_it).filter(|it| it.bound.collector.is_due(sample)));

@@ -2,6 +2,7 @@
 
 mod case;
 mod collectors;
+mod explain;
 mod files;
 mod interrupt;
 mod labels;
@@ -69,6 +70,8 @@ pub enum Stage<'a> {
         /// For a case with a goal, the widest interval of a change so far, as fractions.
         interval: Option<[f64; 2]>,
     },
+    /// The number of an explanation's round.
+    Explaining(u32),
     Cleanup,
 }
 

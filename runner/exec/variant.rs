@@ -1,5 +1,6 @@
 //! One variant of one case, from its `setup` to its `cleanup`.
 
+mod explain;
 mod lockstep;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -306,14 +307,18 @@ impl<'e> Variant<'e> {
         let is_timed = matches!(purpose, Purpose::Warmup | Purpose::Timed);
         let collectors = self.collectors.due(purpose, sample);
         let format = match self.job.work {
-            _ if !is_timed => None,
+            _ if !is_timed && !matches!(purpose, Purpose::Explain(..)) => None,
             Work::Builtin(_) => Some(&Parse::Json),
             Work::Command(_) => self.job.parse.as_ref(),
         };
 
-        let seeds =
-            (!self.hash_seeds.is_empty()).then_some(Additions { args: &[], env: &self.hash_seeds, wrapper: None });
-        let additions = Vec::from_iter(seeds.into_iter().chain(collectors.iter().filter_map(|(it, _)| it.additions())));
+        let args = if let Purpose::Explain(_, filter) = purpose { filter } else { &[] };
+        let own = (!self.hash_seeds.is_empty() || !args.is_empty()).then_some(Additions {
+            args,
+            env: &self.hash_seeds,
+            wrapper: None,
+        });
+        let additions = Vec::from_iter(own.into_iter().chain(collectors.iter().filter_map(|(it, _)| it.additions())));
         let wrapper = additions.iter().find_map(|it| it.wrapper);
         let timeout = self.job.timeout.map(|it| it.saturating_mul(wrapper.map_or(1, |wrapper| wrapper.slowdown)));
         let process = match additions.is_empty() {

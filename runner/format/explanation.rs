@@ -100,12 +100,16 @@ pub struct Observation {
     pub case: String,
     /// The variant's name.
     pub variant: String,
-    /// `wall-time` if it holds the time that delayed the end, or `cpu-time` if it holds all time on a CPU.
+    /// `wall-time` if it holds the time that delayed the end, `cpu-time` if all time on a CPU, or `sec/op` if the time in
+    /// the user's functions while a harness ran this benchmark alone.
     pub metric: String,
     /// That time in each execution, whether a stack holds it or not.
     pub totals: Vec<f64>,
     /// The part of each total that was spent off the CPU.
     pub waits: Vec<f64>,
+    /// For `sec/op`, what the harness printed in each execution. The stacks tell the shares of that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub results: Vec<f64>,
     /// The functions that the stacks refer to.
     pub functions: Vec<ObservedFunction>,
     /// The stacks that hold most of the time.

@@ -69,6 +69,7 @@ pub enum WarningKind {
     MuchStderr,
     NoKey,
     NoSpareCpu,
+    NotExplained,
     NotPacked,
     OneSided,
     OpenBenchtime,

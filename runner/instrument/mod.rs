@@ -15,7 +15,7 @@ use rustix::process::Pid;
 pub use target::{Target, account, find_program};
 pub use vetting::{Effect, Vetting};
 
-use crate::format::{self, Map, Metric, Sample, Warning};
+use crate::format::{self, Map, Metric, Observation, Sample, Warning};
 use crate::plan::Job;
 use crate::problem::Problem;
 use crate::record::Journal;
@@ -72,6 +72,16 @@ pub enum Pass {
     Timed,
     /// An untimed one after each timed one. Collectors with the same title, such as "with the probes", share it.
     Own(String),
+    /// Those after the last round that explain a change.
+    Explain(Step),
+}
+
+/// What an execution adds to an explanation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    Stacks,
+    /// Counting slows some code more than other code, so it has an execution of its own.
+    Counts,
 }
 
 /// The order in which collectors attach. They finish in the reverse.
@@ -122,6 +132,12 @@ pub trait Collector {
 
     /// Forgets the executions so far, since the case starts again. Their artifacts are gone.
     fn reset(&self) {}
+
+    /// Starts afresh on explaining a change in this metric, with executions of about so many seconds.
+    fn focus(&self, _metric: &'static str, _seconds: f64) {}
+
+    /// Adds what it has seen since `focus`.
+    fn observe(&self, _observation: &mut Observation) {}
 
     /// Stores what the executions add up to, however the rounds ended. Its `warnings` call the variant `label`.
     fn conclude(&self, _journal: &mut Journal, _label: &str, _warnings: &mut Vec<Warning>) -> Result<()> {

@@ -96,6 +96,7 @@ impl DiagnosticType {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
+            Self::Wait => "wait",
             Self::Heap => "heap",
             Self::Trace => "trace",
             Self::Perf => "perf",
@@ -106,6 +107,7 @@ impl DiagnosticType {
     pub fn file(self) -> &'static str {
         match self {
             Self::Cpu => "cpu.prof",
+            Self::Wait => "wait.prof",
             Self::Heap => "mem.prof",
             Self::Trace => "runtime.trace",
             Self::Perf => "perf.data",
@@ -114,7 +116,7 @@ impl DiagnosticType {
 
     /// Whether it is a pprof profile, which is collected in every round and summed.
     pub fn merges(self) -> bool {
-        matches!(self, Self::Cpu | Self::Heap)
+        matches!(self, Self::Cpu | Self::Wait | Self::Heap)
     }
 }
 
@@ -126,24 +128,31 @@ fn producer(kind: DiagnosticType, keys: &scenario::Diagnostic, origin: &Origin) 
         (DiagnosticType::Perf, true, _) => {
             return wrong("a file of perf does not come over HTTP", "name a service with `target`");
         }
+        (DiagnosticType::Wait, true, _) => {
+            return wrong("a profile of waits does not come over HTTP", "name a service with `target`");
+        }
         (_, true, _) => Producer::Server,
         (_, _, true) if keys.target.is_some() => {
             let message = "a service cannot write a diagnostic, since its file would not be of one execution";
             return wrong(message, "fetch it with `http`, or remove `target` to have the workload write it");
         }
         (_, _, true) => Producer::Workload,
-        (DiagnosticType::Cpu, ..) => Producer::Sampler,
+        (DiagnosticType::Cpu | DiagnosticType::Wait, ..) => Producer::Sampler,
         (DiagnosticType::Perf, ..) => Producer::Perf,
         (DiagnosticType::Heap | DiagnosticType::Trace, ..) => {
             let help = "fetch it with `http`, or have the workload write `{{ file }}` with `args` or `env`";
             return wrong(&format!("a diagnostic of the type `{}` needs a source", kind.name()), help);
         }
     };
-    let (own, is_own) = ("the type `cpu` with no source", producer == Producer::Sampler);
+    let (own, is_own) = ("the type `cpu` with no source", producer == Producer::Sampler && kind == DiagnosticType::Cpu);
     let uses = [
         ("event", keys.event.is_some() && !is_own, own),
         ("frequency", keys.frequency.is_some() && !is_own, own),
-        ("stack-size", keys.stack_size.is_some() && !is_own, own),
+        (
+            "stack-size",
+            keys.stack_size.is_some() && producer != Producer::Sampler,
+            "the types `cpu` and `wait` with no source",
+        ),
         ("flags", keys.flags.is_some() && producer != Producer::Perf, "the type `perf` with no source"),
         (
             "timeout",

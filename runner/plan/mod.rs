@@ -6,6 +6,7 @@ mod checks;
 mod command;
 mod counter;
 mod diagnostic;
+mod explain;
 mod external;
 mod fields;
 mod files;
@@ -23,6 +24,7 @@ mod source;
 mod warnings;
 
 use std::path::Path;
+use std::time::Duration;
 
 pub use builtin::{Builtin, MapFill, PARSE_SEC_PER_OP};
 pub use cases::{Case, CaseVariant, verbatim};
@@ -60,6 +62,8 @@ pub struct Plan<'s> {
     /// Flags have left out some of the scenario's cases or variants.
     pub is_narrowed: bool,
     pub schedule: Schedule,
+    /// The time that each case's explanation may take, if there is to be one.
+    pub explain: Option<Duration>,
     pub counters: Vec<CounterGroup>,
     /// The counters of every service, by its name.
     pub service_counters: Map<Vec<CounterGroup>>,
@@ -99,11 +103,13 @@ impl<'s> Plan<'s> {
         let sets_an_axis =
             cases.iter().flat_map(|case| case.matrix.keys()).any(|axis| settings.plain.contains_key(axis));
 
+        let schedule = Schedule::new(&scenario.run, overrides, &scope)?;
         let mut plan = Self {
             document,
             name: scope.optional(&scenario.name)?.unwrap_or_else(|| document.stem.clone()),
             description: scope.optional(&scenario.description)?,
-            schedule: Schedule::new(&scenario.run, overrides, &scope)?,
+            explain: explain::max_time(scenario, overrides, &schedule, &scope)?,
+            schedule,
             stand_in_ports: service::stand_in_ports(scenario)?,
             diagnostics,
             is_narrowed: sets_an_axis || !overrides.cases.is_empty() || !overrides.variants.is_empty(),

@@ -14,6 +14,7 @@ pub struct Overrides {
     pub order: Option<String>,
     pub until: Option<String>,
     pub main_metric: Option<String>,
+    pub explain: bool,
     pub cases: Vec<String>,
     pub variants: Vec<String>,
 }

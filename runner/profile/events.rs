@@ -1,86 +1,166 @@
-//! Decides what this host and user can sample, and opens that event on every CPU.
+//! Decides what this host and user can sample, and gives the settings of those events.
 
 use std::io;
 
-use perf_event::{Clock, Counter, ReadFormat, SampleFlag};
+use perf_event::{Builder, Clock, SampleFlag};
 use rustix::process::Pid;
 
-use super::machine;
+use super::records::Role;
+use super::rings::{Events, Rings};
+use super::{machine, running};
 use crate::counters;
 use crate::format::{Warning, WarningKind};
 use crate::plan::{Code, Diagnostic, Event, EventKind, LARGEST_STACK_SIZE, Mode, generic};
 use crate::problem::Problem;
-use crate::scenario::Origin;
-
-/// One CPU's event, and the memory that the kernel writes its records to.
-pub type Ring = perf_event::Sampler;
-
-/// Every sample takes up its whole `stack-size`, so by default this holds an eighth of a second.
-const LARGEST_RING: usize = 8 << 20;
-/// A ring of this size holds two of the largest samples.
-const SMALLEST_RING: usize = 128 << 10;
-/// What the rings of a host with many CPUs take together.
-const ALL_RINGS: usize = 256 << 20;
+use crate::scenario::{DiagnosticType, Origin};
 
 /// Unless the scenario says otherwise, stacks are cut short so that a ring holds this many, but not below that size.
 const SAMPLES_IN_RING: usize = 32;
 const SMALLEST_STACK_SIZE: u32 = 16 << 10;
+/// What every context switch copies of the stack. It holds the innermost callers.
+const SWITCH_STACK_SIZE: u32 = 1 << 10;
+/// How often the events of a running service are opened, at most, because it keeps starting threads.
+const MOST_TRIES: usize = 8;
 
 /// A way to sample. Having one proves that this host and user can.
+#[derive(Clone)]
 pub struct Sampler {
-    /// The event, with the name and the mode that are really sampled.
+    /// The first of `events`, with the name and the mode that are really sampled.
     pub event: Event,
+    /// 0 if no event is sampled periodically.
     pub frequency: u64,
     pub stack_size: u32,
     /// Kernel mode was wanted, and is not allowed.
     is_narrowed: bool,
-    cpus: Vec<usize>,
-}
-
-#[derive(Clone, Copy)]
-enum Target {
-    Runner,
-    Workload(Pid),
-    Service(Pid),
+    /// The first also reports mappings, threads and, if `has_switches`, each context switch.
+    events: Vec<(Role, Event)>,
+    has_switches: bool,
+    /// Where a sample of [`Role::Wake`] has the id of the thread that is woken, or why there is no such event.
+    pub wakee_offset: Result<usize, Problem>,
+    pub(super) cpus: Vec<usize>,
 }
 
 impl Sampler {
     /// The error's message is a reason, such as "this host has no hardware counters".
     pub fn new(diagnostic: &Diagnostic) -> Result<Self, Problem> {
-        if let Some(event) = &diagnostic.event {
-            return Self::with(event, diagnostic);
+        let sized = |sampler: Self| sampler.with_stack_size(diagnostic.stack_size);
+        if diagnostic.kind == DiagnosticType::Wait {
+            return sized(Self::of(named("context-switches")?, 0)?.with_waits()?);
         }
-        let named = |name| Self::with(&Event::new(name, &Origin::default())?, diagnostic);
-        let cycles = named("cycles").inspect_err(|why| log::debug!("sampling `cpu-clock`, not `cycles`: {why}"));
-        cycles.ok().filter(Self::measures_time).map_or_else(|| named("cpu-clock"), Ok)
+        let with = |event| sized(Self::of(event, diagnostic.frequency)?);
+        if let Some(event) = &diagnostic.event {
+            return with(event.clone());
+        }
+        let cycles = with(named("cycles")?).inspect_err(|why| log::debug!("sampling `cpu-clock`, not `cycles`: {why}"));
+        cycles.ok().filter(Self::measures_time).map_or_else(|| with(named("cpu-clock")?), Ok)
     }
 
-    fn with(event: &Event, diagnostic: &Diagnostic) -> Result<Self, Problem> {
+    /// Samples time on a CPU, and as much of the time off it as this user may see. With it comes the reason, if waits
+    /// will have no stacks.
+    pub fn of_timelines() -> Result<(Self, Option<Problem>), Problem> {
+        let on_cpu = Self { has_switches: true, ..Self::of(named("cpu-clock")?, 1)? };
+        let (sampler, lack) = on_cpu.clone().with_waits().map_or_else(|why| (on_cpu, Some(why)), |both| (both, None));
+        Ok((sampler.with_stack_size(None)?, lack))
+    }
+
+    fn of(event: Event, frequency: u64) -> Result<Self, Problem> {
         // A clock counts in both modes whatever it is asked, but a sample knows which mode it fell in.
         let kind = if event.kind == EventKind::Clock { EventKind::Software } else { event.kind };
         let (mode, _) = counters::check(&Event { kind, ..event.clone() })?;
         let is_narrowed = mode != event.mode;
         let name = if is_narrowed { Event::user_mode_of(&event.name) } else { event.name.clone() };
-        let mut sampler = Self {
-            event: Event { name, mode, ..event.clone() },
-            frequency: diagnostic.frequency.min(highest_frequency()),
-            stack_size: diagnostic.stack_size.unwrap_or(LARGEST_STACK_SIZE),
+        let event = Event { name, mode, ..event };
+        Ok(Self {
+            frequency: frequency.min(highest_frequency()),
+            stack_size: LARGEST_STACK_SIZE,
             is_narrowed,
+            events: Vec::from_iter((frequency > 0).then(|| (Role::Periodic, event.clone()))),
+            has_switches: false,
+            wakee_offset: Err(Problem::run("no waits are sampled")),
             // An event may name one kind of core.
             cpus: counters::online_cpus()
                 .into_iter()
-                .filter(|cpu| counters::builder(event, mode, *cpu).is_ok())
+                .filter(|cpu| counters::builder(&event, mode, *cpu).is_ok())
                 .collect(),
-        };
-        let (_, ring_size) = sampler.rings(None, sampler.frequency)?;
-        if diagnostic.stack_size.is_none() {
-            sampler.stack_size = ((ring_size / SAMPLES_IN_RING) as u32).clamp(SMALLEST_STACK_SIZE, LARGEST_STACK_SIZE);
+            event,
+        })
+    }
+
+    fn with_waits(mut self) -> Result<Self, Problem> {
+        let switches = named("context-switches")?;
+        counters::check(&switches)?;
+        let (switch, waking) = (named("sched:sched_switch")?, named("sched:sched_waking")?);
+        let opened = self
+            .settings(Role::Wake, &waking, self.cpus.first().copied().unwrap_or(0), 0)
+            .and_then(|mut it| it.any_pid().build());
+        self.wakee_offset = counters::field_offset("sched", "sched_waking", "pid")
+            .and_then(|offset| opened.map(|_| offset).map_err(|error| Problem::io("wakeups cannot be traced", &error)));
+        self.events.extend(match self.wakee_offset {
+            // Wakeups name threads as the host's first PID namespace does, and so does this tracepoint.
+            Ok(_) => vec![(Role::Switch, switch), (Role::Wake, waking), (Role::Stack, switches)],
+            Err(_) => vec![(Role::Switch, switches.clone()), (Role::Stack, switches)],
+        });
+        Ok(Self { has_switches: true, ..self })
+    }
+
+    fn with_stack_size(mut self, size: Option<u32>) -> Result<Self, Problem> {
+        let ring_size = Rings::map(&self.cpus, self.has(Role::Stack))?.size;
+        let fitting = ((ring_size / SAMPLES_IN_RING) as u32).clamp(SMALLEST_STACK_SIZE, LARGEST_STACK_SIZE);
+        self.stack_size = size.unwrap_or(fitting);
+        self.open(&[0], 0, false).map(|_| self)
+    }
+
+    /// Opens events that start at the exec of `pid`, or else when they are enabled.
+    pub(super) fn open_held(&self, pid: Pid, execution: u32, starts_at_exec: bool) -> Result<Events, Problem> {
+        self.open(&[pid.as_raw_pid() as u32], execution, starts_at_exec)
+    }
+
+    /// Opens stopped events on each thread of a running service. A thread that appears meanwhile may or may not have
+    /// inherited them, and adding its own could count it twice, so all are opened again.
+    pub(super) fn open_running(&self, service: Pid, execution: u32) -> Result<Events, Problem> {
+        let mut threads = running::threads(service);
+        for _ in 1..MOST_TRIES {
+            let events = self.open(&threads, execution, false)?;
+            let before = std::mem::replace(&mut threads, running::threads(service));
+            if threads.iter().all(|thread| before.contains(thread)) {
+                return Ok(events);
+            }
         }
-        Ok(sampler)
+        self.open(&threads, execution, false)
+    }
+
+    /// `execution` is the number of the variant's execution.
+    fn open(&self, threads: &[u32], execution: u32, starts_at_exec: bool) -> Result<Events, Problem> {
+        let mut events = Events::default();
+        for &cpu in &self.cpus {
+            for (at, (role, event)) in self.events.iter().enumerate() {
+                let opened = self.settings(*role, event, cpu, execution).and_then(|mut builder| {
+                    if at == 0 {
+                        builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
+                        builder.context_switch(self.has_switches);
+                    }
+                    match role {
+                        // A blocked thread's own events are stopped, and a wakeup happens wherever its cause runs.
+                        Role::Wake => events.open(*role, cpu, builder.any_pid().enabled(starts_at_exec)),
+                        _ => events.open_on(threads, *role, cpu, builder.enable_on_exec(starts_at_exec)),
+                    }
+                });
+                opened.map_err(|error| refused(&event.name, &error))?;
+            }
+        }
+        Ok(events)
     }
 
     pub fn has_both_modes(&self) -> bool {
         matches!(self.event.mode, Mode::Widest | Mode::Both)
+    }
+
+    pub(super) fn keeps_timeline(&self) -> bool {
+        self.has_switches && self.has(Role::Periodic)
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.events.iter().any(|(own, _)| *own == role)
     }
 
     /// Cycles become seconds at the rate at which they were counted, which is known only if all of them were.
@@ -92,6 +172,15 @@ impl Sampler {
     /// Warns where the sampling falls short of what the diagnostic asked for.
     pub fn warnings(&self, diagnostic: &Diagnostic) -> Vec<Warning> {
         let name = &diagnostic.name;
+        if diagnostic.kind == DiagnosticType::Wait {
+            let unwoken = |why: &Problem| {
+                let message = format!(
+                    "in the profile `{name}`, the wait for a CPU after a wakeup counts as blocked time, since {why}"
+                );
+                Warning::new(WarningKind::PartialProfile, message).advice("run under sudo")
+            };
+            return Vec::from_iter(self.wakee_offset.as_ref().err().map(unwoken));
+        }
         let narrowed = self.is_narrowed.then(|| {
             Warning::new(
                 WarningKind::UserModeOnly,
@@ -109,22 +198,31 @@ impl Sampler {
         narrowed.into_iter().chain(lowered).collect()
     }
 
-    /// Opens rings that start to fill at the exec of `pid`.
-    pub(super) fn open(&self, pid: Pid, execution: u32) -> Result<Vec<Ring>, Problem> {
-        self.rings(Some(pid), self.frequency_of(execution)).map(|(rings, _)| rings)
-    }
-
-    /// Opens stopped events on a service that has yet to exec, for its threads and children to inherit.
-    pub(super) fn follow(&self, service: Pid, execution: u32) -> Result<Vec<Counter>, Problem> {
-        let frequency = self.frequency_of(execution);
-        self.events(Target::Service(service), self.rings(None, frequency)?.1, frequency)
-    }
-
-    /// Maps rings for the events that `follow` opened. They have none between executions, when others may need the locked memory.
-    pub(super) fn map(&self, events: Vec<Counter>) -> Result<Vec<Ring>, Problem> {
-        // A failed mapping consumes its event, so the size is found with spare events.
-        let size = self.rings(None, self.frequency)?.1;
-        events.into_iter().map(|event| event.sampled(size).map_err(|error| no_memory(&error))).collect()
+    /// `records` reads what these settings make the kernel write. A role's unused parts are empty.
+    fn settings(&self, role: Role, event: &Event, cpu: usize, execution: u32) -> io::Result<Builder<'static>> {
+        let mut builder = counters::builder(event, event.mode, cpu)?;
+        match role {
+            // The kernel lowers its limit by itself when samples take long.
+            Role::Periodic => builder.sample_frequency(self.frequency_of(execution).min(highest_frequency())),
+            _ => builder.sample_period(1),
+        };
+        // Sharing a hardware counter in turns would leave gaps in the profile.
+        builder.pinned(event.kind == EventKind::Hardware);
+        builder.sample(SampleFlag::IDENTIFIER | SampleFlag::TID | SampleFlag::TIME | SampleFlag::PERIOD);
+        builder.sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
+        let is_whole = matches!(role, Role::Periodic | Role::Stack);
+        if !is_whole {
+            builder.sample(SampleFlag::RAW);
+        }
+        builder.sample_regs_user(machine::SAMPLED_REGISTERS).sample_stack_user(match role {
+            Role::Periodic | Role::Stack => self.stack_size,
+            Role::Switch => SWITCH_STACK_SIZE,
+            Role::Wake => 0,
+        });
+        // Recent kernels refuse a user who may not see their frames, unless these are declined too.
+        builder.exclude_callchain_kernel(event.mode == Mode::User || !is_whole).exclude_callchain_user(!is_whole);
+        builder.sample_id_all(true).clockid(Clock::MONOTONIC);
+        Ok(builder)
     }
 
     /// The kernel counts periods from a thread's start, so one frequency would sample the same moments of every
@@ -137,67 +235,20 @@ impl Sampler {
         let position = (f64::from(execution) * GOLDEN - lowest.log(RANGE)).fract();
         ((self.frequency as f64 * lowest * RANGE.powf(position)).round() as u64).max(1)
     }
+}
 
-    /// The kernel maps no ring for an inherited event that follows a task from CPU to CPU, so each CPU gets one.
-    /// Returns the rings and the size of each.
-    fn rings(&self, pid: Option<Pid>, frequency: u64) -> Result<(Vec<Ring>, usize), Problem> {
-        let mut size = 1 << (ALL_RINGS / self.cpus.len().max(1)).clamp(SMALLEST_RING, LARGEST_RING).ilog2();
-        loop {
-            let events = self.events(pid.map_or(Target::Runner, Target::Workload), size, frequency)?;
-            match events.into_iter().map(|event| event.sampled(size)).collect() {
-                Ok(rings) => return Ok((rings, size)),
-                // How much a user may lock depends on what their other processes hold, so only trying tells.
-                Err(error) if size > SMALLEST_RING => {
-                    log::debug!("cannot map rings of {size} bytes, trying half: {error}");
-                    size /= 2;
-                }
-                Err(error) => return Err(no_memory(&error)),
-            }
+fn refused(name: &str, error: &io::Error) -> Problem {
+    match error.raw_os_error() {
+        Some(libc::EMFILE) => Problem::io("sampling needs an open file for each CPU", error),
+        Some(libc::EACCES | libc::EPERM) => {
+            Problem::run("this user may count events, but not sample stacks").help(counters::how_to_allow(1))
         }
-    }
-
-    fn events(&self, target: Target, ring_size: usize, frequency: u64) -> Result<Vec<Counter>, Problem> {
-        let name = &self.event.name;
-        let events: io::Result<_> =
-            self.cpus.iter().map(|cpu| self.event(target, *cpu, ring_size, frequency)).collect();
-        events.map_err(|error| match error.raw_os_error() {
-            Some(libc::EMFILE) => Problem::io("sampling needs an open file for each CPU", &error),
-            Some(libc::EACCES | libc::EPERM) => {
-                Problem::run("this user may count events, but not sample stacks").help(counters::how_to_allow(1))
-            }
-            _ => Problem::run(format!("the kernel cannot sample `{name}`: {error}")).help("try `event: cpu-clock`"),
-        })
-    }
-
-    /// `records` reads what these settings make the kernel write.
-    fn event(&self, target: Target, cpu: usize, ring_size: usize, frequency: u64) -> io::Result<Counter> {
-        let mut builder = counters::builder(&self.event, self.event.mode, cpu)?;
-        if let Target::Workload(pid) | Target::Service(pid) = target {
-            builder.observe_pid(pid.as_raw_pid()).inherit(true).enable_on_exec(matches!(target, Target::Workload(_)));
-        }
-        builder.wakeup_watermark(ring_size / 8);
-        // Sharing a hardware counter in turns would leave gaps in the profile.
-        builder.pinned(self.event.kind == EventKind::Hardware);
-        // The kernel lowers its limit by itself when samples take long.
-        builder.sample_frequency(frequency.min(highest_frequency()));
-        builder.sample(SampleFlag::TID | SampleFlag::TIME | SampleFlag::PERIOD | SampleFlag::CALLCHAIN);
-        builder.sample(SampleFlag::REGS_USER | SampleFlag::STACK_USER);
-        builder.sample_regs_user(machine::SAMPLED_REGISTERS).sample_stack_user(self.stack_size);
-        // Recent kernels refuse a user who may not see their frames, unless these are declined too.
-        builder.exclude_callchain_kernel(self.event.mode == Mode::User);
-        builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
-        builder.sample_id_all(true).clockid(Clock::MONOTONIC);
-        // Before Linux 6.0 only a later record tells of a loss.
-        let with_lost = builder.clone().read_format(ReadFormat::TOTAL_TIME_RUNNING | ReadFormat::LOST).build();
-        with_lost
-            .inspect_err(|error| log::debug!("sampling without PERF_FORMAT_LOST: {error}"))
-            .or_else(|_| builder.build())
+        _ => Problem::run(format!("the kernel cannot sample `{name}`: {error}")).help("try `event: cpu-clock`"),
     }
 }
 
-fn no_memory(error: &io::Error) -> Problem {
-    Problem::run(format!("there is no locked memory for the samples: {error}"))
-        .help("end this user's other profilers, raise `ulimit -l`, or run under sudo")
+fn named(name: &str) -> Result<Event, Problem> {
+    Event::new(name, &Origin::default())
 }
 
 /// The most addresses in the chain that the kernel walks.

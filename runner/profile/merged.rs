@@ -1,15 +1,18 @@
 //! The executions of one variant as one profile, with names for its addresses.
 
+mod calls;
+
 use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
 
+pub use self::calls::Call;
 use super::binaries::{Binaries, BinaryId};
 use super::pprof::{self, Function, JIT, KERNEL, Line, Location, Mapping, Strings, ValueType};
 use super::processes::Place;
-use super::reader::Tally;
 use super::stacks;
 use super::sums::{Stack, Sum, Sums};
+use super::tally::Tally;
 use crate::format::{self, Map, TRUNCATED};
 use crate::symbols::{Frame, Frames, Symbolizer, clones};
 
@@ -56,10 +59,7 @@ struct Symbolized {
 impl Merged {
     /// Adds an execution in which each event was worth `scale`, and returns each function's own share of it.
     pub fn add(&mut self, tally: Tally, scale: f64, binaries: &mut Binaries) -> HashMap<Labels, f64> {
-        // A later process may have the same id, and other code at the same address.
-        self.known.retain(|place, _| !matches!(place, Place::Jit(..)));
-        self.symbolizer.forget_jit_maps();
-        let locations = Vec::from_iter(tally.places.iter().map(|place| self.location(*place, binaries)));
+        let locations = self.locate(&tally.places, binaries);
         let mut own = HashMap::<Labels, f64>::new();
         for (stack, Sum { samples, value: events }) in tally.sums.renumbered(&locations) {
             let Symbolized { labels, why_unnamed } = &self.locations[stack[0] as usize];
@@ -78,6 +78,14 @@ impl Merged {
             self.sums.shorten(MOST_FRAMES / 2, rare);
         }
         own
+    }
+
+    /// The position of the location of each of an execution's places.
+    fn locate(&mut self, places: &IndexSet<Place>, binaries: &mut Binaries) -> Vec<u32> {
+        // A later process may have the same id, and other code at the same address.
+        self.known.retain(|place, _| !matches!(place, Place::Jit(..)));
+        self.symbolizer.forget_jit_maps();
+        places.iter().map(|place| self.location(*place, binaries)).collect()
     }
 
     /// The samples that have `[rare]` for their inner callers.
@@ -170,6 +178,8 @@ impl Merged {
         match place {
             Place::Truncated | Place::TooDeep => Ok(Frame::alone(TRUNCATED)),
             Place::Rare => Ok(Frame::alone(RARE)),
+            Place::Runnable => Ok(Frame::alone("[waiting for a CPU]")),
+            Place::Earlier => Ok(Frame::alone("[waiting since before the profile]")),
             Place::Unknown => Err("the kernel told of no code at their addresses".to_owned()),
             Place::Kernel(address) => symbolizer.kernel(address).map_err(|why| format!("in the kernel, {why}")),
             Place::Jit(pid, address) => symbolizer.jit(pid, address).map_err(|why| format!("in generated code, {why}")),
@@ -191,6 +201,7 @@ impl Merged {
         let mut mapping = Mapping { memory_limit: u64::MAX, has_functions: true, ..Mapping::default() };
         let (key, name, address) = match place {
             Place::Truncated | Place::TooDeep | Place::Rare | Place::Unknown => return (None, 0),
+            Place::Runnable | Place::Earlier => return (None, 0),
             Place::Kernel(address) => (MappingKey::Kernel, KERNEL.to_owned(), address),
             Place::Jit(..) => (MappingKey::Jit, JIT.to_owned(), 0),
             Place::Binary(id, offset) => {

@@ -1,8 +1,8 @@
-//! The CPU profiler, and the pprof format.
+//! The profiler of time on and off the CPU, and the pprof format.
 //!
-//! While a workload runs, a thread takes the kernel's `records` from the rings of `events`, follows each of the
-//! `processes`, and counts the stacks that `unwind` finds. When the execution has ended, `merged` names its addresses
-//! and adds it to the earlier ones.
+//! While a workload runs, the `reader` takes the kernel's `records` from the `rings` of a sampler's `events`. The `tally`
+//! follows each of the `processes` and its `waits`, and counts the stacks that `unwind` finds. When the execution has
+//! ended, `merged` names its addresses and adds it to the earlier ones.
 
 mod binaries;
 mod events;
@@ -13,13 +13,21 @@ mod processes;
 mod reader;
 mod recorder;
 mod records;
+mod rings;
+mod running;
 pub mod stacks;
 mod sums;
+mod tally;
+pub mod timeline;
+mod tracer;
 mod unwind;
 mod variation;
+mod waits;
 mod warnings;
 
 pub use events::Sampler;
+pub use merged::Call;
 pub use recorder::Recorder;
+pub use tracer::{Trace, Tracer};
 pub use variation::Variation;
 pub use warnings::sparse as sparse_warning;

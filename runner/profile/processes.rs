@@ -20,6 +20,10 @@ pub enum Place {
     TooDeep,
     /// Stands for callers that were found, and had too few samples for a place in a large profile.
     Rare,
+    /// The innermost frame of a wait for a CPU.
+    Runnable,
+    /// Stands for the stack of a wait that began before the sampling.
+    Earlier,
 }
 
 #[derive(Default)]

@@ -4,17 +4,19 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use perf_event::Counter;
 use rustix::process::Pid;
 
 use super::binaries::Binaries;
 use super::events::Sampler;
 use super::merged::{Labels, Merged};
 use super::processes::Place;
-use super::reader::{Reader, Tally};
+use super::reader::Reader;
+use super::records::Role;
+use super::rings::Events;
+use super::tally::Tally;
 use super::{Variation, stacks, warnings};
 use crate::format::{Artifact, Sample, Sampling, Warning};
-use crate::instrument::{Attached, Collector, Execution};
+use crate::instrument::{Attached, Binding, Collector, Execution};
 use crate::plan::EventKind;
 use crate::problem::Problem;
 use crate::record::{Entry, Journal};
@@ -28,7 +30,8 @@ pub struct Recorder<'s> {
     binaries: Arc<Mutex<Binaries>>,
     progress: RefCell<Progress>,
     /// A service's events, while they are stopped.
-    followed: RefCell<Option<Vec<Counter>>>,
+    followed: RefCell<Option<Events>>,
+    is_of_service: bool,
 }
 
 #[derive(Default)]
@@ -43,8 +46,9 @@ struct Progress {
 }
 
 impl<'s> Recorder<'s> {
-    pub fn new(sampler: &'s Sampler, artifact: Artifact) -> Self {
-        Self { sampler, artifact, binaries: Arc::default(), progress: RefCell::default(), followed: RefCell::default() }
+    pub fn new(sampler: &'s Sampler, artifact: Artifact, binding: &Binding<'_, '_>) -> Self {
+        let (binaries, progress, followed) = Default::default();
+        Self { sampler, artifact, binaries, progress, followed, is_of_service: binding.service.is_some() }
     }
 
     fn add(&self, tally: Tally) {
@@ -73,23 +77,22 @@ impl<'s> Recorder<'s> {
 
 impl Collector for Recorder<'_> {
     fn follow(&self, service: Pid) -> Result<()> {
-        let events = self.sampler.follow(service, self.progress.borrow().variation.executions);
+        let events = self.sampler.open_held(service, self.progress.borrow().variation.executions, false);
         self.followed.replace(Some(events.map_err(|why| refused("service", why))?));
         Ok(())
     }
 
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        let followed = self.followed.take();
-        let service = followed.is_some().then_some(pid);
-        let rings = match followed {
-            Some(events) => self.sampler.map(events).map_err(|why| refused("service", why))?,
-            None => self
-                .sampler
-                .open(pid, self.progress.borrow().variation.executions)
-                .map_err(|why| refused("workload", why))?,
+        let (execution, is_followed) = (self.progress.borrow().variation.executions, self.followed.borrow().is_some());
+        let events = match self.followed.take() {
+            Some(events) => Ok(events),
+            None if self.is_of_service => self.sampler.open_running(pid, execution),
+            None => self.sampler.open_held(pid, execution, true),
         };
-        let reader = Reader::start(rings, service, Arc::clone(&self.binaries)).context("cannot start the profiler")?;
-        Ok(Box::new(Recording { recorder: self, reader, is_of_service: service.is_some() }))
+        let (service, binaries) = (self.is_of_service.then_some(pid), Arc::clone(&self.binaries));
+        let reader = events.and_then(|events| Reader::start(self.sampler, events, service, binaries));
+        let reader = reader.map_err(|why| refused(if self.is_of_service { "service" } else { "workload" }, why))?;
+        Ok(Box::new(Recording { recorder: self, reader, is_followed }))
     }
 
     fn reset(&self) {
@@ -103,11 +106,13 @@ impl Collector for Recorder<'_> {
         if executions == 0 {
             return Ok(());
         }
+        let kind = if sampler.has(Role::Periodic) { DiagnosticType::Cpu } else { DiagnosticType::Wait };
+        let is_time = sampler.measures_time() || kind == DiagnosticType::Wait;
         let (what, per_unit) =
-            if sampler.measures_time() { (("cpu", "nanoseconds"), 1e9) } else { ((&*event.name, "count"), 1.0) };
+            if is_time { ((kind.name(), "nanoseconds"), 1e9) } else { ((&*event.name, "count"), 1.0) };
         let total = progress.variation.total();
         // A clock that is sampled in one mode still counts both.
-        let is_comparable = sampler.has_both_modes() || event.kind != EventKind::Clock;
+        let is_comparable = kind == DiagnosticType::Cpu && (sampler.has_both_modes() || event.kind != EventKind::Clock);
         let unsampled = is_comparable.then(|| (progress.counted - total).max(0.0));
         let sampling = Sampling {
             event: event.name.clone(),
@@ -118,14 +123,18 @@ impl Collector for Recorder<'_> {
         let coverage = unsampled.map(|_| total / progress.counted);
         let title = format!("the profile `{name}` of {label}");
         warnings.extend(warnings::all(&title, sampler, &sampling, progress.too_deep, coverage, &progress.merged));
-        let comment =
-            format!("Executions: {executions}, summed. Sampled by {} at about {} Hz", event.name, sampler.frequency);
+        let comment = match kind {
+            DiagnosticType::Wait => format!("Executions: {executions}, summed. Every wait is timed"),
+            _ => {
+                format!("Executions: {executions}, summed. Sampled by {} at about {} Hz", event.name, sampler.frequency)
+            }
+        };
         let profile = progress.merged.into_pprof(what, &comment);
         let shared = stacks::namesakes(&profile);
         let (deviation, function_deviations) = progress
             .variation
             .deviations(per_unit, |[plain, qualified]| if shared.contains(plain.as_str()) { qualified } else { plain });
-        let path = journal.store.put([case, variant, name], DiagnosticType::Cpu.file(), |file| profile.write(file))?;
+        let path = journal.store.put([case, variant, name], kind.file(), |file| profile.write(file))?;
         let (executions, sampling) = (Some(executions), Some(Sampling { deviation, function_deviations, ..sampling }));
         journal.add(Entry::Artifact(Artifact { path, executions, sampling, ..self.artifact.clone() }))
     }
@@ -138,13 +147,13 @@ fn refused(what: &str, why: Problem) -> Problem {
 struct Recording<'a> {
     recorder: &'a Recorder<'a>,
     reader: Reader,
-    is_of_service: bool,
+    is_followed: bool,
 }
 
 impl Attached for Recording<'_> {
     fn finish(mut self: Box<Self>, _: &Execution, _: &mut Sample) -> Result<()> {
         let (tally, events) = self.reader.finish().context("cannot read the profiler's samples")?;
-        self.recorder.followed.replace(Some(events).filter(|_| self.is_of_service));
+        self.recorder.followed.replace(Some(events).filter(|_| self.is_followed));
         self.recorder.add(tally);
         Ok(())
     }

@@ -1,8 +1,9 @@
-//! Reads the records that the kernel writes for the event of `events`. perf_event_open(2) gives their layout.
+//! Reads the records that the kernel writes for a sampler's events. perf_event_open(2) gives their layout.
 //!
 //! The parser of `perf_event` will not do: it drops the time of all but samples, and misreads a sample with no registers.
 //! Nor will `linux-perf-event-reader`: it drops the ABI of the registers, by which a 32-bit process is known.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -12,8 +13,21 @@ use perf_event_open_sys::bindings as sys;
 
 use super::machine::{Registers, SAMPLED_REGISTERS};
 
+/// What an event's samples are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// What a thread is doing, so many times a second.
+    Periodic,
+    /// The top of the stack with which a thread leaves its CPU.
+    Switch,
+    /// The whole of that stack. These have a ring of their own, which keeps only as many as it has room for.
+    Stack,
+    /// One thread, or an interrupt, makes another runnable. Those of other programs' threads are ignored.
+    Wake,
+}
+
 pub enum Record {
-    Sample(Sample),
+    Sample(Role, Sample),
     Mapped(Mapped),
     Exec {
         pid: u32,
@@ -22,6 +36,22 @@ pub enum Record {
     Fork {
         pid: u32,
         parent: u32,
+        thread: u32,
+        parent_thread: u32,
+    },
+    /// A thread that was there before the sampling began.
+    Found {
+        pid: u32,
+        thread: u32,
+        is_blocked: bool,
+    },
+    SwitchOut {
+        pid: u32,
+        thread: u32,
+        is_preempted: bool,
+    },
+    SwitchIn {
+        pid: u32,
         thread: u32,
     },
     Exit {
@@ -35,12 +65,15 @@ pub enum Record {
 #[derive(Default)]
 pub struct Sample {
     pub pid: u32,
+    pub thread: u32,
     /// The events since the previous sample.
     pub period: u64,
     /// Innermost first.
     pub kernel_chain: Vec<u64>,
     /// What the kernel found by following frame pointers, which is right only for code that keeps them.
     pub user_chain: Vec<u64>,
+    /// A tracepoint's fields.
+    pub raw: Vec<u8>,
     /// A thread that has left user mode for good has none.
     pub registers: Option<Registers>,
     /// The memory from the stack pointer up. A 32-bit process's is left out, since nothing here can read it.
@@ -56,11 +89,11 @@ pub struct Mapped {
     pub path: PathBuf,
 }
 
-/// A record and its time. Other kinds than ours give `None`.
-pub fn parse(kind: u32, misc: u32, body: &[u8]) -> Option<(u64, Record)> {
+/// A record and its time. Other kinds than ours give `None`. `roles` are by the events' ids.
+pub fn parse(kind: u32, misc: u32, body: &[u8], roles: &HashMap<u64, Role>) -> Option<(u64, Record)> {
     let mut fields = Fields(body);
     let record = match kind {
-        sys::PERF_RECORD_SAMPLE => return sample(fields),
+        sys::PERF_RECORD_SAMPLE => return sample(*roles.get(&fields.u64()?)?, fields),
         sys::PERF_RECORD_MMAP2 => {
             let (pid, _thread, start, length, offset) =
                 (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?, fields.u64()?);
@@ -75,7 +108,17 @@ pub fn parse(kind: u32, misc: u32, body: &[u8]) -> Option<(u64, Record)> {
             })
         }
         sys::PERF_RECORD_COMM if misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => Record::Exec { pid: fields.u32()? },
-        sys::PERF_RECORD_FORK => Record::Fork { pid: fields.u32()?, parent: fields.u32()?, thread: fields.u32()? },
+        sys::PERF_RECORD_FORK => Record::Fork {
+            pid: fields.u32()?,
+            parent: fields.u32()?,
+            thread: fields.u32()?,
+            parent_thread: fields.u32()?,
+        },
+        sys::PERF_RECORD_SWITCH if misc & sys::PERF_RECORD_MISC_SWITCH_OUT != 0 => {
+            let is_preempted = misc & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0;
+            Record::SwitchOut { pid: fields.u32()?, thread: fields.u32()?, is_preempted }
+        }
+        sys::PERF_RECORD_SWITCH => Record::SwitchIn { pid: fields.u32()?, thread: fields.u32()? },
         sys::PERF_RECORD_EXIT => {
             let (pid, _parent, thread) = (fields.u32()?, fields.u32()?, fields.u32()?);
             Record::Exit { pid, thread }
@@ -84,12 +127,13 @@ pub fn parse(kind: u32, misc: u32, body: &[u8]) -> Option<(u64, Record)> {
         sys::PERF_RECORD_THROTTLE => Record::Throttled,
         _ => return None,
     };
-    Some((u64::from_ne_bytes(*body.last_chunk()?), record))
+    // The time comes last but for the event's id.
+    Some((Fields(body.last_chunk::<16>()?).u64()?, record))
 }
 
-fn sample(mut fields: Fields<'_>) -> Option<(u64, Record)> {
-    let (pid, _thread, time, period) = (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
-    let mut sample = Sample { pid, period, ..Sample::default() };
+fn sample(role: Role, mut fields: Fields<'_>) -> Option<(u64, Record)> {
+    let (pid, thread, time, period) = (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
+    let mut sample = Sample { pid, thread, period, ..Sample::default() };
     let mut context = 0;
     for _ in 0..fields.u64()? {
         match (fields.u64()?, context) {
@@ -99,6 +143,10 @@ fn sample(mut fields: Fields<'_>) -> Option<(u64, Record)> {
             (address, sys::PERF_CONTEXT_USER) => sample.user_chain.push(address),
             _ => {}
         }
+    }
+    if matches!(role, Role::Switch | Role::Wake) {
+        let length = fields.u32()?;
+        sample.raw = fields.bytes(length.into())?.to_vec();
     }
     let abi = u32::try_from(fields.u64()?).ok()?;
     if abi != sys::PERF_SAMPLE_REGS_ABI_NONE {
@@ -110,7 +158,7 @@ fn sample(mut fields: Fields<'_>) -> Option<(u64, Record)> {
         let (stack, used) = (fields.bytes(room)?, fields.u64()?);
         sample.stack = stack.get(..usize::try_from(used).ok()?)?.to_vec();
     }
-    Some((time, Record::Sample(sample)))
+    Some((time, Record::Sample(role, sample)))
 }
 
 struct Fields<'a>(&'a [u8]);

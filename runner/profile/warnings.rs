@@ -25,7 +25,12 @@ pub fn all(
         warnings.push(Warning::new(kind, message).advice(advice));
     };
     let &Sampling { samples, lost, throttled, truncated, .. } = counts;
-    if lost > 0 {
+    // Waits are timed one by one, at no frequency.
+    let is_periodic = sampler.frequency > 0;
+    if lost > 0 && !is_periodic {
+        let message = format!("{title} lost {lost} records, so its values are too low");
+        warn(WarningKind::LostSamples, message, "leave the runner a CPU with `run.cpus`");
+    } else if lost > 0 {
         let message = format!("{title} lost {lost} of {} samples, so its values are too low", samples + lost);
         warn(
             WarningKind::LostSamples,
@@ -49,7 +54,7 @@ pub fn all(
         warn(WarningKind::PartialProfile, message, advice);
     }
     let advice = "raise `frequency` or `rounds`, or give the workload more to do";
-    if let Some(Warning { kind, message, .. }) = sparse(title, samples, advice) {
+    if let Some(Warning { kind, message, .. }) = sparse(title, samples, advice).filter(|_| is_periodic) {
         warn(kind, message, advice);
         return warnings;
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::store::Store;
 use super::{JOURNAL_FILE, RECORD_FILE};
-use crate::format::{Artifact, Case, Conditions, Map, Metric, Record, Sample, Status, Warning};
+use crate::format::{Artifact, Case, Conditions, Map, Metric, Observation, Record, Sample, Status, Warning};
 use crate::host::user::hand_over;
 
 /// A line after the first, which is the record with no samples.
@@ -31,6 +31,8 @@ pub enum Entry {
     /// The sum of a diagnostic's artifacts so far, which takes their place.
     Merged(Artifact),
     Conditions(Conditions),
+    /// It takes the place of an earlier one of its case and variant.
+    Observation(Observation),
     Warning(Warning),
 }
 
@@ -148,6 +150,10 @@ impl Replay {
                 record.artifacts.push(sum);
             }
             Entry::Conditions(conditions) => record.conditions.push(conditions),
+            Entry::Observation(new) => {
+                record.observations.retain(|old| [&old.case, &old.variant] != [&new.case, &new.variant]);
+                record.observations.push(new);
+            }
             Entry::Warning(warning) => record.warnings.push(warning),
         }
     }

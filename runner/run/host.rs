@@ -9,11 +9,16 @@ use crate::instrument::{Effect, Instruments, Vetting, account, find_program};
 use crate::plan::{Command, Job, Pace, Plan, Work};
 use crate::problem::Problem;
 use crate::scenario::{Origin, Restart};
-use crate::{counters, diagnostics, probes, valgrind, workloads};
+use crate::{counters, diagnostics, explain, probes, valgrind, workloads};
 
 /// Every kind of instrument. Within one rank, collectors finish in this order.
-const INSTRUMENTS: &[for<'p> fn(&'p Plan<'p>, &mut Vetting) -> Instruments<'p>] =
-    &[counters::instruments, probes::instruments, diagnostics::instruments, valgrind::instruments];
+const INSTRUMENTS: &[for<'p> fn(&'p Plan<'p>, &mut Vetting) -> Instruments<'p>] = &[
+    counters::instruments,
+    probes::instruments,
+    diagnostics::instruments,
+    valgrind::instruments,
+    explain::instruments,
+];
 
 pub struct Host<'p> {
     pub instruments: Instruments<'p>,

@@ -4,6 +4,7 @@ mod caveats;
 mod checks;
 mod decided;
 mod enumeration;
+mod explanations;
 mod fairness;
 mod lockstep;
 mod machine;

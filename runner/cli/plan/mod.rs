@@ -90,6 +90,7 @@ impl Page<'_> {
             counters: _,
             probes: _,
             diagnostics: _,
+            explain: _,
             metrics: _,
             main_metric: _,
             checks: _,
@@ -174,6 +175,10 @@ impl Page<'_> {
             ("cpus", rows::cpus(&plan.schedule.cpus)),
             ("order", Vec::from_iter(order)),
             ("rounds", more.into_iter().map(|until| format!("go on {until}")).collect()),
+            (
+                "explain",
+                Vec::from_iter(plan.explain.map(|time| format!("variants that differ run again, for {time:?}"))),
+            ),
             ("main metric", Vec::from_iter(plan.main_metrics.of_scenario.iter().map(|name| shown.text(name)))),
             ("check", plan.checks.iter().map(|planned| self.check(planned)).collect()),
         ];

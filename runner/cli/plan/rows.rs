@@ -93,6 +93,9 @@ pub fn diagnostic(diagnostic: &Diagnostic, shown: &Shown) -> String {
         origin: _,
     } = diagnostic;
     let how = match producer {
+        Producer::Sampler if *kind == crate::scenario::DiagnosticType::Wait => {
+            "timed at each context switch".to_owned()
+        }
         Producer::Sampler => {
             let event = event.as_ref().map_or(String::new(), |event| format!(" by {}", shown.text(&event.name)));
             format!("sampled{event} at {frequency} Hz")

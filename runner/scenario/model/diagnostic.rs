@@ -12,8 +12,8 @@ use crate::scenario::field::{Count, Field, Text, keywords};
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Diagnostic {
-    /// A `cpu` or `heap` profile, an execution `trace`, or a file of `perf`. With no source, the runner itself samples
-    /// for `cpu`, and runs `perf record` for `perf`.
+    /// A `cpu`, `wait` or `heap` profile, an execution `trace`, or a file of `perf`. With no source, the runner itself samples
+    /// for `cpu` and `wait`, and runs `perf record` for `perf`.
     #[serde(rename = "type")]
     pub kind: Field<DiagnosticType>,
     /// A source: the address of a server with Go's `/debug/pprof/`.
@@ -42,11 +42,12 @@ pub struct Diagnostic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiagnosticType {
     Cpu,
+    Wait,
     Heap,
     Trace,
     Perf,
 }
 
 keywords!(DiagnosticType, "a type of diagnostic", {
-    "cpu" => Self::Cpu, "heap" => Self::Heap, "trace" => Self::Trace, "perf" => Self::Perf,
+    "cpu" => Self::Cpu, "wait" => Self::Wait, "heap" => Self::Heap, "trace" => Self::Trace, "perf" => Self::Perf,
 });

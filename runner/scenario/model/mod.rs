@@ -77,6 +77,8 @@ pub struct Scenario {
     /// Profiles of every variant, each from an execution of its own.
     #[serde(default)]
     pub diagnostics: Named<Diagnostic>,
+    /// `true` names the functions behind each change, from further executions after a case's timed rounds.
+    pub explain: Option<Short<Field<bool>, Explain>>,
     /// What the parsed metrics mean.
     #[serde(default)]
     pub metrics: Named<Metric>,
@@ -218,6 +220,14 @@ pub struct Run {
     pub observe: Option<Field<Observe>>,
     /// `level`, the default, brings the files in which variants differ into the page cache in one way. `keep` leaves them.
     pub page_cache: Option<Field<PageCache>>,
+}
+
+/// How changes are explained.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Explain {
+    /// The time after which a case's explanation adds no further rounds. By default, 10s.
+    pub max_time: Option<Field<Duration>>,
 }
 
 /// The settings of `run` that one workload can have for itself.

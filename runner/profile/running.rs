@@ -6,22 +6,38 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::Pid;
 
+use super::records::{Mapped, Record};
 use crate::host::tasks;
-use crate::profile::records::{Mapped, Record};
 
 /// A record for each of the service's threads and executable mappings. A process that has gone meanwhile is left out.
 pub fn records(service: Pid) -> Vec<Record> {
     let mut records = Vec::new();
     for pid in tasks::of_service(service).into_iter().map(|pid| pid.as_raw_pid() as u32) {
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        let threads = threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        records.extend(threads.map(|thread| Record::Fork { pid, parent: pid, thread }));
+        records.extend(threads_of(pid).map(|thread| Record::Found {
+            pid,
+            thread,
+            is_blocked: is_blocked(pid, thread),
+        }));
         let maps = fs::read(format!("/proc/{pid}/maps"));
         let maps =
             maps.inspect_err(|error| log::debug!("cannot read the mappings of {pid}: {error}")).unwrap_or_default();
         records.extend(maps.split(|byte| *byte == b'\n').filter_map(|line| code(pid, line)).map(Record::Mapped));
     }
     records
+}
+
+pub fn threads(service: Pid) -> Vec<u32> {
+    tasks::of_service(service).into_iter().flat_map(|pid| threads_of(pid.as_raw_pid() as u32)).collect()
+}
+
+fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn is_blocked(pid: u32, thread: u32) -> bool {
+    let status = fs::read(format!("/proc/{pid}/task/{thread}/status")).unwrap_or_default();
+    status.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"State:\tS") || line.starts_with(b"State:\tD"))
 }
 
 /// Reads a line of `maps`, if it is executable.

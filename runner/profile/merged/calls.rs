@@ -1,0 +1,41 @@
+//! The names of an execution's places as text, for those who make no pprof file of them.
+
+use indexmap::IndexSet;
+
+use super::Merged;
+use crate::profile::binaries::Binaries;
+use crate::profile::pprof::Line;
+use crate::profile::processes::Place;
+
+/// One frame of a stack. What is not known is empty, or 0.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+    /// The path of its program or library, or `pprof::KERNEL`, or `pprof::JIT`.
+    pub binary: String,
+}
+
+impl Merged {
+    /// For each place of one execution its calls, innermost first and never none.
+    pub fn calls(&mut self, places: &IndexSet<Place>, binaries: &mut Binaries) -> Vec<Vec<Call>> {
+        let positions = self.locate(places, binaries);
+        let text = |id: i64| self.strings.0[id as usize].clone();
+        let of_location = |position: u32| {
+            let Some((location, _)) = self.locations.get_index(position as usize) else { return Vec::new() };
+            let mapping = location.mapping_id.checked_sub(1).and_then(|at| self.mappings.get_index(at as usize));
+            let binary = mapping.map(|(_, mapping)| text(mapping.filename)).unwrap_or_default();
+            let call = |line: &Line| {
+                let function = &self.functions[line.function_id as usize - 1];
+                let (name, file) = (text(function.name), text(function.filename));
+                Call { function: name, file, line: line.line as u32, binary: binary.clone() }
+            };
+            match location.lines.is_empty() {
+                true => vec![Call { binary: binary.clone(), ..Call::default() }],
+                false => location.lines.iter().map(call).collect(),
+            }
+        };
+        positions.into_iter().map(of_location).collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! Turns the records of one execution, in their order, into stacks and their sums.
+
+use indexmap::IndexSet;
+
+use super::binaries::Binaries;
+use super::processes::{Place, Processes};
+use super::records::{Record, Role, Sample};
+use super::sums::{Stack, Sum, Sums};
+use super::timeline::{Tick, Timeline, Waker};
+use super::waits::{Finished, Waited, Waits};
+use super::{events, unwind};
+
+/// Where every tracepoint's record has its flags, and the id of the running thread.
+const FLAGS_OFFSET: usize = 2;
+const THREAD_OFFSET: usize = 4;
+/// `TRACE_FLAG_HARDIRQ` and `TRACE_FLAG_NMI`.
+const IN_INTERRUPT: u8 = 0x08 | 0x40;
+const IN_SOFT_INTERRUPT: u8 = 0x10;
+
+/// What one execution gave.
+#[derive(Default)]
+pub struct Tally {
+    /// A stack's frames are positions in this.
+    pub places: IndexSet<Place>,
+    /// Their values are the events that their samples stand for, or the nanoseconds of their waits.
+    pub sums: Sums,
+    /// If one was asked for, it takes the place of `sums`. With it come the stacks that it refers to.
+    pub timeline: Option<(Timeline, Vec<Stack>)>,
+    pub lost: u64,
+    pub throttled: u64,
+    /// All the periodic events that happened, sampled or not.
+    pub events: u64,
+    /// The time in which they happened, summed over the CPUs.
+    pub nanoseconds: u64,
+}
+
+pub struct Tallying<'b> {
+    tally: Tally,
+    binaries: &'b mut Binaries,
+    processes: Processes,
+    waits: Waits,
+    keeps_timeline: bool,
+    wakee_offset: Option<usize>,
+    longest_chain: usize,
+    /// The latest stack, as places and as their positions.
+    frames: Vec<Place>,
+    stack: Vec<u32>,
+}
+
+impl<'b> Tallying<'b> {
+    pub fn new(binaries: &'b mut Binaries, keeps_timeline: bool, wakee_offset: Option<usize>) -> Self {
+        Self {
+            tally: Tally::default(),
+            binaries,
+            processes: Processes::default(),
+            waits: Waits::new(keeps_timeline),
+            keeps_timeline,
+            wakee_offset,
+            longest_chain: events::longest_chain(),
+            frames: Vec::new(),
+            stack: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, time: u64, cpu: u32, record: Record) {
+        match record {
+            Record::Sample(role, sample) => self.sample(time, cpu, role, &sample),
+            Record::Mapped(mapped) => self.processes.get(mapped.pid).map(&mapped, self.binaries.identify(&mapped)),
+            Record::Exec { pid } => {
+                self.processes.exec(pid);
+                self.waits.exec(pid, time);
+            }
+            Record::Fork { pid, parent, thread, parent_thread } => {
+                self.processes.fork(pid, parent, thread);
+                self.waits.fork(pid, thread, parent_thread, time);
+            }
+            Record::Found { pid, thread, is_blocked } => {
+                self.processes.fork(pid, pid, thread);
+                if is_blocked {
+                    let stack = [self.position(Place::Earlier)];
+                    let stack = self.waits.number(&stack);
+                    self.waits.found_blocked(thread, stack, time);
+                }
+            }
+            Record::Exit { pid, thread } => {
+                self.processes.exit(pid, thread);
+                self.waits.exit(pid, thread, time);
+            }
+            Record::SwitchOut { pid, thread, is_preempted } => self.waits.switch_out(pid, thread, is_preempted, time),
+            Record::SwitchIn { pid, thread } => self.waits.switch_in(pid, thread, cpu, time),
+            Record::Lost(count) => self.tally.lost += count,
+            Record::Throttled => self.tally.throttled += 1,
+        }
+    }
+
+    fn sample(&mut self, time: u64, cpu: u32, role: Role, sample: &Sample) {
+        let id_at = |offset: usize| Some(u32::from_ne_bytes(*sample.raw.get(offset..)?.first_chunk()?));
+        if role != Role::Wake {
+            let process = self.processes.get(sample.pid);
+            unwind::stack(sample, process, self.binaries, self.longest_chain, &mut self.frames);
+            self.stack.clear();
+            self.stack.extend(self.frames.iter().map(|place| self.tally.places.insert_full(*place).0 as u32));
+        }
+        match role {
+            Role::Periodic if self.keeps_timeline => {
+                let stack = self.waits.number(&self.stack);
+                self.waits.tick(sample.pid, sample.thread, Tick { time, period: sample.period, cpu, stack });
+            }
+            Role::Periodic => {
+                self.tally.sums.add(self.stack[..].into(), Sum { samples: 1, value: sample.period as f64 })
+            }
+            Role::Stack => self.waits.whole(sample.thread, &self.stack, sample.kernel_chain.len()),
+            Role::Switch => {
+                let (stack, outer_id) = (self.waits.number(&self.stack), self.wakee_offset.and(id_at(THREAD_OFFSET)));
+                self.waits.top(sample.thread, outer_id, stack, sample.registers.map_or(0, |registers| registers.sp));
+            }
+            Role::Wake => {
+                let waker = match sample.raw.get(FLAGS_OFFSET).copied().unwrap_or_default() {
+                    flags if flags & IN_INTERRUPT != 0 => Waker::Interrupt,
+                    flags if flags & IN_SOFT_INTERRUPT != 0 => Waker::SoftInterrupt(sample.thread),
+                    _ => Waker::Thread(sample.thread),
+                };
+                self.wakee_offset.and_then(id_at).inspect(|wakee| self.waits.wake(*wakee, waker, time));
+            }
+        }
+    }
+
+    fn position(&mut self, place: Place) -> u32 {
+        self.tally.places.insert_full(place).0 as u32
+    }
+
+    /// The sampling has ended at `time`.
+    pub fn finish(mut self, time: u64) -> Tally {
+        let Finished { stacks, waited, timeline } = std::mem::take(&mut self.waits).finish(time);
+        if self.keeps_timeline {
+            return Tally { timeline: Some((timeline, stacks)), ..self.tally };
+        }
+        for Waited { stack, blocked, runnable } in waited {
+            let stack = &stacks[stack as usize];
+            if blocked.samples > 0 {
+                self.tally.sums.add(stack.clone(), blocked);
+            }
+            if runnable.samples > 0 {
+                let marked = [&[self.position(Place::Runnable)], &stack[..]].concat();
+                self.tally.sums.add(marked.into(), runnable);
+            }
+        }
+        self.tally
+    }
+}

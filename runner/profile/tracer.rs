@@ -1,0 +1,76 @@
+//! Takes the timelines of one process tree's executions, with names for their stacks.
+
+use std::cell::{Cell, RefCell};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use rustix::process::Pid;
+
+use super::binaries::Binaries;
+use super::events::Sampler;
+use super::merged::{Call, Merged};
+use super::reader::Reader;
+use super::sums::Stack;
+use super::timeline::Timeline;
+use crate::problem::Problem;
+
+pub struct Tracer {
+    sampler: RefCell<Sampler>,
+    binaries: Arc<Mutex<Binaries>>,
+    /// It keeps no stacks, only the names.
+    names: RefCell<Merged>,
+    executions: Cell<u32>,
+}
+
+/// A tracer at work. Dropping it lets go of the process.
+pub struct Tracing<'t> {
+    tracer: &'t Tracer,
+    reader: Reader,
+}
+
+pub struct Trace {
+    pub timeline: Timeline,
+    /// The records that the kernel dropped, for want of room.
+    pub lost: u64,
+    pub calls: Vec<Call>,
+    /// By their numbers in the timeline. Each has positions in `calls`, outermost first.
+    pub stacks: Vec<Vec<usize>>,
+}
+
+impl Tracer {
+    /// `sampler` is one of [`Sampler::of_timelines`].
+    pub fn new(sampler: Sampler) -> Self {
+        let sampler = RefCell::new(sampler);
+        Self { sampler, binaries: Arc::default(), names: RefCell::default(), executions: Cell::new(0) }
+    }
+
+    pub fn set_frequency(&self, frequency: u64) {
+        self.sampler.borrow_mut().frequency = frequency;
+    }
+
+    /// Starts on a workload that waits to exec, or on a service that is running.
+    pub fn start(&self, pid: Pid, is_service: bool) -> Result<Tracing<'_>, Problem> {
+        let (sampler, execution) = (self.sampler.borrow(), self.executions.replace(self.executions.get() + 1));
+        let events =
+            if is_service { sampler.open_running(pid, execution) } else { sampler.open_held(pid, execution, true) }?;
+        let reader = Reader::start(&sampler, events, is_service.then_some(pid), Arc::clone(&self.binaries))?;
+        Ok(Tracing { tracer: self, reader })
+    }
+}
+
+impl Tracing<'_> {
+    pub fn finish(mut self) -> Result<Trace> {
+        let (tally, _) = self.reader.finish().context("cannot read the profiler's samples")?;
+        let (timeline, stacks) = tally.timeline.unwrap_or_default();
+        let mut binaries = self.tracer.binaries.lock().unwrap_or_else(PoisonError::into_inner);
+        let places = self.tracer.names.borrow_mut().calls(&tally.places, &mut binaries);
+        binaries.close_files();
+        let (mut calls, mut ranges) = (Vec::new(), Vec::new());
+        for place in places {
+            ranges.push(calls.len()..calls.len() + place.len());
+            calls.extend(place);
+        }
+        let positions = |stack: &Stack| stack.iter().flat_map(|at| ranges[*at as usize].clone()).rev().collect();
+        Ok(Trace { timeline, lost: tally.lost, stacks: stacks.iter().map(positions).collect(), calls })
+    }
+}
