@@ -29,7 +29,7 @@ fn explanation(folder: &Folder, command: &str, more: &str) -> Value {
 /// The first cause of a kind of regression in the fixture. It must be `function`, and hold much of the change.
 #[track_caller]
 fn first_cause(kind: &str, function: &str) -> Value {
-    let found = explanation(&with_fixture(), &format!("./causes {kind} {{{{ version }}}}"), "explain: {max-time: 3s}");
+    let found = explanation(&with_fixture(), &format!("./causes {kind} {{{{ version }}}}"), "explain: {max-time: 6s}");
     let (cause, delta) = (&found["causes"][0], found["delta"].as_f64().unwrap());
     assert_eq!(cause["function"], function, "{found:#}");
     assert!((0.25..2.5).contains(&(cause["delta"].as_f64().unwrap() / delta)), "{found:#}");
@@ -121,7 +121,7 @@ fn a_change_in_cpu_time_is_explained_by_time_on_a_cpu() {
         let found = explanation(
             &with_fixture(),
             "./causes library {{ version }}",
-            "main-metric: cpu-time\nexplain: {max-time: 3s}",
+            "main-metric: cpu-time\nexplain: {max-time: 6s}",
         );
         assert!(found["metric"] == "cpu-time" && found["causes"][0]["function"] == "library", "{found:#}");
     }

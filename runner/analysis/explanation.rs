@@ -119,12 +119,8 @@ fn explain(grid: &Grid, found: &Comparison, observations: [&Observation; 2]) -> 
     causes.retain(|cause| [cause.delta, cause.low, cause.high].iter().all(|value| value.is_finite()));
     causes.sort_by(|a, b| (b.delta / delta).total_cmp(&(a.delta / delta)));
 
-    let waits = stacks.waits.iter().zip(&stacks.totals).all(|(waits, totals)| waits.len() == totals.len());
-    let waiting = match stacks.pairs() {
-        _ if metric == CPU_TIME => None,
-        2.. if waits => Some(significant_change(&stacks.waits)),
-        _ => waiting_by_cpu_time(grid, row, columns).map(|waiting| waiting * per_op[1]),
-    };
+    let by_cpu_time = || waiting_by_cpu_time(grid, row, columns).map(|waiting| waiting * per_op[1]);
+    let waiting = observed_waiting(&stacks.waits, delta).or_else(by_cpu_time).filter(|_| metric != CPU_TIME);
     if causes.is_empty() && stacks.pairs() > 0 {
         let pairs = stacks.pairs();
         notes.push(format!(
@@ -156,11 +152,11 @@ fn rescale(causes: &mut [Cause], delta: f64, speed: f64) {
     }
 }
 
-/// 0 unless it is more than noise.
-fn significant_change([old, new]: &[Vec<f64>; 2]) -> f64 {
-    let differences = Vec::from_iter(old.iter().zip(new).map(|(old, new)| new - old));
-    let interval = mean::interval(&differences, ALPHA).filter(|(low, high)| low * high > 0.0);
-    interval.map_or(0.0, |(low, high)| (low + high) / 2.0)
+/// The change in waiting, if it is more than noise or surely a small part of `delta`, when it counts as 0.
+fn observed_waiting([old, new]: &[Vec<f64>; 2], delta: f64) -> Option<f64> {
+    let (low, high) = mean::interval(&Vec::from_iter(old.iter().zip(new).map(|(old, new)| new - old)), ALPHA)?;
+    let is_small = low.abs().max(high.abs()) <= (1.0 - MOSTLY) * delta.abs();
+    if low * high > 0.0 { Some((low + high) / 2.0) } else { is_small.then_some(0.0) }
 }
 
 /// What the timed rounds alone tell, which they do for a workload on one CPU.

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::stacks::{Stack, Stacks};
-use crate::analysis::{ALPHA, math};
+use crate::analysis::{ALPHA, math, mean};
 use crate::format::{Cause, CauseKind, Evidence, figure};
 
 const MOST_CAUSES: usize = 8;
@@ -37,6 +37,8 @@ struct Change {
     mean: f64,
     /// The standard error of `mean`.
     error: f64,
+    /// How many standard errors the logarithm of the ratio is from 0. Noise grows with a time, so this is the surer test.
+    score: f64,
     /// The smaller side's time.
     base: f64,
 }
@@ -195,29 +197,36 @@ impl<'s> Search<'s> {
     }
 
     fn is_significant(&self, change: Change) -> bool {
-        change.mean.abs() >= self.least && change.mean.abs() > self.critical * change.error
+        change.mean.abs() >= self.least && change.score > self.critical
     }
 
     /// At the level of a single test.
     fn differs(&self, change: Change) -> bool {
-        change.mean.abs() > self.reach * change.error
+        change.score > self.reach
     }
 
     fn change(&self, stacks: &[&Stack]) -> Change {
-        let (mut differences, mut times) = (vec![0.0; self.stacks.pairs()], [0.0_f64; 2]);
+        let mut sums = [(); 2].map(|()| vec![0.0; self.stacks.pairs()]);
         for stack in stacks {
-            let sign = if stack.side == 0 { -1.0 } else { 1.0 };
-            differences.iter_mut().zip(&stack.values).for_each(|(sum, value)| *sum += sign * value);
-            times[stack.side] += stack.mean;
+            sums[stack.side].iter_mut().zip(&stack.values).for_each(|(sum, value)| *sum += value);
         }
-        let (error, _) = crate::analysis::mean::standard_error(&vec![0.0; differences.len()], &differences, true);
-        Change { mean: times[1] - times[0], error, base: times[0].min(times[1]) }
+        // The offset keeps a time that is sometimes 0 from being all the noise.
+        let logarithms =
+            sums.each_ref().map(|it| Vec::from_iter(it.iter().map(|time| (time.max(0.0) + self.least).ln())));
+        let [(mean, error), (ratio, of_ratio)] = [&sums, &logarithms].map(|[old, new]| {
+            let mean = math::mean(new).zip(math::mean(old)).map_or(0.0, |(new, old)| new - old);
+            (mean, mean::standard_error(old, new, true).0)
+        });
+        let base = sums.iter().filter_map(|times| math::mean(times)).fold(f64::INFINITY, f64::min);
+        Change { mean, error, score: ratio * mean.signum() / of_ratio, base }
     }
 }
 
-/// Where at least half of a part's change ends up.
+/// Where most of a part's change ends up, if half of it is in libraries and the kernel.
 fn via<'s>(part: &Part<'s>) -> Option<&'s str> {
-    largest(shares(part, |stack| stack.via).into_iter().filter(|(_, share)| *share >= 0.5))
+    let shares = shares(part, |stack| stack.via);
+    let is_elsewhere = shares.values().sum::<f64>() >= 0.5;
+    largest(shares.into_iter().filter(|(_, share)| is_elsewhere && *share >= MINOR))
 }
 
 /// The share of a part's change that the stacks with each key have.
