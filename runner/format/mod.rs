@@ -16,6 +16,7 @@ mod plugin;
 mod probe;
 mod profile;
 mod record;
+mod revision;
 mod warning;
 #[doc(hidden)]
 pub mod words;
@@ -31,6 +32,7 @@ pub use plugin::*;
 pub use probe::*;
 pub use profile::*;
 pub use record::*;
+pub use revision::*;
 pub use warning::*;
 
 /// The version of the record and of the plugin protocol.

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Binary, Check, Conditions, Histogram, Host, Map, Observation, Probe, Warning, is_default};
+use super::{
+    Artifact, Binary, Check, Conditions, Histogram, Host, Map, Observation, Probe, Revision, Warning, is_default,
+};
 
 /// The metric that every process has.
 pub const WALL_TIME: &str = "wall-time";
@@ -257,6 +259,9 @@ pub struct Variant {
     /// The program that ran.
     #[serde(skip_serializing_if = "is_default")]
     pub binary: Option<Binary>,
+    /// The commit that it measured, where there is one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: Option<Revision>,
     /// The probes that were attached while it was timed, by name.
     #[serde(skip_serializing_if = "is_default")]
     pub probes: Map<Probe>,
