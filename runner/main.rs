@@ -1,6 +1,7 @@
 //! `runner` tells whether a change made a program faster or slower. `docs/architecture.md` maps the code.
 
 mod analysis;
+mod builds;
 mod cli;
 mod compare;
 mod counters;
@@ -9,6 +10,7 @@ mod doctor;
 mod exec;
 mod explain;
 mod format;
+mod git;
 mod gobench;
 mod host;
 mod http;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::revisions::git;
 use crate::schemas::{as_json, assert_valid};
 use crate::support::{Folder, Outcome, RUNNER, has_root, repo, skip, values};
 
@@ -138,15 +139,16 @@ fn the_documented_job_fails_a_slower_pull_request_and_passes_a_faster_one() {
     let path = format!("{}:{}", Path::new(RUNNER).parent().unwrap().display(), std::env::var("PATH").unwrap());
     for (pauses, code, verdict) in [([0.0, 0.1], 1, "fail"), ([0.1, 0.0], 0, "pass")] {
         let folder = Folder::new();
-        folder.write("change/perf/gate.yaml", scenario.replace("max-time: 5m", "max-time: 1ms"));
-        for (checkout, pause) in ["base", "change"].into_iter().zip(pauses) {
-            folder.write(&format!("{checkout}/app.sh"), format!("#!/bin/sh\nsleep {pause}"));
-            folder.write(&format!("{checkout}/Makefile"), "app: app.sh");
+        folder.write("perf/gate.yaml", scenario.replace("max-time: 5m", "max-time: 1ms"));
+        git(folder.write("Makefile", "app: app.sh"), "git init");
+        for pause in pauses {
+            git(folder.write("app.sh", format!("#!/bin/sh\nsleep {pause}")), "git add .; git commit -m pause");
         }
         let step = |name: &str| {
             let steps = workflow["jobs"]["gate"]["steps"].as_array().unwrap();
             let script = steps.iter().find(|step| step["name"] == name).unwrap()["run"].as_str().unwrap();
-            Outcome::of(folder.shell(script).env("PATH", &path).env("GITHUB_STEP_SUMMARY", "summary"))
+            let mut shell = folder.shell(script);
+            Outcome::of(shell.env("PATH", &path).env("GITHUB_STEP_SUMMARY", "summary"))
         };
         step("Measure").exits(code);
         step("Summarize").exits(0);

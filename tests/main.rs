@@ -35,6 +35,7 @@ mod probes;
 mod profile;
 mod repeat;
 mod reports;
+mod revisions;
 mod saved;
 mod scenarios;
 mod schemas;

@@ -1,5 +1,7 @@
 //! `runner bench`: writes a scenario from the command line, and runs it.
 
+mod source;
+
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
@@ -78,13 +80,17 @@ pub struct Args {
     #[arg(long, value_name = "CMD")]
     cleanup: Option<String>,
     #[command(flatten)]
+    source: source::Source,
+    #[command(flatten)]
     flags: Flags,
 }
 
 pub fn run(mut args: Args) -> Result<Exit> {
     let folder = std::env::current_dir().context("cannot tell the working folder")?;
     let cwd = folder.to_str().ok_or_else(|| Problem::input("the working folder's path is not UTF-8"))?;
-    let text = serde_yaml::to_string(&args.scenario(cwd)?)?;
+    let mut written = args.scenario(cwd)?;
+    args.source.add_to(&mut written, &args.flags.selection, cwd)?;
+    let text = serde_yaml::to_string(&written)?;
     let document = scenario::generated(text, folder, NAME)?;
     // The scenario holds these now. One for a variant that does not exist stays, to be refused.
     let is_held = |flag: &str| {

@@ -15,6 +15,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("runner run compress.yaml --set input=big.txt", "Run with another value for a param"),
             ("runner run compress.yaml --case '*level=9' --rounds 30", "Look closer at one case"),
+            ("runner run gate.yaml --against main", "Build the merge base with a branch, and compare with it"),
             ("runner run gate.yaml --baseline results/main --strict", "Compare with an earlier run, as a gate"),
         ],
     ),
@@ -23,6 +24,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("runner bench './old input' './new input' --precision 1%", "Go on until the change is known to 1%"),
             ("runner bench ./old ./new --order lockstep --until decided", "Find a small change on a noisy machine"),
+            ("runner bench --against main --build make './app input'", "Compare the working tree with a branch"),
             ("runner bench 'gzip -c corpus' 'zstd -c corpus' -e page-faults", "Count an event too"),
             ("runner bench --shell 'sort big | uniq' 'sort -u big' -n pipe -n flag", "Use a shell, and name each"),
         ],
@@ -59,6 +61,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("runner list libc.so.6 '*alloc'", "Find a place for a probe"),
         ],
     ),
+    ("cache", &[("runner cache --clear", "Free the space that builds of revisions take")]),
     ("plugin", &[("runner plugin new budget --lang rust", "Start a report of your own")]),
     (
         "example",

@@ -1,6 +1,7 @@
 //! The command line. Only this module prints or chooses an exit code.
 
 mod bench;
+mod cache;
 mod compare;
 mod console;
 mod doctor;
@@ -14,6 +15,7 @@ mod plan;
 mod plugin;
 mod progress;
 mod report;
+mod revisions;
 mod run;
 mod scenario;
 mod schema;
@@ -24,7 +26,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::exec::spawn;
+use crate::exec::{Interrupted, spawn};
 use crate::host::isolate::{self, Task};
 use crate::host::open_files;
 use crate::pack::folder;
@@ -68,6 +70,8 @@ enum Command {
     List(list::Args),
     /// List the shipped scenarios, or print one
     Example(example::Args),
+    /// Show or clear the cached builds of git revisions
+    Cache(cache::Args),
     /// Start a report plugin in Rust, Go or C
     Plugin(plugin::Args),
     /// Print a JSON Schema
@@ -134,6 +138,7 @@ fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
         Command::Doctor(args) => doctor::run(&args),
         Command::List(args) => list::run(&args),
         Command::Example(args) => example::run(&args),
+        Command::Cache(args) => cache::run(&args),
         Command::Plugin(args) => plugin::run(&args),
         Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => manual::completions(&args),
@@ -143,6 +148,10 @@ fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
 
 /// Prints an error and tells the exit code that it calls for.
 fn fail(error: &anyhow::Error) -> Exit {
+    if error.is::<Interrupted>() {
+        console::note("interrupted");
+        return Exit::Interrupted;
+    }
     console::error(error);
     match Problem::of(error).fault {
         Fault::Input => Exit::BadInput,

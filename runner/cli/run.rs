@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::progress::Bar;
 use super::report::{RenderArgs, publish, warn};
+use super::revisions::{Resolved, RevisionArgs};
 use super::{Exit, console, fail};
 use crate::compare::Earlier;
 use crate::exec::Interrupt;
@@ -72,6 +73,8 @@ pub struct Selection {
     /// Name the functions behind each change, from further executions after the timed ones
     #[arg(long)]
     pub explain: bool,
+    #[command(flatten)]
+    pub revisions: RevisionArgs,
     /// Run only the cases that match; may be repeated
     #[arg(long = "case", value_name = "GLOB")]
     cases: Vec<String>,
@@ -83,7 +86,7 @@ pub struct Selection {
 pub fn run(args: &Args) -> Result<Exit> {
     let document = pack::open(&args.file)?;
     if args.needs_root {
-        let plan = super::scenario::plan(&document, &args.flags.selection.overrides())?;
+        let (plan, _) = args.flags.selection.plan(&document)?;
         let needs_root = !user::is_root() && Host::vet(&plan, false)?.vetting.lacks_privileges;
         console::print(if needs_root { "yes\n" } else { "no\n" })?;
         return Ok(Exit::Done);
@@ -94,7 +97,7 @@ pub fn run(args: &Args) -> Result<Exit> {
 
 /// All that can be found wrong without running anything is found before the result folder is made.
 pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
-    let plan = super::scenario::plan(document, &flags.selection.overrides())?;
+    let (mut plan, resolved) = flags.selection.plan(document)?;
     let earlier =
         flags.baseline.as_deref().map(|path| Earlier::load(path, flags.selection.selector(&plan))).transpose()?;
     let mut reports = if flags.render.is_empty() {
@@ -102,6 +105,7 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
     } else {
         flags.render.load()?
     };
+    let _trees = resolved.map(|resolved| resolved.build(&mut plan)).transpose()?;
     let run = Run::new(&plan, earlier, flags.strict)?;
     // Such a command does something else than was meant, which is worth knowing before a long run.
     let early = [WarningKind::Unexpanded];
@@ -144,6 +148,11 @@ impl Selection {
         }
     }
 
+    /// The plan of a scenario with these flags, and its commits if it has any.
+    pub fn plan<'s>(&self, document: &'s Document) -> Result<(Plan<'s>, Option<Resolved>)> {
+        self.revisions.plan(document, self.overrides())
+    }
+
     pub fn overrides(&self) -> Overrides {
         Overrides {
             set: self.set.clone(),
@@ -154,6 +163,7 @@ impl Selection {
             explain: self.explain,
             cases: self.cases.clone(),
             variants: self.variants.clone(),
+            lineups: Vec::new(),
         }
     }
 }

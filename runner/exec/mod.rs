@@ -27,11 +27,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+pub use files::used_files;
 pub use interrupt::{Interrupt, Interrupted};
 pub use monitor::Monitor;
+pub use process::run_hook;
 pub use rounds::Gates;
 pub use stdin::Spools;
 
+use crate::git::Heads;
 use crate::instrument::Instruments;
 use crate::plan::Plan;
 use crate::record::Journal;
@@ -43,6 +46,7 @@ pub struct Executor<'a> {
     /// All the CPUs that the runner was given. Hooks may use every one.
     pub cpus: &'a [usize],
     pub monitor: Monitor,
+    pub heads: Heads,
     pub result_folder: &'a Path,
     pub spools: &'a Spools,
     pub interrupt: &'a Interrupt,

@@ -292,7 +292,10 @@ impl<'e> Variant<'e> {
         let Self { executor, case, job, collectors, described, files, .. } = self;
         let target = Target::workload(job)?;
         bind(executor, case, job, &target, None, collectors, described)?;
-        described.binary = Some(files.binary(None, &target.program));
+        let binary = described.binary.insert(files.binary(None, &target.program));
+        if described.revision.is_none() && target.builtin.is_none() {
+            described.revision = executor.heads.of(binary.path.as_ref(), &job.cwd);
+        }
         let process = Process::workload(job, &target, &[], &executor.plan.schedule.cpus)?;
         Ok((target, process))
     }

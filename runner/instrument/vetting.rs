@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::format::{Map, Warning};
-use crate::plan::NO_SCRATCH;
+use crate::plan::{NO_SCRATCH, NO_SOURCE};
 use crate::problem::Problem;
 
 #[derive(Default)]
@@ -65,7 +65,7 @@ impl Vetting {
     /// Looks for a file that a job needs. `what` says what it is for.
     pub fn file(&mut self, what: &str, path: &Path) {
         let is_to_be_made = path.starts_with(NO_SCRATCH) && (self.files_may_change || path == Path::new(NO_SCRATCH));
-        if !path.exists() && !is_to_be_made {
+        if !path.exists() && !is_to_be_made && !path.starts_with(NO_SOURCE) {
             let path: PathBuf = path.components().collect();
             self.note(self.of_a_missing_file(), Problem::run(format!("there is no {what} {}", path.display())));
         }

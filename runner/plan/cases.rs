@@ -16,6 +16,7 @@ const MOST_PARAM_BYTES: usize = 1 << 30;
 const DEFAULT_VARIANT: &str = "default";
 
 /// A workload with one combination of the matrix.
+#[derive(Clone)]
 pub struct Case<'s> {
     pub name: String,
     pub workload_name: &'s Name,
@@ -26,10 +27,15 @@ pub struct Case<'s> {
     pub variants: Vec<CaseVariant<'s>>,
 }
 
+#[derive(Clone)]
 pub struct CaseVariant<'s> {
     pub name: String,
     pub variant: Option<&'s Variant>,
     pub params: Params,
+    /// The revision that it names, still as a template.
+    pub revision: Option<Text>,
+    /// Its place among the plan's trees.
+    pub tree: Option<usize>,
 }
 
 /// Params as each level of the scenario overrides the one before. One that is required and has no value yet keeps only its name.
@@ -231,7 +237,8 @@ fn variants<'s>(
             let problem = declared.origin.problem(format!("the param `{key}` is required"));
             return Err(problem.help(format!("pass `--set {path}=VALUE`")));
         }
-        Ok(CaseVariant { name: name.to_owned(), variant, params: layers.params })
+        let revision = variant.and_then(|variant| variant.revision.clone());
+        Ok(CaseVariant { name: name.to_owned(), variant, params: layers.params, revision, tree: None })
     };
     if listed.is_empty() {
         return Ok(vec![one(DEFAULT_VARIANT, None)?]);

@@ -8,7 +8,7 @@ use super::scope::variables;
 use crate::scenario::{Document, Text, is_template};
 
 /// The names whose values a preview has only stand-ins for, or that sudo changes.
-const VARYING: [&str; 5] = ["tmp", "port", "services", "file", "env"];
+const VARYING: [&str; 6] = ["tmp", "port", "services", "file", "env", "source_dir"];
 
 pub struct ExternalInputs {
     /// The names of the environment variables that are read.

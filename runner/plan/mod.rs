@@ -21,6 +21,7 @@ mod scope;
 mod service;
 mod settings;
 mod source;
+mod trees;
 mod warnings;
 
 use std::path::Path;
@@ -39,7 +40,7 @@ pub use files::{FilePath, Paths};
 pub use job::{Hooks, Job, Parse, Work};
 use main_metric::MainMetrics;
 pub use metrics::{MAX_RSS, Metrics, PROCESS_METRICS, cost};
-pub use overrides::Overrides;
+pub use overrides::{Lineup, Overrides};
 pub use probe::object::{MapMetric, Object, ObjectProgram, PERCENTILES};
 pub use probe::region::{Bounds, Region};
 pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
@@ -48,6 +49,7 @@ pub use scope::{NO_SCRATCH, ParseValue, RenderValue, Scope, Site};
 use scope::{Params, Templates};
 pub use service::{Ready, ReadyTest, Service, Stop};
 pub use source::DiagnosticSource;
+pub use trees::{NO_SOURCE, Tree, repository_folder, stand_in as stand_in_tree};
 
 use crate::format::{self, Map, Warning};
 use crate::problem::Problem;
@@ -61,6 +63,8 @@ pub struct Plan<'s> {
     pub cases: Vec<Case<'s>>,
     /// Flags have left out some of the scenario's cases or variants.
     pub is_narrowed: bool,
+    /// The source trees that its variants run.
+    pub trees: Vec<Tree>,
     pub schedule: Schedule,
     /// The time that each case's explanation may take, if there is to be one.
     pub explain: Option<Duration>,
@@ -97,6 +101,8 @@ impl<'s> Plan<'s> {
         let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, (&main_metrics, &cases), &scope)?;
         let in_reach = checks::in_reach(&checks, &cases);
         cases::narrow(&mut cases, overrides)?;
+        let mut cases = trees::line_up(cases, overrides, &settings)?;
+        let trees = trees::assign(document, &mut cases, overrides, &templates)?;
         let warnings =
             [warnings::unused_params(document, &templates), checks::drop_narrowed_away(&mut checks, &in_reach, &cases)]
                 .concat();
@@ -114,6 +120,7 @@ impl<'s> Plan<'s> {
             diagnostics,
             is_narrowed: sets_an_axis || !overrides.cases.is_empty() || !overrides.variants.is_empty(),
             cases,
+            trees,
             counters,
             service_counters,
             metrics,
@@ -123,11 +130,12 @@ impl<'s> Plan<'s> {
             params,
             templates,
         };
-        let mut of_cases = Map::new();
+        let (mut of_cases, mut unused_trees) = (Map::new(), Vec::new());
         for case in &plan.cases {
             plan.pace(case)?;
             let jobs: Vec<Job> = case.variants.iter().map(|it| plan.preview(case, it)).collect::<Result<_, _>>()?;
             plan.vet_lockstep(&jobs)?;
+            unused_trees.extend(trees::unused(case, &jobs));
             let is_lone = plan.wants_same_output(case)? && case.variants.len() == 1;
             let found = warnings::of_case(case, &jobs, &plan.schedule, &plan.diagnostics);
             for warning in found.into_iter().chain(is_lone.then(|| warnings::lone_same_output(case))) {
@@ -135,6 +143,7 @@ impl<'s> Plan<'s> {
             }
         }
         plan.warnings.extend(of_cases.into_values());
+        plan.warnings.extend(trees::vet_use(unused_trees, plan.cases.len())?);
         Ok(plan)
     }
 
@@ -178,7 +187,8 @@ impl<'s> Plan<'s> {
     pub fn describe_variant(&self, case: &Case<'_>, variant: &CaseVariant<'_>, job: &Job) -> format::Variant {
         let command = variant.variant.and_then(|variant| variant.command.as_ref()).or(case.workload.command.as_ref());
         let is_own = |name: &String, text: &String| {
-            self.params.get(name).is_none_or(|top| top.text != *text) && case.matrix.get(name) != Some(text)
+            let is_tree = variant.tree.is_some() && name == trees::SOURCE_DIR;
+            self.params.get(name).is_none_or(|top| top.text != *text) && case.matrix.get(name) != Some(text) && !is_tree
         };
         let params = variant.params.iter().map(|(name, value)| (name.clone(), value.text.clone()));
         format::Variant {
@@ -186,6 +196,7 @@ impl<'s> Plan<'s> {
             command: command.map(command::written).or_else(|| Some(case.workload.builtin.as_ref()?.text.clone())),
             params: params.filter(|(name, text)| is_own(name, text)).collect(),
             ops: job.ops,
+            revision: variant.tree.and_then(|tree| self.trees[tree].built.clone()),
             settings: settings::describe(&self.document.scenario, case, variant, job),
             services: job.services.iter().map(|service| (service.name.clone(), service.described.clone())).collect(),
             ..format::Variant::default()

@@ -6,7 +6,7 @@ use crate::format::Map;
 use crate::problem::Problem;
 use crate::scenario::{Named, Scenario, Variant};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Overrides {
     /// Each `K=V` or `VARIANT.K=V`.
     pub set: Vec<String>,
@@ -17,6 +17,18 @@ pub struct Overrides {
     pub explain: bool,
     pub cases: Vec<String>,
     pub variants: Vec<String>,
+    pub lineups: Vec<Lineup>,
+}
+
+/// Variants that the command line puts in place of the scenario's own.
+#[derive(Clone, Debug, Default)]
+pub struct Lineup {
+    /// The one case that is to have them. By default all are.
+    pub case: Option<String>,
+    /// Tells the case from its copies in other lineups, as a value of the axis `commit`.
+    pub label: Option<String>,
+    /// The revision of each, by its name. `None` is the working tree.
+    pub variants: Map<Option<String>>,
 }
 
 /// The `--set` flags, checked against the scenario.

@@ -323,7 +323,13 @@ impl Scope<'_> {
         }
         let predefined = RESERVED.into_iter().filter(|name| self.predefined(name).is_some());
         let known = self.params.keys().map(String::as_str).chain(predefined);
-        Some(Problem::input(format!("`{name}` is not defined here")).suggest(name, known))
+        let problem = Problem::input(format!("`{name}` is not defined here"));
+        if name == "source_dir" {
+            return Some(
+                problem.help("each variant has one once the scenario has a `source`, such as `source: {build: make}`"),
+            );
+        }
+        Some(problem.suggest(name, known))
     }
 }
 

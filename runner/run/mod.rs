@@ -63,6 +63,7 @@ impl<'p> Run<'p> {
             instruments,
             cpus,
             monitor,
+            heads: Default::default(),
             result_folder: &folder,
             spools: &self.spools,
             interrupt,

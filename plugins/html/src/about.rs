@@ -219,6 +219,10 @@ fn variant_facts(variant: &Variant, matrix: &Map<String>) -> Vec<Fact> {
     let mut facts = Vec::from_iter(variant.command.iter().map(|command| fact("command", command)));
     let params = variant.params.iter().filter(|(name, value)| matrix.get(*name) != Some(value));
     facts.extend(params.map(|(name, value)| fact(&format!("param {name}"), value)));
+    facts.extend(variant.revision.iter().map(|it| {
+        let changes = if it.dirty { ", with uncommitted changes" } else { "" };
+        fact("revision", &format!("{} ({}){changes}", it.commit, it.subject))
+    }));
     facts.extend(variant.ops.map(|ops| fact("ops", &ops.to_string())));
     facts.extend(variant.binary.iter().map(|binary| fact("program", &file(binary))));
     for (name, service) in &variant.services {

@@ -10,6 +10,7 @@ use unicode_width::UnicodeWidthStr;
 
 use self::rows::Rows;
 use self::shown::{Shown, escaped};
+use super::revisions::Resolved;
 use super::run::Selection;
 use super::{Exit, console};
 use crate::exec::Gates;
@@ -17,7 +18,7 @@ use crate::format::words::count;
 use crate::format::{Order, Statistic, figure};
 use crate::instrument::Effect;
 use crate::pack::{self, Opened};
-use crate::plan::{Case, ExternalInputs, Pace, Plan, PlannedCheck};
+use crate::plan::{Case, CaseVariant, ExternalInputs, NO_SOURCE, Pace, Plan, PlannedCheck};
 use crate::problem::Problem;
 use crate::record::{ARTIFACTS_FOLDER, RECORD_FILE, SCENARIO_FILE};
 use crate::report::{Limits, Report, Spec};
@@ -37,7 +38,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit> {
     let opened = pack::open(&args.file)?;
-    let plan = super::scenario::plan(&opened, &args.selection.overrides())?;
+    let (plan, resolved) = args.selection.plan(&opened)?;
     let reports = super::scenario::report_specs(&plan)?;
     for spec in &reports {
         // A plugin is run to check its options.
@@ -46,7 +47,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     run::vet_anywhere(&plan)?;
     let external = ExternalInputs::of(&opened, &args.selection.set);
     let shown = Shown::new(&plan, &args.file, Some(&external).filter(|_| !args.show_env))?;
-    let page = Page { plan: &plan, shown: &shown, host: &Host::vet(&plan, false)? };
+    let page = Page { plan: &plan, resolved: resolved.as_ref(), shown: &shown, host: &Host::vet(&plan, false)? };
 
     console::print(&page.head(&opened, &external))?;
     let least = Gates::new(&plan, false)?.least_rounds();
@@ -68,6 +69,7 @@ pub fn run(args: &Args) -> Result<Exit> {
 
 struct Page<'a> {
     plan: &'a Plan<'a>,
+    resolved: Option<&'a Resolved>,
     shown: &'a Shown,
     host: &'a Host<'a>,
 }
@@ -81,6 +83,7 @@ impl Page<'_> {
             description: _,
             _extends: _,
             files: _,
+            source: _,
             params: _,
             matrix: _,
             workloads: _,
@@ -105,6 +108,7 @@ impl Page<'_> {
         let rows = [
             ("asks", self.plan.description.iter().map(|text| self.shown.prose(text.trim())).collect()),
             ("extends", bases.collect()),
+            ("repository", self.resolved.iter().map(|it| self.shown.path(&it.repository.top)).collect()),
             ("pack holds", packed.collect()),
             ("reads env", external.variables.iter().map(|name| escaped(name)).chain(any).collect()),
         ];
@@ -122,7 +126,9 @@ impl Page<'_> {
             // `same-output` runs the baseline twice.
             let for_output = u64::from(compares_output) * if variants.is_empty() { 2 } else { 1 };
             let executions = self.host.executions(&job, least, pace) + for_output;
-            variants.push((&variant.name, rows::of_job(&job, self.shown), executions));
+            let mut rows = self.tree(variant)?;
+            rows.extend(rows::of_job(&job, self.shown));
+            variants.push((&variant.name, rows, executions));
         }
         let is_shared =
             |(label, lines): &(String, Vec<String>)| variants.iter().all(|it| it.1.get(label) == Some(lines));
@@ -140,6 +146,15 @@ impl Page<'_> {
             text += &table(rows.clone().into_iter().filter(|(label, _)| !shared.contains_key(label)), 4);
         }
         Ok((text, variants.iter().map(|(_, _, executions)| executions).sum()))
+    }
+
+    /// A variant's revision, and how it is built.
+    fn tree(&self, variant: &CaseVariant<'_>) -> Result<Rows> {
+        let Some((number, resolved)) = variant.tree.zip(self.resolved) else { return Ok(Rows::new()) };
+        let build = self.plan.build(&self.plan.trees[number], NO_SOURCE)?;
+        let build = build.iter().map(|command| self.shown.words(&command.words)).collect();
+        Ok([("revision".to_owned(), vec![self.shown.prose(&resolved.describe(number))]), ("build".to_owned(), build)]
+            .into())
     }
 
     fn computed(&self, external: &ExternalInputs) -> String {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex::{Captures, Regex, RegexBuilder};
 
 use crate::format::words;
-use crate::plan::{ExternalInputs, NO_SCRATCH, Plan};
+use crate::plan::{ExternalInputs, NO_SCRATCH, NO_SOURCE, Plan, stand_in_tree};
 use crate::shell::{in_double, in_single, quote};
 
 /// A shorter value is no secret, and would be found in places that it has nothing to do with.
@@ -25,6 +25,8 @@ impl Shown {
         for (service, port) in plan.service_counters.keys().zip(plan.stand_in_ports()) {
             names.insert(port.to_string(), format!("{{{{ services.{service}.port }}}}"));
         }
+        let trees = (0..plan.trees.len()).map(stand_in_tree).chain([NO_SOURCE.to_owned()]);
+        names.extend(trees.map(|folder| (folder, "{{ source_dir }}".to_owned())));
         let pack = plan.document.pack.as_ref();
         names.extend(pack.map(|folder| (folder.display().to_string(), file.display().to_string())));
         let is_read = |name: &str| external.is_some_and(|it| it.reads_any_variable || it.variables.contains(name));

@@ -8,7 +8,7 @@ mod script;
 mod watch;
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::process::Pid;
@@ -73,6 +73,13 @@ pub fn introduce(variants: &mut [impl AsMut<Files>], schedule: &Schedule) {
             (variant.is_levelling, variant.wants_mappings) = (schedule.page_cache == PageCache::Level, true);
         }
     }
+}
+
+/// The files that a command uses, as far as its words and its programs' headers tell.
+pub fn used_files(command: &plan::Command, surroundings: &Surroundings) -> Vec<PathBuf> {
+    let (words, surroundings) = (command.words.clone(), surroundings.clone());
+    let invocation = Invocation { words, surroundings, named: Vec::new(), service: None };
+    invocation.files().into_iter().map(|file| file.path).collect()
 }
 
 /// Returns each variant's files.

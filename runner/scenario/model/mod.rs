@@ -4,6 +4,7 @@ mod diagnostic;
 mod probe;
 mod report;
 mod service;
+mod source;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,6 +17,7 @@ pub use diagnostic::*;
 pub use probe::*;
 pub use report::*;
 pub use service::*;
+pub use source::*;
 
 use super::field::{Count, Cpus, Field, Name, Placed, Share, Short, Text, keywords};
 use crate::format::{Better, Order, Statistic, Until};
@@ -51,6 +53,8 @@ pub struct Scenario {
     pub _extends: Option<OneOrMore<Name>>,
     /// Globs of the files that `runner pack` adds for the commands, from the scenario's folder.
     pub files: Option<OneOrMore<Text>>,
+    /// The git repository whose revisions the variants run, and how to build them.
+    pub source: Option<SourceCode>,
     /// Values for `{{ }}`. `--set NAME=VALUE` replaces one.
     #[serde(default)]
     pub params: Named<Param>,
@@ -175,6 +179,8 @@ pub struct Patterns {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Variant {
+    /// The git revision that is built at `{{ source_dir }}`. By default that is the working tree, as it is.
+    pub revision: Option<Text>,
     /// Params that override all others.
     #[serde(default)]
     pub params: Named<Param>,
