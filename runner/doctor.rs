@@ -7,7 +7,7 @@ use crate::plan::{Event, Mode};
 use crate::probes::Prober;
 use crate::problem::Problem;
 use crate::scenario::Origin;
-use crate::{counters, host};
+use crate::{counters, heap, host, syscalls};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -38,6 +38,8 @@ pub fn findings(host: &Host) -> Vec<Finding> {
     let mut findings =
         vec![privileges(host), counter("software-counters", "page-faults"), counter("hardware-counters", "cycles")];
     findings.extend(probes(host));
+    findings.push(tried("syscalls", syscalls::Counter::new().map(drop), "BPF can count system calls"));
+    findings.push(tried("heap", heap::check(), "a library can be preloaded to count allocations"));
     findings.extend(noise(host));
     findings.push(cpu_quota(host));
     findings
@@ -45,6 +47,13 @@ pub fn findings(host: &Host) -> Vec<Finding> {
 
 fn finding(topic: &'static str, status: Status, detail: impl Into<String>, remedy: Option<&str>) -> Finding {
     Finding { topic, status, detail: detail.into(), remedy: remedy.map(str::to_owned) }
+}
+
+fn tried(topic: &'static str, result: Result<(), Problem>, success: &str) -> Finding {
+    match result {
+        Ok(()) => finding(topic, Status::Ok, success, None),
+        Err(why) => finding(topic, Status::Missing, why.message, why.help.as_deref()),
+    }
 }
 
 fn privileges(host: &Host) -> Finding {

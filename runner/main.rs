@@ -12,6 +12,7 @@ mod explain;
 mod format;
 mod git;
 mod gobench;
+mod heap;
 mod host;
 mod http;
 mod instrument;
@@ -28,6 +29,7 @@ mod shell;
 #[cfg(test)]
 mod skip;
 mod symbols;
+mod syscalls;
 mod text;
 mod units;
 mod valgrind;

@@ -91,7 +91,8 @@ fn files(folder: &Folder, path: &str) -> Vec<String> {
 fn keys_that_do_not_fit_the_source_are_refused() {
     let folder = Folder::new();
     for (diagnostic, message) in [
-        ("type: heap", "needs a source"),
+        ("type: heap, target: api", "needs a source"),
+        ("type: syscalls, http: 'http://localhost'", "counts system calls itself"),
         ("type: trace, target: api", "needs a source"),
         ("type: perf, http: 'http://localhost'", "does not come over HTTP"),
         ("type: cpu, http: 'http://localhost', args: '{{ file }}'", "two sources"),

@@ -29,7 +29,7 @@ fn its_facts_are_true_and_the_record_keeps_them() {
 fn root_can_probe() {
     if has_root() {
         let report = Folder::new().runner(&["doctor", "--json"]).exits(0).json();
-        for topic in ["privileges", "software-counters", "bpf", "uprobes"] {
+        for topic in ["privileges", "software-counters", "bpf", "uprobes", "syscalls", "heap"] {
             assert_eq!(finding(&report, topic)["status"], "ok", "{topic}");
         }
     }

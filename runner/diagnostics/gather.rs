@@ -56,8 +56,8 @@ impl<'d> Gatherer<'d> {
                 let client = Client { url, timeout: self.diagnostic.timeout, cancel: self.cancel };
                 match self.diagnostic.kind {
                     DiagnosticType::Cpu => self.server.start_cpu(client),
-                    DiagnosticType::Heap | DiagnosticType::Wait => self.server.start_heap(client),
-                    DiagnosticType::Trace | DiagnosticType::Perf => client.start_trace(self.result_folder),
+                    DiagnosticType::Heap => self.server.start_heap(client),
+                    _ => client.start_trace(self.result_folder),
                 }
             }
             Some(DiagnosticSource::Workload { file, .. }) => {
@@ -147,9 +147,6 @@ impl Collector for Gatherer<'_> {
     }
 
     fn conclude(&self, journal: &mut Journal, label: &str, warnings: &mut Vec<Warning>) -> Result<()> {
-        let (mut parts, name) = (self.parts.borrow_mut(), &self.diagnostic.name);
-        let committed = parts.commit(journal);
-        warnings.extend(parts.warnings(&format!("the diagnostic `{name}` of {label}")));
-        committed.and(parts.merge(&format!("the profile `{name}` of {label}"), journal).map(|it| warnings.extend(it)))
+        self.parts.borrow_mut().conclude(journal, label, warnings)
     }
 }

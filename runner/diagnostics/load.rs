@@ -73,7 +73,10 @@ fn profile<'a>(
     if let Some(sampling) = sampling.as_ref().filter(|sampling| ![0, samples].contains(&sampling.samples)) {
         return Err(of_first(format!("it has {samples} samples, and the record says {}", sampling.samples)));
     }
-    Ok(Profile { case, variant, name, kind, sampling, ..stacks })
+    let is_table = kind == DiagnosticType::Syscalls.name();
+    let syscalls =
+        if is_table { crate::syscalls::from_pprof(&source, executions).map_err(of_first)? } else { Vec::new() };
+    Ok(Profile { case, variant, name, kind, sampling, syscalls, ..stacks })
 }
 
 fn read(artifact: &Artifact, folder: &Path, budget: &mut Budget) -> Result<pprof::Profile, String> {

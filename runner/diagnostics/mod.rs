@@ -4,6 +4,7 @@ mod align;
 mod fetch;
 mod gather;
 mod load;
+mod native;
 mod output_files;
 mod parts;
 mod perf;
@@ -12,6 +13,7 @@ mod sum;
 pub use align::align;
 use gather::Gatherer;
 pub use load::profiles;
+use native::{Means, Native};
 use perf::Perf;
 
 use crate::format::{Artifact, Map, Metric, Warning, WarningKind};
@@ -20,30 +22,45 @@ use crate::plan::{Diagnostic, Job, Plan, Producer, TRACE_BYTES};
 use crate::problem::Problem;
 use crate::profile::{Recorder, Sampler};
 use crate::scenario::{DiagnosticType, Observe};
+use crate::{heap, host, syscalls};
 
 /// One diagnostic as an instrument.
 struct Vetted<'p> {
     plan: &'p Plan<'p>,
     diagnostic: &'p Diagnostic,
-    /// The runner's sampler if it needs one, or the reason that it cannot be collected.
-    sampler: Result<Option<Sampler>, Problem>,
+    /// The error is the reason that it cannot be collected.
+    tool: Result<Tool, Problem>,
+}
+
+/// What collects a diagnostic.
+enum Tool {
+    Sampler(Box<Sampler>),
+    Syscalls(syscalls::Counter),
+    Preload,
+    AnotherProgram,
 }
 
 pub fn instruments<'p>(plan: &'p Plan<'p>, vetting: &mut Vetting) -> Instruments<'p> {
-    let vetted = |diagnostic| Box::new(Vetted { plan, diagnostic, sampler: vet(diagnostic, vetting) }) as _;
+    let vetted = |diagnostic| Box::new(Vetted { plan, diagnostic, tool: vet(diagnostic, vetting) }) as _;
     plan.diagnostics.iter().map(vetted).collect()
 }
 
-fn vet(diagnostic: &Diagnostic, vetting: &mut Vetting) -> Result<Option<Sampler>, Problem> {
+fn vet(diagnostic: &Diagnostic, vetting: &mut Vetting) -> Result<Tool, Problem> {
     let Diagnostic { name, flags, timeout, .. } = diagnostic;
-    let sampler = match diagnostic.producer {
-        Producer::Sampler => Sampler::new(diagnostic).map(Some),
+    let tool = match diagnostic.producer {
+        Producer::Sampler => Sampler::new(diagnostic).map(Box::new).map(Tool::Sampler),
+        Producer::Bpf => syscalls::Counter::new().map(Tool::Syscalls),
+        Producer::Preload => heap::check().map(|()| Tool::Preload),
         // With flags, perf can be made to run anything.
-        Producer::Perf => Perf::check(if vetting.is_trusted { flags } else { &[] }, *timeout).map(|()| None),
-        Producer::Server | Producer::Workload => Ok(None),
+        Producer::Perf => {
+            Perf::check(if vetting.is_trusted { flags } else { &[] }, *timeout).map(|()| Tool::AnotherProgram)
+        }
+        Producer::Server | Producer::Workload => Ok(Tool::AnotherProgram),
     };
-    match &sampler {
-        Ok(sampler) => sampler.iter().flat_map(|it| it.warnings(diagnostic)).for_each(|it| vetting.go_without(it)),
+    vetting.lacks_privileges |= diagnostic.producer == Producer::Bpf && tool.is_err() && !host::user::is_root();
+    match &tool {
+        Ok(Tool::Sampler(sampler)) => sampler.warnings(diagnostic).into_iter().for_each(|it| vetting.go_without(it)),
+        Ok(_) => {}
         Err(why) if diagnostic.required => {
             let problem = why.clone().prefixed(&format!("the diagnostic `{name}` is required, but"));
             vetting.note(Effect::Refused, problem.at(diagnostic.origin.location()));
@@ -53,21 +70,31 @@ fn vet(diagnostic: &Diagnostic, vetting: &mut Vetting) -> Result<Option<Sampler>
             ..Warning::new(WarningKind::MissingDiagnostic, format!("the diagnostic `{name}` is missing: {why}"))
         }),
     }
-    sampler
+    tool
+}
+
+impl Vetted<'_> {
+    /// A preloaded library would change the timed execution, and add to its system calls.
+    fn is_apart(&self) -> bool {
+        self.plan.schedule.observe == Observe::Apart || self.diagnostic.producer == Producer::Preload
+    }
 }
 
 impl Instrument for Vetted<'_> {
     fn metrics(&self, _: &Job) -> Map<Metric> {
         let name = (self.diagnostic.kind == DiagnosticType::Trace).then_some(TRACE_BYTES);
-        name.into_iter().map(|name| (name.to_owned(), self.plan.metrics.describe(name))).collect()
+        let of_trace = name.map(|name| (name.to_owned(), self.plan.metrics.describe(name)));
+        self.diagnostic.heap_metrics().chain(of_trace).collect()
     }
 
     fn missing(&self, _: &Job) -> Map<String> {
-        self.sampler.as_ref().err().map(|why| (self.diagnostic.name.clone(), why.message.clone())).into_iter().collect()
+        let Err(why) = &self.tool else { return Map::new() };
+        let names = self.diagnostic.heap_metrics().map(|(name, _)| name).chain([self.diagnostic.name.clone()]);
+        names.map(|name| (name, why.message.clone())).collect()
     }
 
     fn executions(&self, _: &Job, rounds: u64) -> u64 {
-        let is_apart = self.sampler.is_ok() && self.plan.schedule.observe == Observe::Apart;
+        let is_apart = self.tool.is_ok() && self.is_apart();
         u64::from(is_apart) * if self.diagnostic.kind.merges() { rounds } else { 1 }
     }
 
@@ -76,15 +103,19 @@ impl Instrument for Vetted<'_> {
         let is_aimed = binding.job.target_of(self.diagnostic).map(|service| &*service.name) == binding.service;
         let [case, variant] = [binding.case, binding.variant].map(str::to_owned);
         let artifact = Artifact { case, variant, name: name.clone(), kind: kind.name().into(), ..Artifact::default() };
-        let collector: Box<dyn Collector> = match &self.sampler {
-            Ok(Some(sampler)) if is_aimed => Box::new(Recorder::new(sampler, artifact, binding)),
-            Ok(None) if is_aimed => Box::new(Gatherer::new(self.diagnostic, artifact, binding)),
+        let collector: Box<dyn Collector> = match &self.tool {
+            Ok(Tool::Sampler(sampler)) if is_aimed => Box::new(Recorder::new(sampler, artifact, binding)),
+            Ok(Tool::Syscalls(counter)) if is_aimed => {
+                Box::new(Native::new(self.diagnostic, Means::Syscalls(counter), artifact, binding))
+            }
+            Ok(Tool::Preload) if is_aimed => {
+                let tracker = heap::Tracker::new(binding.target, true).map(Box::new);
+                Box::new(Native::new(self.diagnostic, Means::Heap(tracker), artifact, binding))
+            }
+            Ok(Tool::AnotherProgram) if is_aimed => Box::new(Gatherer::new(self.diagnostic, artifact, binding)),
             _ => return Ok(Vec::new()),
         };
-        let pass = match self.plan.schedule.observe {
-            Observe::Together => Pass::Timed,
-            Observe::Apart => Pass::Own(format!("for the diagnostic `{name}`")),
-        };
+        let pass = if self.is_apart() { Pass::Own(format!("for the diagnostic `{name}`")) } else { Pass::Timed };
         let rank = if *kind == DiagnosticType::Heap { Rank::Snapshot } else { Rank::Recording };
         Ok(vec![Bound { collector, pass, rank }])
     }

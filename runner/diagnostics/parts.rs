@@ -43,8 +43,8 @@ pub struct Parts<'d> {
     files: Vec<(PendingFile, Option<u32>)>,
     committed: Vec<String>,
     executions: u32,
-    /// How often each reason came up.
-    failures: Map<u32>,
+    /// How often each reason came up, and its own advice.
+    failures: Map<(u32, Option<String>)>,
     /// The latest reason, and how many executions in a row have failed.
     failing: Option<(Problem, u32)>,
     coverages: Vec<f64>,
@@ -93,7 +93,7 @@ impl<'d> Parts<'d> {
         match size {
             Err(Error::Cancelled) => return,
             Err(why) => {
-                *self.failures.entry(why.to_string()).or_default() += 1;
+                self.failures.entry(why.to_string()).or_insert((0, why.problem().help)).0 += 1;
                 self.failing = Some((why.problem(), self.failing.as_ref().map_or(1, |(_, count)| count + 1)));
             }
             Ok(_) => self.failing = None,
@@ -150,8 +150,15 @@ impl<'d> Parts<'d> {
         Err(problem.at(origin.location()).into())
     }
 
+    /// Commits what is left, and merges. The `warnings` call the variant `label`.
+    pub fn conclude(&mut self, journal: &mut Journal, label: &str, warnings: &mut Vec<Warning>) -> Result<()> {
+        let (name, committed) = (&self.diagnostic.name, self.commit(journal));
+        warnings.extend(self.warnings(&format!("the diagnostic `{name}` of {label}")));
+        committed.and(self.merge(&format!("the profile `{name}` of {label}"), journal).map(|it| warnings.extend(it)))
+    }
+
     /// Replaces the parts with their sum, which a warning calls `title`. If that fails they stay, and reports merge them.
-    pub fn merge(&mut self, title: &str, journal: &mut Journal) -> Result<Option<Warning>> {
+    fn merge(&mut self, title: &str, journal: &mut Journal) -> Result<Option<Warning>> {
         let Diagnostic { name, kind, .. } = self.diagnostic;
         if !kind.merges() || self.committed.is_empty() {
             return Ok(None);
@@ -169,14 +176,18 @@ impl<'d> Parts<'d> {
     }
 
     /// `title` names the diagnostic in the messages.
-    pub fn warnings(&self, title: &str) -> Vec<Warning> {
+    fn warnings(&self, title: &str) -> Vec<Warning> {
         let warning = |kind: WarningKind, message: String, advice: &str| Warning::new(kind, message).advice(advice);
-        let missing = self.failures.iter().map(|(why, count)| {
+        let missing = self.failures.iter().map(|(why, (count, help))| {
             let when = match self.executions {
                 _ if self.committed.is_empty() => String::new(),
                 all => format!(" in {count} of {all} executions"),
             };
-            warning(WarningKind::MissingDiagnostic, format!("{title} is missing{when}: {why}"), self.advice())
+            let advice = self.advice().map(str::to_owned).or_else(|| help.clone());
+            Warning {
+                advice,
+                ..Warning::new(WarningKind::MissingDiagnostic, format!("{title} is missing{when}: {why}"))
+            }
         });
         let sliced = (!self.coverages.is_empty()).then(|| {
             let message = format!(
@@ -198,14 +209,15 @@ impl<'d> Parts<'d> {
         (whole + self.coverages.iter().sum::<f64>()) / f64::from(self.sum.executions().max(1))
     }
 
-    fn advice(&self) -> &'static str {
-        match self.diagnostic.producer {
+    fn advice(&self) -> Option<&'static str> {
+        Some(match self.diagnostic.producer {
             Producer::Server => {
                 "`http` must name a server with net/http/pprof that nothing else profiles; see `timeout` too"
             }
             Producer::Workload => "the workload must have written all of `{{ file }}` when it exits",
             Producer::Perf | Producer::Sampler => "try `perf record` with these `flags`",
-        }
+            Producer::Preload | Producer::Bpf => return None,
+        })
     }
 }
 

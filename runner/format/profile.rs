@@ -36,6 +36,25 @@ pub struct Profile {
     /// How it differs from each other variant's profile of the same case and name.
     #[serde(skip_serializing_if = "is_default")]
     pub comparisons: Vec<ProfileComparison>,
+    /// For the type `syscalls`, each system call, with the most time first. Its `stacks` hold the calls alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub syscalls: Vec<Syscall>,
+}
+
+/// One system call of a process tree. Each figure is the mean for one execution.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(schema, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Syscall {
+    /// Its name, such as `write`.
+    pub name: String,
+    /// The calls that returned.
+    pub calls: f64,
+    /// Those of them that failed.
+    pub errors: f64,
+    /// The seconds from entry to return, with waiting, summed over the threads.
+    pub time: f64,
 }
 
 /// The parts of a profile that differ from another variant's by more than noise. A part that only the other profile

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::counter::Event;
 use super::fields;
-use super::metrics::Metrics;
+use super::metrics::{Metrics, cost};
 use super::scope::Scope;
 use crate::format::Metric;
 use crate::problem::Problem;
@@ -47,6 +47,9 @@ pub struct Diagnostic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Producer {
     Sampler,
+    /// The library that the runner preloads.
+    Preload,
+    Bpf,
     Perf,
     Server,
     Workload,
@@ -87,7 +90,23 @@ impl Diagnostic {
                 origin: name.origin.clone(),
             })
         };
-        all.iter().map(one).collect()
+        let planned: Vec<Self> = all.iter().map(one).collect::<Result<_, _>>()?;
+        for diagnostic in &planned {
+            for (name, metric) in diagnostic.heap_metrics() {
+                if metrics.known(&name).is_some() || planned.iter().any(|other| other.name == name) {
+                    let problem = diagnostic.origin.problem(format!("the name of its metric `{name}` is taken"));
+                    return Err(problem.help("give the diagnostic another name"));
+                }
+                metrics.add_measured(&name, metric);
+            }
+        }
+        Ok(planned)
+    }
+
+    /// The allocations and their bytes, if it is a heap that the runner counts.
+    pub fn heap_metrics(&self) -> impl Iterator<Item = (String, Metric)> {
+        let figures = [("allocs", "count"), ("bytes", "B")].into_iter().filter(|_| self.producer == Producer::Preload);
+        figures.map(|(figure, unit)| (format!("{}.{figure}", self.name), cost(unit)))
     }
 }
 
@@ -98,6 +117,7 @@ impl DiagnosticType {
             Self::Cpu => "cpu",
             Self::Wait => "wait",
             Self::Heap => "heap",
+            Self::Syscalls => "syscalls",
             Self::Trace => "trace",
             Self::Perf => "perf",
         }
@@ -109,6 +129,7 @@ impl DiagnosticType {
             Self::Cpu => "cpu.prof",
             Self::Wait => "wait.prof",
             Self::Heap => "mem.prof",
+            Self::Syscalls => "syscalls.prof",
             Self::Trace => "runtime.trace",
             Self::Perf => "perf.data",
         }
@@ -116,7 +137,7 @@ impl DiagnosticType {
 
     /// Whether it is a pprof profile, which is collected in every round and summed.
     pub fn merges(self) -> bool {
-        matches!(self, Self::Cpu | Self::Wait | Self::Heap)
+        matches!(self, Self::Cpu | Self::Wait | Self::Heap | Self::Syscalls)
     }
 }
 
@@ -124,6 +145,10 @@ impl DiagnosticType {
 fn producer(kind: DiagnosticType, keys: &scenario::Diagnostic, origin: &Origin) -> Result<Producer, Problem> {
     let wrong = |message: &str, help: &str| Err(origin.problem(message).help(help));
     let producer = match (kind, keys.http.is_some(), keys.args.is_some() || !keys.env.is_empty()) {
+        (DiagnosticType::Syscalls, false, false) => Producer::Bpf,
+        (DiagnosticType::Syscalls, ..) => {
+            return wrong("the runner counts system calls itself", "remove the source; `target` names a service");
+        }
         (_, true, true) => return wrong("the diagnostic has two sources", "keep `http`, or keep `args` and `env`"),
         (DiagnosticType::Perf, true, _) => {
             return wrong("a file of perf does not come over HTTP", "name a service with `target`");
@@ -139,7 +164,12 @@ fn producer(kind: DiagnosticType, keys: &scenario::Diagnostic, origin: &Origin) 
         (_, _, true) => Producer::Workload,
         (DiagnosticType::Cpu | DiagnosticType::Wait, ..) => Producer::Sampler,
         (DiagnosticType::Perf, ..) => Producer::Perf,
-        (DiagnosticType::Heap | DiagnosticType::Trace, ..) => {
+        (DiagnosticType::Heap, ..) if keys.target.is_none() => Producer::Preload,
+        (DiagnosticType::Heap, ..) => {
+            let help = "fetch it with `http`, or remove `target` to count the workload's allocations";
+            return wrong("the heap of a service needs a source, since counting would slow its timed executions", help);
+        }
+        (DiagnosticType::Trace, ..) => {
             let help = "fetch it with `http`, or have the workload write `{{ file }}` with `args` or `env`";
             return wrong(&format!("a diagnostic of the type `{}` needs a source", kind.name()), help);
         }

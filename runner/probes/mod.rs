@@ -13,5 +13,8 @@ mod place;
 mod prober;
 mod set;
 
+pub use abi::sum;
+pub use bpf::libbpf::capture;
+pub use bpf::program::Aligned;
 pub use instrument::instruments;
-pub use prober::Prober;
+pub use prober::{Prober, refused};

@@ -179,7 +179,7 @@ impl Prober {
 }
 
 /// Explains why the kernel refused the step `what`.
-fn refused(what: &str) -> impl Fn(Failure) -> Problem {
+pub fn refused(what: &str) -> impl Fn(Failure) -> Problem {
     move |failure| match (check_spare_files(what), failure.error.kind()) {
         (Err(shortage), _) => shortage,
         (_, PermissionDenied) if !host::user::is_root() => {

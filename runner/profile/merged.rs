@@ -122,6 +122,12 @@ impl Merged {
         }
     }
 
+    /// Takes all that has been added, and keeps the symbols that have been read.
+    pub fn take(&mut self) -> Self {
+        let symbolizer = std::mem::take(&mut self.symbolizer);
+        std::mem::replace(self, Self { symbolizer, ..Self::default() })
+    }
+
     /// Drops addresses and lines, which only other tools show, so that stacks of the same functions become one.
     fn coarsen(&mut self) {
         self.is_coarse = true;
@@ -140,7 +146,7 @@ impl Merged {
         self.locations.insert_full(location, symbolized).0 as u32
     }
 
-    fn location(&mut self, place: Place, binaries: &mut Binaries) -> u32 {
+    pub fn location(&mut self, place: Place, binaries: &mut Binaries) -> u32 {
         if let Some(position) = self.known.get(&place) {
             return *position;
         }

@@ -5,6 +5,7 @@
 //! ended, `merged` names its addresses and adds it to the earlier ones.
 
 mod binaries;
+mod copied;
 mod events;
 mod machine;
 mod merged;
@@ -25,7 +26,9 @@ mod variation;
 mod waits;
 mod warnings;
 
+pub use copied::CopiedStacks;
 pub use events::Sampler;
+pub use machine::Registers;
 pub use merged::Call;
 pub use recorder::Recorder;
 pub use tracer::{Trace, Tracer};

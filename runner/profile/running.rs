@@ -41,7 +41,7 @@ fn is_blocked(pid: u32, thread: u32) -> bool {
 }
 
 /// Reads a line of `maps`, if it is executable.
-fn code(pid: u32, line: &[u8]) -> Option<Mapped> {
+pub fn code(pid: u32, line: &[u8]) -> Option<Mapped> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (range, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);

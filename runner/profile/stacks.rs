@@ -95,7 +95,7 @@ pub fn shown_column(source: &pprof::Profile) -> Result<usize, &'static str> {
 
 /// Tells from the values of a stack how many samples are behind them.
 fn sample_counter(source: &pprof::Profile, column: usize) -> impl Fn(&[i64]) -> u64 {
-    let counts = source.column("samples").or_else(|| source.column("sample"));
+    let counts = ["samples", "sample", "calls"].into_iter().find_map(|kind| source.column(kind));
     let kind = source.text(source.sample_types[column].kind).ok();
     let objects = kind.and_then(|kind| source.column(&format!("{}objects", kind.strip_suffix("space")?)));
     let period = source.period.max(1) as f64;

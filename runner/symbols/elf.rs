@@ -164,7 +164,7 @@ impl Elf {
         self.file().is_some_and(|file| file.section_by_name(name).is_some())
     }
 
-    pub(super) fn file(&self) -> Option<ElfFile64<'_>> {
+    pub fn file(&self) -> Option<ElfFile64<'_>> {
         ElfFile64::parse(self.bytes()).ok()
     }
 

@@ -12,6 +12,7 @@ pub mod options;
 pub mod page;
 pub mod probes;
 pub mod profiles;
+pub mod syscalls;
 pub mod table;
 pub mod verdict;
 pub mod view;

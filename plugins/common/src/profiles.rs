@@ -2,7 +2,7 @@
 
 use runner_sdk::{Map, Profile, ProfileComparison, figure};
 
-use crate::cells;
+use crate::{cells, syscalls};
 
 /// A profile with its sums.
 pub struct Summed<'a> {
@@ -19,10 +19,10 @@ pub struct Amount {
     pub samples: u64,
 }
 
-/// The profiles of each case and diagnostic, in the order of their variants.
+/// The profiles of each case and diagnostic, in the order of their variants. System calls have tables of their own.
 pub fn groups<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec<Vec<Summed<'a>>> {
     let mut groups = Map::<Vec<Summed>>::new();
-    for profile in profiles {
+    for profile in profiles.into_iter().filter(|profile| profile.kind != syscalls::KIND) {
         groups.entry(format!("{}\0{}", profile.case, profile.name)).or_default().push(Summed::new(profile));
     }
     groups.into_values().collect()

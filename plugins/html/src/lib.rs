@@ -14,7 +14,7 @@ use plugin_common::probes::Probes;
 use plugin_common::table::Table;
 use plugin_common::verdict::verdict;
 use plugin_common::view::{self, View};
-use plugin_common::{hot, layout, profiles};
+use plugin_common::{hot, layout, profiles, syscalls};
 use runner_sdk::{CaseLayout, CheckStatus, Request, Response, Result};
 use serde::Serialize;
 
@@ -43,6 +43,7 @@ struct Data {
     probes: Vec<Table>,
     histograms: Vec<histograms::Chart>,
     profiles: Vec<Profile>,
+    syscalls: Vec<Table>,
     missing: Vec<String>,
     about: about::About,
     left_out: LeftOut,
@@ -78,7 +79,7 @@ struct Source<'a> {
 
 fn report(request: Request) -> Result<Response<Data>> {
     let request = plugin_common::keep(request);
-    let options = Options::new(&request.options, &["metrics", "harness", "functions", "title"])?;
+    let options = Options::new(&request.options, &["metrics", "harness", "functions", "syscalls", "title"])?;
     let view = View::new(request, options.flag("harness")?);
     let chosen = options.list("metrics")?;
     view.require_metrics(&chosen)?;
@@ -96,6 +97,7 @@ fn report(request: Request) -> Result<Response<Data>> {
         probes: probes.tables(&view, names, UNLIMITED),
         histograms: histograms::charts(&source, &probes.histograms(&view), &mut left_out.histograms),
         profiles: graphs(&source, options.count("functions")?.unwrap_or(FUNCTIONS), &mut left_out.profiles),
+        syscalls: syscalls::tables(request, names, options.count("syscalls")?.unwrap_or(usize::MAX), UNLIMITED),
         missing: layout::missing(&view, chosen),
         about: about::About::new(&source),
         left_out,

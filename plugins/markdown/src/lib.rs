@@ -18,7 +18,8 @@ use self::budget::Budget;
 
 runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
 
-const OPTIONS: &[&str] = &["metrics", "harness", "sort-probes", "histograms", "functions", "title", "max-length"];
+const OPTIONS: &[&str] =
+    &["metrics", "harness", "sort-probes", "histograms", "functions", "syscalls", "title", "max-length"];
 
 /// The most that GitHub takes in a comment.
 const MAX_LENGTH: usize = 65_536;
@@ -63,7 +64,8 @@ fn report(request: Request) -> Result<Response<Data>> {
     };
     let view = View::new(request, options.flag("harness")?);
     let Layout { legend, tables, missing } = lay_out(&view, &metrics, Room::Page)?;
-    let Details { probes, histograms, functions, fact } = Details::new(&view, &options, Room::Page.columns())?;
+    let Details { probes, histograms, functions, syscalls, fact } =
+        Details::new(&view, &options, Room::Page.columns())?;
     let mut page = Page::new(&view);
     page.facts.extend(fact);
 
@@ -85,7 +87,9 @@ fn report(request: Request) -> Result<Response<Data>> {
     let tables = budget.tables(open, OPEN_ROWS);
 
     let mut folds = Vec::new();
-    for (title, tables) in [("Functions", functions), ("Other metrics", others), ("More rows", long)] {
+    for (title, tables) in
+        [("Functions", functions), ("System calls", syscalls), ("Other metrics", others), ("More rows", long)]
+    {
         let title = format!("{title}{}", tally(&tables));
         folds.push(Fold { title, tables: budget.tables(tables, usize::MAX), lines: Vec::new() });
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
 
-const OPTIONS: &[&str] = &["metrics", "harness", "sort-probes", "histograms", "functions", "width"];
+const OPTIONS: &[&str] = &["metrics", "harness", "sort-probes", "histograms", "functions", "syscalls", "width"];
 
 #[derive(Serialize)]
 struct Data {
@@ -23,6 +23,7 @@ struct Data {
     probes: Vec<Drawn>,
     histograms: Vec<Drawn>,
     functions: Vec<Drawn>,
+    syscalls: Vec<Drawn>,
     missing: Vec<String>,
     verdict: String,
     width: usize,
@@ -34,12 +35,12 @@ fn report(request: Request) -> Result<Response<Data>> {
     let (metrics, width) = (options.list("metrics")?, options.width(request)?);
     let view = View::new(request, options.flag("harness")?);
     let Layout { legend, tables, missing } = lay_out(&view, &metrics, Room::Terminal(width))?;
-    let Details { probes, histograms, functions, fact } = Details::new(&view, &options, width)?;
-    let [tables, probes, histograms, functions] =
-        [tables, probes, histograms, functions].map(|tables| draw(tables, request.terminal.color, width));
+    let Details { probes, histograms, functions, syscalls, fact } = Details::new(&view, &options, width)?;
+    let [tables, probes, histograms, functions, syscalls] =
+        [tables, probes, histograms, functions, syscalls].map(|tables| draw(tables, request.terminal.color, width));
     let mut page = Page::new(&view);
     page.facts.extend(fact);
     let verdict = verdict(&view, metrics.first().map(String::as_str));
-    let data = Data { page, legend, tables, probes, histograms, functions, missing, verdict, width };
+    let data = Data { page, legend, tables, probes, histograms, functions, syscalls, missing, verdict, width };
     Ok(Response::new(data).template([plugin_common::TERMINAL_MACROS, include_str!("../template.j2")].concat()))
 }

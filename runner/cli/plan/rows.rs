@@ -104,6 +104,8 @@ pub fn diagnostic(diagnostic: &Diagnostic, shown: &Shown) -> String {
             let words = [&["perf", "record"].map(str::to_owned), &flags[..]].concat();
             format!("runs {}, as {}", shown.words(&words), own_user())
         }
+        Producer::Preload => "counted by a preloaded library".to_owned(),
+        Producer::Bpf => "counted in the kernel, with BPF".to_owned(),
         Producer::Server => "fetched from a server".to_owned(),
         Producer::Workload => "written by the workload".to_owned(),
     };

@@ -20,7 +20,7 @@ pub const LATENCY_SLOTS: usize = abi::limit::LATENCY_SLOTS.0 as usize;
 const SWITCH_PROGRAM: &str = "runner_switch";
 
 #[repr(C, align(8))]
-struct Aligned<T: ?Sized>(T);
+pub struct Aligned<T: ?Sized>(pub T);
 
 static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/probes.bpf.o")));
 

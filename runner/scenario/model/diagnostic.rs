@@ -12,8 +12,8 @@ use crate::scenario::field::{Count, Field, Text, keywords};
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Diagnostic {
-    /// A `cpu`, `wait` or `heap` profile, an execution `trace`, or a file of `perf`. With no source, the runner itself samples
-    /// for `cpu` and `wait`, and runs `perf record` for `perf`.
+    /// A `cpu`, `wait` or `heap` profile, a table of `syscalls`, an execution `trace`, or a file of `perf`. With no
+    /// source, the runner makes it: for `perf`, by running `perf record`. A `trace` needs a source.
     #[serde(rename = "type")]
     pub kind: Field<DiagnosticType>,
     /// A source: the address of a server with Go's `/debug/pprof/`.
@@ -44,10 +44,12 @@ pub enum DiagnosticType {
     Cpu,
     Wait,
     Heap,
+    Syscalls,
     Trace,
     Perf,
 }
 
 keywords!(DiagnosticType, "a type of diagnostic", {
     "cpu" => Self::Cpu, "wait" => Self::Wait, "heap" => Self::Heap, "trace" => Self::Trace, "perf" => Self::Perf,
+    "syscalls" => Self::Syscalls,
 });
