@@ -3,6 +3,7 @@
 mod artifacts;
 mod pages;
 pub mod reports;
+mod runtimes;
 mod waits;
 
 use std::process::Command;

@@ -26,9 +26,13 @@ fn shared_cache() -> PathBuf {
     std::env::var_os("RUNNER_TEST_CACHE").map_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"), PathBuf::from)
 }
 
-/// Where `./dev test` puts a release of Go, if it can.
+/// Where `./dev test` puts a release of a program, if it can.
+pub fn installed(program: &str, version: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(program).join(version).join("bin").join(program)
+}
+
 pub fn installed_go(version: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("go").join(version).join("bin/go")
+    installed("go", version)
 }
 
 /// The id of the user `nobody`, and of its group.

@@ -20,6 +20,7 @@ use crate::format::{Artifact, Map, Metric, Warning, WarningKind};
 use crate::instrument::{Binding, Bound, Collector, Effect, Instrument, Instruments, Pass, Rank, Vetting};
 use crate::plan::{Diagnostic, Job, Plan, Producer, TRACE_BYTES};
 use crate::problem::Problem;
+use crate::profile::runtimes::Runtimes;
 use crate::profile::{Recorder, Sampler};
 use crate::scenario::{DiagnosticType, Observe};
 use crate::{heap, host, syscalls};
@@ -104,7 +105,10 @@ impl Instrument for Vetted<'_> {
         let [case, variant] = [binding.case, binding.variant].map(str::to_owned);
         let artifact = Artifact { case, variant, name: name.clone(), kind: kind.name().into(), ..Artifact::default() };
         let collector: Box<dyn Collector> = match &self.tool {
-            Ok(Tool::Sampler(sampler)) if is_aimed => Box::new(Recorder::new(sampler, artifact, binding)),
+            Ok(Tool::Sampler(sampler)) if is_aimed => {
+                let runtimes = if self.is_apart() { Runtimes::new(binding) } else { Runtimes::default() };
+                Box::new(Recorder::new(sampler, artifact, binding, runtimes))
+            }
             Ok(Tool::Syscalls(counter)) if is_aimed => {
                 Box::new(Native::new(self.diagnostic, Means::Syscalls(counter), artifact, binding))
             }

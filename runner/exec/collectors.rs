@@ -63,6 +63,12 @@ impl<'e> Collectors<'e> {
         all.into_iter().filter_map(title).collect()
     }
 
+    /// After an execution has failed, tells whether any of its collectors has given up additions that may be to blame.
+    pub fn withdraw_additions(&self, purpose: Purpose<'_>) -> bool {
+        let due = self.due(purpose, &mut Sample::default());
+        due.into_iter().filter(|(collector, _)| collector.withdraw_additions()).count() > 0
+    }
+
     /// Those of one execution, each with its service, in the order in which they attach.
     pub fn due(&self, purpose: Purpose<'_>, sample: &mut Sample) -> Vec<(&(dyn Collector + 'e), Option<&str>)> {
         let is_for_it = |entry: &&Entry<'_>| match &entry.bound.pass {

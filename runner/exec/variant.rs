@@ -270,6 +270,10 @@ impl<'e> Variant<'e> {
         });
         // It may undo what `prepare` did, so it runs after a failure too.
         let concluded = self.undo("conclude", &self.job.hooks.conclude, spawners);
+        if result.is_err() && concluded.is_ok() && self.collectors.withdraw_additions(purpose) {
+            self.executor.interrupt.check()?;
+            return self.execute(purpose, sample, spawners);
+        }
         result.and_then(|parsed| concluded.map(|()| parsed))
     }
 

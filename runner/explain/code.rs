@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::names;
-use crate::profile::Call;
 use crate::profile::pprof::{JIT, KERNEL};
 use crate::profile::stacks::name_for_code_in;
+use crate::profile::{Call, runtimes};
 
 /// The code with no symbol in the workload's program, whose file may have another name in each variant.
 const PROGRAM: &str = "[program]";
@@ -86,6 +86,7 @@ impl<'a> Owners<'a> {
             "" => Code::Unknown,
             KERNEL => Code::Kernel(name),
             JIT if function.is_empty() => Code::Unknown,
+            JIT if runtimes::is_library(function, file) => Code::Library(name),
             JIT => Code::Own(name),
             _ if RUNTIME.is_match(binary) => Code::Runtime(name),
             _ if !self.is_own(binary) || is_library(call) => Code::Library(name),

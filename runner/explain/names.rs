@@ -6,10 +6,15 @@ use regex::Regex;
 
 use crate::symbols::clones::without_clones;
 
-/// What Rust, Go and Python add to a function's name to name its closures, and Go to name its instances.
+/// What Rust, Go, Python and Java add to a function's name to name its closures, and Go to name its instances.
 static CLOSURE: LazyLock<Regex> = LazyLock::new(|| {
-    let patterns =
-        [r"(^|::)\{\{?closure.*", r"\.(func|gowrap|deferwrap)\d+(\..*)?$", r"\.<locals>\.<.*", r"\[\.\.\.\]"];
+    let patterns = [
+        r"(^|::)\{\{?closure.*",
+        r"\.(func|gowrap|deferwrap)\d+(\..*)?$",
+        r"\.<locals>\.<.*",
+        r"\[\.\.\.\]",
+        r"\blambda\$|\$\d+$",
+    ];
     Regex::new(&patterns.join("|")).expect("the pattern is valid")
 });
 

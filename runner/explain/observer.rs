@@ -13,8 +13,9 @@ use super::observed::Observed;
 use super::path;
 use super::site::{self, Site};
 use crate::format::{CPU_TIME, CauseKind, Observation, SEC_PER_OP, Sample};
-use crate::instrument::{Attached, Binding, Collector, Execution};
+use crate::instrument::{Additions, Attached, Binding, Collector, Execution};
 use crate::problem::Problem;
+use crate::profile::runtimes::Runtimes;
 use crate::profile::timeline::Thread;
 use crate::profile::{Sampler, Trace, Tracer};
 
@@ -49,7 +50,7 @@ impl Observer {
     ) -> Self {
         let program = &binding.target.program;
         Self {
-            tracer: sampler.map(Tracer::new),
+            tracer: sampler.map(|sampler| Tracer::new(sampler, Runtimes::new(binding))),
             program: program.canonicalize().unwrap_or_else(|_| program.clone()),
             is_of_service: binding.service.is_some(),
             parts,
@@ -64,7 +65,7 @@ impl Observer {
         let lost =
             (trace.lost > 0).then_some("the kernel dropped some samples; leave the runner a CPU with `run.cpus`");
         let cut = trace.timeline.is_cut.then_some("an execution had too many waits to follow to its end; shorten it");
-        let notes = lost.into_iter().chain(cut).map(str::to_owned).collect();
+        let notes = lost.into_iter().chain(cut).map(str::to_owned).chain(trace.advice).collect();
         Part { threads: trace.timeline.threads, sites, notes }
     }
 
@@ -111,6 +112,14 @@ impl Collector for Observer {
         self.parts.take();
         let frequency = (SAMPLES_WANTED / seconds).clamp(FREQUENCIES[0], FREQUENCIES[1]);
         self.tracer.iter().for_each(|tracer| tracer.set_frequency(frequency as u64));
+    }
+
+    fn additions(&self) -> Option<Additions<'_>> {
+        Some(self.tracer.as_ref()?.runtimes.additions())
+    }
+
+    fn withdraw_additions(&self) -> bool {
+        self.tracer.as_ref().is_some_and(|tracer| tracer.runtimes.withdraw())
     }
 
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {

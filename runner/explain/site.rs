@@ -4,6 +4,7 @@ use super::code::{Code, Owners};
 use super::names::as_called;
 use crate::format::ObservedFunction;
 use crate::profile::Trace;
+use crate::profile::runtimes::ANONYMOUS;
 
 pub const PAGE_FAULTS: &str = "page faults";
 pub const ALLOCATIONS: &str = "allocations";
@@ -65,6 +66,10 @@ pub fn all(trace: &Trace, owners: &Owners<'_>) -> Vec<Site> {
                 callees.push(code);
                 continue;
             };
+            // A callback counts for the function that it was called under, as a closure does.
+            if name == ANONYMOUS && !frames.is_empty() {
+                continue;
+            }
             let file = Some(call.file.clone()).filter(|file| !file.is_empty());
             let function = ObservedFunction { name: name.clone(), file };
             frames.truncate(frames.iter().position(|(known, _)| *known == function).unwrap_or(usize::MAX));

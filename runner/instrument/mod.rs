@@ -119,6 +119,11 @@ pub trait Collector {
         None
     }
 
+    /// Gives up its additions if they may be why its execution has failed, and tells whether to run that again.
+    fn withdraw_additions(&self) -> bool {
+        false
+    }
+
     /// Attaches for one execution: to a workload that waits to exec, or to a process that is running.
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>>;
 

@@ -12,8 +12,9 @@ use framehop::{CacheNative, ExplicitModuleSectionInfo, MayAllocateDuringUnwind, 
 use object::elf::{PF_X, PT_LOAD};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::read::{ReadCache, ReadRef};
-use object::{Endianness, Object, ObjectSection};
+use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 
+use super::generated::{Generated, Runtime};
 use super::machine::SIGNAL_RETURN;
 use super::records::Mapped;
 use crate::symbols::{self, Elf, Image, StackFrame};
@@ -28,10 +29,13 @@ pub struct BinaryId(pub u32);
 pub struct Binaries {
     all: Vec<Binary>,
     ids: HashMap<(PathBuf, Option<Version>), BinaryId>,
+    /// The code that is in no file.
+    pub generated: Generated,
 }
 
 pub struct Binary {
     pub path: PathBuf,
+    pub runtime: Option<Runtime>,
     /// `None` for a file that had gone before it could be opened, and for the vDSO.
     version: Option<Version>,
     /// Open until the end of the execution, so that a workload may delete what it ran.
@@ -63,7 +67,12 @@ impl Binaries {
         let name = mapped.path.as_os_str().as_bytes();
         let is_file = name.starts_with(b"/") && !ANONYMOUS.iter().any(|start| name.starts_with(start.as_bytes()));
         if !is_file && name != VDSO.as_bytes() {
+            self.generated.note(mapped.pid, None);
             return None;
+        }
+        let runtime = Runtime::of(&mapped.path);
+        if runtime.is_some() {
+            self.generated.note(mapped.pid, runtime);
         }
         // An overlay file system has devices of its own, and may use the upper bits of an inode's number.
         let is_it = |found: &Metadata| found.is_file() && mapped.inode.is_none_or(|it| it as u32 == found.ino() as u32);
@@ -71,7 +80,7 @@ impl Binaries {
         let version = found.as_ref().map(version);
         let id = *self.ids.entry((mapped.path.clone(), version)).or_insert_with(|| {
             let (path, signal_returns) = (mapped.path.clone(), HashMap::new());
-            self.all.push(Binary { path, version, file: None, code: None, signal_returns });
+            self.all.push(Binary { path, runtime, version, file: None, code: None, signal_returns });
             BinaryId(self.all.len() as u32 - 1)
         });
         let binary = self.get(id);
@@ -119,6 +128,14 @@ impl Binary {
             });
         }
         self.code.as_mut()?.as_deref_mut()
+    }
+
+    /// The link-time address of each dynamic symbol that starts with `prefix`, by the rest of its name.
+    pub fn exports(&self, prefix: &str) -> Vec<(String, u64)> {
+        let Some(data) = self.file.as_ref().map(ReadCache::new) else { return Vec::new() };
+        let Ok(elf) = ElfFile64::<Endianness, _>::parse(&data) else { return Vec::new() };
+        let symbols = elf.dynamic_symbols();
+        symbols.filter_map(|it| Some((it.name().ok()?.strip_prefix(prefix)?.to_owned(), it.address()))).collect()
     }
 
     /// Whether the code at this offset ends the handling of a signal.
@@ -178,6 +195,12 @@ impl Code {
     pub fn go_frame(&self, address: u64) -> Option<&StackFrame> {
         let after = self.go_frames.partition_point(|frame| frame.code.end <= address);
         self.go_frames.get(after).filter(|frame| frame.code.contains(&address))
+    }
+
+    /// The link-time address of a mapping's start, which may be on the page before its segment's first byte.
+    pub fn mapped_address(&self, offset: u64) -> Option<u64> {
+        let (offsets, address) = self.segments.iter().find(|(offsets, _)| offset < offsets.end)?;
+        Some(address.wrapping_add(offset).wrapping_sub(offsets.start))
     }
 
     /// The link-time address of the code at an offset in the file.

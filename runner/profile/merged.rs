@@ -5,9 +5,13 @@ mod calls;
 use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
+use smallvec::smallvec;
 
 pub use self::calls::Call;
 use super::binaries::{Binaries, BinaryId};
+use super::generated::Runtime;
+use super::jit_names;
+use super::nameless::{Clue, Nameless};
 use super::pprof::{self, Function, JIT, KERNEL, Line, Location, Mapping, Strings, ValueType};
 use super::processes::Place;
 use super::stacks;
@@ -20,6 +24,8 @@ use crate::symbols::{Frame, Frames, Symbolizer, clones};
 /// not read all those of ten minutes.
 const MOST_FRAMES: usize = 4 << 20;
 const RARE: &str = "[rare]";
+/// How the reason starts that generated code has no name.
+pub const IN_GENERATED_CODE: &str = "in generated code";
 
 /// An entry's id in the file is its position here, plus one.
 #[derive(Default)]
@@ -36,6 +42,7 @@ pub struct Merged {
     symbolizer: Symbolizer,
     /// For each reason that code has no name, the samples that fell in such code.
     pub unnamed: Map<u64>,
+    pub nameless: Nameless,
 }
 
 /// What a mapping stands for.
@@ -54,6 +61,7 @@ struct Symbolized {
     /// The labels of the location's innermost function.
     labels: Labels,
     why_unnamed: Option<String>,
+    clue: Clue,
 }
 
 impl Merged {
@@ -62,7 +70,8 @@ impl Merged {
         let locations = self.locate(&tally.places, binaries);
         let mut own = HashMap::<Labels, f64>::new();
         for (stack, Sum { samples, value: events }) in tally.sums.renumbered(&locations) {
-            let Symbolized { labels, why_unnamed } = &self.locations[stack[0] as usize];
+            self.nameless.add(stack.iter().map(|at| self.locations[*at as usize].clue), samples);
+            let Symbolized { labels, why_unnamed, .. } = &self.locations[stack[0] as usize];
             *own.entry(labels.clone()).or_default() += events * scale;
             if let Some(why) = why_unnamed {
                 *self.unnamed.entry(why.clone()).or_default() += samples;
@@ -160,6 +169,11 @@ impl Merged {
             || stacks::name_for_code_in(file),
             |frame| clones::without_clones(&frame.function, frame.file.as_deref().unwrap_or_default()).to_owned(),
         );
+        let clue = match place {
+            Place::Binary(id, _) => Clue::of_native(binaries.get(id).runtime, &name),
+            Place::Jit(..) | Place::Generated(_) => Clue::Generated(why_unnamed.is_none() && name != "[Interpreter]"),
+            _ => Clue::Nothing,
+        };
         let label = format::Function { name, kernel: file == KERNEL, ..Default::default() }.label();
         let source = frames.first().and_then(|frame| frame.file.as_deref()).filter(|source| !source.is_empty());
         let labels = [label.clone(), source.map(|source| stacks::qualified(&label, source)).unwrap_or(label)];
@@ -171,7 +185,7 @@ impl Merged {
         let lines = frames.into_iter().map(line).collect();
         let mapping_id = mapping.map_or(0, |mapping| mapping.id);
         let location = Location { mapping_id, address, lines, ..Location::default() };
-        let position = self.position(location, Symbolized { labels, why_unnamed });
+        let position = self.position(location, Symbolized { labels, why_unnamed, clue });
         self.known.insert(place, position);
         position
     }
@@ -188,7 +202,13 @@ impl Merged {
             Place::Earlier => Ok(Frame::alone("[waiting since before the profile]")),
             Place::Unknown => Err("the kernel told of no code at their addresses".to_owned()),
             Place::Kernel(address) => symbolizer.kernel(address).map_err(|why| format!("in the kernel, {why}")),
-            Place::Jit(pid, address) => symbolizer.jit(pid, address).map_err(|why| format!("in generated code, {why}")),
+            Place::Generated(id) => Ok(smallvec![binaries.generated.frame(id).clone()]),
+            Place::Jit(pid, address) => {
+                let listed = symbolizer.jit(pid, address).map_err(|why| format!("{IN_GENERATED_CODE}, {why}"))?;
+                let is_jvm = binaries.generated.processes.get(&pid) == Some(&Some(Runtime::Jvm));
+                let frame = if is_jvm { jit_names::listed_by_jvm } else { jit_names::listed };
+                Ok(listed.iter().map(|it| frame(&it.function)).collect())
+            }
             Place::Binary(id, offset) => {
                 let binary = binaries.get(id);
                 let resolved = if binary.is_vdso() {
@@ -209,7 +229,7 @@ impl Merged {
             Place::Truncated | Place::TooDeep | Place::Rare | Place::Unknown => return (None, 0),
             Place::Runnable | Place::Earlier => return (None, 0),
             Place::Kernel(address) => (MappingKey::Kernel, KERNEL.to_owned(), address),
-            Place::Jit(..) => (MappingKey::Jit, JIT.to_owned(), 0),
+            Place::Jit(..) | Place::Generated(_) => (MappingKey::Jit, JIT.to_owned(), 0),
             Place::Binary(id, offset) => {
                 let binary = binaries.get(id);
                 let (name, mut key) = (binary.path.to_string_lossy().into_owned(), MappingKey::Binary(id, usize::MAX));

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::binaries::BinaryId;
+use super::generated::{FunctionId, Runtime};
+use super::hotspot::HotSpot;
 use super::records::Mapped;
+use crate::symbols::JitMap;
 
 /// Where a frame's code is, in terms that outlast its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -13,6 +16,8 @@ pub enum Place {
     Kernel(u64),
     /// An address in memory that a process made executable.
     Jit(u32, u64),
+    /// A function in such memory, which was named while its process ran.
+    Generated(FunctionId),
     Unknown,
     /// Stands for the callers that could not be found.
     Truncated,
@@ -31,12 +36,19 @@ pub struct Processes(HashMap<u32, Process>);
 
 #[derive(Default)]
 pub struct Process {
-    pid: u32,
+    pub pid: u32,
     /// By start. They do not overlap.
     regions: BTreeMap<u64, Region>,
     threads: HashSet<u32>,
     /// The old program is gone, and the new one has not been seen to run.
     pub is_in_exec: bool,
+    pub runtime: Option<Runtime>,
+    /// Opened when a stack first leads to Java code. It is `Some(None)` for a JVM that cannot be read.
+    pub hotspot: Option<Option<HotSpot>>,
+    /// The perf maps of this process and of those whose code it has inherited, by pid.
+    maps: HashMap<u32, JitMap>,
+    /// Whether `maps` have caught up with their files since the sample that is being unwound.
+    pub are_maps_current: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +56,8 @@ struct Region {
     end: u64,
     offset: u64,
     binary: Option<BinaryId>,
+    /// The process that mapped it, which is an ancestor if it was inherited.
+    creator: u32,
 }
 
 impl Processes {
@@ -59,8 +73,9 @@ impl Processes {
         if pid == parent {
             self.get(pid).threads.insert(thread);
         } else {
-            let regions = self.get(parent).regions.clone();
-            self.0.insert(pid, Process { regions, ..Process::new(pid) });
+            let Process { regions, runtime, .. } = self.get(parent);
+            let (regions, runtime) = (regions.clone(), *runtime);
+            self.0.insert(pid, Process { regions, runtime, ..Process::new(pid) });
         }
     }
 
@@ -92,7 +107,27 @@ impl Process {
                 self.regions.insert(end, Region { offset: old.offset.wrapping_add(end - old_start), ..old });
             }
         }
-        self.regions.insert(start, Region { end, offset: mapped.offset, binary });
+        self.regions.insert(start, Region { end, offset: mapped.offset, binary, creator: self.pid });
+        self.runtime = Runtime::of(&mapped.path).max(self.runtime);
+    }
+
+    /// The start, the binary and the offset of each mapping of a file.
+    pub fn files(&self) -> impl Iterator<Item = (u64, BinaryId, u64)> {
+        self.regions.iter().filter_map(|(start, region)| Some((*start, region.binary?, region.offset)))
+    }
+
+    /// What the process's perf map calls the code at an address. Inherited code may be only in its creator's.
+    pub fn listed_at(&mut self, address: u64) -> Option<&str> {
+        let pids = [self.pid, self.regions.range(..=address).next_back()?.1.creator];
+        for pid in pids {
+            self.are_maps_current &= self.maps.contains_key(&pid);
+            self.maps.entry(pid).or_default();
+        }
+        if !std::mem::replace(&mut self.are_maps_current, true) {
+            // The reason for a map that cannot be read is found when the execution has ended.
+            self.maps.iter_mut().for_each(|(pid, map)| drop(map.catch_up(&JitMap::path(*pid))));
+        }
+        pids.iter().find_map(|pid| self.maps[pid].name_at(address))
     }
 
     /// `None` for an address that holds no code.

@@ -13,10 +13,11 @@ use super::processes::Place;
 use super::reader::Reader;
 use super::records::Role;
 use super::rings::Events;
+use super::runtimes::{Cleanup, Runtimes};
 use super::tally::Tally;
 use super::{Variation, stacks, warnings};
 use crate::format::{Artifact, Sample, Sampling, Warning};
-use crate::instrument::{Attached, Binding, Collector, Execution};
+use crate::instrument::{Additions, Attached, Binding, Collector, Execution};
 use crate::plan::EventKind;
 use crate::problem::Problem;
 use crate::record::{Entry, Journal};
@@ -29,6 +30,7 @@ pub struct Recorder<'s> {
     /// The reader's thread has them during an execution.
     binaries: Arc<Mutex<Binaries>>,
     progress: RefCell<Progress>,
+    runtimes: Runtimes,
     /// A service's events, while they are stopped.
     followed: RefCell<Option<Events>>,
     is_of_service: bool,
@@ -46,9 +48,9 @@ struct Progress {
 }
 
 impl<'s> Recorder<'s> {
-    pub fn new(sampler: &'s Sampler, artifact: Artifact, binding: &Binding<'_, '_>) -> Self {
+    pub fn new(sampler: &'s Sampler, artifact: Artifact, binding: &Binding<'_, '_>, runtimes: Runtimes) -> Self {
         let (binaries, progress, followed) = Default::default();
-        Self { sampler, artifact, binaries, progress, followed, is_of_service: binding.service.is_some() }
+        Self { sampler, artifact, binaries, progress, runtimes, followed, is_of_service: binding.service.is_some() }
     }
 
     fn add(&self, tally: Tally) {
@@ -82,6 +84,14 @@ impl Collector for Recorder<'_> {
         Ok(())
     }
 
+    fn additions(&self) -> Option<Additions<'_>> {
+        Some(self.runtimes.additions()).filter(|additions| !additions.env.is_empty())
+    }
+
+    fn withdraw_additions(&self) -> bool {
+        self.runtimes.withdraw()
+    }
+
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
         let (execution, is_followed) = (self.progress.borrow().variation.executions, self.followed.borrow().is_some());
         let events = match self.followed.take() {
@@ -92,7 +102,8 @@ impl Collector for Recorder<'_> {
         let (service, binaries) = (self.is_of_service.then_some(pid), Arc::clone(&self.binaries));
         let reader = events.and_then(|events| Reader::start(self.sampler, events, service, binaries));
         let reader = reader.map_err(|why| refused(if self.is_of_service { "service" } else { "workload" }, why))?;
-        Ok(Box::new(Recording { recorder: self, reader, is_followed }))
+        let _cleanup = self.runtimes.cleanup(Arc::clone(&self.binaries));
+        Ok(Box::new(Recording { recorder: self, reader, _cleanup, is_followed }))
     }
 
     fn reset(&self) {
@@ -123,6 +134,7 @@ impl Collector for Recorder<'_> {
         let coverage = unsampled.map(|_| total / progress.counted);
         let title = format!("the profile `{name}` of {label}");
         warnings.extend(warnings::all(&title, sampler, &sampling, progress.too_deep, coverage, &progress.merged));
+        self.runtimes.amend(&title, warnings);
         let comment = match kind {
             DiagnosticType::Wait => format!("Executions: {executions}, summed. Every wait is timed"),
             _ => {
@@ -147,6 +159,8 @@ fn refused(what: &str, why: Problem) -> Problem {
 struct Recording<'a> {
     recorder: &'a Recorder<'a>,
     reader: Reader,
+    /// It is dropped after the reader, which finds the processes.
+    _cleanup: Cleanup<'a>,
     is_followed: bool,
 }
 

@@ -10,6 +10,7 @@ use super::binaries::Binaries;
 use super::events::Sampler;
 use super::merged::{Call, Merged};
 use super::reader::Reader;
+use super::runtimes::{Cleanup, Runtimes};
 use super::sums::Stack;
 use super::timeline::Timeline;
 use crate::problem::Problem;
@@ -20,12 +21,15 @@ pub struct Tracer {
     /// It keeps no stacks, only the names.
     names: RefCell<Merged>,
     executions: Cell<u32>,
+    pub runtimes: Runtimes,
 }
 
 /// A tracer at work. Dropping it lets go of the process.
 pub struct Tracing<'t> {
     tracer: &'t Tracer,
     reader: Reader,
+    /// It is dropped after the reader, which finds the processes.
+    _cleanup: Cleanup<'t>,
 }
 
 pub struct Trace {
@@ -33,15 +37,17 @@ pub struct Trace {
     /// The records that the kernel dropped, for want of room.
     pub lost: u64,
     pub calls: Vec<Call>,
+    /// What would give names to the functions of a runtime that gave none.
+    pub advice: Vec<String>,
     /// By their numbers in the timeline. Each has positions in `calls`, outermost first.
     pub stacks: Vec<Vec<usize>>,
 }
 
 impl Tracer {
     /// `sampler` is one of [`Sampler::of_timelines`].
-    pub fn new(sampler: Sampler) -> Self {
+    pub fn new(sampler: Sampler, runtimes: Runtimes) -> Self {
         let sampler = RefCell::new(sampler);
-        Self { sampler, binaries: Arc::default(), names: RefCell::default(), executions: Cell::new(0) }
+        Self { sampler, binaries: Arc::default(), names: RefCell::default(), executions: Cell::new(0), runtimes }
     }
 
     pub fn set_frequency(&self, frequency: u64) {
@@ -54,7 +60,7 @@ impl Tracer {
         let events =
             if is_service { sampler.open_running(pid, execution) } else { sampler.open_held(pid, execution, true) }?;
         let reader = Reader::start(&sampler, events, is_service.then_some(pid), Arc::clone(&self.binaries))?;
-        Ok(Tracing { tracer: self, reader })
+        Ok(Tracing { tracer: self, reader, _cleanup: self.runtimes.cleanup(Arc::clone(&self.binaries)) })
     }
 }
 
@@ -65,12 +71,14 @@ impl Tracing<'_> {
         let mut binaries = self.tracer.binaries.lock().unwrap_or_else(PoisonError::into_inner);
         let places = self.tracer.names.borrow_mut().calls(&tally.places, &mut binaries);
         binaries.close_files();
+        drop(binaries);
         let (mut calls, mut ranges) = (Vec::new(), Vec::new());
         for place in places {
             ranges.push(calls.len()..calls.len() + place.len());
             calls.extend(place);
         }
         let positions = |stack: &Stack| stack.iter().flat_map(|at| ranges[*at as usize].clone()).rev().collect();
-        Ok(Trace { timeline, lost: tally.lost, stacks: stacks.iter().map(positions).collect(), calls })
+        let advice = self.tracer.runtimes.advice(&self.tracer.names.borrow().nameless_among(&tally.places, &stacks));
+        Ok(Trace { timeline, lost: tally.lost, stacks: stacks.iter().map(positions).collect(), calls, advice })
     }
 }

@@ -2,9 +2,12 @@
 //!
 //! A stack is whole only if something says that its last frame has no caller. Any other end is marked as truncated.
 
+mod jit;
+
 use framehop::{FrameAddress, Unwinder};
 
 use super::binaries::{Binaries, Code};
+use super::generated::Runtime;
 use super::machine::{Registers, SIGNAL_FRAME};
 use super::processes::{Place, Process};
 use super::records::Sample;
@@ -26,6 +29,7 @@ pub fn stack(
     frames: &mut Vec<Place>,
 ) {
     frames.clear();
+    process.are_maps_current = false;
     // A return address may already belong to the next line or function, and the byte before it to the call.
     let calls = sample.kernel_chain.iter().enumerate().map(|(depth, at)| at.wrapping_sub(u64::from(depth > 0)));
     frames.extend(calls.map(Place::Kernel));
@@ -51,7 +55,7 @@ struct Walk<'a> {
     sample: &'a Sample,
     first: Registers,
     is_chain_cut: bool,
-    process: &'a Process,
+    process: &'a mut Process,
     binaries: &'a mut Binaries,
     frames: &'a mut Vec<Place>,
 }
@@ -84,6 +88,7 @@ impl Walk<'_> {
                 Place::Binary(id, offset) if is_call && self.binaries.get(id).is_signal_return(offset + 1) => {
                     before_signal(registers, memory)
                 }
+                Place::Jit(_, address) => self.through_jit(address, registers, is_call, memory),
                 _ => {
                     self.frames.push(place);
                     self.step(place, registers, is_call, memory)
@@ -108,18 +113,31 @@ impl Walk<'_> {
             }
             let frameless = if is_call { None } else { go_caller_without_frame(registers, size.into(), memory) };
             // A function that has switched stacks has no return address where its size says.
-            return match frameless.filter(|caller| self.process.locate(caller.pc).is_some()) {
+            return match frameless.filter(|caller| self.is_code(caller.pc)) {
                 Some(caller) => Step::Caller(self.with_saved_frame_pointer(caller, memory)),
                 None if registers.fp == 0 => Step::Root,
                 None => self.by_frame_pointer(registers, memory),
             };
         }
-        match self.code(place) {
+        let step = match self.code(place) {
             Some((code, address)) if code.unwinder.is_some() => by_table(code, address, registers, is_call, memory),
+            Some(_) => return self.by_frame_pointer(registers, memory),
             // Of a file that cannot be read, it is not known whether it keeps frame pointers.
-            None if matches!(place, Place::Binary(..)) => Step::Lost,
-            _ => self.by_frame_pointer(registers, memory),
+            None => return Step::Lost,
+        };
+        // V8's builtins are in no table, so framehop takes a sampled one to have no frame. Many have.
+        let may_be_builtin = !is_call && self.process.runtime == Some(Runtime::Node);
+        match step {
+            Step::Caller(caller) if may_be_builtin && !self.is_code(caller.pc) => {
+                self.by_frame_pointer(registers, memory)
+            }
+            Step::Lost if may_be_builtin => self.by_frame_pointer(registers, memory),
+            step => step,
         }
+    }
+
+    fn is_code(&self, address: u64) -> bool {
+        self.process.locate(address).is_some()
     }
 
     /// Go's assembly, such as that of SHA-256, may use the frame pointer for data. The caller's is then the one that
@@ -147,7 +165,10 @@ impl Walk<'_> {
         let mut is_go = false;
         for address in &chain[depth + 1..] {
             let Some(place) = self.process.locate(address.wrapping_sub(1)) else { return Step::Lost };
-            self.frames.push(place);
+            match place {
+                Place::Jit(_, address) => drop(self.push_jit(address, true, None)),
+                _ => self.frames.push(place),
+            }
             let frame = self.go_frame(place);
             if frame.as_ref().is_some_and(|frame| frame.is_outermost) {
                 return Step::Root;

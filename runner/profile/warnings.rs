@@ -1,7 +1,7 @@
 //! The warnings about a profile that is incomplete or imprecise.
 
 use super::events::Sampler;
-use super::merged::Merged;
+use super::merged::{IN_GENERATED_CODE, Merged};
 use crate::format::{Sampling, Warning, WarningKind};
 use crate::plan::{EventKind, LARGEST_STACK_SIZE};
 
@@ -20,7 +20,8 @@ pub fn all(
     coverage: Option<f64>,
     merged: &Merged,
 ) -> Vec<Warning> {
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(merged.nameless.warnings(title, (counts.samples as f64 * NOTABLE) as u64));
+    let is_runtime_blamed = !warnings.is_empty();
     let mut warn = |kind: WarningKind, message: String, advice: &str| {
         warnings.push(Warning::new(kind, message).advice(advice));
     };
@@ -87,7 +88,9 @@ pub fn all(
         );
     }
     let unnamed = &merged.unnamed;
-    if let Some((percent, (why, _))) = percent(unnamed.values().sum()).zip(unnamed.iter().max_by_key(|(_, n)| **n)) {
+    if let Some((percent, (why, _))) = percent(unnamed.values().sum()).zip(unnamed.iter().max_by_key(|(_, n)| **n))
+        && !(is_runtime_blamed && why.starts_with(IN_GENERATED_CODE))
+    {
         let message = format!("{percent:.0}% of the samples in {title} have no function's name: {why}");
         warn(
             WarningKind::UnnamedCode,

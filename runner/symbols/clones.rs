@@ -1,6 +1,6 @@
 //! The suffixes that compilers add to the symbols of what they make of a function, as in `parse.constprop.0`.
 //!
-//! Go's compiler adds none, and its names have dots of their own, so they are not to be asked about.
+//! Go's compiler and the runtimes add none, and their names have dots of their own, so they are not to be asked about.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mark {
@@ -26,7 +26,9 @@ const MARKS: [(&str, Mark); 7] = [
 
 /// The name of a function, less what a compiler adds to its copies and parts of it, which differ between builds.
 pub fn without_clones<'a>(name: &'a str, file: &str) -> &'a str {
-    if file.ends_with(".go") { name } else { original(name.split(" [clone ").next().unwrap_or(name)) }
+    let has_own_dots =
+        [".go", ".py", ".js", ".mjs", ".cjs", ".java", ".kt", ".scala"].iter().any(|it| file.ends_with(it));
+    if has_own_dots { name } else { original(name.split(" [clone ").next().unwrap_or(name)) }
 }
 
 /// The symbol without its suffixes.
@@ -70,6 +72,7 @@ mod tests {
             ("f(int) [clone .part.0]", "a.cc", "f(int)"),
             ("work.partial", "", "work.partial"),
             ("main.cold", "a.go", "main.cold"),
+            ("Form.part", "a.py", "Form.part"),
         ] {
             assert_eq!(without_clones(name, file), expected);
         }

@@ -12,7 +12,7 @@ pub type Resolved<'a> = Result<Frames<'a>, Unresolved>;
 pub type Frames<'a> = SmallVec<[Frame<'a>; 2]>;
 
 /// Names are borrowed from the binary where it holds them as they are shown, as Go's does.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Frame<'a> {
     /// Demangled.
     pub function: Cow<'a, str>,

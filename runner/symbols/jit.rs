@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::elf::Stamp;
 use super::frame::{Frame, Resolved, Unresolved};
@@ -21,18 +21,30 @@ pub struct JitMap {
 }
 
 impl JitMap {
+    pub fn path(pid: u32) -> PathBuf {
+        format!("/tmp/perf-{pid}.map").into()
+    }
+
     pub fn resolve(&mut self, path: &Path, address: u64) -> Resolved<'_> {
         self.catch_up(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Unresolved::NoJitMap,
             _ => Unresolved::Unreadable(format!("cannot read {}: {error}", path.display())),
         })?;
-        match self.functions.range(..=address).next_back() {
-            Some((_, (end, name))) if address < *end => Ok(Frame::alone(name)),
-            _ => Err(Unresolved::Outside),
-        }
+        self.name_at(address).map(Frame::alone).ok_or(Unresolved::Outside)
     }
 
-    fn catch_up(&mut self, path: &Path) -> io::Result<()> {
+    /// Goes by what has been read so far.
+    pub fn name_at(&self, address: u64) -> Option<&str> {
+        let (_, (end, name)) = self.functions.range(..=address).next_back()?;
+        (address < *end).then_some(name)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.functions.values().map(|(_, name)| name.as_str())
+    }
+
+    /// Reads what is new in the file.
+    pub fn catch_up(&mut self, path: &Path) -> io::Result<()> {
         if self.stamp == Some(Stamp::of(&path.symlink_metadata()?)) {
             return Ok(());
         }

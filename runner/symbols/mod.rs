@@ -34,6 +34,7 @@ pub use frame::{Frame, Frames, Resolved, Unresolved};
 pub use functions::Function;
 pub use go::StackFrame;
 pub use image::Image;
+pub use jit::JitMap;
 pub use kallsyms::Kallsyms;
 pub use kernel::how_to_unhide;
 pub use listing::Named;

@@ -52,7 +52,7 @@ impl Symbolizer {
 
     /// An address in code that a process generated and listed in `/tmp/perf-PID.map`.
     pub fn jit(&mut self, pid: u32, address: u64) -> Resolved<'_> {
-        self.jit_maps.entry(pid).or_default().resolve(Path::new(&format!("/tmp/perf-{pid}.map")), address)
+        self.jit_maps.entry(pid).or_default().resolve(&JitMap::path(pid), address)
     }
 
     /// Drops the perf maps that were read. Call it when their processes have ended, since a pid can be used again.

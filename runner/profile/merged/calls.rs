@@ -4,8 +4,10 @@ use indexmap::IndexSet;
 
 use super::Merged;
 use crate::profile::binaries::Binaries;
+use crate::profile::nameless::Nameless;
 use crate::profile::pprof::Line;
 use crate::profile::processes::Place;
+use crate::profile::sums::Stack;
 
 /// One frame of a stack. What is not known is empty, or 0.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +20,14 @@ pub struct Call {
 }
 
 impl Merged {
+    /// The runtimes that gave no names in one execution's `stacks`, whose `places` have been through `calls`.
+    pub fn nameless_among(&self, places: &IndexSet<Place>, stacks: &[Stack]) -> Nameless {
+        let clues = Vec::from_iter(places.iter().map(|place| self.locations[self.known[place] as usize].clue));
+        let mut nameless = Nameless::default();
+        stacks.iter().for_each(|stack| nameless.add(stack.iter().map(|at| clues[*at as usize]), 1));
+        nameless
+    }
+
     /// For each place of one execution its calls, innermost first and never none.
     pub fn calls(&mut self, places: &IndexSet<Place>, binaries: &mut Binaries) -> Vec<Vec<Call>> {
         let positions = self.locate(places, binaries);
