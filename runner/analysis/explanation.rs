@@ -115,12 +115,16 @@ fn explain(grid: &Grid, found: &Comparison, observations: [&Observation; 2]) -> 
     let least = LEAST_CAUSE * delta.abs();
     identity::match_functions(&mut stacks, least);
     let Found { mut causes, mut notes } = search::causes(&stacks, least);
-    rescale(&mut causes, delta, stacks.speed(timed));
+    let [before, after] = stacks.totals.each_ref().map(|totals| math::mean(totals).unwrap_or(0.0));
+    rescale(&mut causes, delta, after - before, stacks.speed(timed));
     causes.retain(|cause| [cause.delta, cause.low, cause.high].iter().all(|value| value.is_finite()));
     causes.sort_by(|a, b| (b.delta / delta).total_cmp(&(a.delta / delta)));
 
-    let by_cpu_time = || waiting_by_cpu_time(grid, row, columns).map(|waiting| waiting * per_op[1]);
-    let waiting = observed_waiting(&stacks.waits, delta).or_else(by_cpu_time).filter(|_| metric != CPU_TIME);
+    let waiting = match stacks.pairs() {
+        _ if metric == CPU_TIME => None,
+        0 => waiting_by_cpu_time(grid, row, columns).map(|waiting| waiting * per_op[1]),
+        _ => observed_waiting(&stacks.waits, delta),
+    };
     if causes.is_empty() && stacks.pairs() > 0 {
         let pairs = stacks.pairs();
         notes.push(format!(
@@ -142,12 +146,15 @@ fn explain(grid: &Grid, found: &Comparison, observations: [&Observation; 2]) -> 
 }
 
 /// Observing slows a program down, and a machine's speed drifts. So time on a CPU is multiplied by up to `speed`, as far
-/// as that brings the causes nearer to the timed change.
-fn rescale(causes: &mut [Cause], delta: f64, speed: f64) {
-    let sum = |kind| causes.iter().filter(|cause| cause.kind == kind).map(|cause| cause.delta).sum::<f64>();
-    let Some(fitting) = math::finite((delta - sum(CauseKind::Wait)) / sum(CauseKind::Cpu)) else { return };
-    let factor = fitting.clamp(speed.min(1.0), speed.max(1.0));
-    for cause in causes.iter_mut().filter(|cause| cause.kind == CauseKind::Cpu) {
+/// as that brings the causes nearer to the timed change. If they and the `observed` change both still exceed that, all
+/// shrink.
+fn rescale(causes: &mut [Cause], delta: f64, observed: f64, speed: f64) {
+    let sum = |causes: &[Cause], kind| causes.iter().filter(|it| it.kind == kind).map(|it| it.delta).sum::<f64>();
+    let [cpu, wait] = [CauseKind::Cpu, CauseKind::Wait].map(|kind| sum(causes, kind));
+    let of_cpu = math::finite((delta - wait) / cpu).map_or(1.0, |it| it.clamp(speed.min(1.0), speed.max(1.0)));
+    let excess = ((cpu * of_cpu + wait) / delta).min(observed / delta).max(1.0);
+    for cause in causes {
+        let factor = if cause.kind == CauseKind::Cpu { of_cpu } else { 1.0 } / excess;
         [cause.delta, cause.low, cause.high] = [cause.delta, cause.low, cause.high].map(|value| value * factor);
     }
 }

@@ -131,18 +131,17 @@ impl Walk<'_> {
 
     /// A wait that no thread of the workload has ended.
     fn blocked(&mut self, wait: &Wait, span: Span) {
-        let length = (span.to - span.from) as f64;
+        let mut left = (span.to - span.from) as f64;
         // A runtime's thread that has nothing to do wakes by a timer, while its others run the user's code.
-        if !wait.stack.is_some_and(|site| self.is_own(site)) {
+        if span.waiter.is_none() && self.awaits(wait) != Awaited::Timer {
             let busy = between(&self.ticks, span.from, span.to).iter().filter(|tick| self.is_own(tick.stack));
             let busy = Vec::from_iter(busy.copied());
             let total: f64 = busy.iter().map(|tick| tick.period as f64).sum();
-            if total >= length / 2.0 {
-                let share = (length / total).min(1.0);
-                return busy.iter().for_each(|it| self.add(CauseKind::Cpu, it.stack, None, it.period as f64 * share));
-            }
+            let share = (left / total).min(1.0);
+            busy.iter().for_each(|it| self.add(CauseKind::Cpu, it.stack, None, it.period as f64 * share));
+            left -= total * share;
         }
-        self.wait(wait, span.waiter, length);
+        self.wait(wait, span.waiter, left);
     }
 
     /// The workload's other threads hold it up with what they run on its CPU. What is left after a wakeup is part of what

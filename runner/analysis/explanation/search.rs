@@ -149,8 +149,9 @@ impl<'s> Search<'s> {
         let moves = pairs.filter_map(|((before, from), (after, to))| {
             let net = self.change(&[&from.stacks[..], &to.stacks].concat());
             let left = net.mean.abs() / to.change.mean.max(-from.change.mean);
-            let cancels = left < MOVED && (!self.differs(net) || left < MOVED / 2.0);
-            cancels.then(|| (left + f64::from(u8::from(via(from) != via(to))), before, after))
+            // The same call of a library says more than two functions' own code does.
+            let most = if via(to).is_some() || !self.differs(net) { MOVED } else { MOVED / 2.0 };
+            (via(from) == via(to) && left < most).then_some((left, before, after))
         });
         let (_, from, to) = moves.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let [giver, taker] = [from, to].map(|at| self.stacks.name(parts[at].function));
