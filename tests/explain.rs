@@ -138,10 +138,11 @@ fn without_privileges_it_still_says_how_much_is_waiting() {
 }
 
 #[test]
-fn a_workload_that_fails_only_when_it_is_observed_keeps_its_verdict() {
+fn a_workload_that_fails_after_its_timed_rounds_keeps_its_verdict() {
     if has_root() {
         let folder = with_fixture();
-        folder.write("w.sh", "[ -z \"$PYTHONPERFSUPPORT\" ] && exec ./causes nap $1");
+        // A warm-up and ten rounds.
+        folder.write("w.sh", "echo >>$1; [ $(wc -l <$1) -le 11 ] && exec ./causes nap $1");
         let outcome = folder.run(&scenario("sh w.sh {{ version }}", "explain: true"), &[]).exits(0);
         outcome.prints("Verdict: new is slower").says("the change in case `w` is not explained");
     }

@@ -86,6 +86,7 @@ impl<'a> Owners<'a> {
             "" => Code::Unknown,
             KERNEL => Code::Kernel(name),
             JIT if function.is_empty() => Code::Unknown,
+            JIT if function.starts_with('[') => Code::Runtime(name),
             JIT if runtimes::is_library(function, file) => Code::Library(name),
             JIT => Code::Own(name),
             _ if RUNTIME.is_match(binary) => Code::Runtime(name),

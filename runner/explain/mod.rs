@@ -4,6 +4,7 @@
 //! `code` reduce each stack to the user's own functions, and `observed` sums the executions.
 
 mod code;
+mod counts;
 mod names;
 mod observed;
 mod observer;
@@ -13,6 +14,7 @@ mod site;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use self::counts::Counts;
 use self::observer::{Observer, Part};
 use crate::format::{Map, Metric};
 use crate::instrument::{Binding, Bound, Instrument, Instruments, Pass, Rank, Step, Vetting};
@@ -54,6 +56,8 @@ impl Instrument for Explainer {
     fn bind<'a>(&'a self, binding: &Binding<'a, '_>) -> Result<Vec<Bound<'a>>, Problem> {
         let observer = Observer::new(self.sampler.clone(), self.note.clone(), Rc::clone(&self.parts), binding);
         let rank = if binding.service.is_some() { Rank::Recording } else { Rank::Workload };
-        Ok(vec![Bound { collector: Box::new(observer), pass: Pass::Explain(Step::Stacks), rank }])
+        let bound = |collector, step| Bound { collector, pass: Pass::Explain(step), rank };
+        let counts = binding.service.is_none().then(|| bound(Box::new(Counts::new(binding.target)), Step::Counts));
+        Ok([bound(Box::new(observer), Step::Stacks)].into_iter().chain(counts).collect())
     }
 }

@@ -43,6 +43,8 @@ pub struct Merged {
     /// For each reason that code has no name, the samples that fell in such code.
     pub unnamed: Map<u64>,
     pub nameless: Nameless,
+    /// A stack's own function is then the one that entered the kernel, as in reports.
+    pub is_of_waits: bool,
 }
 
 /// What a mapping stands for.
@@ -62,6 +64,7 @@ struct Symbolized {
     labels: Labels,
     why_unnamed: Option<String>,
     clue: Clue,
+    is_kernel: bool,
 }
 
 impl Merged {
@@ -71,7 +74,9 @@ impl Merged {
         let mut own = HashMap::<Labels, f64>::new();
         for (stack, Sum { samples, value: events }) in tally.sums.renumbered(&locations) {
             self.nameless.add(stack.iter().map(|at| self.locations[*at as usize].clue), samples);
-            let Symbolized { labels, why_unnamed, .. } = &self.locations[stack[0] as usize];
+            let is_own = |at: &&u32| !(self.is_of_waits && self.locations[**at as usize].is_kernel);
+            let Symbolized { labels, why_unnamed, .. } =
+                &self.locations[*stack.iter().find(is_own).unwrap_or(&stack[0]) as usize];
             *own.entry(labels.clone()).or_default() += events * scale;
             if let Some(why) = why_unnamed {
                 *self.unnamed.entry(why.clone()).or_default() += samples;
@@ -185,7 +190,8 @@ impl Merged {
         let lines = frames.into_iter().map(line).collect();
         let mapping_id = mapping.map_or(0, |mapping| mapping.id);
         let location = Location { mapping_id, address, lines, ..Location::default() };
-        let position = self.position(location, Symbolized { labels, why_unnamed, clue });
+        let position = self
+            .position(location, Symbolized { labels, why_unnamed, clue, is_kernel: matches!(place, Place::Kernel(_)) });
         self.known.insert(place, position);
         position
     }

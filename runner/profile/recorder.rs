@@ -71,6 +71,7 @@ impl<'s> Recorder<'s> {
 
         // Names are looked up at once, since the next hook may replace the binaries.
         let mut binaries = self.binaries.lock().unwrap_or_else(PoisonError::into_inner);
+        progress.merged.is_of_waits = !self.sampler.has(Role::Periodic);
         let own = progress.merged.add(tally, scale, &mut binaries);
         binaries.close_files();
         progress.variation.add(own);
