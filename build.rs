@@ -31,6 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             .rustfmt(out.join("no-rustfmt"))
             .generate(out.join(format!("{name}.skel.rs")))?;
     }
+    compile("adopt", &out)?;
     list_syscalls(&out)?;
     compile_preload(&out)
 }

@@ -37,6 +37,7 @@ mod profile;
 mod repeat;
 mod reports;
 mod revisions;
+mod running;
 mod saved;
 mod scenarios;
 mod schemas;

@@ -79,6 +79,9 @@ pub struct Args {
     /// Run this once for each command, after its last execution
     #[arg(long, value_name = "CMD")]
     cleanup: Option<String>,
+    /// Add a CPU profile of each command, and an HTML report
+    #[arg(long)]
+    profile: bool,
     #[command(flatten)]
     source: source::Source,
     #[command(flatten)]
@@ -90,6 +93,9 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let cwd = folder.to_str().ok_or_else(|| Problem::input("the working folder's path is not UTF-8"))?;
     let mut written = args.scenario(cwd)?;
     args.source.add_to(&mut written, &args.flags.selection, cwd)?;
+    if args.profile {
+        super::profiling::add_profile(&mut written);
+    }
     let text = serde_yaml::to_string(&written)?;
     let document = scenario::generated(text, folder, NAME)?;
     // The scenario holds these now. One for a variant that does not exist stays, to be refused.
@@ -193,7 +199,7 @@ fn stdout_file(place: &str) -> Option<&str> {
 }
 
 /// Splits a list at its commas, except those between the slashes of `pmu/term,term/`.
-fn events(list: &str) -> impl Iterator<Item = &str> {
+pub fn events(list: &str) -> impl Iterator<Item = &str> {
     let mut is_in_terms = false;
     list.split(move |c| {
         is_in_terms ^= c == '/';

@@ -29,6 +29,14 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("runner bench --shell 'sort big | uniq' 'sort -u big' -n pipe -n flag", "Use a shell, and name each"),
         ],
     ),
+    (
+        "profile",
+        &[
+            ("runner profile -- gzip -9 -c corpus", "See where a command computes and waits"),
+            ("runner profile --pid 4711 --for 5s", "Observe a server that already runs, with its workers"),
+            ("runner profile --pid 4711 -e page-faults --uprobe libc.so.6:fsync", "Count too, until Ctrl-C"),
+        ],
+    ),
     ("validate", &[("runner validate scenarios/*.yaml", "Check every scenario in a folder")]),
     ("plan", &[("runner plan theirs.tar", "Read what a pack would do before you run it")]),
     ("pack", &[("runner pack compress.yaml -o compress.tar", "Make one file to send")]),

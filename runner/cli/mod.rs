@@ -13,6 +13,8 @@ mod manual;
 mod pack;
 mod plan;
 mod plugin;
+mod profile;
+mod profiling;
 mod progress;
 mod report;
 mod revisions;
@@ -52,6 +54,8 @@ enum Command {
     Run(run::Args),
     /// Compare commands, with no scenario file
     Bench(Box<bench::Args>),
+    /// Show where a command or a running process spends its time
+    Profile(Box<profile::Args>),
     /// Check scenarios, and run nothing
     Validate(scenario::ValidateArgs),
     /// Show all that a run would do, and what this host lacks; run nothing
@@ -129,6 +133,7 @@ fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::run(*args),
+        Command::Profile(args) => profile::run(*args),
         Command::Validate(args) => Ok(scenario::validate(&args)),
         Command::Plan(args) => plan::run(&args),
         Command::Pack(args) => pack::run(&args),

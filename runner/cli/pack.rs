@@ -38,6 +38,7 @@ pub fn run(Args { file, output }: &Args) -> Result<Exit> {
     let contents = Contents::of(&document, output)?;
     let manifest = pack::create(&contents, output)?;
     warnings.extend(plan.iter().flat_map(|plan| plan.warnings.iter().cloned().chain(left_behind(plan, &contents))));
+    warnings.extend(running(&document));
     warnings.iter().chain(&contents.warnings).for_each(console::warn);
 
     let mut text = String::new();
@@ -53,6 +54,16 @@ fn unchecked(why: &anyhow::Error) -> Warning {
         .advice("check the pack with `runner validate`, given the `--set` flags and variables of a run")
 }
 
+/// The services whose processes the receiver must have running.
+fn running(document: &scenario::Document) -> impl Iterator<Item = Warning> {
+    let services = document.scenario.services.iter().filter(|(_, it)| it.command.is_none() && it.setup.is_none());
+    services.map(|(name, _)| {
+        let message = format!("the service `{}` is a process that already runs, and is not in the pack", name.text);
+        Warning::new(WarningKind::NotPacked, message)
+            .advice("the receiver must have it running; let a param give its `pid` or `pidfile`")
+    })
+}
+
 /// The files that commands name, which exist here and will not on the other side.
 fn left_behind(plan: &Plan<'_>, contents: &Contents) -> Option<Warning> {
     const MOST_LISTED: usize = 10;
@@ -63,7 +74,7 @@ fn left_behind(plan: &Plan<'_>, contents: &Contents) -> Option<Warning> {
         let own = if let Work::Command(command) = &job.work { Some(command) } else { None };
         let own = [setup, prepare, conclude, cleanup].into_iter().flatten().chain(own).map(|it| (it, &job.cwd));
         let of_services = job.services.iter().flat_map(|service| {
-            service.setup.iter().chain([&service.command]).chain(&service.cleanup).map(|it| (it, &service.cwd))
+            service.setup.iter().chain(service.command()).chain(&service.cleanup).map(|it| (it, &service.cwd))
         });
         for (command, cwd) in own.chain(of_services) {
             let words = command.words.iter().flat_map(|word| word.split_whitespace().chain([word.as_str()]));

@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 /// What `run` and `bench` share.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Flags {
     /// The result folder [default: results/NAME-TIME]
     #[arg(long, value_name = "DIR")]
@@ -53,7 +53,7 @@ pub struct Flags {
 }
 
 /// The flags that decide what runs, which `plan` takes too.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Selection {
     /// Replace a param's default or narrow a matrix axis; VARIANT.K=V sets one variant's param
     #[arg(long, value_name = "K=V")]
@@ -119,7 +119,8 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
 
     let status = record.status;
     let mut exit = saved.map_or_else(|error| fail(&error), |()| Exit::Done);
-    if status == Status::Failed || record.samples.is_empty() {
+    if status == Status::Failed || record.samples.is_empty() && record.artifacts.iter().all(|it| it.sampling.is_none())
+    {
         // A report on the screen would bury the error, but a CI system looks for its files however the run ended.
         reports.retain(|report| report.destination().path().is_some());
     }
@@ -135,6 +136,13 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
     }
     console::note(&where_saved(&record, &folder));
     Ok(if status == Status::Interrupted { Exit::Interrupted } else { exit })
+}
+
+impl Flags {
+    /// For a command that has no other flags of a run.
+    pub fn for_output(out: Option<PathBuf>, render: RenderArgs) -> Self {
+        Self { out, render, ..Self::default() }
+    }
 }
 
 impl Selection {

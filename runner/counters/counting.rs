@@ -64,6 +64,15 @@ impl<'a> Counting<'a> {
         Ok(counting)
     }
 
+    /// For a thread that already runs, and the tasks that it starts from now on.
+    pub fn start_now(groups: &'a [Vec<Member>], derived: &'a [Derived], thread: Pid) -> Result<Self, Problem> {
+        let mut counting = Self::start(groups, derived, thread)?;
+        let leaders = counting.groups.iter_mut().flatten().filter(|it| it.is_leader).map(|it| &mut it.counter);
+        let clocks = counting.clocks.iter_mut().flat_map(|(_, clocks)| clocks).chain(&mut counting.lifetime);
+        let enabled = leaders.chain(clocks).try_for_each(|counter| counter.enable());
+        enabled.map(|()| counting).map_err(|error| Problem::io("cannot start the counters", &error))
+    }
+
     pub fn read(&mut self) -> Result<Readings> {
         let lifetime = self.lifetime.as_mut().map(|clock| read(clock, 1.0)).transpose();
         let lifetime = lifetime.context("cannot read the workload's time")?.map_or(Duration::ZERO, |it| it.enabled);
@@ -116,6 +125,18 @@ impl Attached for Counting<'_> {
 }
 
 impl Readings {
+    /// Adds those of the same events on another task, as the kernel adds those of a child.
+    pub fn plus(mut self, other: Self) -> Self {
+        self.lifetime += other.lifetime;
+        self.stays.iter_mut().zip(other.stays).for_each(|(stay, other)| *stay += other);
+        for (part, other) in self.parts.iter_mut().zip(other.parts) {
+            part.value += other.value;
+            part.enabled += other.enabled;
+            part.running += other.running;
+        }
+        self
+    }
+
     pub fn since(mut self, earlier: &Self) -> Self {
         self.lifetime = self.lifetime.saturating_sub(earlier.lifetime);
         self.stays.iter_mut().zip(&earlier.stays).for_each(|(stay, earlier)| *stay = stay.saturating_sub(*earlier));

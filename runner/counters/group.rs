@@ -24,7 +24,7 @@ pub struct Opened<'a> {
     pub member: &'a Member,
     pub part: &'a Encoding,
     pub counter: Counter,
-    is_leader: bool,
+    pub is_leader: bool,
 }
 
 /// Opens a group that starts at the exec of `pid`, or with none a stopped one on this thread.

@@ -7,6 +7,7 @@ mod group;
 mod inventory;
 mod open;
 mod pmu;
+mod running;
 mod service;
 #[cfg(test)]
 mod tests;

@@ -248,7 +248,7 @@ impl CaseRun<'_, '_> {
         let (mut order, cases) = (Vec::from_iter(0..variants.len()), self.executor.plan.cases.len());
         variants.iter_mut().for_each(|variant| variant.described.settle = self.rounds.settling.executions);
         self.rounds.start_block();
-        self.executor.monitor.start_rounds();
+        self.executor.monitor.start_rounds(variants.iter().flat_map(|it| it.services.observed()).collect());
         while let Some((round, kind)) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
             leveller.before_round(variants);
             self.run.random.shuffle(&mut order);

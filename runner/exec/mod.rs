@@ -83,7 +83,8 @@ impl Executor<'_> {
     /// `seed` decides the order of the variants in each round.
     pub fn run(&self, journal: &mut Journal, gates: Gates, seed: u64) -> Result<()> {
         let _pauses = pause::Watch::start().context("cannot watch for pauses")?;
-        let orphans = spawn::Orphans::adopt()?;
+        let observes = self.plan.document.scenario.services.values().any(|service| service.command.is_none());
+        let orphans = spawn::Orphans::adopt(observes)?;
         let mut state = case::RunState::new(self, journal, gates, seed);
         let result =
             self.plan.cases.iter().enumerate().try_for_each(|(index, it)| case::run(self, index, it, &mut state));

@@ -90,9 +90,9 @@ impl Process {
         Ok(process)
     }
 
-    pub fn service(service: &Service, target: &Target) -> Result<Self, Problem> {
+    pub fn service(service: &Service, command: &Command, target: &Target) -> Result<Self, Problem> {
         let role = format!("the service `{}`", service.name);
-        let mut process = Self::new(role, &service.command, &target.program, &target.surroundings, &service.cpus)?;
+        let mut process = Self::new(role, command, &target.program, &target.surroundings, &service.cpus)?;
         (process.launch.suspend, process.launch.stop) = (true, Some(service.stop));
         Ok(process)
     }
@@ -193,8 +193,9 @@ impl Process {
             (Some(code), _) if self.launch.is_hook || self.launch.stop.is_some() => {
                 Problem::run(format!("{role} exited with code {code}"))
             }
-            (Some(code), _) => Problem::run(format!("{role} exited with code {code}"))
-                .help(format!("if that is a success, add {code} to `exit-codes` (for `runner bench`, `--exit-codes`)")),
+            (Some(code), _) => Problem::run(format!("{role} exited with code {code}")).help(format!(
+                "if that is a success, add {code} to `exit-codes` (on the command line, `--exit-codes`)"
+            )),
             (None, Some(signal)) => Problem::run(format!("{role} was killed by {signal}")),
             (None, None) => Problem::run(format!("{role} was ended by {status}")),
         }

@@ -1,9 +1,11 @@
 //! One variant of one case, from its `setup` to its `cleanup`.
 
 mod explain;
+mod idle;
 mod lockstep;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 
@@ -18,11 +20,11 @@ use super::same_output::Printed;
 use super::services::{Port, Services};
 use super::spawn::{Spawner, Stdout};
 use super::stdin::Input;
-use super::{Executor, Progress, Stage, labels};
+use super::{Executor, Interrupted, Progress, Stage, labels};
 use crate::format::{self, CPU_TIME, Map, Metric, Order, SEC_PER_OP, STDIN_SIZE_SETTING, Sample, Warning, WarningKind};
 use crate::host::{Scratch, Surroundings};
 use crate::instrument::{Additions, Binding, Execution, Target, account};
-use crate::plan::{Case, CaseVariant, Command, Job, Parse, Site, Work};
+use crate::plan::{Builtin, Case, CaseVariant, Command, Job, Parse, Site, Work};
 use crate::problem::Problem;
 use crate::scenario::Restart;
 
@@ -61,6 +63,8 @@ pub struct Variant<'e> {
     printed: Vec<String>,
     /// The scenario or the workload's output has a `cpu-time`, which takes the place of the built-in one.
     pub names_cpu_time: bool,
+    /// Its case has one execution, of which a part is worth keeping.
+    is_one_execution: bool,
     audits: Audits,
     /// How its last timed execution ended, as `wait` gives it.
     status: i32,
@@ -111,6 +115,7 @@ impl<'e> Variant<'e> {
             printed: Vec::new(),
             names_cpu_time: plan.metrics.known(CPU_TIME).is_some()
                 || plan.diagnostics.iter().any(|it| it.name == CPU_TIME),
+            is_one_execution: plan.is_one_execution(case)?,
             audits: Audits::default(),
             status: 0,
             had_leftovers: false,
@@ -229,6 +234,10 @@ impl<'e> Variant<'e> {
                 bind(executor, case, job, &target, Some(name), collectors, described)?;
                 described.services[name].binary = Some(files.binary(Some(name), &target.program));
             }
+            if service.planned.running().is_some() {
+                described.services[name].pid = Some(pid.as_raw_pid().cast_unsigned());
+                return Ok(());
+            }
             collectors.of(Some(name)).try_for_each(|collector| collector.follow(pid))
         });
         let result = started.and_then(|()| work(self, spawners));
@@ -263,11 +272,16 @@ impl<'e> Variant<'e> {
         if matches!(purpose, Purpose::Timed) {
             self.files.before_sample();
         }
-        let result = self.workload.take().map_or_else(|| self.bind(may_be_fed), Ok).and_then(|mut workload| {
-            let result = self.launch(&mut workload, purpose, sample, &mut spawners.workloads);
-            self.workload = Some(workload);
-            result
-        });
+        let result = match self.job.work {
+            Work::Builtin(Builtin::Idle { duration }) => {
+                self.idle(duration, purpose, sample).map(|()| Parsed::default())
+            }
+            _ => self.workload.take().map_or_else(|| self.bind(may_be_fed), Ok).and_then(|mut workload| {
+                let result = self.launch(&mut workload, purpose, sample, &mut spawners.workloads);
+                self.workload = Some(workload);
+                result
+            }),
+        };
         // It may undo what `prepare` did, so it runs after a failure too.
         let concluded = self.undo("conclude", &self.job.hooks.conclude, spawners);
         if result.is_err() && concluded.is_ok() && self.collectors.withdraw_additions(purpose) {
@@ -356,7 +370,15 @@ impl<'e> Variant<'e> {
         }
         let followed = started.held_pid().filter(|_| lists_mappings);
         let mappings = followed.and_then(|workload| self.files.follow(workload, self.executor.cpus));
-        let finished = started.wait(timeout, &self.services.ends())?;
+        let released = Instant::now();
+        let finished = match started.wait(timeout, &self.services.ends()) {
+            // There is no sample, but the profiles so far are kept.
+            Err(error) if self.is_one_execution && error.is::<Interrupted>() => {
+                let execution = Execution { wall_time: released.elapsed().as_secs_f64(), cpu_time: 0.0 };
+                return attached.into_iter().rev().try_for_each(|it| it.finish(&execution, sample)).and(Err(error));
+            }
+            finished => finished?,
+        };
         mappings.into_iter().for_each(|mappings| self.files.add_mapped(mappings));
         let ended = match wrapper {
             Some(wrapper) => process.judge_wrapped(&finished, self.status, wrapper)?,

@@ -279,8 +279,14 @@ pub struct Variant {
 #[serde(default, rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct Service {
-    /// The command, with its templates left as written.
+    /// The command, with its templates left as written. Empty for a process that already ran.
     pub command: String,
+    /// The id of the process, if it already ran and was only observed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pid: Option<u32>,
+    /// The file that named that process, as it was written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pidfile: Option<String>,
     /// `round` if each sample had a fresh process, or `never`.
     pub restart: String,
     /// The program that ran.

@@ -93,6 +93,7 @@ pub enum WarningKind {
     ProbeSharesCode,
     ProbeSlowedByOthers,
     ProbeSlowsCalls,
+    ProcessExited,
     RareStacks,
     SameCommand,
     SameRevision,

@@ -1,24 +1,83 @@
 //! What `/proc` tells of a running process.
 
-use std::fs;
+use std::ffi::CStr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, getpid};
+
+use super::files::{number_after, read};
+
+/// What a helper calls itself once it runs a service.
+pub const SERVICE_HELPER: &CStr = c"spawner-service";
 
 // Positions in `stat`, from the field after the program's name.
 const PARENT: usize = 1;
 const FLAGS: usize = 6;
 /// Its major faults and its children's, then its user and system time and its children's.
 const USAGE: [usize; 6] = [9, 10, 11, 12, 13, 14];
+const START_TIME: usize = 19;
 const PENDING_SIGNALS: usize = 28;
 const IGNORED_SIGNALS: usize = 30;
 /// `PF_EXITING`, `PF_DUMPCORE` and `PF_SIGNALED`.
 const LEAVING: u64 = 0x4 | 0x200 | 0x400;
 
-/// The processes of the service that started as `pid`. Its helper adopts the orphans, so they are all below that.
+/// The processes of a service: `pid` and its descendants. If this runner started it, they include the orphans that its
+/// helper has adopted.
 pub fn of_service(pid: Pid) -> Vec<Pid> {
-    stat(&folder(pid), [PARENT]).and_then(|[helper]| Pid::from_raw(helper as i32)).map(descendants).unwrap_or_default()
+    let is_ours = |helper: &Pid| is_named(*helper, SERVICE_HELPER.to_bytes()) && parent(*helper) == Some(getpid());
+    parent(pid).filter(is_ours).map_or_else(|| [vec![pid], descendants(pid)].concat(), descendants)
+}
+
+/// `None` for the first process of a PID namespace, and for one that has gone.
+pub fn parent(pid: Pid) -> Option<Pid> {
+    Pid::from_raw(stat(&folder(pid), [PARENT])?[0] as i32)
+}
+
+/// The process that a thread is part of.
+pub fn process_of(thread: Pid) -> Option<Pid> {
+    Pid::from_raw(number_after(&read(folder(thread).join("status"))?, "\nTgid:")? as i32)
+}
+
+pub fn thread_ids(pid: Pid) -> Vec<Pid> {
+    threads(pid).filter_map(|task| Pid::from_raw(task.file_name()?.to_str()?.parse().ok()?)).collect()
+}
+
+/// The time since boot at which it started, rounded down to a clock tick.
+pub fn started(pid: Pid) -> Option<Duration> {
+    let [ticks] = stat(&folder(pid), [START_TIME])?;
+    Some(Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
+}
+
+/// What `ps` shows it by.
+pub fn name(pid: Pid) -> Option<String> {
+    read(folder(pid).join("comm"))
+}
+
+/// A path that leads to the file that it runs. Any thread can tell, and the first may have ended.
+pub fn program(pid: Pid) -> io::Result<PathBuf> {
+    let link = [folder(pid)].into_iter().chain(threads(pid)).map(|task| task.join("exe")).find(|link| link.exists());
+    let link = link.unwrap_or_else(|| folder(pid).join("exe"));
+    Ok(reachable(&link, &link.read_link()?))
+}
+
+/// Each file that it maps: the name that it opened, and a path that leads to that very file. The two differ for a file
+/// that has been replaced since, or is in a container, and the second then needs root.
+pub fn mapped_files(pid: Pid) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    folder(pid).join("map_files").read_dir().into_iter().flatten().flatten().filter_map(|entry| {
+        let name = entry.path().read_link().ok()?;
+        let name = name.to_str().and_then(|name| name.strip_suffix(" (deleted)")).map_or(name.clone(), PathBuf::from);
+        let path = reachable(&entry.path(), &name);
+        Some((name, path))
+    })
+}
+
+/// The `name` of the file behind one of `/proc`'s links if it still leads there, or else the link.
+fn reachable(link: &Path, name: &Path) -> PathBuf {
+    let id = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    if id(link).is_none_or(|file| id(name) == Some(file)) { name } else { link }.to_owned()
 }
 
 /// The children of a process, theirs, and so on.
@@ -91,12 +150,16 @@ pub fn ignores_sigchld(pid: Pid) -> bool {
 
 /// Whether every thread has exited or is bound to.
 pub fn is_dying(pid: Pid) -> bool {
+    is_leaving(pid) && thread_ids(pid).into_iter().all(is_leaving)
+}
+
+/// Whether one thread has exited or is bound to.
+pub fn is_leaving(thread: Pid) -> bool {
     // The kernel ends the threads of a process by making SIGKILL pending for each.
-    let is_leaving = |task: &Path| match stat(task, [FLAGS, PENDING_SIGNALS]) {
+    match stat(&folder(thread), [FLAGS, PENDING_SIGNALS]) {
         Some([flags, pending]) => flags & LEAVING != 0 || pending & 1 << (libc::SIGKILL - 1) != 0,
-        None => Path::new("/proc/self").exists() && !task.exists(),
-    };
-    is_leaving(&folder(pid)) && threads(pid).all(|task| is_leaving(&task))
+        None => Path::new("/proc/self").exists() && !folder(thread).exists(),
+    }
 }
 
 /// The clock ticks of CPU time and the major faults of a process, with those of the children that it has waited for.

@@ -1,6 +1,6 @@
 //! Who has used the CPUs, and what has stalled them. Two readings of the kernel's counters tell that for a span.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use rustix::process::Pid;
@@ -39,12 +39,17 @@ pub struct Usage {
 }
 
 impl TreeUsage {
-    /// The runner's own. Its helpers adopt orphans and wait for them, so those are in it too.
-    pub fn own() -> Option<Self> {
+    /// The runner's own, and that of the processes that it observes. Its helpers adopt orphans and wait for them, so
+    /// those are in it too. `None` once an observed process has gone, and its share with it.
+    pub fn own(observed: &[Pid]) -> Option<Self> {
         // `/proc` may number processes by another PID namespace than ours.
         let runner = Pid::from_raw(std::fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?)?;
-        let all = [runner].into_iter().chain(tasks::descendants(runner));
-        let (ticks, major_faults) = all.filter_map(tasks::ticks_and_faults).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
+        let mut all = HashSet::new();
+        for root in [runner].iter().chain(observed) {
+            all.extend(tasks::descendants(tasks::process_of(*root)?).into_iter().chain([*root]));
+        }
+        let (ticks, major_faults) =
+            all.into_iter().filter_map(tasks::ticks_and_faults).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
         Some(Self { cpu_time: ticks as f64 / rustix::param::clock_ticks_per_second() as f64, major_faults })
     }
 }

@@ -3,6 +3,7 @@
 //! An [`Instrument`] is vetted once for a run, and bound to each process of each variant. That gives [`Collector`]s,
 //! which attach for an execution, finish with it, and conclude after the variant's last round.
 
+mod running;
 mod target;
 mod vetting;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rustix::process::Pid;
 
+pub use running::RunningProcess;
 pub use target::{Target, account, find_program};
 pub use vetting::{Effect, Vetting};
 
@@ -99,7 +101,8 @@ pub enum Rank {
 /// One instrument on one process of one variant.
 pub trait Collector {
     /// Takes hold of each new process of a service, before its exec. That is the only time to arrange for what its
-    /// threads and children must inherit. It must not slow the service, whose other executions are timed.
+    /// threads and children must inherit. It must not slow the service, whose other executions are timed. A service
+    /// that already runs is never followed, so `attach` must then reach each of its tasks.
     fn follow(&self, _service: Pid) -> Result<()> {
         Ok(())
     }

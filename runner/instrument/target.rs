@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
+use rustix::process::Pid;
+
+use super::RunningProcess;
 use crate::host::user::{self, User};
 use crate::host::{OWN_EXECUTABLE, Surroundings};
-use crate::plan::{Builtin, Command, Job, Service, Work};
+use crate::plan::{Builtin, Command, Job, Service, ServiceProcess, Work};
 use crate::problem::Problem;
 use crate::scenario::Origin;
 
-/// What instruments need to know of a process before they are given its pid. Nothing in it says who starts the process.
+/// What instruments need to know of a process before they are given its pid.
 #[derive(Clone)]
 pub struct Target {
     pub program: PathBuf,
@@ -16,6 +19,8 @@ pub struct Target {
     pub surroundings: Surroundings,
     /// For a service, a number that no other one which runs at the same time has.
     pub service: Option<usize>,
+    /// The process, if it already runs. Nothing of `surroundings` is then its own.
+    pub running: Option<Pid>,
 }
 
 impl Target {
@@ -28,18 +33,27 @@ impl Target {
                 (find_program(command, &surroundings)?, None, surroundings)
             }
         };
-        Ok(Self { program, builtin, surroundings, service: None })
+        Ok(Self { program, builtin, surroundings, service: None, running: None })
     }
 
     /// `number` is `None` for a service that is only being vetted.
     pub fn service(service: &Service, number: Option<usize>) -> Result<Self, Problem> {
         let surroundings = Surroundings::new(&service.cwd, &service.env, account(&service.user)?);
-        Ok(Self {
-            program: find_program(&service.command, &surroundings)?,
-            builtin: None,
-            surroundings,
-            service: number,
-        })
+        match &service.process {
+            ServiceProcess::Started(command) => {
+                let program = find_program(command, &surroundings)?;
+                Ok(Self { program, builtin: None, surroundings, service: number, running: None })
+            }
+            ServiceProcess::Running(running) => {
+                Ok(Self::running(&RunningProcess::find(running)?, surroundings, number))
+            }
+        }
+    }
+
+    pub fn running(process: &RunningProcess, surroundings: Surroundings, number: Option<usize>) -> Self {
+        // It outlives its case, so the number must differ from that of a later case's service too.
+        let service = number.map(|number| (process.pid.as_raw_pid() as usize) << 32 | number);
+        Self { program: process.program.clone(), builtin: None, surroundings, service, running: Some(process.pid) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The settings of the built-in workloads.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +14,25 @@ pub const PARSE_SEC_PER_OP: &str = "parse-sec/op";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Builtin {
-    Usleep { calls: u64, micros: u32 },
-    Call { calls: u64, instruction: Instruction },
+    Usleep {
+        calls: u64,
+        micros: u32,
+    },
+    Call {
+        calls: u64,
+        instruction: Instruction,
+    },
     BpfMapFill(MapFill),
     Kallsyms,
-    Symbolize { binary: PathBuf, lookups: u64, reuse: bool },
+    Symbolize {
+        binary: PathBuf,
+        lookups: u64,
+        reuse: bool,
+    },
+    /// It starts no process. With no duration, it lasts until a signal or the exit of a service.
+    Idle {
+        duration: Option<Duration>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +68,9 @@ impl Builtin {
                 lookups: with.get::<Calls>("lookups", Count(100))?.0,
                 reuse: with.get("reuse", false)?,
             },
+            BuiltinName::Idle => {
+                Self::Idle { duration: Some(with.get("duration", Duration::ZERO)?).filter(|it| !it.is_zero()) }
+            }
         };
         if let Some((key, _)) = settings.iter().find(|(key, _)| !with.known.contains(&key.text.as_str())) {
             let problem = key.origin.problem(format!("this built-in has no setting `{}`", key.text));
@@ -67,7 +85,7 @@ impl Builtin {
     /// The metrics that it gives besides `sec/op`.
     pub fn more_metrics(&self) -> &'static [&'static str] {
         match self {
-            Self::Usleep { .. } | Self::Call { .. } | Self::BpfMapFill(_) => &[],
+            Self::Usleep { .. } | Self::Call { .. } | Self::BpfMapFill(_) | Self::Idle { .. } => &[],
             Self::Kallsyms => &[PARSE_SEC_PER_OP],
             Self::Symbolize { .. } => &["B/op", "allocs/op"],
         }
@@ -77,7 +95,7 @@ impl Builtin {
     pub fn ops(&self) -> u64 {
         match self {
             Self::Usleep { calls, .. } | Self::Call { calls, .. } => *calls,
-            Self::BpfMapFill(_) | Self::Kallsyms => 1,
+            Self::BpfMapFill(_) | Self::Kallsyms | Self::Idle { .. } => 1,
             Self::Symbolize { lookups, .. } => *lookups,
         }
     }

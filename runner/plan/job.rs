@@ -152,6 +152,7 @@ impl Plan<'_> {
             exit_codes: exit_codes(workload, scope)?,
             timeout: either(&workload.run.timeout, &self.document.scenario.run.timeout, scope)?,
             ops: match &work {
+                Work::Builtin(Builtin::Idle { .. }) => None,
                 Work::Builtin(builtin) => Some(builtin.ops()),
                 Work::Command(_) => scope.optional(&workload.ops)?.map(|ops| ops.0),
             },

@@ -10,6 +10,7 @@ mod explain;
 mod external;
 mod fields;
 mod files;
+mod idle;
 mod job;
 mod lockstep;
 mod main_metric;
@@ -47,7 +48,7 @@ pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
 pub use schedule::{Pace, Schedule};
 pub use scope::{NO_SCRATCH, ParseValue, RenderValue, Scope, Site};
 use scope::{Params, Templates};
-pub use service::{Ready, ReadyTest, Service, Stop};
+pub use service::{PidSource, Ready, ReadyTest, Running, Service, ServiceProcess, Stop};
 pub use source::DiagnosticSource;
 pub use trees::{NO_SOURCE, Tree, repository_folder, stand_in as stand_in_tree};
 
@@ -93,6 +94,7 @@ impl<'s> Plan<'s> {
 
         let scope = templates.scope(&params, None);
         let counters = counter::groups(&scenario.counters, true, &scope)?;
+        service::check_keys(document)?;
         let service_counters = service::counters(scenario, &scope)?;
         let mut metrics = Metrics::new(&scenario.metrics, counter_metrics(&counters, &service_counters), &scope)?;
         let diagnostics = Diagnostic::all(&scenario.diagnostics, &mut metrics, &scope)?;
@@ -136,6 +138,7 @@ impl<'s> Plan<'s> {
             let jobs: Vec<Job> = case.variants.iter().map(|it| plan.preview(case, it)).collect::<Result<_, _>>()?;
             plan.vet_lockstep(&jobs)?;
             unused_trees.extend(trees::unused(case, &jobs));
+            plan.vet_idle(case, &jobs)?;
             let is_lone = plan.wants_same_output(case)? && case.variants.len() == 1;
             let found = warnings::of_case(case, &jobs, &plan.schedule, &plan.diagnostics);
             for warning in found.into_iter().chain(is_lone.then(|| warnings::lone_same_output(case))) {

@@ -1,10 +1,13 @@
 //! The servers that a job's workload drives.
 
-use std::path::PathBuf;
+mod running;
+
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use regex::bytes::Regex;
 
+pub use self::running::{PidSource, Running};
 use super::Plan;
 use super::cases::CaseVariant;
 use super::command::{self, Command};
@@ -15,7 +18,7 @@ use super::scope::{Scope, Site};
 use crate::format::{self, Map};
 use crate::http::Url;
 use crate::problem::Problem;
-use crate::scenario::{self, Name, Origin, Placed, Restart, Scenario, Text};
+use crate::scenario::{self, Document, Name, Origin, Placed, Restart, Scenario, Text};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +29,7 @@ const MOST_SERVICES: usize = 1000;
 #[derive(Clone, Debug)]
 pub struct Service {
     pub name: String,
-    pub command: Command,
+    pub process: ServiceProcess,
     /// What `{{ port }}` gave, whether or not it listens there.
     pub port: u16,
     pub env: Map<String>,
@@ -42,6 +45,13 @@ pub struct Service {
     pub restart: Restart,
     /// As the record keeps it, before its program is found.
     pub described: format::Service,
+}
+
+#[derive(Clone, Debug)]
+pub enum ServiceProcess {
+    Started(Command),
+    /// It is only observed. Its service never restarts, and has no CPUs.
+    Running(Running),
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +73,25 @@ pub enum ReadyTest {
 pub struct Stop {
     pub signal: i32,
     pub timeout: Duration,
+}
+
+impl Service {
+    /// `None` for a process that already runs.
+    pub fn command(&self) -> Option<&Command> {
+        if let ServiceProcess::Started(command) = &self.process { Some(command) } else { None }
+    }
+
+    /// `None` for a process that the runner starts.
+    pub fn running(&self) -> Option<&Running> {
+        if let ServiceProcess::Running(running) = &self.process { Some(running) } else { None }
+    }
+}
+
+/// Refuses the keys that a service's kind of process has no use for.
+pub fn check_keys(document: &Document) -> Result<(), Problem> {
+    let is_running = |it: &scenario::Service| it.command.is_none() && (it.pid.is_some() || it.pidfile.is_some());
+    let mut services = document.scenario.services.iter().filter(|(_, service)| is_running(service));
+    services.try_for_each(|(name, service)| running::check_keys(name, service, document))
 }
 
 /// The counters of each service. They are the same for every variant.
@@ -108,15 +137,17 @@ impl Plan<'_> {
         let one = |((name, service), port): ((&Name, &scenario::Service), &u16)| {
             let scope = &self.templates.scope(&variant.params, Some(site)).of_service(*port);
             let shell = scope.optional(&service.shell)?.unwrap_or(false);
-            let restart = scope.optional(&service.restart)?.unwrap_or(Restart::Round);
+            let usual = if service.command.is_some() { Restart::Round } else { Restart::Never };
+            let restart = scope.optional(&service.restart)?.unwrap_or(usual);
             let (cpus, cpus_origin) = schedule::cpus(&service.cpus, scope)?;
             let folder = &self.document.folder;
+            let cwd = scope.optional(&service.cwd)?.map_or_else(|| folder.clone(), |cwd| folder.join(cwd));
             Ok(Service {
                 name: name.text.clone(),
-                command: Command::new(&service.command, shell, scope)?,
+                process: ServiceProcess::new(name, service, &cwd, shell, scope)?,
                 port: *port,
                 env: fields::environment(&service.env, scope)?.into_iter().chain(env.clone()).collect(),
-                cwd: scope.optional(&service.cwd)?.map_or_else(|| folder.clone(), |cwd| folder.join(cwd)),
+                cwd,
                 user: fields::user(&service.user, scope)?,
                 cpus,
                 cpus_origin,
@@ -129,13 +160,32 @@ impl Plan<'_> {
                 },
                 restart,
                 described: format::Service {
-                    command: command::written(&service.command),
+                    command: service.command.as_ref().map(command::written).unwrap_or_default(),
+                    pid: None,
+                    pidfile: service.pidfile.as_ref().map(|file| file.text.clone()),
                     restart: if restart == Restart::Round { "round" } else { "never" }.to_owned(),
                     binary: None,
                 },
             })
         };
         services.iter().zip(site.ports).map(one).collect()
+    }
+}
+
+impl ServiceProcess {
+    fn new(name: &Name, keys: &scenario::Service, cwd: &Path, shell: bool, scope: &Scope<'_>) -> Result<Self, Problem> {
+        let running = |source, origin: &Origin| Self::Running(Running { source, origin: origin.clone() });
+        Ok(match (&keys.command, &keys.pid, &keys.pidfile) {
+            (Some(command), None, None) => Self::Started(Command::new(command, shell, scope)?),
+            (None, Some(pid), None) => running(PidSource::Number(scope.get(pid)?.0 as i32), &pid.origin),
+            (None, None, Some(file)) => running(PidSource::File(cwd.join(scope.get(file)?)), &file.origin),
+            _ => {
+                let message =
+                    format!("the service `{}` needs exactly one of `command`, `pid` and `pidfile`", name.text);
+                let help = "`command` starts a server; the other two name a process that already runs";
+                return Err(name.origin.problem(message).help(help));
+            }
+        })
     }
 }
 

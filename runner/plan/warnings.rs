@@ -16,6 +16,7 @@ use crate::scenario::{DiagnosticType, Document, Name, Observe, Restart};
 /// The warnings of one case. `jobs` are the previews of its variants.
 pub fn of_case(case: &Case<'_>, jobs: &[Job], schedule: &Schedule, diagnostics: &[Diagnostic]) -> Vec<Warning> {
     let mut warnings = Vec::from_iter(jobs.iter().flat_map(restarts));
+    warnings.extend(running_rivals(jobs));
     warnings.extend(jobs.iter().filter_map(|job| open_benchtime(job, !diagnostics.is_empty())));
     warnings.extend(jobs.iter().flat_map(|job| forced_gc(job, schedule.observe, diagnostics)));
     for (variant, job) in case.variants.iter().zip(jobs) {
@@ -64,7 +65,7 @@ pub fn lone_same_output(case: &Case<'_>) -> Warning {
 fn unexpanded(case: &str, job: &Job) -> impl Iterator<Item = Warning> {
     let Hooks { setup, prepare, conclude, cleanup } = &job.hooks;
     let own = if let Work::Command(command) = &job.work { Some(command) } else { None };
-    let of_services = job.services.iter().flat_map(|it| it.setup.iter().chain([&it.command]).chain(&it.cleanup));
+    let of_services = job.services.iter().flat_map(|it| it.setup.iter().chain(it.command()).chain(&it.cleanup));
     let commands = [setup, prepare, conclude, cleanup].into_iter().flatten().chain(own).chain(of_services);
     commands.filter_map(|command| command.unexpanded.as_ref()).map(move |what| {
         let message = format!("in case `{case}`, no shell runs, so {what} is not expanded");
@@ -77,7 +78,7 @@ fn unexpanded(case: &str, job: &Job) -> impl Iterator<Item = Warning> {
 
 /// Warns of a service whose `restart` distorts the samples.
 fn restarts(job: &Job) -> impl Iterator<Item = Warning> {
-    job.services.iter().filter_map(|Service { name, port, restart, .. }| {
+    job.services.iter().filter(|it| it.command().is_some()).filter_map(|Service { name, port, restart, .. }| {
         if *restart == Restart::Never {
             let message = format!(
                 "the service `{name}` has `restart: never`, so one process's luck is in every sample, and a comparison \
@@ -92,6 +93,22 @@ fn restarts(job: &Job) -> impl Iterator<Item = Warning> {
              first one saved"
         );
         Some(Warning::new(WarningKind::SetupBeforeRestart, message).advice("load what it keeps in memory in `prepare`"))
+    })
+}
+
+/// Warns of each service that is one running process in one variant, and another in the next.
+fn running_rivals(jobs: &[Job]) -> impl Iterator<Item = Warning> {
+    let source = |service: &Service| service.running().map(|running| running.source.clone());
+    let differs = move |at: usize, first: &Service| {
+        jobs[1..].iter().any(|job| !first.setup.is_empty() || source(&job.services[at]) != source(first))
+    };
+    let services = jobs.iter().take(1).flat_map(|job| job.services.iter().enumerate());
+    services.filter(move |(at, it)| it.running().is_some() && differs(*at, it)).map(|(_, Service { name, .. })| {
+        let message = format!(
+            "the service `{name}` already runs, so one process's luck is in every sample, and a comparison can show a \
+             difference that is not there"
+        );
+        Warning::new(WarningKind::ServiceNotRestarted, message).advice("confirm a difference after restarting both")
     })
 }
 
@@ -151,7 +168,11 @@ fn same_command(case: &Case<'_>, jobs: &[Job]) -> Option<Warning> {
 /// All that sets one execution apart, unless it has probes or a folder of its own.
 fn execution(job: &Job) -> Option<String> {
     let Work::Command(command) = &job.work else { return None };
-    let services = Vec::from_iter(job.services.iter().map(|it| (&it.command.words, &it.env, &it.cwd)));
+    let services = Vec::from_iter(
+        job.services
+            .iter()
+            .map(|it| (it.command().map(|it| &it.words), it.running().map(|it| &it.source), &it.env, &it.cwd)),
+    );
     let traits = format!(
         "{:?}",
         (&command.words, &job.env, &job.cwd, &job.stdin, &job.stdout, words(&job.hooks.prepare), services)

@@ -9,9 +9,9 @@ use indexmap::IndexSet;
 
 use crate::analysis::{PLENTY, check_validator, validate_main_metrics};
 use crate::exec::Gates;
-use crate::format::{self, Baseline, CPU_TIME, Check, Map, Record, RunInfo, SEC_PER_OP, Sample};
+use crate::format::{self, Baseline, CPU_TIME, Check, Map, Record, RunInfo, SEC_PER_OP, Sample, WALL_TIME};
 use crate::instrument::Instruments;
-use crate::plan::{Job, PROCESS_METRICS, Parse, Plan, Work, cost};
+use crate::plan::{Builtin, Job, PROCESS_METRICS, Parse, Plan, Work, cost};
 use crate::problem::Problem;
 
 const STAND_IN: &str = "BENCHMARK";
@@ -125,6 +125,9 @@ fn own_metrics(
     let mut metrics: Map<_> = names.into_iter().map(|name| (name.to_owned(), plan.metrics.describe(name))).collect();
     if !matches!(&job.parse, Some(Parse::Regex(patterns)) if patterns.contains_key(CPU_TIME)) {
         metrics.insert(CPU_TIME.to_owned(), plan.metrics.known(CPU_TIME).unwrap_or_else(|| cost("s")));
+    }
+    if matches!(job.work, Work::Builtin(Builtin::Idle { .. })) {
+        metrics.retain(|name, _| name == WALL_TIME);
     }
     match instruments {
         Some(instruments) => metrics.extend(instruments.iter().flat_map(|instrument| instrument.metrics(job))),

@@ -5,9 +5,9 @@ use std::path::Path;
 use crate::format::{Map, Warning, WarningKind};
 use crate::host::Surroundings;
 use crate::host::cpus::StepAside;
-use crate::instrument::{Effect, Instruments, Vetting, account, find_program};
-use crate::plan::{Command, Job, Pace, Plan, Work};
-use crate::problem::Problem;
+use crate::instrument::{Effect, Instruments, RunningProcess, Vetting, account, find_program};
+use crate::plan::{Command, Job, Pace, PidSource, Plan, Running, ServiceProcess, Work};
+use crate::problem::{Fault, Problem};
 use crate::scenario::{Origin, Restart};
 use crate::{counters, diagnostics, explain, probes, valgrind, workloads};
 
@@ -73,7 +73,10 @@ impl JobVetting<'_> {
             self.hooks(&service.setup, &service.cwd, &service.env, true);
         }
         for service in &job.services {
-            self.program(&service.command, &service.cwd, &service.env, true);
+            match &service.process {
+                ServiceProcess::Started(command) => self.program(command, &service.cwd, &service.env, true),
+                ServiceProcess::Running(running) => self.running(running),
+            }
             self.hooks(&service.cleanup, &service.cwd, &service.env, false);
         }
         self.hooks(job.hooks.setup.iter().chain(&job.hooks.prepare), &job.cwd, &job.env, true);
@@ -83,6 +86,13 @@ impl JobVetting<'_> {
         }
         self.hooks(job.hooks.conclude.iter().chain(&job.hooks.cleanup), &job.cwd, &job.env, false);
         job.stdin.iter().for_each(|file| self.vetting.file("file for standard input", file));
+    }
+
+    fn running(&mut self, running: &Running) {
+        let Err(why) = RunningProcess::find(running) else { return };
+        let is_awaited = self.vetting.files_may_change && matches!(running.source, PidSource::File(_));
+        self.vetting.lacks_privileges |= why.fault == Fault::Run;
+        self.vetting.note(if is_awaited { Effect::UnlessMade } else { Effect::Refused }, why);
     }
 
     fn privilege<T>(&mut self, result: Result<T, Problem>) {

@@ -44,8 +44,13 @@ fn listed(listing: &str, wanted: &str) -> Option<PathBuf> {
     listing.lines().find_map(|line| {
         let (entry, _) = line.trim().rsplit_once(" (0x")?;
         let (name, path) = entry.split_once(" => ").unwrap_or((entry, entry));
-        let rest = name.rsplit('/').next()?.strip_prefix(wanted)?;
-        (rest.is_empty() || rest.starts_with(".so") || wanted.contains(".so") && rest.starts_with('.'))
-            .then(|| path.into())
+        is_library_named(name.rsplit('/').next()?, wanted).then(|| path.into())
     })
+}
+
+/// Whether `wanted` is a library's file name, or that name without its version or its `.so`.
+pub fn is_library_named(file: &str, wanted: &str) -> bool {
+    let is_left_out =
+        |rest: &str| rest.is_empty() || rest.starts_with(".so") || wanted.contains(".so") && rest.starts_with('.');
+    file.strip_prefix(wanted).is_some_and(is_left_out)
 }

@@ -38,7 +38,7 @@ pub use jit::JitMap;
 pub use kallsyms::Kallsyms;
 pub use kernel::how_to_unhide;
 pub use listing::Named;
-pub use loader::{find_library, linked_libraries};
+pub use loader::{find_library, is_library_named, linked_libraries};
 pub use sections::Sections;
 pub use source::{Body, DebugInfo, Declaration, Position, Wanted, without_dots};
 pub use symbolizer::Symbolizer;

@@ -29,6 +29,7 @@ pub fn run(builtin: &Builtin) -> Result<Map<f64>, Problem> {
         Builtin::BpfMapFill(fill) => only_time(bpf_map::run(fill)?),
         Builtin::Kallsyms => kallsyms::run()?,
         Builtin::Symbolize { binary, lookups, reuse } => symbolize::run(binary, *lookups, *reuse)?,
+        Builtin::Idle { .. } => Vec::new(),
     };
     Ok(totals.into_iter().map(|(name, total)| (name.to_owned(), total / builtin.ops() as f64)).collect())
 }
@@ -38,7 +39,7 @@ pub fn check(builtin: &Builtin) -> Result<(), Problem> {
     match builtin {
         Builtin::BpfMapFill(fill) => bpf_map::run(&MapFill { entries: 1, ..*fill }).map(drop),
         Builtin::Kallsyms => kallsyms::check(),
-        Builtin::Usleep { .. } | Builtin::Call { .. } | Builtin::Symbolize { .. } => Ok(()),
+        Builtin::Usleep { .. } | Builtin::Call { .. } | Builtin::Symbolize { .. } | Builtin::Idle { .. } => Ok(()),
     }
 }
 

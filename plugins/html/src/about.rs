@@ -226,7 +226,9 @@ fn variant_facts(variant: &Variant, matrix: &Map<String>) -> Vec<Fact> {
     facts.extend(variant.ops.map(|ops| fact("ops", &ops.to_string())));
     facts.extend(variant.binary.iter().map(|binary| fact("program", &file(binary))));
     for (name, service) in &variant.services {
-        facts.push(fact(&format!("service {name}"), &format!("{} (restart: {})", service.command, service.restart)));
+        let started = || format!("{} (restart: {})", service.command, service.restart);
+        let what = service.pid.map_or_else(started, |pid| format!("process {pid}, which was already running"));
+        facts.push(fact(&format!("service {name}"), &what));
         facts.extend(service.binary.iter().map(|binary| fact(&format!("program of {name}"), &file(binary))));
     }
     for (probes, when) in [(&variant.probes, ", while it was timed"), (&variant.observers, "")] {

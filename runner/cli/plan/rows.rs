@@ -9,8 +9,8 @@ use crate::format::Map;
 use crate::host::user;
 use crate::http::Url;
 use crate::plan::{
-    Builtin, Command, CounterGroup, Diagnostic, DiagnosticSource, Hooks, Job, MapFill, Object, ObjectProgram, Probe,
-    ProbeKind, Producer, Ready, ReadyTest, Service, Stop, Work,
+    Builtin, Command, CounterGroup, Diagnostic, DiagnosticSource, Hooks, Job, MapFill, Object, ObjectProgram,
+    PidSource, Probe, ProbeKind, Producer, Ready, ReadyTest, Running, Service, ServiceProcess, Stop, Work,
 };
 use crate::scenario::{Origin, ProgramScope, Restart, Stdout};
 
@@ -131,7 +131,7 @@ pub fn cpus(cpus: &[usize]) -> Vec<String> {
 fn service(service: &Service, shown: &Shown) -> Vec<(&'static str, Vec<String>)> {
     let Service {
         name: _,
-        command,
+        process,
         port: _,
         env,
         cwd,
@@ -157,15 +157,29 @@ fn service(service: &Service, shown: &Shown) -> Vec<(&'static str, Vec<String>)>
         Restart::Round => "after each sample",
         Restart::Never => "after the last round",
     };
+    let (own, stop) = match process {
+        ServiceProcess::Started(command) => {
+            (("command", vec![shown.words(&command.words)]), format!("{signal} {when}, and SIGKILL {timeout:?} later"))
+        }
+        ServiceProcess::Running(Running { source, origin: _ }) => {
+            let which = match source {
+                PidSource::Number(pid) => format!("the running process {pid}"),
+                PidSource::File(path) => format!("the running process whose id is in {}", shown.path(path)),
+            };
+            let observes = vec![format!("{which}, with its threads and children")];
+            (("observes", observes), "never, and it gets no signal".to_owned())
+        }
+    };
+    let runs_nothing = service.command().is_none() && setup.is_empty() && cleanup.is_empty();
     let own = [
         ("cpus", cpus(pinned)),
         ("setup", commands(setup, shown)),
-        ("command", vec![shown.words(&command.words)]),
+        own,
         ("ready", ready.collect()),
-        ("stop", vec![format!("{signal} {when}, and SIGKILL {timeout:?} later")]),
+        ("stop", vec![stop]),
         ("cleanup", commands(cleanup, shown)),
     ];
-    surroundings(user, cwd, env, shown).into_iter().chain(own).collect()
+    surroundings(user, cwd, env, shown).into_iter().filter(|_| !runs_nothing).chain(own).collect()
 }
 
 fn surroundings(
@@ -206,6 +220,7 @@ fn builtin(builtin: &Builtin, shown: &Shown) -> String {
             format!("bpf-map-fill entries={entries} method={} batch={batch} mmapable={mmapable}", word(method))
         }
         Builtin::Kallsyms => "kallsyms".to_owned(),
+        Builtin::Idle { duration } => duration.map_or("idle".to_owned(), |it| format!("idle duration={it:?}")),
         Builtin::Symbolize { binary, lookups, reuse } => {
             format!("symbolize binary={} lookups={lookups} reuse={reuse}", shown.path(binary))
         }

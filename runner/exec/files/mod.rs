@@ -153,14 +153,12 @@ impl Files {
             workload.named.push(stdin.to_string_lossy().into_owned());
         }
         let service = |Service { planned: it, surroundings, .. }: &Service| {
-            (
-                it.name.clone(),
-                Invocation { service: Some(it.restart), ..invocation(&it.command, surroundings, &it.env) },
-            )
+            let invocation = invocation(it.command()?, surroundings, &it.env);
+            Some((it.name.clone(), Invocation { service: Some(it.restart), ..invocation }))
         };
         Self {
             workload,
-            services: services.iter().map(service).collect(),
+            services: services.iter().filter_map(service).collect(),
             has_prepare: !job.hooks.prepare.is_empty(),
             has_conclude: !job.hooks.conclude.is_empty(),
             ..Self::default()

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rustix::process::Pid;
 
 use crate::format::Conditions;
 use crate::host::cgroup::{Cgroups, throttled_seconds};
@@ -31,6 +32,8 @@ pub struct Monitor {
 #[derive(Default)]
 struct Span {
     reading: Option<(Instant, Usage)>,
+    /// The services that the runner did not start. Their work is no other work.
+    observed: Vec<Pid>,
     throttle_counters: Vec<PathBuf>,
     /// The runner's own CPUs when the case began. A change to its cpuset, or a CPU that goes offline, alters them.
     affinity: Vec<usize>,
@@ -62,10 +65,11 @@ impl Monitor {
         self.span.borrow_mut().affinity = cpus::current();
     }
 
-    pub fn start_rounds(&self) {
+    pub fn start_rounds(&self, observed: Vec<Pid>) {
         let mut span = self.span.borrow_mut();
-        if span.reading.as_ref().is_none_or(|(taken, _)| taken.elapsed() > READING_LIFE) {
-            (span.reading, span.throttle_counters) = (Some(self.read()), self.cgroups.throttle_counters());
+        if span.observed != observed || span.reading.as_ref().is_none_or(|(taken, _)| taken.elapsed() > READING_LIFE) {
+            (span.reading, span.throttle_counters) = (Some(self.read(&observed)), self.cgroups.throttle_counters());
+            span.observed = observed;
         }
         (span.started, span.totals) = (Some(Instant::now()), Totals::default());
     }
@@ -94,7 +98,7 @@ impl Monitor {
         let (Some(started), Some((taken, start))) = (span.started.take(), &span.reading) else { return Ok(()) };
         let (mut conditions, duration) = (Conditions::default(), started.elapsed());
         if duration >= SHORTEST_SPAN {
-            let (now, end) = self.read();
+            let (now, end) = self.read(&span.observed);
             conditions = end.since(start, (now - *taken).as_secs_f64(), &self.cpus, span.totals.unwaited);
         }
         let Totals { timed, throttled, .. } = span.totals;
@@ -110,8 +114,8 @@ impl Monitor {
         warnings.chain(is_measured.then_some(Entry::Conditions(conditions))).try_for_each(|entry| journal.add(entry))
     }
 
-    fn read(&self) -> (Instant, Usage) {
-        let (own, memory_pressure) = (TreeUsage::own(), self.cgroups.memory_pressure());
+    fn read(&self, observed: &[Pid]) -> (Instant, Usage) {
+        let (own, memory_pressure) = (TreeUsage::own(observed), self.cgroups.memory_pressure());
         (Instant::now(), Usage::read(Path::new("/"), &self.cpus, memory_pressure.as_deref(), own))
     }
 }

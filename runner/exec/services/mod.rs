@@ -1,6 +1,7 @@
 //! The servers of one case and variant: their hooks, when they start and stop, and what observes them.
 
 mod log;
+mod observed;
 mod port;
 mod ready;
 mod service;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::process::Pid;
 
+use observed::Observed;
 pub use port::Port;
 pub use service::Service;
 
@@ -65,6 +67,16 @@ impl Services {
     /// For each that runs, a file that is readable once it has ended.
     pub fn ends(&self) -> Vec<BorrowedFd<'_>> {
         self.iter().filter_map(Service::end).collect()
+    }
+
+    /// The processes of those that the runner did not start.
+    pub fn observed(&self) -> impl Iterator<Item = Pid> {
+        self.iter().filter_map(|service| Some(service.observed.as_ref()?.process.pid))
+    }
+
+    /// Takes it for no failure if one of those has exited by now.
+    pub fn excuse_exits(&mut self) {
+        self.all.iter_mut().flat_map(|service| &mut service.observed).for_each(Observed::excuse_exit);
     }
 
     pub fn set_up(&mut self, cpus: &[usize], hooks: &mut Spawner<'_>) -> Result<()> {

@@ -34,7 +34,13 @@ pub fn check_vacant(name: &str, ready: &Ready, interrupt: &Interrupt) -> Result<
 }
 
 /// Gives up at once when `ended` is readable.
-pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, interrupt: &Interrupt) -> Result<()> {
+pub fn wait(
+    name: &str,
+    ready: &Ready,
+    output: Option<&Copier>,
+    ended: BorrowedFd<'_>,
+    interrupt: &Interrupt,
+) -> Result<()> {
     let either = || {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let add = |file| epoll::add(&set, file, epoll::EventData::new_u64(0), epoll::EventFlags::IN);
@@ -68,7 +74,7 @@ pub fn wait(name: &str, ready: &Ready, output: &Copier, ended: BorrowedFd<'_>, i
     }
 }
 
-fn attempt(test: &ReadyTest, output: &Copier, wait_limit: WaitLimit<'_>) -> Result<(), http::Error> {
+fn attempt(test: &ReadyTest, output: Option<&Copier>, wait_limit: WaitLimit<'_>) -> Result<(), http::Error> {
     match test {
         ReadyTest::Http(url) => {
             let request = Request::send(url, wait_limit)?;
@@ -81,7 +87,7 @@ fn attempt(test: &ReadyTest, output: &Copier, wait_limit: WaitLimit<'_>) -> Resu
             Ok(())
         }
         ReadyTest::Tcp(address) => http::connect(address, wait_limit).map(drop),
-        ReadyTest::Log(_) if output.has_matched() => Ok(()),
+        ReadyTest::Log(_) if output.is_some_and(Copier::has_matched) => Ok(()),
         ReadyTest::Log(_) => Err(http::Error::failed("no line of its output matches")),
     }
 }

@@ -10,6 +10,7 @@ use rustix::net::SocketType;
 use rustix::process::Pid;
 
 use super::log::{Copier, Log};
+use super::observed::Observed;
 use super::{port, ready};
 use crate::exec::process::{Process, last_lines};
 use crate::exec::spawn::{Background, End, Stopped};
@@ -17,7 +18,7 @@ use crate::exec::{Interrupt, Interrupted};
 use crate::format::{Warning, WarningKind};
 use crate::host::Surroundings;
 use crate::instrument::{Target, account};
-use crate::plan::{self, ReadyTest};
+use crate::plan::{self, ReadyTest, ServiceProcess};
 use crate::problem::Problem;
 
 pub struct Service {
@@ -27,6 +28,8 @@ pub struct Service {
     /// No other service of the case has it.
     number: usize,
     running: Option<Running>,
+    /// In place of `running`, for a process that the runner does not start.
+    pub(super) observed: Option<Observed>,
     had_to_kill: bool,
 }
 
@@ -49,29 +52,43 @@ impl Service {
             log: Arc::new(log),
             number,
             running: None,
+            observed: None,
             had_to_kill: false,
         })
     }
 
     pub fn target(&self) -> Result<Target, Problem> {
-        Target::service(&self.planned, Some(self.number))
+        match &self.observed {
+            Some(observed) => Ok(Target::running(&observed.process, self.surroundings.clone(), Some(self.number))),
+            None => Target::service(&self.planned, Some(self.number)),
+        }
     }
 
     pub fn pid(&self) -> Option<Pid> {
-        self.running.as_ref().map(|running| running.background.pid)
+        let observed = self.observed.as_ref().map(|observed| observed.process.pid);
+        self.running.as_ref().map(|running| running.background.pid).or(observed)
     }
 
     /// Readable once the process has ended.
     pub fn end(&self) -> Option<BorrowedFd<'_>> {
-        self.running.as_ref().map(|running| running.background.as_fd())
+        let observed = self.observed.as_ref().map(|observed| observed.process.as_fd());
+        self.running.as_ref().map(|running| running.background.as_fd()).or(observed)
     }
 
-    /// Returns when it is ready. `follow` is given the process before its exec. After an error none is running.
+    /// Returns when it is ready. `follow` is given the process before its exec, or once found if it already runs.
+    /// After an error none is running that the runner started.
     pub fn start(&mut self, interrupt: &Interrupt, follow: &mut dyn FnMut(&Self, Pid) -> Result<()>) -> Result<()> {
         let plan::Service { name, ready, port, .. } = &self.planned;
         interrupt.check()?;
+        let command = match &self.planned.process {
+            ServiceProcess::Started(command) => command,
+            ServiceProcess::Running(running) => {
+                let pid = self.observed.insert(Observed::find(&self.planned, running, interrupt)?).process.pid;
+                return follow(self, pid);
+            }
+        };
         ready.iter().try_for_each(|ready| ready::check_vacant(name, ready, interrupt))?;
-        let process = Process::service(&self.planned, &self.target()?)?;
+        let process = Process::service(&self.planned, command, &self.target()?)?;
         let pattern = ready.as_ref().and_then(|it| if let ReadyTest::Log(it) = &it.test { Some(it) } else { None });
         let (output, pipe) =
             self.log.open(self.surroundings.user.as_ref(), pattern.cloned()).context("cannot create a pipe")?;
@@ -82,7 +99,7 @@ impl Service {
         background.release()?;
 
         let waited =
-            ready.iter().try_for_each(|ready| ready::wait(name, ready, &output, background.as_fd(), interrupt));
+            ready.iter().try_for_each(|ready| ready::wait(name, ready, Some(&output), background.as_fd(), interrupt));
         self.running = Some(Running { background, output, process, is_ready: waited.is_ok(), found_port_in_use });
         let Err(mut error) = waited else { return Ok(()) };
         if error.is::<Interrupted>() {
@@ -98,6 +115,7 @@ impl Service {
 
     /// Fails if the process has ended, or does within `grace`.
     pub fn check(&mut self, grace: Duration) -> Result<()> {
+        self.observed.iter().try_for_each(|observed| observed.check(&self.planned.name, grace))?;
         let Some(running) = self.running.take() else { return Ok(()) };
         let Some(end) = running.background.ended(grace)? else {
             self.running = Some(running);
@@ -135,6 +153,9 @@ impl Service {
 
     pub fn warning(&self, label: &str) -> Option<Warning> {
         let plan::Service { name, stop, .. } = &self.planned;
+        if let Some(observed) = &self.observed {
+            return observed.warning(name);
+        }
         let signal = signal_hook::low_level::signal_name(stop.signal).unwrap_or("its signal");
         self.had_to_kill.then(|| {
             Warning::new(

@@ -83,6 +83,9 @@ impl Helper<'_> {
             spin_until_readable(self.socket);
             let (launch, outputs) = protocol::receive::<Launch>(self.socket)?;
             let outputs: [OwnedFd; 2] = outputs.try_into().map_err(|_| io::Error::from_raw_os_error(libc::EMFILE))?;
+            if launch.stop.is_some() {
+                rustix::thread::set_name(tasks::SERVICE_HELPER)?;
+            }
             self.oom.reset();
             let is_audited = launch.audit || self.audits_owed > 0;
             let attach = |pid| {

@@ -25,9 +25,12 @@ pub struct Orphans {
 }
 
 impl Orphans {
-    pub fn adopt() -> std::io::Result<Self> {
-        process::set_child_subreaper(Some(process::getpid()))?;
-        Ok(Self { inherited: children() })
+    /// If the run `observes` a process that it did not start, that may be an inherited child, whose own orphans must
+    /// not be killed. The runner then adopts none.
+    pub fn adopt(observes: bool) -> std::io::Result<Self> {
+        let inherited = children();
+        process::set_child_subreaper((!observes || inherited.is_empty()).then(process::getpid))?;
+        Ok(Self { inherited })
     }
 
     /// Kills the orphans. Every helper must have ended.

@@ -1,5 +1,6 @@
 //! Loads BPF programs, attaches them to places, and reads their maps.
 
+pub mod adopt;
 mod detach;
 pub mod events;
 pub mod latency;

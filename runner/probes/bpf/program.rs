@@ -1,5 +1,6 @@
 //! One loaded BPF program, with its maps.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
@@ -8,6 +9,7 @@ use anyhow::Context;
 use libbpf_rs::{ErrorKind, Link, Map, MapCore, MapFlags, Object, ObjectBuilder, ProgramMut, Result};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use super::adopt::adopt_tasks;
 use super::link::LinkKind;
 use crate::plan::MOST_COUNTERS;
 use crate::probes::abi::{self, field, sum};
@@ -49,6 +51,8 @@ pub struct Program {
     pub config: ProgramConfig,
     /// The tracepoints that pass membership of the tree on to children.
     _tree_links: Vec<Link>,
+    /// Whether a process has been made the root of the tree.
+    has_root: Cell<bool>,
     object: Object,
 }
 
@@ -86,7 +90,7 @@ impl Program {
         let object = open.load()?;
         let tracepoints = object.progs_mut().filter(|program| program.autoload() && follows_tree(program.name()));
         let tree_links = tracepoints.map(|program| program.attach()).collect::<Result<_>>()?;
-        Ok(Self { config, _tree_links: tree_links, object })
+        Ok(Self { config, _tree_links: tree_links, has_root: Cell::new(false), object })
     }
 
     pub fn can_attach(&self) -> bool {
@@ -99,21 +103,34 @@ impl Program {
         if !self.config.follow_tree {
             return Ok(());
         }
-        match self.config.service {
-            None => self.follow(pid)?,
-            // A call may have begun just as the last execution's link was closed.
-            Some(_) if self.config.action == Action::Latency => drop(self.forget_open_calls(slot)?),
-            Some(_) => {}
+        // A call may have begun just as the last execution's link was closed.
+        if self.config.service.is_some() && self.config.action == Action::Latency {
+            self.forget_open_calls(slot)?;
         }
-        Ok(())
+        self.enter(pid)
+    }
+
+    /// Sees to it that the tree holds the process of an execution. A service that was not followed already runs.
+    pub fn enter(&self, pid: Pid) -> anyhow::Result<()> {
+        match self.config.service {
+            None => self.follow(pid),
+            Some(_) if self.has_root.get() => Ok(()),
+            Some(_) => self.set_root(pid, 1).and_then(|()| adopt_tasks(&self.map("tree"))),
+        }
     }
 
     /// Makes a process that is yet to exec the root of the tree.
     pub fn follow(&self, pid: Pid) -> anyhow::Result<()> {
+        self.set_root(pid, 0)
+    }
+
+    /// `image` is its value in the map.
+    fn set_root(&self, pid: Pid, image: u64) -> anyhow::Result<()> {
         const FAILED: &str = "cannot follow the tasks of the probed process";
         // A pidfd names the task whatever PID namespace the runner is in.
         let task = pidfd_open(pid, PidfdFlags::empty()).map_err(std::io::Error::from).context(FAILED)?;
-        self.map("tree").update(&task.as_raw_fd().to_ne_bytes(), &0_u64.to_ne_bytes(), MapFlags::ANY).context(FAILED)
+        self.has_root.set(true);
+        self.map("tree").update(&task.as_raw_fd().to_ne_bytes(), &image.to_ne_bytes(), MapFlags::ANY).context(FAILED)
     }
 
     pub fn clear(&self, slot: u32) -> Result<()> {

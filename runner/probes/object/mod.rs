@@ -227,9 +227,7 @@ impl Collector for ObjectProbe<'_> {
     }
 
     fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        if self.process.service.is_none() {
-            self.tree.follow(pid)?;
-        }
+        self.tree.enter(pid)?;
         let prepared = self.prepared.borrow();
         let loaded = Loaded::new(&prepared.file, &prepared.attachments, self.tree.map("tree").as_fd())?;
         let mut links = self.prober.links();

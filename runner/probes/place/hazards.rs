@@ -50,6 +50,8 @@ const STARTS_PROGRAMS: &[&str] = &[
 pub struct Hazards {
     /// Why a return probe could break them, such as "./app can throw C++ exceptions".
     unwinding: Option<String>,
+    /// It already runs, with any library and under any seccomp filter. Some filters kill it at a return probe.
+    is_running: bool,
     /// A signal handler may run on another stack, and the kernel then loses the returns that it interrupted.
     has_signal_stack: bool,
     /// They can leave a function by `longjmp`. A return probe survives that, but is not told of it.
@@ -62,6 +64,9 @@ impl Hazards {
         // A built-in neither unwinds nor starts a program.
         if process.builtin.is_some() {
             return hazards;
+        }
+        if process.running.is_some() {
+            return Self { is_running: true, ..hazards };
         }
         hazards.add(code, false);
         // Any program that the workload starts could use a library.
@@ -82,11 +87,14 @@ impl Hazards {
     }
 
     pub fn can_skip_returns(&self) -> bool {
-        self.unwinding.is_some() || self.has_long_jumps
+        self.is_running || self.unwinding.is_some() || self.has_long_jumps
     }
 
     /// Why one of the functions at `entries` must keep its return address.
     pub fn forbids_return_probe(&self, code: &Code, entries: &BTreeSet<u64>) -> Option<String> {
+        if self.is_running {
+            return Some("the process already runs, so what it has loaded and may do is unknown".to_owned());
+        }
         if code.elf.is_go() {
             return Some("it is in a Go program, whose stacks move".to_owned());
         }

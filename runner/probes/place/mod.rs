@@ -19,6 +19,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+use rustix::process::Pid;
+
 use breakpoints::Breakpoints;
 pub use breakpoints::Returns;
 use function::Function;
@@ -28,12 +30,12 @@ use role::Roles;
 
 use super::errors::check_spare_files;
 use crate::format::{Addresses, Binary, Warning};
-use crate::host::OWN_EXECUTABLE;
+use crate::host::{OWN_EXECUTABLE, tasks};
 use crate::instrument::Target;
 use crate::plan::{Builtin, Probe, ProbeKind};
 use crate::problem::Problem;
 use crate::scenario::Action;
-use crate::symbols::{Code, Elf, Stamp, find_library};
+use crate::symbols::{Code, Elf, Stamp, find_library, is_library_named};
 use crate::workloads;
 
 #[derive(Clone, Debug)]
@@ -208,6 +210,9 @@ fn binary(name: &str, process: &Target) -> Result<PathBuf, Problem> {
         return Ok(program.clone());
     }
     let is_library = !name.contains('/') && (name.ends_with(".so") || name.contains(".so."));
+    if let Some(pid) = process.running {
+        return mapped(name, is_library, pid, process);
+    }
     let as_program = (!is_library).then(|| surroundings.find_program(name)).flatten();
     as_program.or_else(|| find_library(name, program, surroundings)).ok_or_else(|| {
         if let Err(shortage) = check_spare_files("asking the workload's loader") {
@@ -217,4 +222,20 @@ fn binary(name: &str, process: &Target) -> Result<PathBuf, Problem> {
         Problem::input(format!("{searched} named `{name}`"))
             .help(format!("for a file in the workload's folder, write `./{name}`"))
     })
+}
+
+/// Finds a file among those that a running service maps, since its name may lead to another by now. No loader is run.
+fn mapped(name: &str, is_library: bool, service: Pid, process: &Target) -> Result<PathBuf, Problem> {
+    let as_program = (!is_library).then(|| process.surroundings.find_program(name)).flatten();
+    let wanted = as_program.as_ref().map(|path| path.canonicalize().unwrap_or_else(|_| path_clean::clean(path)));
+    let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let mut known = BTreeSet::new();
+    for (opened, path) in tasks::of_service(service).into_iter().flat_map(tasks::mapped_files) {
+        if Some(&opened) == wanted.as_ref() || is_library_named(&file_name(&opened), name) {
+            return Ok(path);
+        }
+        known.insert(file_name(&opened));
+    }
+    // A child may yet run it.
+    as_program.ok_or_else(|| Problem::input(format!("process {service} has no `{name}` loaded")).suggest(name, known))
 }

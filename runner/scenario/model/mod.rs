@@ -299,6 +299,7 @@ pub enum BuiltinName {
     BpfMapFill,
     Kallsyms,
     Symbolize,
+    Idle,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
@@ -367,6 +368,7 @@ keywords!(BuiltinName, "a built-in workload", {
     "bpf-map-fill" => Self::BpfMapFill,
     "kallsyms" => Self::Kallsyms,
     "symbolize" => Self::Symbolize,
+    "idle" => Self::Idle,
 });
 keywords!(FillMethod, "a way to fill a map", {"each" => Self::Each, "batch" => Self::Batch, "mmap" => Self::Mmap});
 keywords!(Instruction, "an instruction of `call`", {"nop" => Self::Nop, "push" => Self::Push, "ret" => Self::Ret});

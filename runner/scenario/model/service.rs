@@ -6,14 +6,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Command, Counter, Hook, Named, OneOrMore};
-use crate::scenario::field::{Cpus, Field, Placed, Text, keywords};
+use crate::scenario::field::{Count, Cpus, Field, Placed, Text, keywords};
 
 /// A server that the workload drives. It gets the variant's params and `env`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Service {
     /// A list of words, or a line. It must stay in the foreground. `{{ port }}` is a free port for it.
-    pub command: Command,
+    pub command: Option<Command>,
+    /// In place of `command`: the id of a process that already runs. It is never started, stopped or signalled.
+    pub pid: Option<Field<Count<1, { i32::MAX as u64 }>>>,
+    /// In place of `command`: a file that holds such an id. It is read after `setup`, and its path starts from `cwd`.
+    pub pidfile: Option<Text>,
     /// Run the command and the hooks with `/bin/sh`. Params are quoted.
     pub shell: Option<Field<bool>>,
     /// How to tell that it can serve. With none, it is taken to be ready at once.
