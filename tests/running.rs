@@ -209,7 +209,7 @@ until [ -s parent.pid ]; do sleep 0.01; done; exec \"$0\" run s.yaml --out out";
 }
 
 #[test]
-fn the_profile_and_perf_have_each_task_once() {
+fn profiles_waits_and_perf_have_each_task_once() {
     if !has_root() {
         return;
     }
@@ -219,11 +219,14 @@ fn the_profile_and_perf_have_each_task_once() {
 workloads: {w: {shell: true, command: './running ask b 0 20 & ./running ask a 0 20; wait'}}
 diagnostics:
   hot: {target: api, type: cpu}
+  waits: {target: api, type: wait}
   raw: {target: api, type: perf, flags: --no-bpf-event --no-buildid-cache -e cpu-clock}
 run: {rounds: 1, warmup: 0, observe: together}";
     let request = folder.run(scenario, &["--plugin", "json"]).exits(0).json();
     let computed = under(&request, "hot", "compute");
     assert!((0.105..0.16).contains(&computed), "six tasks of 20 ms took {computed} s");
+    let slept = under(&request, "waits", "nap");
+    assert!(slept >= 0.119, "six naps of 20 ms took {slept} s");
     let threads = "perf script -i out/artifacts/w/default/raw-perf.data -F tid | sort -u | wc -l";
     assert_eq!(Outcome::of(&mut folder.shell(threads)).exits(0).stdout.trim(), "6");
 }

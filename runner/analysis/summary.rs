@@ -23,6 +23,8 @@ pub fn summarize(row: &Row, column: &Column, metric: &str) -> Option<Summary> {
         Some((min, max)) if exact && min != max => {
             Some(format!("the metric is declared exact, yet its values run from {min} to {max}"))
         }
+        // Nobody looks for an interval around the one execution of a profile.
+        Some(_) if sorted.len() == 1 && row.columns.len() == 1 => None,
         Some(_) if interval.is_none() => {
             let fewest = (2.0 / row.alpha(metric)).log2().ceil();
             Some(format!("a 95% interval takes at least {fewest} samples"))

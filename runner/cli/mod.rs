@@ -54,7 +54,7 @@ enum Command {
     Run(run::Args),
     /// Compare commands, with no scenario file
     Bench(Box<bench::Args>),
-    /// Show where a command or a running process spends its time
+    /// Show where a command or a running process computes and waits
     Profile(Box<profile::Args>),
     /// Check scenarios, and run nothing
     Validate(scenario::ValidateArgs),

@@ -84,6 +84,7 @@ impl Args {
         let mut scenario =
             json!({"version": 1, "name": NAME, "run": {"rounds": 1, "warmup": 0, "observe": "together"}});
         add_profile(&mut scenario);
+        scenario["diagnostics"]["wait"] = json!({"type": "wait"});
         set(&mut scenario["diagnostics"][CPU], "frequency", self.frequency.as_deref().map(units::typed));
         for place in &self.uprobes {
             let place = with_binary(place);

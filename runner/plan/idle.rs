@@ -24,6 +24,9 @@ impl Plan<'_> {
             if job.services.is_empty() {
                 return wrong("`idle` runs nothing, and there is no service to observe", "add one under `services`");
             }
+            if self.explain.is_some() {
+                return wrong("`idle` runs nothing for `explain` to explain", "compare `cpu` and `wait` diagnostics");
+            }
             if !self.counters.is_empty() {
                 return wrong("`idle` runs nothing for `counters` to count", "move them into a service");
             }

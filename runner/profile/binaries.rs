@@ -76,16 +76,20 @@ impl Binaries {
         }
         // An overlay file system has devices of its own, and may use the upper bits of an inode's number.
         let is_it = |found: &Metadata| found.is_file() && mapped.inode.is_none_or(|it| it as u32 == found.ino() as u32);
-        let found = is_file.then(|| mapped.path.metadata().ok().filter(is_it)).flatten();
-        let version = found.as_ref().map(version);
+        // Root can still reach a file that has been replaced, or is in a container.
+        let Range { start, end } = mapped.addresses;
+        let link = PathBuf::from(format!("/proc/{}/map_files/{start:x}-{end:x}", mapped.pid));
+        let mut paths = [&mapped.path, &link].into_iter().filter(|_| is_file);
+        let found = paths.find_map(|path| Some((path, path.metadata().ok().filter(is_it)?)));
+        let version = found.as_ref().map(|(_, file)| version(file));
         let id = *self.ids.entry((mapped.path.clone(), version)).or_insert_with(|| {
             let (path, signal_returns) = (mapped.path.clone(), HashMap::new());
             self.all.push(Binary { path, runtime, version, file: None, code: None, signal_returns });
             BinaryId(self.all.len() as u32 - 1)
         });
         let binary = self.get(id);
-        if binary.file.is_none() && version.is_some() {
-            let file = File::open(&binary.path);
+        if let Some((path, _)) = found.filter(|_| binary.file.is_none()) {
+            let file = File::open(path);
             binary.file = file.inspect_err(|error| log::debug!("cannot open {}: {error}", binary.path.display())).ok();
         }
         Some(id)

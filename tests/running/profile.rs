@@ -18,6 +18,7 @@ fn a_command_runs_once_with_its_words_as_they_are() {
     outcome.exits(0).prints("CPU time in sh").says("report.html");
     assert_eq!(folder.read("words"), "{{ a }} --b *\n");
     assert!(folder.read("out/report.html").contains("flame"));
+    assert!(!has_root() || under(&request(&folder), "wait", "clock_nanosleep") > 0.04);
     folder.runner(&["run", "out/scenario.yaml", "--out", "again"]).exits(0);
     assert_eq!(folder.read("words").lines().count(), 2);
 
@@ -65,7 +66,8 @@ fn a_running_process_keeps_what_was_measured_until_ctrl_c_or_its_exit() {
         let metrics = &record["samples"][0]["metrics"];
         assert_eq!([&metrics[format!("running.{CALLS}")], &metrics["handle.calls"]], [60.0; 2]);
         assert!(metrics["running.task-clock"].as_f64().unwrap() > 0.059 && metrics["handle.p50"].is_number());
-        assert!(under(&request(&folder), "cpu", "compute") > 0.03);
+        let request = request(&folder);
+        assert!(under(&request, "cpu", "compute") > 0.03 && under(&request, "wait", "nap") > 0.059);
         assert!(folder.read("out/report.html").contains("compute"));
         assert_eq!(record["warnings"].to_string().contains("process-exited"), !is_interrupted);
         if is_interrupted {
