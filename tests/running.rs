@@ -209,17 +209,18 @@ until [ -s parent.pid ]; do sleep 0.01; done; exec \"$0\" run s.yaml --out out";
 }
 
 #[test]
-fn profiles_waits_and_perf_have_each_task_once() {
+fn every_diagnostic_has_each_task_once() {
     if !has_root() {
         return;
     }
     let folder = with_program();
     let _servers = ["a", "b"].map(|name| start(&folder, "serve", name));
     let scenario = "services: {api: {pidfile: a.pid}}
-workloads: {w: {shell: true, command: './running ask b 0 20 & ./running ask a 0 20; wait'}}
+workloads: {w: {shell: true, command: './running ask b 7 20 & ./running ask a 5 20; wait'}}
 diagnostics:
   hot: {target: api, type: cpu}
   waits: {target: api, type: wait}
+  calls: {target: api, type: syscalls}
   raw: {target: api, type: perf, flags: --no-bpf-event --no-buildid-cache -e cpu-clock}
 run: {rounds: 1, warmup: 0, observe: together}";
     let request = folder.run(scenario, &["--plugin", "json"]).exits(0).json();
@@ -227,6 +228,9 @@ run: {rounds: 1, warmup: 0, observe: together}";
     assert!((0.105..0.16).contains(&computed), "six tasks of 20 ms took {computed} s");
     let slept = under(&request, "waits", "nap");
     assert!(slept >= 0.119, "six naps of 20 ms took {slept} s");
+    assert_eq!(under(&request, "hot", "[waiting since before the profile]"), 0.0);
+    let calls = request["profiles"].as_array().unwrap().iter().find(|it| it["name"] == "calls").unwrap();
+    assert_eq!(calls["syscalls"].as_array().unwrap().iter().find(|it| it["name"] == "getppid").unwrap()["calls"], 30.0);
     let threads = "perf script -i out/artifacts/w/default/raw-perf.data -F tid | sort -u | wc -l";
     assert_eq!(Outcome::of(&mut folder.shell(threads)).exits(0).stdout.trim(), "6");
 }

@@ -12,6 +12,11 @@ pub const FEWEST_FOR_INTERVAL: usize = 6;
 /// Above this many values the binomial distribution is approximated, as in benchstat.
 const EXACT_UP_TO: usize = 30;
 
+/// Whether a series of `n` values is one execution with no rival, as that of a profile is. Nobody expects an interval.
+pub fn is_lone(row: &Row, n: usize) -> bool {
+    n == 1 && row.columns.len() == 1
+}
+
 /// There is no summary of a metric that the variant neither measured nor missed.
 pub fn summarize(row: &Row, column: &Column, metric: &str) -> Option<Summary> {
     let series = column.series(metric)?;
@@ -23,9 +28,7 @@ pub fn summarize(row: &Row, column: &Column, metric: &str) -> Option<Summary> {
         Some((min, max)) if exact && min != max => {
             Some(format!("the metric is declared exact, yet its values run from {min} to {max}"))
         }
-        // Nobody looks for an interval around the one execution of a profile.
-        Some(_) if sorted.len() == 1 && row.columns.len() == 1 => None,
-        Some(_) if interval.is_none() => {
+        Some(_) if interval.is_none() && !is_lone(row, sorted.len()) => {
             let fewest = (2.0 / row.alpha(metric)).log2().ceil();
             Some(format!("a 95% interval takes at least {fewest} samples"))
         }

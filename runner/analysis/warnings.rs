@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::gates::Gated;
 use super::grid::{Column, Grid, Key, Row};
 use super::series::Series;
-use super::summary::{FEWEST_FOR_INTERVAL, median_half_width};
+use super::summary::{FEWEST_FOR_INTERVAL, is_lone, median_half_width};
 use super::words::{self, count, percent};
 use super::{carry_over, comparison, design, lockstep, main_metric, mismatch, noise, slow_tail};
 use crate::format::{Analysis, Better, Comparison, InputFormat, Method, Record, Status, Warning, WarningKind};
@@ -56,7 +56,8 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
 
     warn(WarningKind::FewSamples, 1, &|main| {
         let n = main.series.values.len();
-        (n < FEWEST_FOR_INTERVAL).then(|| format!("has {}, too few for an interval", count(n, "sample")))
+        (n < FEWEST_FOR_INTERVAL && !is_lone(main.row, n))
+            .then(|| format!("has {}, too few for an interval", count(n, "sample")))
     });
     warn(WarningKind::SlowFirstRun, widespread, &|main| {
         let factor = noise::slow_first(main.series).filter(|_| is_cost(&main))?;

@@ -75,7 +75,7 @@ pub fn run(args: Args) -> Result<Exit> {
     if args.command.is_empty() && args.duration.is_none() && std::io::stderr().is_terminal() {
         console::note("observing until the process exits; Ctrl-C ends it sooner");
     }
-    measure(&document, &Flags::for_output(args.out, args.render))
+    measure(&document, &Flags::for_output(args.out, args.render)?)
 }
 
 impl Args {

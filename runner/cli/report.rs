@@ -27,7 +27,7 @@ pub struct Args {
     render: RenderArgs,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Report")]
 pub struct RenderArgs {
     /// table (the default), overhead, markdown, html, csv, gobench, junit, flamegraph, json, or a .wasm file
@@ -46,7 +46,7 @@ pub struct RenderArgs {
     limits: LimitArgs,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct LimitArgs {
     /// How long a plugin or a template may run [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = units::parse_duration)]

@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 /// What `run` and `bench` share.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Flags {
     /// The result folder [default: results/NAME-TIME]
     #[arg(long, value_name = "DIR")]
@@ -53,7 +53,7 @@ pub struct Flags {
 }
 
 /// The flags that decide what runs, which `plan` takes too.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Selection {
     /// Replace a param's default or narrow a matrix axis; VARIANT.K=V sets one variant's param
     #[arg(long, value_name = "K=V")]
@@ -140,8 +140,9 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
 
 impl Flags {
     /// For a command that has no other flags of a run.
-    pub fn for_output(out: Option<PathBuf>, render: RenderArgs) -> Self {
-        Self { out, render, ..Self::default() }
+    pub fn for_output(out: Option<PathBuf>, render: RenderArgs) -> Result<Self> {
+        let none = <Self as clap::Args>::augment_args(clap::Command::new("runner")).try_get_matches_from(["runner"])?;
+        Ok(Self { out, render, ..clap::FromArgMatches::from_arg_matches(&none)? })
     }
 }
 

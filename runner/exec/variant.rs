@@ -379,6 +379,7 @@ impl<'e> Variant<'e> {
             }
             finished => finished?,
         };
+        attached.iter_mut().for_each(|collector| collector.stop());
         mappings.into_iter().for_each(|mappings| self.files.add_mapped(mappings));
         let ended = match wrapper {
             Some(wrapper) => process.judge_wrapped(&finished, self.status, wrapper)?,

@@ -178,6 +178,9 @@ pub struct Wrapper {
 
 /// A collector at work. Dropping it lets go of the process.
 pub trait Attached {
+    /// Called on all before any finishes. A service goes on, and must not be measured while others take their time.
+    fn stop(&mut self) {}
+
     /// Adds what was measured to the sample, once the workload's whole process tree has ended.
     fn finish(self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()>;
 }

@@ -67,6 +67,12 @@ impl<'p> ProbeSet<'p> {
             health,
         };
         set.prepare()?;
+        if let Some(pid) = set.process.running {
+            // This takes a while, for which the other collectors of an execution should not be attached.
+            let prepared = set.prepared.borrow();
+            let mut programs = prepared.iter().map(|it| &it.program).filter(|it| it.config.follow_tree);
+            programs.try_for_each(|program| program.enter(pid)).map_err(|error| Problem::of(&error))?;
+        }
         Ok(set)
     }
 

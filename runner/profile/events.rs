@@ -34,7 +34,7 @@ pub struct Sampler {
     is_narrowed: bool,
     /// The first also reports mappings, threads and, if `has_switches`, each context switch.
     events: Vec<(Role, Event)>,
-    has_switches: bool,
+    pub(super) has_switches: bool,
     /// Where a sample of [`Role::Wake`] has the id of the thread that is woken, or why there is no such event.
     pub wakee_offset: Result<usize, Problem>,
     pub(super) cpus: Vec<usize>,

@@ -51,7 +51,8 @@ impl Reader {
             // In this order nothing is missed: what changes while `/proc` is read comes as a record too.
             let started = now();
             events.enable().map_err(failed)?;
-            known.extend(running::records(service).into_iter().map(|record| (started, 0, record)));
+            known
+                .extend(running::records(service, sampler.has_switches).into_iter().map(|record| (started, 0, record)));
         }
         let (ended, running) = io::pipe().map_err(failed)?;
         let (keeps_timeline, wakee_offset) = (sampler.keeps_timeline(), sampler.wakee_offset.clone().ok());
@@ -71,9 +72,14 @@ impl Reader {
         Ok(Self { running: Some(running), thread: Some(thread) })
     }
 
+    /// Has the thread stop the events, and does not wait for it.
+    pub fn stop(&mut self) {
+        self.running = None;
+    }
+
     /// Ends the thread, once the execution has ended, and returns what it read.
     pub fn finish(&mut self) -> io::Result<Finished> {
-        self.running = None;
+        self.stop();
         let ended = self.thread.take().and_then(|thread| thread.join().ok());
         ended.unwrap_or_else(|| Err(io::Error::other("the thread that reads them ended early")))
     }

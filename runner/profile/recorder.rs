@@ -166,6 +166,10 @@ struct Recording<'a> {
 }
 
 impl Attached for Recording<'_> {
+    fn stop(&mut self) {
+        self.reader.stop();
+    }
+
     fn finish(mut self: Box<Self>, _: &Execution, _: &mut Sample) -> Result<()> {
         let (tally, events) = self.reader.finish().context("cannot read the profiler's samples")?;
         self.recorder.followed.replace(Some(events).filter(|_| self.is_followed));

@@ -10,13 +10,14 @@ use super::records::{Mapped, Record};
 use crate::host::tasks;
 
 /// A record for each of the service's threads and executable mappings. A process that has gone meanwhile is left out.
-pub fn records(service: Pid) -> Vec<Record> {
+/// Only `with_waits` are the threads that are blocked marked so.
+pub fn records(service: Pid, with_waits: bool) -> Vec<Record> {
     let mut records = Vec::new();
     for pid in tasks::of_service(service).into_iter().map(|pid| pid.as_raw_pid() as u32) {
         records.extend(threads_of(pid).map(|thread| Record::Found {
             pid,
             thread,
-            is_blocked: is_blocked(pid, thread),
+            is_blocked: with_waits && is_blocked(pid, thread),
         }));
         let maps = fs::read(format!("/proc/{pid}/maps"));
         let maps =

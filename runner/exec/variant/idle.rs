@@ -24,6 +24,7 @@ impl Variant<'_> {
         let waited = self.wait(duration.map(|duration| started + duration));
         let execution = Execution { wall_time: started.elapsed().as_secs_f64(), cpu_time: 0.0 };
         waited?;
+        attached.iter_mut().for_each(|collector| collector.stop());
         if matches!(purpose, Purpose::Warmup | Purpose::Timed) {
             sample.metrics.insert(WALL_TIME.to_owned(), execution.wall_time);
         }
