@@ -137,7 +137,7 @@ impl Walk<'_> {
             let busy = between(&self.ticks, span.from, span.to).iter().filter(|tick| self.is_own(tick.stack));
             let busy = Vec::from_iter(busy.copied());
             let total: f64 = busy.iter().map(|tick| tick.period as f64).sum();
-            let share = (left / total).min(1.0);
+            let share = if total > left { left / total } else { 1.0 };
             busy.iter().for_each(|it| self.add(CauseKind::Cpu, it.stack, None, it.period as f64 * share));
             left -= total * share;
         }
@@ -247,6 +247,13 @@ mod tests {
         };
         assert_eq!(with(LOCK), [(false, WORK, None, 50.0), (true, LOCK, None, 50.0)]);
         assert_eq!(with(NAP), [(false, WORK, None, 100.0)]);
+    }
+
+    #[test]
+    fn a_runtimes_idle_thread_is_held_up_by_the_users_code_in_its_others() {
+        let main = || thread(0, WORK, &[(20, 60, LIBRARY, Waker::Interrupt)]);
+        assert_eq!(path([main(), thread(1, NAP, &[])]), [(false, WORK, None, 60.0), (false, NAP, None, 40.0)]);
+        assert_eq!(path([main()]), [(false, WORK, None, 60.0), (true, LIBRARY, None, 40.0)]);
     }
 
     #[test]

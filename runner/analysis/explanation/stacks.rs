@@ -49,7 +49,12 @@ impl<'a> Stacks<'a> {
                 results.get(pair).zip(totals.get(pair)).map_or(factors[side], |(result, total)| result / total);
             math::finite(values.get(pair)? * factor)
         };
-        let total = |side: usize, pair| scaled(side, &observations[side].totals, pair);
+        // A stack that lacked a value would seem to have lost its time.
+        let total = |side: usize, pair| {
+            let mut stacks = observations[side].stacks.iter().take(MOST_STACKS);
+            let is_whole = stacks.all(|stack| scaled(side, &stack.values, pair).is_some());
+            scaled(side, &observations[side].totals, pair).filter(|_| is_whole)
+        };
         let pairs =
             undisturbed((0..MOST_PAIRS).filter_map(|pair| Some((pair, total(1, pair)? - total(0, pair)?))).collect());
         let kept = |side, values: &[f64]| Vec::from_iter(pairs.iter().filter_map(|pair| scaled(side, values, *pair)));
@@ -70,7 +75,7 @@ impl<'a> Stacks<'a> {
                 }
                 let (via, activity, values) =
                     (stack.via.as_deref(), stack.activity.as_deref(), kept(side, &stack.values));
-                if let Some(mean) = math::mean(&values).filter(|_| values.len() == pairs.len()) {
+                if let Some(mean) = math::mean(&values) {
                     all.push(Stack { side, kind: stack.kind, frames, via, activity, values, mean });
                 }
             }
