@@ -69,7 +69,7 @@ fn every_report_shows_them() {
     let report = |plugin: &str| folder.runner(&["report", "out", "--plugin", plugin]).exits(0);
     report("markdown").prints("<summary>System calls: 1 change for the worse").prints("**600 → 12000** | 150 → 3000 |");
     report("html").prints("<section id=\"syscalls\">").prints("600 → 12000");
-    report(repo("tests/fixtures/v1/plugin.wasm").to_str().unwrap()).prints("wall-time");
+    report(repo("tests/fixtures/v1/plugin.wasm").to_str().unwrap()).prints("comparisons changed");
     folder.runner(&["compare", "out#new", "out#old"]).exits(0).prints("12000 → 600");
 }
 
