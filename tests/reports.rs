@@ -122,7 +122,7 @@ fn every_report_says_that_a_run_was_cut_short() {
 fn the_verdict_claims_only_what_was_found() {
     let verdict = |record: Record| {
         let text = text(&record, "table", &["width=200"]);
-        text.lines().last().unwrap().to_owned()
+        text.lines().find(|line| line.starts_with("Verdict:")).unwrap().to_owned()
     };
     let of_times = |times: &[f64]| {
         verdict(records::bench(&["a", "b", "c", "d", "e"].into_iter().zip(times.iter().copied()).collect::<Vec<_>>()))

@@ -3,6 +3,7 @@
 //! `./dev bench [NAME]` runs it. It needs a quiet machine, and exits 1 if a target is missed.
 
 mod bias;
+mod explain;
 mod harness;
 mod merge;
 mod probes;
@@ -30,6 +31,7 @@ const GROUPS: &[Group] = &[
     ("verdicts", verdicts::false_alarms_and_power),
     ("bias", bias::identical_bytes),
     ("sensitivity", sensitivity::small_changes),
+    ("explain", explain::planted_regressions),
     ("compare", verdicts::large_files),
     ("report", report::warm_and_cold),
     ("go-symbols", symbols::go_table),

@@ -6,6 +6,8 @@ use super::{Map, is_default};
 
 /// The name of the frame that stands for the callers that could not be found.
 pub const TRUNCATED: &str = "[truncated]";
+/// In a profile of waits, the name of the last frame of a stack whose thread could have run.
+pub const WAITING_FOR_CPU: &str = "[waiting for a CPU]";
 
 /// The symbolized stacks of one pprof artifact.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +73,8 @@ pub struct ProfileComparison {
     pub not_compared: Option<String>,
     /// The positions in `functions` of those whose own value differs.
     pub functions: Vec<usize>,
+    /// The positions in `functions` of those whose inclusive value differs: their own and their callees'.
+    pub inclusive: Vec<usize>,
     /// The chains of calls whose total differs. Each is the position of the first stack that starts with it, and its
     /// number of frames. The chain of no frames is the whole profile.
     pub calls: Vec<(usize, usize)>,
@@ -133,6 +137,29 @@ pub struct Sampling {
     pub deviation: Option<f64>,
     /// The same for the own share of each of the hottest functions, by name. The kernel's end in ` [kernel]`.
     pub function_deviations: Map<f64>,
+}
+
+impl Profile {
+    /// Whether its values are time off the CPU.
+    #[doc(hidden)]
+    pub fn is_of_waits(&self) -> bool {
+        self.kind == "wait"
+    }
+
+    /// The frames whose inclusive value a stack adds to. It adds to the own value of the last. All waits end in the
+    /// scheduler, so one belongs to the function that entered the kernel, or else to `[waiting for a CPU]` alone.
+    #[doc(hidden)]
+    pub fn charged<'a>(&self, stack: &'a Stack) -> &'a [usize] {
+        let (frames, function) = (&stack.frames[..], |at: &usize| self.functions.get(*at));
+        if !self.is_of_waits() {
+            frames
+        } else if frames.last().and_then(function).is_some_and(|last| last.name == WAITING_FOR_CPU) {
+            &frames[frames.len() - 1..]
+        } else {
+            let entry = frames.iter().rposition(|at| function(at).is_some_and(|it| !it.kernel));
+            entry.map_or(frames, |entry| &frames[..=entry])
+        }
+    }
 }
 
 impl Function {

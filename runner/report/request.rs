@@ -17,7 +17,8 @@ impl Results<'_> {
             version: VERSION,
             options: options.clone(),
             terminal,
-            record: self.record.clone(),
+            // The analysis has made its explanations of the observations, which can be most of a record.
+            record: Record { observations: Vec::new(), ..self.record.clone() },
             analysis: self.analysis.clone(),
             profiles: self.profiles.to_vec(),
         }

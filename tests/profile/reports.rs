@@ -68,12 +68,17 @@ pub fn before_and_after() -> Folder {
     made_up(&[("old", 10, &old, sampling.clone()), ("new", 20, &new, sampling)])
 }
 
-/// The lines of the table of functions, with single spaces.
+/// The lines of the first table of functions, with single spaces.
 #[track_caller]
 fn functions(folder: &Folder, args: &[&str]) -> Vec<String> {
+    table(folder, args, "hot:")
+}
+
+#[track_caller]
+pub fn table(folder: &Folder, args: &[&str], title: &str) -> Vec<String> {
     let report = folder.runner(args).exits(0).stdout;
     assert!(report.rsplit("\n\n").next().unwrap().starts_with("Verdict:"), "{report}");
-    let lines = report.lines().skip_while(|line| !line.starts_with("hot:")).take_while(|line| !line.is_empty());
+    let lines = report.lines().skip_while(|line| !line.starts_with(title)).take_while(|line| !line.is_empty());
     lines.map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect()
 }
 
@@ -105,6 +110,30 @@ fn the_table_calls_only_what_is_beyond_noise_a_change() {
         functions(&folder, &["compare", "out#old"])[..2],
         ["hot: own CPU time in w old share", "steady 300 ms 49.2%"]
     );
+}
+
+#[test]
+fn a_caller_whose_callees_grew_stands_out() {
+    let side = |each| {
+        let grown =
+            ["start;main;paint;fill", "start;main;paint;text", "start;main;paint;paint;line", "start;main;paint"];
+        Vec::from_iter(grown.map(|stack| (stack, each)).into_iter().chain([("start;main;load;parse", 2000)]))
+    };
+    let folder = made_up(&[("old", 10, &side(100), json!({})), ("new", 10, &side(140), json!({}))]);
+    assert!(functions(&folder, &["report", "out"])[1..].iter().all(|row| row.ends_with('~')));
+    let expected = [
+        "hot: inclusive CPU time in w old new difference vs old",
+        "paint 40.0 ms 56.0 ms +16.0 ms +40%",
+        "main 240 ms 256 ms ~",
+    ];
+    assert_eq!(table(&folder, &["report", "out"], "hot: inclusive"), expected);
+    assert_eq!(
+        table(&folder, &["compare", "out#old"], "hot: inclusive")[1..],
+        ["main 240 ms 100.0%", "paint 40.0 ms 16.7%"]
+    );
+    for plugin in ["markdown", "html"] {
+        folder.runner(&["report", "out", "--plugin", plugin]).exits(0).prints("inclusive CPU time").prints("+16.0 ms");
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use crate::names::width;
 use crate::table::{Align, GAP, Row, Table, Tone};
+use crate::why::{Part, Why};
 
 #[derive(Serialize)]
 pub struct Drawn {
@@ -53,6 +54,37 @@ pub fn draw(tables: Vec<Table>, color: bool, columns: usize) -> Vec<Drawn> {
         Drawn { title: table.title, main: table.main, spans: pen.spans }
     };
     tables.into_iter().map(one).collect()
+}
+
+pub fn draw_why(why: &Why, color: bool, columns: usize) -> Drawn {
+    let mut pen = Pen { color, columns, spans: Vec::new(), owed: 0 };
+    let title = format!("Why: {}", why.summary);
+    pen.prose(&title, None, GAP);
+    let widest = |text: fn(&Part) -> &str| why.parts.iter().map(|part| width(text(part))).max().unwrap_or(0);
+    let (deltas, kinds) = (GAP + widest(|part| &part.delta), widest(|part| part.kind));
+    let indent = deltas + GAP + kinds + GAP;
+    let places = why.parts.iter().filter(|part| !part.evidence.is_empty()).map(|part| width(&part.place)).max();
+    let places = places.unwrap_or(0);
+    let is_beside = indent + places + GAP + widest(|part| &part.evidence) <= columns;
+    for Part { delta, tone, kind, place, evidence, .. } in &why.parts {
+        let (delta, rest) = (format!("{delta:>deltas$}"), format!("{:GAP$}{kind:kinds$}{:GAP$}{place}", "", ""));
+        if indent + width(place) > columns {
+            pen.prose(&(delta + &rest), None, indent);
+        } else {
+            pen.write(&delta, style(*tone));
+            pen.write(&rest, None);
+            pen.pad(places + GAP, place);
+            pen.write(if is_beside { evidence } else { "" }, Some("dim"));
+            pen.end_line();
+        }
+        if !is_beside && !evidence.is_empty() {
+            pen.prose(&format!("{:indent$}{evidence}", ""), Some("dim"), indent);
+        }
+    }
+    for note in &why.notes {
+        pen.prose(&format!("{:GAP$}Note: {note}", ""), None, 2 * GAP);
+    }
+    Drawn { title, main: false, spans: pen.spans }
 }
 
 impl Pen {

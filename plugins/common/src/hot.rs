@@ -1,15 +1,24 @@
-//! The functions that took the most time, or whose time changed most.
+//! The functions that took the most time, or whose time changed most: by their own time, and with their callees'.
 
-use runner_sdk::{Map, Request};
+mod callers;
 
-use crate::names::{Names, line};
+use runner_sdk::{Map, ProfileComparison, Request};
+
+use crate::names::{Names, abridged, line};
 use crate::profiles::{self, Summed};
 use crate::table::{Cell, Notes, Row, Table, Tone};
 
 /// C++ and Rust have names that would fill the screen.
 const LONGEST_NAME: usize = 160;
 
-/// A table for each profile that has a baseline, and for each that stands alone.
+/// What a table charges to a function.
+#[derive(Clone, Copy, PartialEq)]
+enum Charge {
+    Own,
+    Inclusive,
+}
+
+/// The tables of each profile that has a baseline, and of each that stands alone.
 pub fn tables(request: &Request, names: &Names, most_rows: usize, width: usize) -> Vec<Table> {
     let tables = profiles::groups(&request.profiles).into_iter().flat_map(|group| of_group(&group, names, most_rows));
     tables.map(|table| table.narrowed(width)).collect()
@@ -17,40 +26,40 @@ pub fn tables(request: &Request, names: &Names, most_rows: usize, width: usize) 
 
 /// Those of one case and diagnostic.
 pub fn of_group(group: &[Summed], names: &Names, most_rows: usize) -> Vec<Table> {
+    const CHARGES: [Charge; 2] = [Charge::Own, Charge::Inclusive];
     let mut tables: Vec<Table> = match group {
+        _ if most_rows == 0 => Vec::new(),
         [old, others @ ..] if !others.is_empty() => {
-            others.iter().map(|new| changes(old, new, names, most_rows)).collect()
+            others.iter().flat_map(|new| CHARGES.map(|charge| changes(old, new, charge, names, most_rows))).collect()
         }
-        alone => alone.iter().map(|only| hottest(only, names, most_rows)).collect(),
+        alone => alone.iter().flat_map(|only| CHARGES.map(|charge| hottest(only, charge, names, most_rows))).collect(),
     };
     tables.retain(|table| !table.rows.is_empty());
     tables
 }
 
-fn hottest(summed: &Summed, names: &Names, most_rows: usize) -> Table {
-    let mut functions = Vec::from_iter(own(summed));
-    functions.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let row = |(name, value): (String, f64)| {
+fn hottest(summed: &Summed, charge: Charge, names: &Names, most_rows: usize) -> Table {
+    let mut functions = Vec::from_iter(charge.values([summed]));
+    functions.sort_by(|(_, [a]), (_, [b])| b.total_cmp(a));
+    let row = |(name, [value]): (String, [f64; 1])| {
         let share = format!("{:.1}%", 100.0 * value / summed.total.value);
         let cells = vec![Cell::new(summed.write(value), Tone::Plain), Cell::new(share, Tone::Quiet)];
-        Row { label: label(&name), cells }
+        Row { label: abridged(&name, LONGEST_NAME), cells }
     };
     let rows = functions.into_iter().take(most_rows).map(row).collect();
-    Table::new(title(summed), vec![names.heading(&summed.profile.variant), "share".into()], rows, Notes::default())
+    let headings = vec![names.heading(&summed.profile.variant), "share".into()];
+    Table::new(charge.title(summed), headings, rows, Notes::default())
 }
 
 /// The largest changes come first. The hottest of the other functions fill the rows that are left.
-fn changes(old: &Summed, new: &Summed, names: &Names, most_rows: usize) -> Table {
-    let mut functions = Map::<([f64; 2], bool)>::new();
-    for (side, (summed, other)) in [(old, new), (new, old)].into_iter().enumerate() {
-        own(summed).for_each(|(name, value)| functions.entry(name).or_default().0[side] = value);
-        let changed = summed.against(other).into_iter().flat_map(|comparison| &comparison.functions);
-        for function in changed.filter_map(|at| summed.profile.functions.get(*at)) {
-            functions.entry(function.label()).or_default().1 = true;
-        }
+fn changes(old: &Summed, new: &Summed, charge: Charge, names: &Names, most_rows: usize) -> Table {
+    let mut changed = Map::new();
+    for (summed, other) in [(old, new), (new, old)] {
+        let positions = summed.against(other).into_iter().flat_map(|comparison| charge.changed(comparison));
+        changed.extend(positions.filter_map(|at| Some((summed.profile.functions.get(*at)?.label(), ()))));
     }
-    let mut functions =
-        Vec::from_iter(functions.iter().map(|(name, (values, is_change))| ((name, *values), *is_change)));
+    let values = charge.values([old, new]);
+    let mut functions = Vec::from_iter(values.iter().map(|(name, it)| ((name, *it), changed.contains_key(name))));
     let rank = |&((_, [before, after]), is_change): &((&String, [f64; 2]), bool)| {
         if is_change { (after - before).abs() } else { before.max(after) }
     };
@@ -69,23 +78,39 @@ fn changes(old: &Summed, new: &Summed, names: &Names, most_rows: usize) -> Table
                 [Cell::new([sign, &new.write(after - before)].concat(), tone), ratio]
             }
         });
-        rows.push(Row { label: label(name), cells });
+        rows.push(Row { label: abridged(name, LONGEST_NAME), cells });
     }
     let [old_name, new_name] = [old, new].map(|summed| names.heading(&summed.profile.variant));
     let against = format!("vs {old_name}");
-    Table::new(title(old), vec![old_name, new_name, "difference".to_owned(), against], rows, notes)
+    Table::new(charge.title(old), vec![old_name, new_name, "difference".to_owned(), against], rows, notes)
 }
 
-/// What each function spent in its own code, if anything.
-fn own<'a>(summed: &'a Summed) -> impl Iterator<Item = (String, f64)> + 'a {
-    let functions = summed.profile.functions.iter().zip(&summed.own);
-    functions.filter(|(_, own)| own.value > 0.0).map(|(function, own)| (function.label(), own.value))
-}
+impl Charge {
+    /// The functions that are worth a row, by their labels, with their value in each profile.
+    fn values<const N: usize>(self, sides: [&Summed; N]) -> Map<[f64; N]> {
+        if self == Self::Inclusive {
+            return callers::inclusive(sides.map(|summed| summed.profile));
+        }
+        let mut values = Map::new();
+        for (side, summed) in sides.into_iter().enumerate() {
+            for (function, own) in summed.profile.functions.iter().zip(&summed.own).filter(|(_, own)| own.value > 0.0) {
+                values.entry(function.label()).or_insert([0.0; N])[side] = own.value;
+            }
+        }
+        values
+    }
 
-fn title(summed: &Summed) -> String {
-    line(&format!("{}: own {} in {}", summed.profile.name, summed.measure(), summed.profile.case))
-}
+    fn changed(self, comparison: &ProfileComparison) -> &[usize] {
+        if self == Self::Own { &comparison.functions } else { &comparison.inclusive }
+    }
 
-fn label(name: &str) -> String {
-    name.char_indices().nth(LONGEST_NAME).map_or_else(|| line(name), |(end, _)| line(&name[..end]) + "…")
+    fn title(self, summed: &Summed) -> String {
+        let what = match (self, summed.profile.is_of_waits()) {
+            (Self::Own, false) => format!("own {}", summed.measure()),
+            (Self::Own, true) => summed.measure().to_owned(),
+            (Self::Inclusive, false) => format!("inclusive {}", summed.measure()),
+            (Self::Inclusive, true) => "inclusive blocked time".to_owned(),
+        };
+        line(&format!("{}: {what} in {}", summed.profile.name, summed.profile.case))
+    }
 }

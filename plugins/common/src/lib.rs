@@ -16,6 +16,7 @@ pub mod syscalls;
 pub mod table;
 pub mod verdict;
 pub mod view;
+pub mod why;
 
 /// The request, for as long as the plugin runs. A response can then borrow from it, and the plugin's end frees it far
 /// sooner than dropping would.

@@ -1,6 +1,6 @@
 //! Sets profiles side by side.
 
-use runner_sdk::{Map, Profile, ProfileComparison, figure};
+use runner_sdk::{Map, Profile, ProfileComparison, WAITING_FOR_CPU, figure};
 
 use crate::{cells, syscalls};
 
@@ -49,7 +49,7 @@ impl<'a> Summed<'a> {
         for stack in &profile.stacks {
             let amount = Amount { value: stack.value, samples: stack.samples };
             total += amount;
-            if let Some(own) = stack.frames.last().and_then(|function| own.get_mut(*function)) {
+            if let Some(own) = profile.charged(stack).last().and_then(|function| own.get_mut(*function)) {
                 *own += amount;
             }
         }
@@ -59,6 +59,7 @@ impl<'a> Summed<'a> {
     /// What the values are, such as `CPU time` or `page-faults`.
     pub fn measure(&self) -> &'a str {
         match (self.profile.unit.as_str(), self.event().split_once(':')) {
+            _ if self.profile.is_of_waits() => "time off the CPU",
             ("s", Some((_, "u"))) => "user-mode CPU time",
             ("s", Some((_, "k"))) => "kernel-mode CPU time",
             ("s", _) => "CPU time",
@@ -66,6 +67,12 @@ impl<'a> Summed<'a> {
             _ if self.event() == "inuse_space" => "memory in use",
             _ => self.event(),
         }
+    }
+
+    /// The part of a profile of waits in which a thread could have run.
+    pub fn waiting_for_cpu(&self) -> f64 {
+        let functions = self.profile.functions.iter().zip(&self.own);
+        functions.filter(|(function, _)| function.name == WAITING_FOR_CPU).fold(0.0, |sum, (_, own)| sum + own.value)
     }
 
     /// A value to three digits, which is as many as samples can give.

@@ -14,6 +14,7 @@ use plugin_common::probes::Probes;
 use plugin_common::table::Table;
 use plugin_common::verdict::verdict;
 use plugin_common::view::{self, View};
+use plugin_common::why::{self, Tabulated, Why};
 use plugin_common::{hot, layout, profiles, syscalls};
 use runner_sdk::{CaseLayout, CheckStatus, Request, Response, Result};
 use serde::Serialize;
@@ -35,6 +36,7 @@ struct Data {
     #[serde(flatten)]
     page: Page,
     verdict: String,
+    explanations: Vec<Tabulated>,
     /// The worst status of any check that is applied.
     gate: Option<CheckStatus>,
     legend: Vec<String>,
@@ -90,6 +92,7 @@ fn report(request: Request) -> Result<Response<Data>> {
     let data = Data {
         page: Page { title: options.text("title")?.map_or(page.title, |title| line(&title)), ..page },
         verdict: verdict(&view, chosen.first().map(String::as_str)),
+        explanations: why::all(&view).into_iter().map(Why::tabulated).collect(),
         gate: gate(&view),
         legend: names.legend(),
         changes: changes::sheets(&source, &mut left_out.changes),

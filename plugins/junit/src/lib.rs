@@ -6,13 +6,16 @@ mod figures;
 use std::collections::HashMap;
 
 use plugin_common::cells::as_typed;
-use plugin_common::names::{line, quoted};
+use plugin_common::drawn::draw_why;
+use plugin_common::names::{Names, line, quoted};
 use plugin_common::options::Options;
 use plugin_common::page::{self, Page};
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
+use plugin_common::why::Why;
 use runner_sdk::{
-    CheckKind, CheckResult, CheckStatus, Request, Response, Result, Statistic, Status, WALL_TIME, figure,
+    CPU_TIME, CheckKind, CheckResult, CheckStatus, Request, Response, Result, SEC_PER_OP, SYSTEM_TIME, Statistic,
+    Status, USER_TIME, WALL_TIME, figure,
 };
 use serde::Serialize;
 
@@ -104,12 +107,29 @@ fn check(view: &View, check: &CheckResult, is_void: bool) -> Test {
     };
     let baseline = view.comparison(case, metric, variant).map(|comparison| &comparison.baseline);
     let figures = baseline.into_iter().chain([variant]).filter_map(|it| figures::describe(view, case, metric, it));
+    let has_failed = problem.as_ref().is_some_and(|problem| problem.element == "failure");
+    let why = has_failed.then(|| why(view, check)).flatten().unwrap_or_default();
     Test {
         name: line(&format!("{case}: {metric} of {}, {limit}", quoted(variant))),
         time: time(view, case, variant),
-        lines: problem.is_none().then_some(reason).into_iter().chain(figures).collect(),
+        lines: problem
+            .is_none()
+            .then_some(reason)
+            .into_iter()
+            .chain(figures)
+            .chain(why.lines().map(str::to_owned))
+            .collect(),
         problem,
     }
+}
+
+/// What makes the variant slower, if the check is of a time.
+fn why(view: &View, check: &CheckResult) -> Option<String> {
+    let is_time = [WALL_TIME, CPU_TIME, USER_TIME, SYSTEM_TIME, SEC_PER_OP].contains(&&*check.metric);
+    let mut explanations = view.request.analysis.explanations.iter().filter(|it| is_time && it.delta > 0.0);
+    let explanation = explanations.find(|it| it.case == check.case && it.variant == check.variant)?;
+    let drawn = draw_why(&Why::new(view, &Names::new(view), explanation), false, usize::MAX);
+    Some(drawn.spans.into_iter().map(|span| span.text).collect())
 }
 
 /// With no checks, a test for each case and variant. It passes if it was measured, whatever the figures say.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use plugin_common::names::count;
 use plugin_common::table::{Note, Row, Table, Tone};
+use plugin_common::why::Tabulated;
 
 /// The template's own words, and the line that ends each list that is cut short.
 const FIXED: usize = 1_200;
@@ -46,6 +47,23 @@ impl Budget {
             kept.push(item);
         }
         kept.extend((kept.len() < items.len()).then(|| format!("{} more", items.len() - kept.len())));
+        kept
+    }
+
+    /// The first explanations, in at most a third of the room.
+    pub fn explanations(&mut self, all: impl Iterator<Item = Tabulated>, most: usize) -> Vec<Tabulated> {
+        let spared = self.left - self.left / 3;
+        let mut kept = Vec::new();
+        for Tabulated { summary, causes, notes } in all {
+            let (summary, notes) = (self.clipped(&summary), Vec::from_iter(notes.iter().map(|it| self.clipped(it))));
+            let price = notes.iter().chain([&summary]).map(|text| LINE + cost(text)).sum();
+            if kept.len() == most || !self.spend(price, spared) {
+                self.ran_short = true;
+                break;
+            }
+            let causes = causes.and_then(|table| self.table(table, usize::MAX, spared));
+            kept.push(Tabulated { summary, causes, notes });
+        }
         kept
     }
 

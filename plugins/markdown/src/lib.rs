@@ -11,6 +11,7 @@ use plugin_common::page::{self, Check, Page};
 use plugin_common::table::{Table, Tone};
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
+use plugin_common::why::{self, Tabulated, Why};
 use runner_sdk::{CheckStatus, Request, Response, Result};
 use serde::Serialize;
 
@@ -27,6 +28,7 @@ const MAX_LENGTH: usize = 65_536;
 const LEAST_LENGTH: usize = 4_000;
 /// The rows of a table that are not folded away.
 const OPEN_ROWS: usize = 30;
+const MOST_EXPLANATIONS: usize = 10;
 const MOST_CHECKS: usize = 20;
 const MOST_WARNINGS: usize = 50;
 
@@ -36,6 +38,7 @@ struct Data {
     #[serde(flatten)]
     page: Page,
     verdict: String,
+    explanations: Vec<Tabulated>,
     legend: Vec<String>,
     tables: Vec<Table>,
     missing: Vec<String>,
@@ -79,6 +82,7 @@ fn report(request: Request) -> Result<Response<Data>> {
         facts: budget.list(page.facts, usize::MAX),
         hints: budget.list(page.hints, usize::MAX),
     };
+    let explanations = budget.explanations(why::all(&view).into_iter().map(Why::tabulated), MOST_EXPLANATIONS);
     let (legend, missing) = (budget.list(legend, usize::MAX), budget.list(missing, usize::MAX));
     let warnings = budget.list(page::warnings(&view), MOST_WARNINGS);
     let (main, others): (Vec<Table>, Vec<Table>) = tables.into_iter().partition(|table| table.main);
@@ -100,7 +104,8 @@ fn report(request: Request) -> Result<Response<Data>> {
     folds.insert(0, Fold { title: "Histograms".to_owned(), tables: Vec::new(), lines: budget.blocks(drawn) });
     folds.retain(|fold| !fold.tables.is_empty() || !fold.lines.is_empty());
 
-    let data = Data { page, verdict, legend, tables, missing, folds, warnings, shortened: budget.ran_short };
+    let data =
+        Data { page, verdict, explanations, legend, tables, missing, folds, warnings, shortened: budget.ran_short };
     Ok(Response::new(data).template(include_str!("../template.j2")))
 }
 

@@ -1,12 +1,13 @@
 //! `table`: the report for a terminal.
 
 use plugin_common::details::Details;
-use plugin_common::drawn::{Drawn, draw};
+use plugin_common::drawn::{Drawn, draw, draw_why};
 use plugin_common::layout::{Layout, Room, lay_out};
 use plugin_common::options::Options;
 use plugin_common::page::Page;
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
+use plugin_common::why;
 use runner_sdk::{Request, Response, Result};
 use serde::Serialize;
 
@@ -26,6 +27,7 @@ struct Data {
     syscalls: Vec<Drawn>,
     missing: Vec<String>,
     verdict: String,
+    explanations: Vec<Drawn>,
     width: usize,
 }
 
@@ -41,6 +43,7 @@ fn report(request: Request) -> Result<Response<Data>> {
     let mut page = Page::new(&view);
     page.facts.extend(fact);
     let verdict = verdict(&view, metrics.first().map(String::as_str));
-    let data = Data { page, legend, tables, probes, histograms, functions, syscalls, missing, verdict, width };
+    let explanations = why::all(&view).iter().map(|why| draw_why(why, request.terminal.color, width)).collect();
+    let data = Data { page, legend, tables, probes, histograms, functions, syscalls, missing, verdict, explanations, width };
     Ok(Response::new(data).template([plugin_common::TERMINAL_MACROS, include_str!("../template.j2")].concat()))
 }

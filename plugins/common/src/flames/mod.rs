@@ -69,5 +69,6 @@ fn legend(group: &[Summed], differential: bool) -> Vec<Key> {
     } else {
         [("user-1", "user code"), ("kernel-1", "kernel"), ("unnamed", "no name")].map(|(class, it)| (class, it.into()))
     };
-    keys.into_iter().map(|(class, text)| Key { class, text }).collect()
+    let runnable = (!differential && group[0].profile.is_of_waits()).then(|| ("runnable", "waiting for a CPU".into()));
+    keys.into_iter().chain(runnable).map(|(class, text)| Key { class, text }).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use runner_sdk::Function;
+use runner_sdk::{Function, WAITING_FOR_CPU};
 use serde::Serialize;
 
 use super::label::{label, shortened, unqualified};
@@ -95,9 +95,14 @@ impl<'a> Panels<'a> {
         let summed @ Summed { profile, total, .. } = &self.group[side];
         let executions = count(profile.executions as usize, "execution");
         let mut facts = vec![format!("{} in {executions}", count(total.samples as usize, "sample"))];
+        if profile.is_of_waits() {
+            let runnable = summed.waiting_for_cpu();
+            let [blocked, runnable] = [(total.value - runnable).max(0.0), runnable].map(|value| summed.write(value));
+            facts.insert(0, format!("{blocked} blocked, {runnable} waiting for a CPU"));
+        }
         if let Some(sampling) = &profile.sampling {
             let rate = if sampling.frequency > 0 { format!(" at {} Hz", sampling.frequency) } else { String::new() };
-            facts.push(format!("{}{rate}", sampling.event));
+            facts.extend((!profile.is_of_waits()).then(|| format!("{}{rate}", sampling.event)));
             facts.extend((sampling.lost > 0).then(|| format!("⚠ {} lost", sampling.lost)));
             facts.extend((sampling.throttled > 0).then(|| "⚠ throttled".to_owned()));
         }
@@ -164,6 +169,9 @@ impl<'a> Panels<'a> {
 
 /// A function has the same shade wherever it appears.
 fn plain_class(function: Option<&Function>) -> String {
+    if function.is_some_and(|function| function.name == WAITING_FOR_CPU) {
+        return "runnable".into();
+    }
     let Some(function) = function.filter(|function| !function.name.starts_with('[')) else { return "unnamed".into() };
     let hash = function.name.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
     format!("{}-{}", if function.kernel { "kernel" } else { "user" }, hash % 5)
