@@ -6,7 +6,7 @@ use super::grid::{Column, Grid, Row};
 use super::lockstep::PARALLEL;
 use super::metrics;
 use super::series::Series;
-use crate::format::{CPU_TIME, Comparison, Method, Order, Status, WALL_TIME};
+use crate::format::{CPU_TIME, Comparison, Method, Order, SEC_PER_OP, Status, WALL_TIME};
 
 /// A workload that is on a CPU for this share of its time is bound by it.
 const CPU_BOUND: f64 = 0.8;
@@ -40,8 +40,7 @@ fn offer_to_explain(grid: &Grid, comparisons: &[Comparison]) -> Option<String> {
     }
     let observed: HashSet<&str> = record.observations.iter().map(|it| &*it.case).collect();
     let is_unexplained = |found: &&Comparison| {
-        let is_its_time =
-            |row: &&Row| found.metric == row.main_metric() && is_time(row, &found.metric) && !row.is_harness();
+        let is_its_time = |row: &&Row| found.metric == row.main_metric() && can_be_explained(row, &found.metric);
         found.significant && !observed.contains(&*found.case) && grid.row(&found.case).filter(is_its_time).is_some()
     };
     let times = comparisons.iter().filter(|it| [WALL_TIME, CPU_TIME].contains(&&*it.metric));
@@ -77,6 +76,11 @@ fn cpu_time(wall: &Comparison, cpu: &Comparison) -> Option<CpuTime> {
         (false, true) => CpuTime::Unclear,
         (false, false) => CpuTime::DidNotMove,
     })
+}
+
+/// A harness's benchmarks can be, but not its process.
+fn can_be_explained(row: &Row, metric: &str) -> bool {
+    !row.is_harness() && (is_time(row, metric) || metric == SEC_PER_OP && row.parent.is_some())
 }
 
 fn is_time(row: &Row, metric: &str) -> bool {

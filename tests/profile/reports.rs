@@ -195,6 +195,17 @@ fn a_record_with_no_profile_has_no_flame_graph() {
 }
 
 #[test]
+fn sleeping_threads_hide_no_new_function() {
+    let folder = Folder::new();
+    folder.compile("sleepers.c", "sleepers", &[]);
+    let variants = "variants: {old: {params: {work: 0}}, new: {params: {work: 15}}}";
+    let scenario = format!("{}\n{variants}", scenario("command: './sleepers {{ work }}'", QUICK));
+    folder.run(&scenario, &["--rounds", "10"]).exits(0);
+    let lines = functions(&folder, &["report", "out"]);
+    assert!(lines.iter().any(|line| line.starts_with("added ") && line.contains(" ms +")), "{lines:?}");
+}
+
+#[test]
 fn two_runs_compare_by_function_after_their_folders_have_moved() {
     let folder = with_fixture(&[]);
     for (name, milliseconds) in [("short", 10), ("long", 100)] {
