@@ -8,6 +8,7 @@ mod markdown;
 mod names;
 mod probes;
 pub mod records;
+mod why;
 
 use unicode_width::UnicodeWidthStr;
 

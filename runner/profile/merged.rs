@@ -204,7 +204,7 @@ impl Merged {
         match place {
             Place::Truncated | Place::TooDeep => Ok(Frame::alone(TRUNCATED)),
             Place::Rare => Ok(Frame::alone(RARE)),
-            Place::Runnable => Ok(Frame::alone("[waiting for a CPU]")),
+            Place::Runnable => Ok(Frame::alone(format::WAITING_FOR_CPU)),
             Place::Earlier => Ok(Frame::alone("[waiting since before the profile]")),
             Place::Unknown => Err("the kernel told of no code at their addresses".to_owned()),
             Place::Kernel(address) => symbolizer.kernel(address).map_err(|why| format!("in the kernel, {why}")),

@@ -137,6 +137,26 @@ fn a_caller_whose_callees_grew_stands_out() {
 }
 
 #[test]
+fn waits_are_not_called_cpu_time_and_blocked_time_stands_apart() {
+    let stacks = [("main;save;fsync", 300), ("main;nap;sleep", 100), ("main;save;[waiting for a CPU]", 50)];
+    let folder = made_up(&[("old", 10, &stacks, json!({"event": "context-switches"}))]);
+    folder.write("out/record.json", folder.read("out/record.json").replace(r#""type":"cpu""#, r#""type":"wait""#));
+    let expected = [
+        "hot: time off the CPU in w old share",
+        "fsync 30.0 ms 66.7%",
+        "sleep 10.0 ms 22.2%",
+        "[waiting for a CPU] 5.00 ms 11.1%",
+    ];
+    assert_eq!(functions(&folder, &["report", "out"]), expected);
+    let expected = ["hot: inclusive blocked time in w old share", "main 40.0 ms 88.9%"];
+    assert_eq!(table(&folder, &["report", "out"], "hot: inclusive"), expected);
+    for plugin in ["flamegraph", "html"] {
+        let page = folder.runner(&["report", "out", "--plugin", plugin]).exits(0).prints("frame runnable");
+        assert!(!page.prints("40.0 ms blocked, 5.00 ms waiting for a CPU").stdout.contains("CPU time"));
+    }
+}
+
+#[test]
 fn nothing_is_called_a_change_where_something_else_may_explain_it() {
     for (executions, sampling, ending) in [
         (1, json!({"event": "cpu-clock"}), "one round cannot tell a change from noise"),

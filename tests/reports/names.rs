@@ -11,6 +11,7 @@ use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
 use super::records::{Record, bucket};
+use super::why::explained;
 use super::{saved, text};
 use crate::profile::reports::made_up;
 use crate::support::Folder;
@@ -62,6 +63,11 @@ fn of_profile(name: &str, plugin: &str) -> String {
     profiled(name).runner(&["report", "out", "--plugin", plugin]).exits(0).stdout
 }
 
+/// A report of an explanation whose first cause has this name.
+fn of_cause(name: &str, plugin: &str) -> String {
+    text(&explained(&["w"], &format!("{name}Cause")), plugin, &[])
+}
+
 #[track_caller]
 fn shows(text: &str, shown: &str, roles: &[&str]) {
     for role in roles {
@@ -108,6 +114,7 @@ fn in_markdown() {
         shows(&odd.text, shown, &ROLES);
         assert_eq!(odd.structure, plain.structure, "{name}");
         shows(&Rendered::of(&of_profile(name, "markdown")).text, shown, &["Function"]);
+        shows(&Rendered::of(&of_cause(name, "markdown")).text, shown, &["Cause"]);
     }
 }
 
@@ -124,6 +131,7 @@ fn in_xml_and_svg() {
         record.json["scenario"]["checks"] = json!([]);
         shows(&read(&text(&record, "junit", &[])), shown, &ROLES);
         shows(&read(&of_profile(name, "flamegraph")), shown, &["Function"]);
+        shows(&read(&of_cause(name, "junit")), shown, &["Cause"]);
     }
 }
 
@@ -179,6 +187,7 @@ fn in_the_terminal() {
         shows(&outcome.stderr.replace("\n  ", " ").replace('\t', " "), shown, &["Warning"]);
         shows(&text(&named(name), "overhead", &["width=300"]), shown, &["Case", "Variant"]);
         shows(&of_profile(name, "table"), shown, &["Function"]);
+        shows(&of_cause(name, "table"), shown, &["Cause"]);
     }
 }
 
