@@ -70,7 +70,7 @@ fn many_explanations_with_long_names_fit_each_report() {
     let name = format!("store::Journal<{}>::append(int)", "std::pair<int, long>, ".repeat(200));
     let record = explained(&Vec::from_iter(cases.iter().map(String::as_str)), &name);
     let table = text(&record, "table", &["width=60"]);
-    assert_eq!(table.matches("store::Journal<…>::append(int)").count(), cases.len(), "{table}");
+    assert_eq!(table.matches("store::Journal<…>::append(…)").count(), cases.len(), "{table}");
     assert!(table.lines().all(|line| line.chars().count() <= 60), "{table}");
     let comment = text(&record, "markdown", &["max-length=4000"]);
     assert!(comment.len() <= 4000 && comment.contains("**Why:** in case0,") && comment.contains("Shortened"), "{comment}");
@@ -79,6 +79,6 @@ fn many_explanations_with_long_names_fit_each_report() {
     let question = r##"unfold();
         const { scrollWidth, clientWidth } = document.documentElement;
         return [scrollWidth - clientWidth, all("#verdict .why").length, texts("#verdict .why tbody th")[0]];"##;
-    let expected = json!([0, cases.len(), "store::Journal<…>::append(int) (journal.c:41) → fsync"]);
+    let expected = json!([0, cases.len(), "store::Journal<…>::append(…) (journal.c:41) → fsync"]);
     assert_eq!(ask_each(&[PHONE, DESKTOP].map(|width| Visit::new(&page, width)), question), [expected.clone(), expected]);
 }
