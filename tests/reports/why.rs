@@ -18,7 +18,8 @@ pub fn explained(cases: &[&str], function: &str) -> Record {
             let total = syncing + allocating + parsing;
             record.measure(case, variant, &[("wall-time", total, 0.001), ("max-rss", 1e6 + total * 1e8, 0.0)]);
             let wobble = if variant == "old" { 0.0 } else { 0.01 };
-            let values = |mean: f64| Vec::from_iter((0..PAIRS).map(|at| mean * (1.0 + wobble * (f64::from(at % 3) - 1.0))));
+            let values =
+                |mean: f64| Vec::from_iter((0..PAIRS).map(|at| mean * (1.0 + wobble * (f64::from(at % 3) - 1.0))));
             observations.push(json!({
                 "case": case, "variant": variant, "metric": "wall-time", "totals": values(total), "waits": values(syncing),
                 "functions": [
@@ -73,12 +74,18 @@ fn many_explanations_with_long_names_fit_each_report() {
     assert_eq!(table.matches("store::Journal<…>::append(…)").count(), cases.len(), "{table}");
     assert!(table.lines().all(|line| line.chars().count() <= 60), "{table}");
     let comment = text(&record, "markdown", &["max-length=4000"]);
-    assert!(comment.len() <= 4000 && comment.contains("**Why:** in case0,") && comment.contains("Shortened"), "{comment}");
+    assert!(
+        comment.len() <= 4000 && comment.contains("**Why:** in case0,") && comment.contains("Shortened"),
+        "{comment}"
+    );
 
     let page = text(&record, "html", &[]);
     let question = r##"unfold();
         const { scrollWidth, clientWidth } = document.documentElement;
         return [scrollWidth - clientWidth, all("#verdict .why").length, texts("#verdict .why tbody th")[0]];"##;
     let expected = json!([0, cases.len(), "store::Journal<…>::append(…) (journal.c:41) → fsync"]);
-    assert_eq!(ask_each(&[PHONE, DESKTOP].map(|width| Visit::new(&page, width)), question), [expected.clone(), expected]);
+    assert_eq!(
+        ask_each(&[PHONE, DESKTOP].map(|width| Visit::new(&page, width)), question),
+        [expected.clone(), expected]
+    );
 }

@@ -44,6 +44,7 @@ fn report(request: Request) -> Result<Response<Data>> {
     page.facts.extend(fact);
     let verdict = verdict(&view, metrics.first().map(String::as_str));
     let explanations = why::all(&view).iter().map(|why| draw_why(why, request.terminal.color, width)).collect();
-    let data = Data { page, legend, tables, probes, histograms, functions, syscalls, missing, verdict, explanations, width };
+    let data =
+        Data { page, legend, tables, probes, histograms, functions, syscalls, missing, verdict, explanations, width };
     Ok(Response::new(data).template([plugin_common::TERMINAL_MACROS, include_str!("../template.j2")].concat()))
 }
