@@ -154,25 +154,29 @@ impl<'a> Summed<'a> {
 
     fn set_deviations(&mut self, sampling: &Sampling) {
         let Self { profile, total, functions, inclusive, calls } = self;
+        let (whole, is_of_waits) = (sampling.deviation.unwrap_or(0.0), profile.is_of_waits());
+        // One long wait can be all that anything varies by, or fall in a single execution.
+        let largest = sampling.function_deviations.values().copied().fold(whole, f64::max);
+        let of_wait = |part: &Part| largest.min(part.value * f64::from(profile.executions).sqrt());
         // Each function's deviation as a share of its own value, by its position.
         let relative = |part: &Part| {
             let function = part.function?;
-            Some((function, sampling.function_deviations.get(&profile.functions[function].label())? / part.value))
+            let recorded = sampling.function_deviations.get(&profile.functions[function].label()).copied();
+            Some((function, recorded.or(is_of_waits.then(|| of_wait(part)))? / part.value))
         };
         let relative: HashMap<usize, f64> = functions.values().filter_map(relative).collect();
-        let whole = sampling.deviation.unwrap_or(0.0);
-        let largest = sampling.function_deviations.values().copied().fold(whole, f64::max);
         for part in functions.values_mut().chain(inclusive.values_mut()).chain(calls.values_mut()) {
             let of_function = part.function.and_then(|at| Some(relative.get(&at)? * part.own));
-            // What has no figure of its own is taken to vary as the whole does. One long wait can be all that anything
-            // varies by. `max` turns the NaN of 0 / 0 into 0.
-            let of_whole = if profile.is_of_waits() { largest } else { whole * part.value / total.value };
+            // What has no figure of its own is taken to vary as the whole does. `max` turns the NaN of 0 / 0 into 0.
+            let of_whole = if is_of_waits { of_wait(part) } else { whole * part.value / total.value };
             let least = if of_function.is_some() && part.own == part.value { 0.0 } else { of_whole };
             part.deviation = of_function.unwrap_or(0.0).max(least).max(0.0);
         }
         let variances = variances_of_callees(profile, &relative);
         for part in inclusive.values_mut() {
-            part.deviation = part.deviation.max(part.function.map_or(0.0, |at| variances[at].sqrt()));
+            // Every function that waits has a figure, so the noise of the others does not count.
+            let least: f64 = if is_of_waits { 0.0 } else { part.deviation };
+            part.deviation = least.max(part.function.map_or(0.0, |at| variances[at].sqrt()));
         }
     }
 

@@ -218,7 +218,12 @@ fn a_record_with_no_profile_has_no_flame_graph() {
 fn sleeping_threads_hide_no_new_function() {
     let folder = Folder::new();
     folder.compile("sleepers.c", "sleepers", &[]);
-    let variants = "variants: {old: {params: {work: 0}}, new: {params: {work: 15}}}";
+    folder.run(&scenario("command: ./sleepers 0", QUICK), &[]).exits(0);
+    // The function takes about as long as all that the profile misses.
+    let unsampled = folder.record()["artifacts"][0]["sampling"]["unsampled"].as_f64().unwrap_or(0.0);
+    std::fs::remove_dir_all(folder.path("out")).unwrap();
+    let work = (unsampled * 1e3).ceil().max(5.0);
+    let variants = format!("variants: {{old: {{params: {{work: 0}}}}, new: {{params: {{work: {work}}}}}}}");
     let scenario = format!("{}\n{variants}", scenario("command: './sleepers {{ work }}'", QUICK));
     folder.run(&scenario, &["--rounds", "10"]).exits(0);
     let lines = functions(&folder, &["report", "out"]);

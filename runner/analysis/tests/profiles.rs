@@ -93,4 +93,11 @@ fn a_wait_belongs_to_the_function_that_entered_the_kernel() {
     };
     assert_eq!(changed([side(0.010, 0.001), side(0.015, 0.001)]), ["sleep", "nap sleep"]);
     assert_eq!(changed([side(0.010, 0.001), side(0.015, 0.020)]), ["", ""]);
+
+    let on_a_busy_host = |asleep| {
+        let mut side = side(asleep, 0.1);
+        side.sampling.as_mut().unwrap().function_deviations.insert("sleep".into(), 0.001);
+        side
+    };
+    assert_eq!(changed([on_a_busy_host(0.010), on_a_busy_host(0.015)]), ["sleep", "nap sleep"]);
 }
