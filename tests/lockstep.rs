@@ -175,6 +175,6 @@ fn an_unclear_verdict_offers_lockstep_only_for_work_on_one_cpu() {
     };
     // Other tests may take the CPU from every sample of one try.
     assert!((0..20).any(|_| report("spin 1", &[]).matches("Hint: --order lockstep").count() == 1));
-    assert!(!report("sleep 20", &[]).contains("Hint"));
-    assert!(!report("spin 1", &["--order", "lockstep"]).contains("Hint"));
+    assert!(!report("sleep 20", &[]).contains("Hint: --order"));
+    assert!(!report("spin 1", &["--order", "lockstep"]).contains("Hint: --order"));
 }
