@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::Stacks;
-use crate::support::{Background, Folder, Outcome, eventually, installed, repo, skip};
+use crate::support::{Background, Folder, Outcome, eventually, has_root, installed, repo, skip};
 
 fn with_fixture(name: &str) -> Folder {
     let folder = Folder::new();
@@ -141,6 +141,30 @@ fn an_execution_that_is_interrupted_leaves_no_map() {
     runner.signal(rustix::process::Signal::INT);
     runner.0.wait().unwrap();
     assert_eq!((take_maps(&folder), logs(&folder.path(""))), (0, 0));
+}
+
+#[test]
+fn a_wait_has_the_users_function_in_each_runtime() {
+    let Some(python) = python("3.12").filter(|_| has_root()) else { return };
+    let folder = Folder::new();
+    folder.write("a.py", "import time\ndef nap(): time.sleep(0.2)\nnap()\n");
+    let nap = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200)";
+    folder.write("a.js", format!("function nap() {{ {nap}; }}\nnap();\n"));
+    Outcome::of(folder.shell("javac -d . \"$1\"").arg(repo("tests/fixtures/runtimes/Convoy.java"))).exits(0);
+    for (command, waits) in [
+        (&*format!("{python} -S a.py"), &["^;_start;.*;nap;.*k:[^;]*nanosleep;"][..]),
+        ("node a.js", &["^;_start;.*;nap;.*k:[^;]*futex"]),
+        (
+            "java -cp . Convoy",
+            &[";Convoy.main;Convoy.nap;java.lang.Thread.sleep;", ";java.lang.Thread.run;.*;Convoy.enter;"],
+        ),
+    ] {
+        let scenario = format!(
+            "workloads: {{w: {{command: {command}}}}}\nrun: {{rounds: 1, warmup: 0}}\ndiagnostics: {{off: {{type: wait}}}}"
+        );
+        let stacks = Stacks::of(&folder.run(&scenario, &["--plugin", "json"]).exits(0));
+        assert!(waits.iter().all(|wait| stacks.value(wait) > 0.15), "{command}: {stacks:#?}");
+    }
 }
 
 /// Each JVM that is installed.

@@ -15,9 +15,11 @@ if (!/--(prof|log)/.test(given)) {
 }
 
 // A perf map does not tell what was inlined, so only functions as small as an accessor may be.
-// NODE_OPTIONS refuses this flag.
+// NODE_OPTIONS refuses these flags. The second is for a compiler that V8 uses from release 12 on.
 if (!/inlin/.test(given)) {
-  attempt(() => require('v8').setFlagsFromString('--max-inlined-bytecode-size=27'));
+  const limit = (flag) => attempt(() => require('v8').setFlagsFromString(`${flag}=27`));
+  limit('--max-inlined-bytecode-size');
+  if (parseInt(process.versions.v8, 10) >= 12) limit('--max-maglev-inlined-bytecode-size');
 }
 
 // Node's permission model can forbid any of these calls, and the program must run all the same.
