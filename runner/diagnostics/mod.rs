@@ -79,6 +79,16 @@ impl Vetted<'_> {
     fn is_apart(&self) -> bool {
         self.plan.schedule.observe == Observe::Apart || self.diagnostic.producer == Producer::Preload
     }
+
+    /// Whether it asks runtimes for their names in the timed execution. The first CPU profile of a workload does, if
+    /// that execution is the only one and so is compared with nothing.
+    fn asks_in_timed(&self, binding: &Binding<'_, '_>) -> Result<bool, Problem> {
+        let is_own =
+            |it: &&Diagnostic| (it.kind, it.producer, &it.target) == (DiagnosticType::Cpu, Producer::Sampler, &None);
+        let is_first = self.plan.diagnostics.iter().find(is_own).is_some_and(|it| it.name == self.diagnostic.name);
+        let case = self.plan.cases.iter().filter(|_| is_first && !self.is_apart()).find(|it| it.name == binding.case);
+        case.map_or(Ok(false), |case| self.plan.is_one_execution(case))
+    }
 }
 
 impl Instrument for Vetted<'_> {
@@ -104,9 +114,11 @@ impl Instrument for Vetted<'_> {
         let is_aimed = binding.job.target_of(self.diagnostic).map(|service| &*service.name) == binding.service;
         let [case, variant] = [binding.case, binding.variant].map(str::to_owned);
         let artifact = Artifact { case, variant, name: name.clone(), kind: kind.name().into(), ..Artifact::default() };
+        let asks_in_timed = self.asks_in_timed(binding)?;
         let collector: Box<dyn Collector> = match &self.tool {
             Ok(Tool::Sampler(sampler)) if is_aimed => {
-                let runtimes = if self.is_apart() { Runtimes::new(binding) } else { Runtimes::default() };
+                let runtimes =
+                    if self.is_apart() || asks_in_timed { Runtimes::new(binding) } else { Runtimes::default() };
                 Box::new(Recorder::new(sampler, artifact, binding, runtimes))
             }
             Ok(Tool::Syscalls(counter)) if is_aimed => {
@@ -121,6 +133,7 @@ impl Instrument for Vetted<'_> {
         };
         let pass = if self.is_apart() { Pass::Own(format!("for the diagnostic `{name}`")) } else { Pass::Timed };
         let rank = if *kind == DiagnosticType::Heap { Rank::Snapshot } else { Rank::Recording };
-        Ok(vec![Bound { collector, pass, rank }])
+        // It removes the runtimes' perf maps, so it must finish after the other profiles.
+        Ok(vec![Bound { collector, pass, rank: if asks_in_timed { Rank::Workload } else { rank } }])
     }
 }

@@ -284,7 +284,8 @@ impl<'e> Variant<'e> {
         };
         // It may undo what `prepare` did, so it runs after a failure too.
         let concluded = self.undo("conclude", &self.job.hooks.conclude, spawners);
-        if result.is_err() && concluded.is_ok() && self.collectors.withdraw_additions(purpose) {
+        let may_repeat = !self.is_one_execution && result.as_ref().is_err_and(|error| !error.is::<Interrupted>());
+        if may_repeat && concluded.is_ok() && self.collectors.withdraw_additions(purpose) {
             self.executor.interrupt.check()?;
             return self.execute(purpose, sample, spawners);
         }

@@ -8,6 +8,9 @@ use serde_json::Value;
 use super::Stacks;
 use crate::support::{Background, Folder, Outcome, eventually, has_root, installed, repo, skip};
 
+/// With a second execution, since the only one of a case is asked for names even if it is timed.
+const TOGETHER: &str = "observe: together, settle: 1";
+
 fn with_fixture(name: &str) -> Folder {
     let folder = Folder::new();
     folder.write(name, std::fs::read(repo("tests/fixtures/runtimes").join(name)).unwrap());
@@ -70,7 +73,23 @@ fn a_python_that_gives_no_names_gets_advice() {
     let (Some(old), Some(new), folder) = (python("3.11"), python("3.12"), with_fixture("split.py")) else { return };
     let lack = "lacks the names of Python functions";
     run(&folder, &format!("command: {old} -S split.py"), "").exits(0).says(lack).says("Python 3.12 or later");
-    run(&folder, &format!("command: {new} -S split.py"), "observe: together").exits(0).says(lack).says("PERFSUPPORT=1");
+    run(&folder, &format!("command: {new} -S split.py"), TOGETHER).exits(0).says(lack).says("PERFSUPPORT=1");
+}
+
+#[test]
+fn runner_profile_names_python_in_both_profiles_and_runs_it_once() {
+    let (Some(python), folder) = (python("3.12"), Folder::new()) else { return };
+    let script = "import os, sys, time
+def nap(): time.sleep(0.05)
+def spin(): sum(i for i in range(1000000))
+print(os.getpid(), file=open('pids', 'a')); nap(); spin(); sys.exit(int(sys.argv[1]))";
+    let profile = |code| folder.runner(&["profile", "--plugin", "json", "--", &python, "-S", "-c", script, code]);
+    let request = profile("0").exits(0).json();
+    for (profile, name) in request["profiles"].as_array().unwrap().iter().zip(["spin", "nap"]) {
+        assert!(function(profile, name).is_object(), "{} lacks {name}", profile["name"]);
+    }
+    profile("7").exits(3);
+    assert_eq!((folder.read("pids").lines().count(), take_maps(&folder)), (2, 0));
 }
 
 #[test]
@@ -79,9 +98,9 @@ fn only_the_observed_execution_is_asked_and_the_users_options_stay() {
     folder.write("show", "echo \"$PYTHONPERFSUPPORT|$NODE_OPTIONS|$JAVA_TOOL_OPTIONS\" >>seen");
     let workload = "command: sh show, env: {PYTHONPERFSUPPORT: '', NODE_OPTIONS: --title=x, JAVA_TOOL_OPTIONS: -Dx}";
     run(&folder, workload, "").exits(0);
-    run(&folder, workload, "observe: together").exits(0);
+    run(&folder, workload, TOGETHER).exits(0);
     let seen = folder.read("seen");
-    let [timed, observed, together] = Vec::from_iter(seen.lines())[..] else { panic!("{seen}") };
+    let [timed, observed, _, together] = Vec::from_iter(seen.lines())[..] else { panic!("{seen}") };
     assert_eq!([timed, together], ["|--title=x|-Dx"; 2]);
     let pattern = regex::Regex::new(r"^1\|--perf-basic-prof .* --require (\S+) --title=x\|-XX:.* -Dx$").unwrap();
     let preload = &pattern.captures(observed).expect(observed)[1];
@@ -178,7 +197,7 @@ fn the_jvm_names_interpreted_and_inlined_methods() {
     let folder = with_fixture("Split.java");
     Outcome::of(&mut folder.shell("javac --release 11 -d . Split.java")).exits(0);
     let jvms = jvms();
-    let together = jvms.first().map(|java| (java, "observe: together")).expect("a JVM is installed");
+    let together = jvms.first().map(|java| (java, TOGETHER)).expect("a JVM is installed");
     for (java, observe) in jvms.iter().map(|java| (java, "")).chain([together]) {
         let outcome = run(&folder, &format!("command: {} -cp . app.Split", java.display()), observe).exits(0);
         let stacks = Stacks::of(&outcome);
