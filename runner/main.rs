@@ -17,6 +17,7 @@ mod host;
 mod http;
 mod instrument;
 mod pack;
+mod parser;
 mod plan;
 mod probes;
 mod problem;

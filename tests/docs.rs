@@ -47,7 +47,8 @@ fn stand_in_for_named_files(folder: &Folder, scenario: &Value) {
     for base in scenario["extends"].as_array().into_iter().flatten() {
         write(base, BASE.replace("new:", "experimental:").as_bytes());
     }
-    for report in scenario["reports"].as_array().into_iter().flatten() {
+    let parsers = scenario["workloads"].as_object().into_iter().flatten().map(|(_, workload)| &workload["parse"]);
+    for report in scenario["reports"].as_array().into_iter().flatten().chain(parsers) {
         write(&report["template"], b"");
         if report["plugin"].as_str().is_some_and(|plugin| plugin.ends_with(".wasm")) {
             write(&report["plugin"], &std::fs::read(repo("plugins/dist/json.wasm")).unwrap());
@@ -83,7 +84,7 @@ fn the_readme_lists_every_page() {
 }
 
 /// The YAML examples of a page.
-fn examples(page: &str) -> impl Iterator<Item = &str> {
+pub fn examples(page: &str) -> impl Iterator<Item = &str> {
     page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next())
 }
 

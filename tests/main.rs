@@ -46,6 +46,7 @@ mod settling;
 mod simulated;
 mod spawning;
 mod streams;
+mod suites;
 mod support;
 mod symbols;
 mod syscalls;

@@ -5,6 +5,7 @@ mod cache;
 mod containment;
 mod dist;
 mod files;
+mod parsers;
 mod scaffolds;
 mod scenarios;
 mod templates;
@@ -22,6 +23,7 @@ fn command(text: &str, body: &str) -> Vec<u8> {
     wat::parse_str(format!(
         r#"(module
             ({wasi} "fd_write" (func $fd_write (param i32 i32 i32 i32) (result i32)))
+            ({wasi} "fd_read" (func $fd_read (param i32 i32 i32 i32) (result i32)))
             ({wasi} "proc_exit" (func $exit (param i32)))
             ({wasi} "poll_oneoff" (func $poll (param i32 i32 i32 i32) (result i32)))
             ({wasi} "environ_sizes_get" (func $environ (param i32 i32) (result i32)))

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Folder, Outcome, repo};
 
-const NAMES: [&str; 4] = ["scenario", "record", "plugin-request", "plugin-response"];
+const NAMES: [&str; 6] =
+    ["scenario", "record", "plugin-request", "plugin-response", "parser-request", "parser-response"];
 
 const JUDGE: &str = "import json, jsonschema
 schema, documents = json.load(open('schema.json')), json.load(open('documents.json'))

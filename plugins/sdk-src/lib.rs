@@ -1,4 +1,4 @@
-//! Write a report plugin for `runner` as one function.
+//! Write a report plugin for `runner` as one function. For a parser of results, see [`parser!`].
 //!
 //! Build a `cdylib` crate for `wasm32-unknown-unknown` or `wasm32-wasip1`, and pass the file to `--plugin`.
 //! The function is ordinary Rust, so it can be tested natively.
@@ -22,9 +22,11 @@
 
 #[path = "../../runner/format/mod.rs"]
 mod format;
+mod parser;
 mod stdio;
 
 pub use format::*;
+pub use parser::run_parser;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use serde_json;
@@ -82,11 +84,15 @@ macro_rules! plugin {
 /// `report` takes a [`Request`], or a type of your own with only the fields that you need. Call this from `main`
 /// to debug a plugin as a native program.
 pub fn run<R: DeserializeOwned, Data: Serialize>(report: impl FnOnce(R) -> Result<Response<Data>>) {
+    serve(report);
+}
+
+fn serve<R: DeserializeOwned, A: Serialize>(function: impl FnOnce(R) -> Result<A>) {
     // wasm32-unknown-unknown has no standard error of its own for the message.
     #[cfg(target_arch = "wasm32")]
     std::panic::set_hook(Box::new(|panic| stdio::fail(&format!("{panic}\n"), 101)));
 
-    let outcome = stdio::read().and_then(|request| respond(&request, report)).and_then(|json| stdio::write(&json));
+    let outcome = stdio::read().and_then(|request| answer(&request, function)).and_then(|json| stdio::write(&json));
     if let Err(error) = outcome {
         stdio::fail(&format!("{error}\n"), 1);
     }
@@ -97,6 +103,10 @@ pub fn respond<R: DeserializeOwned, Data: Serialize>(
     request: &str,
     report: impl FnOnce(R) -> Result<Response<Data>>,
 ) -> Result<Vec<u8>> {
+    answer(request, report)
+}
+
+fn answer<R: DeserializeOwned, A: Serialize>(request: &str, function: impl FnOnce(R) -> Result<A>) -> Result<Vec<u8>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -108,7 +118,7 @@ pub fn respond<R: DeserializeOwned, Data: Serialize>(
         }
         _ => format!("cannot read the request: {error}"),
     })?;
-    Ok(serde_json::to_vec(&report(request)?)?)
+    Ok(serde_json::to_vec(&function(request)?)?)
 }
 
 impl Request {
@@ -116,16 +126,19 @@ impl Request {
     ///
     /// The runner guesses a value's type from its spelling, so `2.50` also serves as a number and `9` as text.
     pub fn option<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let Some(value) = self.options.get(name) else { return Ok(None) };
-        let respelled = || match value {
-            Value::String(text) => serde_json::from_str(text).ok().filter(Value::is_number),
-            Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
-            _ => None,
-        };
-        let typed =
-            T::deserialize(value).or_else(|error| respelled().and_then(|it| T::deserialize(&it).ok()).ok_or(error));
-        typed.map(Some).map_err(|error| format!("the option `{name}` is wrong: {error}").into())
+        option(&self.options, name)
     }
+}
+
+fn option<T: DeserializeOwned>(options: &Map<Value>, name: &str) -> Result<Option<T>> {
+    let Some(value) = options.get(name) else { return Ok(None) };
+    let respelled = || match value {
+        Value::String(text) => serde_json::from_str(text).ok().filter(Value::is_number),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
+        _ => None,
+    };
+    let typed = T::deserialize(value).or_else(|error| respelled().and_then(|it| T::deserialize(&it).ok()).ok_or(error));
+    typed.map(Some).map_err(|error| format!("the option `{name}` is wrong: {error}").into())
 }
 
 impl<Data> Response<Data> {

@@ -54,6 +54,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         CarryOver => (Varying, Withholds, "a sample depends on which variant ran before it"),
         UnwaitedChildren => (WaitedChildren, Withholds, "the metric leaves out processes that were not waited for"),
         UnsteadyCount => (All, Withholds, "the count differs between executions"),
+        OneProcess => (All, Withholds, "one process cannot tell a change from noise"),
         SlowTail => (Varying, HidesWorsening, "one side has slow runs that its median does not show"),
         CpuThrottled => (WallClock, HidesDifference, "a CPU quota paused the workload, which distorts times"),
         PageCache => (Varying, Shifts, "the variants' files lie differently in the page cache"),
@@ -175,6 +176,7 @@ impl<'a> Caveats<'a> {
                 // With enough values to show that, it is tested as any noisy metric is.
                 WarningKind::UnsteadyCount => !sides()
                     .any(|side| side.is_exact(metric) && warning.variant.as_ref().is_none_or(|it| *it == side.name)),
+                WarningKind::OneProcess => self.grid.metric(metric).exact,
                 WarningKind::SlowTail => of != Statistic::Median || baseline.is_none() || !is_of_variant,
                 _ => false,
             };
@@ -220,6 +222,7 @@ impl<'a> Caveats<'a> {
                     comparison.notes = vec![caveat.reason()];
                     comparison.withheld = Some(caveat.kind.clone());
                     comparison.notable = false;
+                    comparison.p.take_if(|_| *caveat.kind == WarningKind::OneProcess);
                 }
             }
         }

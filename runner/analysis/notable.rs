@@ -4,7 +4,7 @@ use super::gates::Gated;
 use super::grid::Grid;
 use super::words::{percent, place};
 use super::{math, metrics};
-use crate::format::{Comparison, Method, SEC_PER_OP, Verdict, Warning, WarningKind};
+use crate::format::{Comparison, GOBENCH, Method, SEC_PER_OP, Verdict, Warning, WarningKind};
 
 /// The chance that noise alone makes any change of a record notable.
 const FALSE_ALARMS: f64 = 0.01;
@@ -18,8 +18,11 @@ pub fn mark(grid: &Grid, comparisons: &mut [Comparison]) {
     let is_candidate = |comparison: &&mut Comparison| {
         grid.row(&comparison.case).is_some_and(|row| {
             let (main, metric) = (row.main_metric(), &*comparison.metric);
-            // Go computes `B/s` from `sec/op`.
-            let repeats_main = metric == main || (main, metric) == (SEC_PER_OP, "B/s");
+            let is_of_harness = row.listed.is_some_and(|case| case.format.as_ref().is_some_and(|it| it != GOBENCH));
+            // Go computes `B/s` from `sec/op`, and other harnesses have more ways to state it.
+            let restates_time =
+                metric == "B/s" || is_of_harness && ["ops/s", "items/s", "cpu-sec/op"].contains(&metric);
+            let repeats_main = metric == main || main == SEC_PER_OP && restates_time;
             !repeats_main && !row.is_harness() && metrics::is_parsed_or_of_service(grid, row, metric)
         })
     };

@@ -3,11 +3,11 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::gates::{self, Gate};
-use super::grid::{Grid, Row};
+use super::grid::{Column, Grid, Row};
 use super::paired::Pairs;
 use super::words::{self, count};
 use super::{design, main_metric};
-use crate::format::{Check, CheckKind, InputFormat, Method, Record};
+use crate::format::{Case, Check, CheckKind, InputFormat, Method, Record};
 use crate::problem::Problem;
 
 /// More rounds than any number of comparisons needs.
@@ -88,7 +88,18 @@ impl Sizes {
 
 fn validate_gate(grid: &Grid, gate: &Gate) -> Result<(), Problem> {
     let (metric, relative) = (gate.metric, gate.kind == CheckKind::MaxRegression);
-    for column in [Some(gate.column), gate.baseline().filter(|_| relative)].into_iter().flatten() {
+    let sides = || [Some(gate.column), gate.baseline().filter(|_| relative)].into_iter().flatten();
+    // A benchmark that failed or was skipped makes its own check inconclusive, and the rest of its suite is still gated.
+    let has_nothing = |side: &Column| side.samples > 0 && gate.row.metrics.iter().all(|it| side.measured(it).is_none());
+    let is_parsed = |case: &Case| {
+        case.parent.is_some()
+            || case.format.is_some()
+            || grid.record.inputs.iter().any(|input| input.format.is_parsed())
+    };
+    if sides().any(has_nothing) && gate.row.listed.is_some_and(is_parsed) {
+        return Ok(());
+    }
+    for column in sides() {
         if let Some(reason) = column.series(metric).filter(|series| series.values.is_empty()).and_then(|s| s.missing) {
             let place = words::place(gate.row.name, &column.name);
             return Err(Problem::input(format!("the check on `{metric}` cannot fail: {place} lacks it ({reason})"))
@@ -138,7 +149,7 @@ fn why_no_match(grid: &Grid, check: &Check) -> Problem {
     }
     if !rows.iter().any(|row| gates::applies_to(row, check)) {
         let name = rows[0].name;
-        return Problem::input(format!("the check matches only `{name}`, the process that runs Go benchmarks"))
+        return Problem::input(format!("the check matches only `{name}`, the process that runs the benchmarks"))
             .help(format!("write `case: {name}/*` for its benchmarks, or `case: {name}` for the process itself"));
     }
     let variants: IndexSet<&str> = rows.iter().flat_map(|row| row.own_columns()).map(|column| &*column.name).collect();

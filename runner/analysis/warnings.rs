@@ -54,9 +54,10 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
     // A disturbance adds to a cost. In a rate it would show as a low value, which these signs do not look for.
     let is_cost = |main: &MainSeries| grid.metric(main.row.main_metric()).better != Some(Better::Higher);
 
+    let is_told_of_one = record.warnings.iter().any(|warning| warning.kind == WarningKind::OneProcess);
     warn(WarningKind::FewSamples, 1, &|main| {
         let n = main.series.values.len();
-        (n < FEWEST_FOR_INTERVAL && !is_lone(main.row, n))
+        (n < FEWEST_FOR_INTERVAL && !is_lone(main.row, n) && !(n == 1 && is_told_of_one))
             .then(|| format!("has {}, too few for an interval", count(n, "sample")))
     });
     warn(WarningKind::SlowFirstRun, widespread, &|main| {

@@ -24,6 +24,13 @@ pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
 
 /// How to get more samples from the tool that took them.
 pub fn measure_more(record: &Record, at_least: Option<u32>) -> String {
+    if record.inputs.iter().any(|input| input.format.is_parsed()) {
+        let number = at_least.map_or("more".to_owned(), |number| format!("{number} or more"));
+        return format!(
+            "a sample is a process: measure with {number} forks, or as many runs with their files in one folder, or \
+             let `runner run` take turns between the sides"
+        );
+    }
     let has = |format| record.inputs.iter().any(|input| input.format == format);
     let option = if has(InputFormat::Gobench) {
         "go test -count"

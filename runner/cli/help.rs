@@ -70,7 +70,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     ("cache", &[("runner cache --clear", "Free the space that builds of revisions take")]),
-    ("plugin", &[("runner plugin new budget --lang rust", "Start a report of your own")]),
+    (
+        "plugin",
+        &[
+            ("runner plugin new budget --lang rust", "Start a report of your own"),
+            ("runner plugin new timings --kind parser --lang go", "Start a parser of your harness's output"),
+        ],
+    ),
     (
         "example",
         &[

@@ -76,7 +76,7 @@ enum Command {
     Example(example::Args),
     /// Show or clear the cached builds of git revisions
     Cache(cache::Args),
-    /// Start a report plugin in Rust, Go or C
+    /// Start a report or a parser plugin in Rust, Go or C
     Plugin(plugin::Args),
     /// Print a JSON Schema
     Schema(schema::Args),

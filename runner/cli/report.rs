@@ -235,7 +235,7 @@ impl LimitArgs {
     }
 }
 
-fn option(text: &str) -> Result<(String, Value), String> {
+pub fn option(text: &str) -> Result<(String, Value), String> {
     match text.split_once('=') {
         Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), units::typed(value))),
         _ => Err("write it as NAME=VALUE".into()),

@@ -106,7 +106,7 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
         flags.render.load()?
     };
     let _trees = resolved.map(|resolved| resolved.build(&mut plan)).transpose()?;
-    let run = Run::new(&plan, earlier, flags.strict)?;
+    let run = Run::new(&plan, earlier, flags.strict, flags.render.limits())?;
     // Such a command does something else than was meant, which is worth knowing before a long run.
     let early = [WarningKind::Unexpanded];
     warn(plan.warnings.iter().filter(|warning| early.contains(&warning.kind)));

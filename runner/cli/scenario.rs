@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::{Exit, console, fail};
 use crate::format::{Map, words};
-use crate::plan::{Overrides, Plan, Scope};
+use crate::pack;
+use crate::parser::Parsers;
+use crate::plan::{Overrides, Plan};
 use crate::problem::Problem;
 use crate::report::{Limits, Report, Spec};
-use crate::scenario::{self, Document, Named, OptionValue, Placed, Text};
-use crate::{pack, units};
+use crate::scenario::{self, Document, Placed, Text};
 
 #[derive(clap::Args)]
 pub struct ValidateArgs {
@@ -43,6 +43,7 @@ fn validate_one(file: &Path, overrides: &Overrides) -> Result<Exit> {
 pub fn check<'s>(document: &'s Document, overrides: &Overrides) -> Result<Plan<'s>> {
     let plan = plan(document, overrides)?;
     reports(&plan, Limits::default())?;
+    Parsers::of_plan(&plan, Limits::default())?;
     crate::run::vet_anywhere(&plan)?;
     Ok(plan)
 }
@@ -80,7 +81,7 @@ pub fn report_specs(plan: &Plan<'_>) -> Result<Vec<Spec>, Problem> {
         Ok(Spec {
             plugin: report.plugin.as_ref().map(file).transpose()?,
             sha256: scope.optional(&report.sha256)?,
-            options: options(&report.options, &scope)?,
+            options: scope.options(&report.options)?,
             template: report.template.as_ref().map(file).transpose()?.map(PathBuf::from),
             output,
             base: origin.folder().to_owned(),
@@ -88,16 +89,4 @@ pub fn report_specs(plan: &Plan<'_>) -> Result<Vec<Spec>, Problem> {
         })
     };
     listed.iter().map(spec).collect()
-}
-
-fn options(options: &Named<OptionValue>, scope: &Scope<'_>) -> Result<Map<Value>, Problem> {
-    options.iter().map(|(name, value)| Ok((name.text.clone(), option(value, scope)?))).collect()
-}
-
-fn option(value: &OptionValue, scope: &Scope<'_>) -> Result<Value, Problem> {
-    match value {
-        OptionValue::Scalar(text) => Ok(units::typed(&scope.get(text)?)),
-        OptionValue::List(items) => items.iter().map(|item| option(item, scope)).collect(),
-        OptionValue::Map(entries) => Ok(options(entries, scope)?.into_iter().collect()),
-    }
 }

@@ -5,7 +5,7 @@ use schemars::transform::{RecursiveTransform, Transform, transform_subschemas};
 use schemars::{Schema, schema_for};
 
 use super::{Exit, console};
-use crate::format::{Record, Request, Response};
+use crate::format::{ParserRequest, ParserResponse, Record, Request, Response};
 use crate::scenario::Scenario;
 
 #[derive(clap::Args)]
@@ -20,6 +20,8 @@ pub enum Name {
     Record,
     PluginRequest,
     PluginResponse,
+    ParserRequest,
+    ParserResponse,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
@@ -39,6 +41,8 @@ pub fn text(name: Name) -> String {
         Name::Record => schema_for!(Record),
         Name::PluginRequest => schema_for!(Request),
         Name::PluginResponse => schema_for!(Response),
+        Name::ParserRequest => schema_for!(ParserRequest),
+        Name::ParserResponse => schema_for!(ParserResponse),
     };
     format!("{:#}\n", schema.as_value())
 }

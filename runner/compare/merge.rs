@@ -195,7 +195,8 @@ fn has_several(record: &Record) -> bool {
 }
 
 fn layout(inputs: &[LoadedInput], variants: &[IndexSet<String>], split: bool, one_run: bool) -> Layout {
-    let plain_text = |input: &LoadedInput| input.info.format == InputFormat::Gobench && !split;
+    let plain_text =
+        |input: &LoadedInput| input.info.format == InputFormat::Gobench && !split || input.info.format.is_parsed();
     if inputs.len() == 1 && !plain_text(&inputs[0]) || inputs.len() > 1 && (split || one_run) {
         Layout::Variants
     } else if !inputs.iter().zip(variants).any(|(input, names)| names.len() > 1 && has_several(&input.record)) {

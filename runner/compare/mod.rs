@@ -7,10 +7,13 @@ mod hyperfine;
 mod merge;
 mod read;
 mod spec;
+mod suite;
 
 use anyhow::Result;
 
 use crate::format::{Check, Input, Profile, Record, Statistic};
+use crate::parser::Parsers;
+use crate::plan::ParserSpec;
 use crate::problem::Problem;
 use crate::{analysis, gobench};
 pub use baseline::Earlier;
@@ -26,8 +29,11 @@ pub struct Options {
     pub strict: bool,
     /// The configuration key or `/name` key whose values are the variants of Go benchmark text.
     pub by: Option<String>,
-    /// The configuration keys of Go benchmark text that make no difference.
+    /// The configuration keys that make no difference.
     pub ignore: Vec<String>,
+    /// What reads every input but a record. With none, the content tells the format.
+    pub parser: Option<ParserSpec>,
+    pub parsers: Parsers,
 }
 
 /// One input, as a record of its own.

@@ -10,19 +10,17 @@ use serde::de::IgnoredAny;
 
 use super::baseline::is_of_baseline;
 use super::spec::Spec;
-use super::{LoadedInput, Options, go, hyperfine};
-use crate::format::{Input, InputFormat, Record, Status, Warning, WarningKind};
+use super::{LoadedInput, Options, go, hyperfine, suite};
+use crate::format::{Input, InputFormat, Record, Status, VERSION, Warning, WarningKind};
+use crate::parser::{KNOWN, files};
 use crate::problem::Problem;
-use crate::{diagnostics, gobench, record, text};
-
-const SIZE_LIMIT: u64 = 1 << 30;
-const FORMATS: &str = "an input is a result folder or its record.json, the output of `go test -bench`, or the file \
-                       of `hyperfine --export-json`";
+use crate::{diagnostics, gobench, record};
 
 enum Content {
     Record(Record),
     Hyperfine(Record),
     Go(go::File),
+    Parsed(suite::Parsed),
 }
 
 /// The inputs in their order, and the warnings that concern several of them.
@@ -33,7 +31,7 @@ pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, 
     let judged = Vec::from_iter(typed.flat_map(|name| [name.clone(), gobench::metric_name(name)]));
     // Two readers of one pipe would each get a part of it.
     let at_once = if specs.iter().all(|spec| Path::new(&spec.path).is_file()) { 1 } else { specs.len() };
-    let contents: Vec<_> = specs.par_iter().with_min_len(at_once).map(|spec| content(&spec.path)).collect();
+    let contents: Vec<_> = specs.par_iter().with_min_len(at_once).map(|spec| content(spec, options)).collect();
     for (spec, content) in specs.into_iter().zip(contents) {
         let mut info = Input { label: spec.label.clone(), path: spec.path.clone(), ..Input::default() };
         let (format, mut record) = match content? {
@@ -47,6 +45,10 @@ pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, 
                     .into());
             }
             Content::Hyperfine(record) => (InputFormat::Hyperfine, record),
+            Content::Parsed(parsed) => {
+                info.config = parsed.config;
+                (parsed.format, parsed.record)
+            }
             Content::Record(mut record) => {
                 // Merging loses the order of the samples, which is what shows carry-over.
                 crate::analysis::record_carry_over(&mut record, &judged);
@@ -60,42 +62,65 @@ pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, 
         let profiles = diagnostics::profiles(&mut record, folder);
         inputs.push(LoadedInput { spec, info, record, profiles });
     }
-    let warnings = go::fill(&mut inputs, go_files, options)?;
+    let mut warnings = go::fill(&mut inputs, go_files, options)?;
+    warnings.extend(suite::differing_config(&inputs, &options.ignore));
     for input in &mut inputs {
         select_variant(input)?;
     }
     Ok((inputs, warnings))
 }
 
-fn content(name: &str) -> Result<Content> {
-    let path = Path::new(if name == "-" { "/dev/stdin" } else { name });
-    if path.is_dir() {
+fn content(spec: &Spec, options: &Options) -> Result<Content> {
+    let name = spec.path.as_str();
+    let path = Path::new(if name == files::STREAM { "/dev/stdin" } else { name });
+    let parsed = |files, unknown: Problem| Ok(Content::Parsed(suite::read(spec, files, options)?.ok_or(unknown)?));
+    if record::is_folder(path) || options.parser.is_some() && path.ends_with(record::RECORD_FILE) {
         return saved(record::load(path)?, name);
     }
-    let text = text::read(path, SIZE_LIMIT)?;
+    if let Some(folder) = suite::folder(path, options) {
+        return parsed(files::read_all(&files::find(folder)?)?, unknown(format!("{name} holds no record or results")));
+    }
+    let text = files::read_text(path)?;
+    let native = if options.parser.is_some() { Err(unknown(String::new())) } else { native(&text, name)? };
+    native.or_else(|unknown| parsed(vec![files::plain(&files::name(Path::new(name)), text)], unknown))
+}
+
+/// Reads the formats that need no plugin. For any other, it gives what to say if no plugin knows that either.
+fn native(text: &str, name: &str) -> Result<Result<Content, Problem>> {
     if !text.trim_start().starts_with('{') {
-        return go_text(&text, name);
+        return Ok(go_text(text, name));
     }
 
     #[derive(Deserialize)]
     struct Keys {
         results: Option<IgnoredAny>,
         samples: Option<IgnoredAny>,
-        version: Option<IgnoredAny>,
+        /// That of a record is a number, and those of pytest-benchmark and pyperf are text.
+        version: Option<serde_json::Value>,
     }
-    match serde_json::from_str(&text) {
-        Ok(Keys { results: Some(_), samples: None, .. }) => Ok(Content::Hyperfine(hyperfine::parse(&text, name)?)),
-        Ok(Keys { samples: None, version: None, .. }) => {
-            Err(Problem::input(format!("{name} is JSON, but holds no results that runner knows")).help(FORMATS).into())
+    Ok(match serde_json::from_str(text) {
+        Ok(Keys { results: Some(_), samples: None, .. }) => Ok(Content::Hyperfine(hyperfine::parse(text, name)?)),
+        Ok(Keys { samples, version, .. }) if samples.is_some() || version.as_ref().is_some_and(|it| it.is_u64()) => {
+            let listing = |error: anyhow::Error| match version.as_ref().and_then(|it| it.as_u64()) {
+                Some(version) if version > u64::from(VERSION) => Problem::of(&error),
+                _ => unknown(error.to_string()),
+            };
+            Ok(saved(record::parse(text, Path::new(name)).map_err(listing)?, name)?)
         }
-        Ok(_) => saved(record::parse(&text, Path::new(name))?, name),
-        Err(error) => match test_events_output(&text) {
+        Ok(_) => Err(unknown(format!("{name} is JSON, but holds no results that runner knows"))),
+        Err(error) => match test_events_output(text) {
             Some(output) => go_text(&output, name),
             // A benchmark's own output may start with a brace.
-            None => go_text(&text, name)
-                .map_err(|_| Problem::input(format!("{name} is not valid JSON: {error}")).help(FORMATS).into()),
+            None => go_text(text, name).map_err(|_| unknown(format!("{name} is not valid JSON: {error}"))),
         },
-    }
+    })
+}
+
+fn unknown(message: String) -> Problem {
+    Problem::input(message).help(format!(
+        "an input is a result folder or its record.json, the file of `hyperfine --export-json`, {KNOWN}; \
+         `--parser my.wasm` reads any other"
+    ))
 }
 
 /// The text inside the events of `go test -json`.
@@ -109,19 +134,20 @@ fn test_events_output(text: &str) -> Option<String> {
     Some(events.map(|event| event.output).collect::<String>()).filter(|output| !output.is_empty())
 }
 
-fn go_text(text: &str, name: &str) -> Result<Content> {
+fn go_text(text: &str, name: &str) -> Result<Content, Problem> {
     let parsed = gobench::parse(text);
     if !parsed.results.is_empty() {
         return Ok(Content::Go(parsed.into()));
     }
+    let problem = unknown(format!("{name} has no benchmark results"));
     let help = match parsed.malformed.first() {
         Some(first) => format!("{name}:{}: {}", first.line, first.reason),
         None if text.lines().any(|line| line == "PASS") => {
             "`go test` runs only the benchmarks that match its `-bench` pattern: try `-bench .`".to_owned()
         }
-        None => FORMATS.to_owned(),
+        None => return Err(problem),
     };
-    Err(Problem::input(format!("{name} has no benchmark results")).help(help).into())
+    Err(problem.help(help))
 }
 
 fn saved(mut record: Record, name: &str) -> Result<Content> {

@@ -12,7 +12,7 @@ use super::rounds::{Gates, Rounds};
 use super::same_output::Printed;
 use super::spawn::Spawner;
 use super::variant::{self, Spawners, Variant};
-use super::{Executor, Progress, Stage, labels, prepared, process_metrics};
+use super::{Executor, Progress, Stage, labels, prepared, process_metrics, results};
 use crate::analysis::{self, RoundKind};
 use crate::format::{self, CPU_TIME, Metric, Order, Sample, Warning, WarningKind};
 use crate::host::open_files;
@@ -30,7 +30,7 @@ pub struct RunState<'r> {
     spawners: Spawners<'r>,
     gates: Gates,
     random: fastrand::Rng,
-    /// Those of the planned cases, and of the Go benchmarks so far.
+    /// Those of the planned cases, and of the suites' benchmarks so far.
     case_names: HashSet<String>,
     /// No variant so far has a `cpu-time` of its own. A name has one meaning in a record, so one that has ends this.
     has_builtin_cpu_time: bool,
@@ -323,7 +323,7 @@ impl CaseRun<'_, '_> {
         Ok(Decision::Keep)
     }
 
-    /// Journals an execution's sample, and one for each Go benchmark that it printed.
+    /// Journals an execution's sample, and one for each benchmark that it ran.
     fn keep(&mut self, variant: &Variant<'_>, mut sample: Sample, parsed: Parsed) -> Result<()> {
         let metrics = &self.executor.plan.metrics;
         if self.announced.insert((sample.case.clone(), sample.variant.clone())) {
@@ -340,8 +340,13 @@ impl CaseRun<'_, '_> {
         } else if !variant.names_cpu_time && !self.run.has_builtin_cpu_time {
             process_metrics::remove_cpu_time(&mut sample);
         }
+        results::check_units(&parsed, &self.run.journal.record().metrics, metrics)
+            .with_context(|| variant.label.clone())?;
         self.add(sample, |name| match variant.metrics.get(name) {
             None if name == CPU_TIME && !variant.names_cpu_time => cost("s"),
+            None if parsed.is_from_plugin && !metrics.is_measured(name) && parsed.meanings.contains_key(name) => {
+                parsed.meanings[name].clone()
+            }
             described => described.cloned().unwrap_or_else(|| metrics.describe(name)),
         })?;
 
@@ -357,6 +362,7 @@ impl CaseRun<'_, '_> {
                 self.run.journal.add(Entry::Case(format::Case {
                     name: case.clone(),
                     parent: Some(parent.clone()),
+                    format: parsed.format.clone(),
                     package: benchmark.package,
                     matrix: self.case.matrix.clone(),
                     main_metric: None,
@@ -364,8 +370,15 @@ impl CaseRun<'_, '_> {
                 }))?;
             }
             let variant = variant.described.name.clone();
-            let sample = Sample { case, variant, round, metrics: benchmark.metrics, ..Sample::default() };
-            // Go's own text says what unit a value is in, but the scenario may know which way is better.
+            let sample = Sample {
+                case,
+                variant,
+                round,
+                metrics: benchmark.metrics,
+                missing: benchmark.missing,
+                ..Sample::default()
+            };
+            // The harness says what unit a value is in, but the scenario may know which way is better.
             self.add(sample, |name| {
                 let printed = parsed.meanings.get(name).cloned().unwrap_or_default();
                 Metric { better: metrics.known(name).and_then(|known| known.better).or(printed.better), ..printed }
@@ -376,6 +389,12 @@ impl CaseRun<'_, '_> {
                 WarningKind::MalformedLine,
                 format!("{} printed a result that cannot be used, at {line}", variant.label),
             )))?;
+        }
+        for message in &parsed.warnings {
+            let warning = Warning::new(WarningKind::Parser, format!("case `{parent}`: {message}"));
+            if round == 0 && !self.run.journal.record().warnings.contains(&warning) {
+                self.warn([warning])?;
+            }
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod pause;
 mod prepared;
 mod process;
 mod process_metrics;
+mod results;
 mod retakes;
 mod rounds;
 mod same_output;
@@ -36,6 +37,7 @@ pub use stdin::Spools;
 
 use crate::git::Heads;
 use crate::instrument::Instruments;
+use crate::parser::Parsers;
 use crate::plan::Plan;
 use crate::record::Journal;
 
@@ -49,6 +51,7 @@ pub struct Executor<'a> {
     pub heads: Heads,
     pub result_folder: &'a Path,
     pub spools: &'a Spools,
+    pub parsers: &'a Parsers,
     pub interrupt: &'a Interrupt,
     pub show: &'a dyn Fn(Progress<'_>),
 }

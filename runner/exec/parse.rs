@@ -5,7 +5,7 @@ use regex::Regex;
 use super::process::last_lines;
 use super::spawn::{Output, STDOUT_LIMIT};
 use crate::analysis::median;
-use crate::format::{Map, Metric};
+use crate::format::{GOBENCH, Map, Metric};
 use crate::gobench;
 use crate::plan::{Job, Parse, Work};
 use crate::problem::Problem;
@@ -14,17 +14,24 @@ use crate::problem::Problem;
 pub struct Parsed {
     pub metrics: Map<f64>,
     pub missing: Map<String>,
-    /// Go benchmarks by name. Each becomes a case.
+    /// Benchmarks by name. Each becomes a case.
     pub benchmarks: Map<Benchmark>,
     /// What the metrics of the benchmarks mean.
     pub meanings: Map<Metric>,
     /// Why lines that look like results could not be used.
     pub malformed: Vec<String>,
+    /// The format that the benchmarks were found in.
+    pub format: Option<String>,
+    /// A parser plugin has read it. Its values are then in base units, and `meanings` covers every metric.
+    pub is_from_plugin: bool,
+    /// What that plugin has to say about its input.
+    pub warnings: Vec<String>,
 }
 
 pub struct Benchmark {
     pub package: Option<String>,
     pub metrics: Map<f64>,
+    pub missing: Map<String>,
 }
 
 /// `cpus` is how many the workload could run on.
@@ -37,7 +44,8 @@ pub fn parse(format: &Parse, output: &Output, job: &Job, cpus: usize) -> Result<
             STDOUT_LIMIT >> 20
         ))
         .help("make the benchmarks print less")),
-        Parse::Gobench => go_benchmarks(&output.text, has_procs_suffix(job, cpus)),
+        // `auto` comes here once it has found Go's text.
+        Parse::Gobench | Parse::Plugin(_) => go_benchmarks(&output.text, has_procs_suffix(job, cpus)),
     };
     parsed.map_err(|problem| problem.output(last_lines(&output.text)))
 }
@@ -113,11 +121,14 @@ fn go_benchmarks(text: &str, has_suffix: bool) -> Result<Parsed, Problem> {
         for (package, values) in packages {
             let name = if is_shared { format!("{name}/{}={package}", gobench::PACKAGE) } else { name.clone() };
             let metrics = values.into_iter().filter_map(|(metric, values)| Some((metric, median(&values)?))).collect();
-            benchmarks.insert(name, Benchmark { package: (!package.is_empty()).then_some(package), metrics });
+            benchmarks.insert(
+                name,
+                Benchmark { package: (!package.is_empty()).then_some(package), metrics, missing: Map::new() },
+            );
         }
     }
     let malformed = malformed.into_iter().map(|line| format!("line {}: {}", line.line, line.reason)).collect();
-    Ok(Parsed { benchmarks, meanings, malformed, ..Parsed::default() })
+    Ok(Parsed { benchmarks, meanings, malformed, format: Some(GOBENCH.to_owned()), ..Parsed::default() })
 }
 
 fn procs_suffix(name: &str) -> Option<&str> {

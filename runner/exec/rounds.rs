@@ -15,7 +15,7 @@ use crate::scenario::MOST_ROUNDS;
 
 /// Stopping on an interval's width any earlier raises the rate of false alarms.
 const LEAST_ROUNDS: u32 = 10;
-/// How many Go benchmarks a case is taken to have until it has run.
+/// How many benchmarks a suite is taken to have until it has run.
 const BENCHMARKS_ASSUMED: usize = 100;
 
 /// An upper bound on the comparisons that checks gate. Holm's correction needs more rounds the more there are.
@@ -38,8 +38,8 @@ impl Gates {
         let mut cases = Map::new();
         for case in plan.cases.iter().filter(|_| metrics > 0) {
             let compared = case.variants.len() - usize::from(!has_baseline);
-            let is_go = plan.prints_benchmarks(case)?;
-            cases.insert(case.name.clone(), (compared * metrics, if is_go { BENCHMARKS_ASSUMED } else { 1 }));
+            let is_suite = plan.prints_benchmarks(case)?;
+            cases.insert(case.name.clone(), (compared * metrics, if is_suite { BENCHMARKS_ASSUMED } else { 1 }));
         }
         let mut percentiles = Vec::new();
         for check in plan.checks.iter().map(|planned| &planned.check) {
@@ -70,7 +70,7 @@ impl Gates {
             .fold(self.least_rounds(), u32::max)
     }
 
-    /// Replaces the assumed number of a case's Go benchmarks with the number that its first round printed.
+    /// Replaces the assumed number of a suite's benchmarks with the number that its first round printed.
     fn learn(&mut self, case: &str, first_round: &[Sample]) {
         if let Some((comparisons, rows)) = self.cases.get_mut(case) {
             let found = first_round.iter().map(|sample| &sample.case).collect::<HashSet<_>>().len();

@@ -12,10 +12,11 @@ use anyhow::{Context, Result};
 pub use self::lockstep::measure_together;
 use super::collectors::{Collectors, Purpose};
 use super::files::Files;
-use super::parse::{self, Parsed};
+use super::parse::Parsed;
 use super::prepared::{Listing, Written};
 use super::process::{self, Process};
 use super::process_metrics::{self, Audits};
+use super::results::Reader;
 use super::same_output::Printed;
 use super::services::{Port, Services};
 use super::spawn::{Spawner, Stdout};
@@ -61,6 +62,7 @@ pub struct Variant<'e> {
     pub prepared: Option<Written>,
     /// The metrics that its first execution printed, which every later one owes.
     printed: Vec<String>,
+    results: Reader,
     /// The scenario or the workload's output has a `cpu-time`, which takes the place of the built-in one.
     pub names_cpu_time: bool,
     /// Its case has one execution, of which a part is worth keeping.
@@ -113,6 +115,7 @@ impl<'e> Variant<'e> {
             hash_seeds: Map::new(),
             prepared: None,
             printed: Vec::new(),
+            results: Reader::default(),
             names_cpu_time: plan.metrics.known(CPU_TIME).is_some()
                 || plan.diagnostics.iter().any(|it| it.name == CPU_TIME),
             is_one_execution: plan.is_one_execution(case)?,
@@ -269,6 +272,7 @@ impl<'e> Variant<'e> {
             self.prepared = Some(Listing::of(&self.job.cwd).written_since(&listing));
         }
         let may_be_fed = earlier.is_some_and(|it| spawners.hooks.left_running().iter().any(|pid| !it.contains(pid)));
+        self.results.before_execution(&self.job)?;
         if matches!(purpose, Purpose::Timed) {
             self.files.before_sample();
         }
@@ -355,7 +359,7 @@ impl<'e> Variant<'e> {
         let mut attached = Vec::new();
         let stdout = match purpose {
             Purpose::Output(_) => Stdout::Pipe,
-            _ if format.is_some() => Stdout::Keep,
+            _ if format.is_some() && self.job.results_file.is_none() => Stdout::Keep,
             _ => process::stdout(&self.job.stdout)?,
         };
         let mark = self.executor.monitor.mark();
@@ -406,7 +410,7 @@ impl<'e> Variant<'e> {
         self.had_leftovers |= ended.leftovers > 0;
         self.had_much_stderr |= finished.stderr.total > MUCH_STDERR;
         let Some(format) = format else { return Ok(Parsed::default()) };
-        let mut parsed = parse::parse(format, &finished.stdout, &self.job, self.executor.workload_cpus().len())?;
+        let mut parsed = self.results.read(format, &finished.stdout, &self.job, self.executor)?;
         let is_printed = parsed.metrics.contains_key(CPU_TIME) || parsed.missing.contains_key(CPU_TIME);
         if !self.names_cpu_time && (is_printed || parsed.meanings.contains_key(CPU_TIME)) {
             self.names_cpu_time = true;
@@ -429,8 +433,9 @@ impl<'e> Variant<'e> {
                 return Err(Problem::run(format!("`parse` found a metric `{name}`, which the runner measures itself"))
                     .help("give the parsed metric another name"));
             }
-            let is_builtin = matches!(self.job.work, Work::Builtin(_));
-            let value = if is_builtin { value } else { metrics.normalize(&name, value) };
+            let is_in_base_unit =
+                matches!((&self.job.work, &self.job.parse), (Work::Builtin(_), _) | (_, Some(Parse::Plugin(_))));
+            let value = if is_in_base_unit { value } else { metrics.normalize(&name, value) };
             sample.metrics.insert(name, value);
         }
         Ok(())

@@ -18,6 +18,9 @@ pub const SYSTEM_TIME: &str = "system-time";
 pub const SEC_PER_OP: &str = "sec/op";
 /// The counter of the instructions that Valgrind has executed for a process tree.
 pub const SIMULATED_INSTRUCTIONS: &str = "simulated-instructions";
+/// The [`Case::format`] of a Go benchmark.
+#[doc(hidden)]
+pub const GOBENCH: &str = "gobench";
 /// The key of [`Variant::settings`] that says where standard output went.
 #[doc(hidden)]
 pub const STDOUT_SETTING: &str = "stdout";
@@ -216,16 +219,19 @@ pub enum Better {
 pub struct Case {
     /// A name such as `compress/level=9`.
     pub name: String,
-    /// For a Go benchmark, the case whose process printed it.
+    /// For a suite's benchmark, the case whose process ran it.
     #[serde(skip_serializing_if = "is_default")]
     pub parent: Option<String>,
+    /// For a suite's benchmark, the format that its results were found in, such as `gobench` or `jmh`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub format: Option<String>,
     /// For a Go benchmark, its package.
     #[serde(skip_serializing_if = "is_default")]
     pub package: Option<String>,
     /// The value of each axis of the matrix.
     #[serde(skip_serializing_if = "is_default")]
     pub matrix: Map<String>,
-    /// The `main-metric` of its workload. A Go benchmark has that of its parent.
+    /// The `main-metric` of its workload. A suite's benchmark has that of its parent.
     #[serde(skip_serializing_if = "is_default")]
     pub main_metric: Option<String>,
     /// The variants in their order. The first is the baseline.
@@ -357,10 +363,10 @@ pub struct Input {
     pub label: String,
     /// The path as it was given.
     pub path: String,
-    /// `record`, `gobench` or `hyperfine`.
+    /// `record`, `gobench`, `hyperfine`, or the format that a parser found, such as `jmh`.
     #[cfg_attr(schema, schemars(with = "String"))]
     pub format: Format,
-    /// The configuration lines of Go benchmark text that hold for all its results, such as `goos`.
+    /// The configuration lines of Go benchmark text that hold for all its results, such as `goos`, or a parser's `config`.
     pub config: Map<String>,
     /// The machine of a record.
     pub host: Option<Host>,
@@ -380,9 +386,16 @@ pub enum InputFormat {
     Record,
     Gobench,
     Hyperfine,
-    /// One that a later version wrote.
+    /// One that a parser found, or that a later version wrote.
     #[serde(untagged)]
     Other(String),
+}
+
+#[cfg(schema)]
+impl InputFormat {
+    pub fn is_parsed(&self) -> bool {
+        matches!(self, Self::Other(name) if !name.is_empty())
+    }
 }
 
 #[cfg(schema)]

@@ -11,6 +11,7 @@ use super::cases::{Case, CaseVariant};
 use super::command::Command;
 use super::diagnostic::Diagnostic;
 use super::fields::{self, environment, user};
+use super::parser::{self, ParserSpec};
 use super::probe::Probe;
 use super::schedule::either;
 use super::scope::{Scope, Site};
@@ -18,7 +19,7 @@ use super::service::Service;
 use super::source::DiagnosticSource;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
-use crate::scenario::{Origin, OutputFormat, Short, Stdout, Workload};
+use crate::scenario::{LongParse, Origin, OutputFormat, Short, Stdout, Workload};
 
 /// All that it takes to run one variant of one case.
 #[derive(Debug)]
@@ -34,6 +35,8 @@ pub struct Job {
     pub timeout: Option<Duration>,
     pub ops: Option<u64>,
     pub parse: Option<Parse>,
+    /// The file or folder that `parse` reads in place of standard output.
+    pub results_file: Option<PathBuf>,
     /// The variant's own probes, which are part of what is timed.
     pub probes: Vec<Probe>,
     /// The top-level probes.
@@ -65,6 +68,7 @@ pub enum Parse {
     Gobench,
     Json,
     Regex(Map<Regex>),
+    Plugin(ParserSpec),
 }
 
 impl Job {
@@ -88,11 +92,15 @@ impl Job {
 }
 
 impl Plan<'_> {
-    /// Whether a case prints Go benchmarks, going by its first variant.
+    /// Whether a case runs a suite of benchmarks, going by its first variant. A user's parser is taken to find some.
     pub fn prints_benchmarks(&self, case: &Case<'_>) -> Result<bool, Problem> {
-        let Some(Short::Scalar(format)) = &case.workload.parse else { return Ok(false) };
+        let format = match &case.workload.parse {
+            Some(Short::Scalar(format) | Short::Long(LongParse { format: Some(format), .. }, _)) => format,
+            Some(Short::Long(long, _)) => return Ok(long.plugin.is_some()),
+            None => return Ok(false),
+        };
         let scope = self.templates.scope(&case.variants[0].params, Some(self.stand_in_site()));
-        Ok(matches!(scope.get(format)?, OutputFormat::Gobench))
+        Ok(matches!(scope.get(format)?, OutputFormat::Gobench | OutputFormat::Harness(_)))
     }
 
     /// Whether a case has `same-output`, and variants to compare.
@@ -135,11 +143,12 @@ impl Plan<'_> {
         let folder = &self.document.folder;
         let cwd = scope.optional(&workload.cwd)?.map_or_else(|| folder.clone(), |cwd| folder.join(cwd));
         let stdin = scope.optional(&workload.stdin)?.map(|file| cwd.join(file));
+        let results_file = parser::file(workload, &cwd, scope)?;
         let hook = |hook| Command::of_hook(hook, shell, scope);
         Ok(Job {
             services: self.services(variant, &own_env, site)?,
             env: environment(&workload.env, scope)?.into_iter().chain(own_env).collect(),
-            stdout: stdout(workload, &cwd, stdin.as_deref(), scope)?,
+            stdout: stdout(workload, &cwd, stdin.as_deref(), results_file.is_some(), scope)?,
             stdin,
             cwd,
             user: user(&workload.user, scope)?,
@@ -156,7 +165,8 @@ impl Plan<'_> {
                 Work::Builtin(builtin) => Some(builtin.ops()),
                 Work::Command(_) => scope.optional(&workload.ops)?.map(|ops| ops.0),
             },
-            parse: parse(workload, scope)?,
+            parse: parse(self, workload, scope)?,
+            results_file,
             sources: self.sources(matches!(work, Work::Builtin(_)), site.tmp, || {
                 self.templates.scope(&variant.params, Some(site))
             })?,
@@ -196,8 +206,14 @@ fn work(case: &Case<'_>, variant: &CaseVariant<'_>, shell: bool, scope: &Scope<'
     }
 }
 
-fn stdout(workload: &Workload, cwd: &Path, stdin: Option<&Path>, scope: &Scope<'_>) -> Result<Stdout, Problem> {
-    let is_parsed = workload.parse.is_some() || workload.builtin.is_some();
+fn stdout(
+    workload: &Workload,
+    cwd: &Path,
+    stdin: Option<&Path>,
+    parses_file: bool,
+    scope: &Scope<'_>,
+) -> Result<Stdout, Problem> {
+    let is_parsed = workload.parse.is_some() && !parses_file || workload.builtin.is_some();
     let (stdout, origin) = match &workload.stdout {
         None => return Ok(if is_parsed { Stdout::Pipe } else { Stdout::Discard }),
         Some(Short::Scalar(mode)) => (scope.get(mode)?, &mode.origin),
@@ -227,19 +243,26 @@ fn exit_codes(workload: &Workload, scope: &Scope<'_>) -> Result<Vec<i32>, Proble
     }
 }
 
-fn parse(workload: &Workload, scope: &Scope<'_>) -> Result<Option<Parse>, Problem> {
+fn parse(plan: &Plan<'_>, workload: &Workload, scope: &Scope<'_>) -> Result<Option<Parse>, Problem> {
+    if let Some(Short::Long(long, origin)) = &workload.parse {
+        parser::vet(long, origin)?;
+    }
     let patterns = match &workload.parse {
         None => return Ok(None),
-        Some(Short::Scalar(format)) => {
+        Some(Short::Scalar(format) | Short::Long(LongParse { format: Some(format), .. }, _)) => {
             return Ok(Some(match scope.get(format)? {
                 OutputFormat::Gobench => Parse::Gobench,
                 OutputFormat::Json => Parse::Json,
+                OutputFormat::Harness(format) => Parse::Plugin(ParserSpec::built_in(format)),
             }));
         }
-        Some(Short::Long(patterns, origin)) if patterns.regex.is_empty() => {
+        Some(Short::Long(LongParse { regex: Some(patterns), .. }, origin)) if patterns.is_empty() => {
             return Err(origin.problem("there are no patterns").help("write `regex: {NAME: PATTERN}`"));
         }
-        Some(Short::Long(patterns, _)) => &patterns.regex,
+        Some(Short::Long(LongParse { regex: Some(patterns), .. }, _)) => patterns,
+        Some(Short::Long(long, _)) => {
+            return Ok(ParserSpec::of_plugin(long, plan.document.pack.as_deref(), &plan.scope())?.map(Parse::Plugin));
+        }
     };
     let mut compiled = Map::new();
     for (name, pattern) in patterns {

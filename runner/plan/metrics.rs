@@ -80,7 +80,7 @@ impl Metrics {
 }
 
 /// What a name means when nothing describes it.
-fn usual(name: &str) -> Metric {
+pub fn usual(name: &str) -> Metric {
     match name {
         SEC_PER_OP | PARSE_SEC_PER_OP => cost("s"),
         "B/op" => cost("B"),

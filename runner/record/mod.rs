@@ -8,7 +8,7 @@ mod store;
 
 pub use folder::create;
 pub use journal::{Entry, Journal};
-pub use read::{load, parse};
+pub use read::{is_folder, load, parse};
 pub use store::PendingFile;
 
 pub const RECORD_FILE: &str = "record.json";

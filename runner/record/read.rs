@@ -13,6 +13,11 @@ use crate::text;
 
 const SIZE_LIMIT: u64 = 1 << 30;
 
+/// Whether a path is the result folder of a run, finished or not.
+pub fn is_folder(path: &Path) -> bool {
+    [RECORD_FILE, JOURNAL_FILE].iter().any(|file| path.join(file).is_file())
+}
+
 /// Loads the record of a result folder, or a `record.json` itself.
 pub fn load(path: &Path) -> Result<Record> {
     if !path.is_dir() {

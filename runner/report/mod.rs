@@ -22,7 +22,7 @@ use serde_json::Value;
 
 pub use self::compile::CompilePlugin;
 use self::output::Destination;
-use self::plugin::Plugin;
+pub use self::plugin::Plugin;
 pub use self::request::Results;
 pub use self::template::RenderTemplate;
 use self::template::Template;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
@@ -38,6 +39,9 @@ const DRY_RUN: &str = "runner_dry_run";
 
 const SIZE_LIMIT: u64 = 128 << 20;
 
+const CONTRACT: &str =
+    r#"a plugin prints one JSON object, such as {"version": 1, "data": {}}, and logs to standard error"#;
+
 pub struct Plugin {
     name: String,
     program: Program,
@@ -45,14 +49,13 @@ pub struct Plugin {
 
 impl Plugin {
     pub fn load(name: &str, base: &Path, sha256: Option<&str>, limits: Limits) -> Result<Self> {
-        let file;
-        let wasm = match BUILT_INS.iter().find(|(built_in, _)| *built_in == name) {
-            Some((_, wasm)) => *wasm,
-            None => {
-                file = read(name, base)?;
-                &file
-            }
-        };
+        match BUILT_INS.iter().find(|(built_in, _)| *built_in == name) {
+            Some((_, wasm)) => Self::compile(name, wasm, sha256, limits),
+            None => Self::compile(name, &read(name, base)?, sha256, limits),
+        }
+    }
+
+    pub fn compile(name: &str, wasm: &[u8], sha256: Option<&str>, limits: Limits) -> Result<Self> {
         let digest = format!("{:x}", Sha256::digest(wasm));
         if let Some(expected) = sha256.filter(|expected| !expected.eq_ignore_ascii_case(&digest)) {
             let message = format!("plugin `{name}` has the sha256 {digest}, not {expected}");
@@ -86,7 +89,9 @@ impl Plugin {
             let message = format!("plugin `{}` failed with exit code {}", self.name, exited.code);
             return Err(Problem::run(message).output(&exited.stderr).into());
         }
-        let response = self.parse(&exited.stdout).map_err(|problem| problem.output(&exited.stderr))?;
+        let response = self
+            .response(&exited.stdout, CONTRACT, |response: &Response<Box<RawValue>>| response.version)
+            .map_err(|problem| problem.output(&exited.stderr))?;
         if response.files.len() > MOST_FILES {
             let message =
                 format!("plugin `{}` gave {} files, and may write {MOST_FILES}", self.name, response.files.len());
@@ -101,7 +106,11 @@ impl Plugin {
     }
 
     fn run(&self, request: Request, limits: Limits) -> Result<Exited> {
-        let json = serde_json::to_vec(&self.without_unwanted(request))?;
+        self.exchange(serde_json::to_vec(&self.without_unwanted(request))?, limits)
+    }
+
+    /// Runs it on the JSON of any request.
+    pub fn exchange(&self, json: Vec<u8>, limits: Limits) -> Result<Exited> {
         self.program.run(&self.name, json, limits)
     }
 
@@ -121,9 +130,13 @@ impl Plugin {
         request
     }
 
-    fn parse(&self, json: &[u8]) -> Result<Response<Box<RawValue>>, Problem> {
-        const CONTRACT: &str =
-            r#"a plugin prints one JSON object, such as {"version": 1, "data": {}}, and logs to standard error"#;
+    /// Reads what it printed. `contract` is the advice for a response that breaks the protocol.
+    pub fn response<R: DeserializeOwned>(
+        &self,
+        json: &[u8],
+        contract: &str,
+        version: fn(&R) -> u32,
+    ) -> Result<R, Problem> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -131,12 +144,12 @@ impl Plugin {
 
         let name = &self.name;
         if json.trim_ascii().is_empty() {
-            return Err(Problem::run(format!("plugin `{name}` wrote no response")).help(CONTRACT));
+            return Err(Problem::run(format!("plugin `{name}` wrote no response")).help(contract));
         }
-        let response = serde_json::from_slice::<Response<Box<RawValue>>>(json);
+        let response = serde_json::from_slice::<R>(json);
         // A response of another version may not parse at all, and its version is then the better explanation.
         let version = match &response {
-            Ok(response) => Some(response.version),
+            Ok(response) => Some(version(response)),
             Err(_) => serde_json::from_slice::<Versioned>(json).ok().map(|head| head.version),
         };
         if let Some(version) = version.filter(|version| *version != VERSION) {
@@ -153,7 +166,7 @@ impl Plugin {
             Problem::run(format!(
                 "the response of plugin `{name}` is not valid JSON of the protocol: {error}; it starts {start:?}"
             ))
-            .help(CONTRACT)
+            .help(contract)
         })
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::Results;
-use crate::format::{Map, Terminal};
+use crate::format::{Map, ParserFile, ParserRequest, Terminal, VERSION};
 use crate::host::user::hand_over;
 use crate::problem::Problem;
 use crate::{analysis, record};
@@ -25,7 +25,12 @@ macro_rules! embed {
 const RUST: Files = embed!("examples/rust": "Cargo.toml.in", "README.md", "src/lib.rs", "template.j2");
 const GO: Files = embed!("examples/go": "README.md", "go.mod", "main.go", "template.j2");
 const C: Files = embed!("examples/c": "Makefile", "README.md", "json.h", "main.c", "template.j2");
-const SDK: Files = embed!("sdk-src": "Cargo.toml.in", "lib.rs", "stdio.rs");
+const RUST_PARSER: Files = embed!("examples/parser/rust": "README.md", "src/lib.rs");
+const GO_PARSER: Files = embed!("examples/parser/go": "README.md", "go.mod", "main.go");
+const C_PARSER: Files = embed!("examples/parser/c": "Makefile", "README.md", "main.c");
+const SDK: Files = embed!("sdk-src": "Cargo.toml.in", "lib.rs", "parser.rs", "stdio.rs");
+/// The files of a report that a parser has too.
+const SHARED: [&str; 2] = ["Cargo.toml.in", "json.h"];
 const FORMAT: Files = include!(concat!(env!("OUT_DIR"), "/format.rs"));
 const RECORD: &str = include_str!("../../plugins/examples/sample/record.json");
 
@@ -36,9 +41,17 @@ pub enum Language {
     C,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    /// Turns a record into a report
+    Report,
+    /// Reads another tool's results
+    Parser,
+}
+
 /// Makes the folder, whose last part is the plugin's name, whole or not at all. Returns the commands of its README.
-pub fn create(folder: &Path, language: Language) -> Result<String> {
-    let files = files(name(folder)?, language)?;
+pub fn create(folder: &Path, kind: Kind, language: Language) -> Result<String> {
+    let files = files(name(folder)?, kind, language)?;
     fs::create_dir(folder).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => Problem::input(format!("{} is there already", folder.display()))
             .help("choose another name; nothing is ever overwritten"),
@@ -72,11 +85,15 @@ fn name(folder: &Path) -> Result<&str, Problem> {
     }
 }
 
-fn files(name: &str, language: Language) -> Result<Map<String>> {
-    let (example, ignored) = match language {
-        Language::Rust => (RUST, "/target\n"),
-        Language::Go => (GO, "*.wasm\n"),
-        Language::C => (C, "*.inc\n*.native\n*.wasm\n"),
+fn files(name: &str, kind: Kind, language: Language) -> Result<Map<String>> {
+    let (report, parser, ignored) = match language {
+        Language::Rust => (RUST, RUST_PARSER, "/target\n"),
+        Language::Go => (GO, GO_PARSER, "*.wasm\n"),
+        Language::C => (C, C_PARSER, "*.inc\n*.native\n*.wasm\n"),
+    };
+    let example = match kind {
+        Kind::Report => report.to_vec(),
+        Kind::Parser => report.iter().filter(|(path, _)| SHARED.contains(path)).chain(parser).copied().collect(),
     };
     let mut files = Map::new();
     let mut add = |path: &str, text: String| files.insert(path.trim_end_matches(".in").to_owned(), text);
@@ -94,9 +111,27 @@ fn files(name: &str, language: Language) -> Result<Map<String>> {
         }
     }
     add(".gitignore", ignored.to_owned());
-    add("sample/record.json", RECORD.to_owned());
-    add("request.json", request()?);
+    if kind == Kind::Report {
+        add("sample/record.json", RECORD.to_owned());
+        add("request.json", request()?);
+        return Ok(files);
+    }
+    let (old, new) = (sample_runs(1200), sample_runs(1500));
+    for (side, runs) in [("old", &old), ("new", &new)] {
+        runs.iter().for_each(|run| drop(add(&format!("sample/{side}/{}", run.name), run.text.clone())));
+    }
+    let request = ParserRequest { version: VERSION, options: Map::new(), files: old };
+    add("request.json", serde_json::to_string_pretty(&request)? + "\n");
     Ok(files)
+}
+
+/// The output of six runs of a made-up harness, in which sorting takes about so many nanoseconds.
+fn sample_runs(sorting: u32) -> Vec<ParserFile> {
+    let run = |(noise, number): (u32, u32)| ParserFile {
+        name: format!("{number}.txt"),
+        text: format!("warming up\nsort/1024: {} ns\nsearch: {} ns\n", sorting + 3 * noise, 80 + noise),
+    };
+    [2, 5, 0, 3, 1, 4].into_iter().zip(1..).map(run).collect()
 }
 
 /// What a plugin reads for the sample record.

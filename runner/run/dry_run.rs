@@ -91,7 +91,7 @@ fn stand_in(
             // A `Unit` line may give any metric a direction.
             let printed = printed.map(|name| ((*name).to_owned(), cost(""))).collect();
             add(&case.name, own, instruments.into_iter().flatten().flat_map(|it| it.missing(&job)).collect());
-            if matches!(job.parse, Some(Parse::Gobench)) {
+            if matches!(job.parse, Some(Parse::Gobench | Parse::Plugin(_))) {
                 let name = format!("{}/{STAND_IN}", case.name);
                 add(&name, printed, Map::new());
                 record.cases.push(format::Case { name, parent: Some(case.name.clone()), ..format::Case::default() });
@@ -120,7 +120,7 @@ fn own_metrics(
     match &job.parse {
         Some(Parse::Regex(patterns)) => names.extend(patterns.keys().map(String::as_str)),
         Some(Parse::Json) => names.extend(checked),
-        Some(Parse::Gobench) | None => {}
+        Some(Parse::Gobench | Parse::Plugin(_)) | None => {}
     }
     let mut metrics: Map<_> = names.into_iter().map(|name| (name.to_owned(), plan.metrics.describe(name))).collect();
     if !matches!(&job.parse, Some(Parse::Regex(patterns)) if patterns.contains_key(CPU_TIME)) {

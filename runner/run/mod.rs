@@ -14,7 +14,9 @@ pub use host::Host;
 use crate::compare::Earlier;
 use crate::exec::{Executor, Gates, Interrupt, Interrupted, Monitor, Progress, Spools};
 use crate::format::{Record, RunInfo, Status, VERSION};
+use crate::parser::Parsers;
 use crate::plan::Plan;
+use crate::report::Limits;
 use crate::scenario::LARGEST;
 use crate::{doctor, record};
 
@@ -25,6 +27,7 @@ pub struct Run<'p> {
     earlier: Option<Earlier>,
     strict: bool,
     spools: Spools,
+    parsers: Parsers,
 }
 
 /// What a run left, however it ended.
@@ -38,14 +41,15 @@ pub struct Outcome {
 }
 
 impl<'p> Run<'p> {
-    /// Finds all that can be found wrong without running anything. `earlier` is the run to compare with.
-    pub fn new(plan: &'p Plan<'p>, earlier: Option<Earlier>, strict: bool) -> Result<Self> {
+    /// Finds all that can be found wrong without running anything. `earlier` is the run to compare with, and
+    /// `limits` are those of its parsers.
+    pub fn new(plan: &'p Plan<'p>, earlier: Option<Earlier>, strict: bool, limits: Limits) -> Result<Self> {
         let host = Host::vet(plan, true)?;
         if let Some(why) = &host.vetting.refusal {
             return Err(why.clone().into());
         }
         dry_run::vet(plan, &host.instruments, earlier.as_ref().map(|earlier| &earlier.baseline))?;
-        Ok(Self { plan, host, earlier, strict, spools: Spools::default() })
+        Ok(Self { plan, host, earlier, strict, spools: Spools::default(), parsers: Parsers::of_plan(plan, limits)? })
     }
 
     /// Measures into the folder `out`, or a new one. It fails only if no record could be started.
@@ -66,6 +70,7 @@ impl<'p> Run<'p> {
             heads: Default::default(),
             result_folder: &folder,
             spools: &self.spools,
+            parsers: &self.parsers,
             interrupt,
             show,
         };

@@ -27,7 +27,7 @@ impl FileKind {
         self != Self::Plugin || text.contains(['/', '.'])
     }
 
-    /// A report sees only the top-level params.
+    /// A plugin or a template sees only the top-level params.
     pub fn sees_variants(self) -> bool {
         self == Self::Object
     }
@@ -42,9 +42,10 @@ impl FileKind {
 }
 
 /// The keys that lead to each kind of file. `*` is any key or item.
-const KEYS: [(&[&str], FileKind); 5] = [
+const KEYS: [(&[&str], FileKind); 6] = [
     (&["reports", "*", "plugin"], FileKind::Plugin),
     (&["reports", "*", "template"], FileKind::Template),
+    (&["workloads", "*", "parse", "plugin"], FileKind::Plugin),
     (&["probes", "*", "object"], FileKind::Object),
     (&["variants", "*", "probes", "*", "object"], FileKind::Object),
     (&["workloads", "*", "variants", "*", "probes", "*", "object"], FileKind::Object),

@@ -110,6 +110,10 @@ pub fn change(view: &View, comparison: &Comparison, unit: &str, notes: &mut Note
     let cell = match (comparison.change, comparison.delta) {
         (None, None) if comparison.notes.is_empty() => return Cell::missing("the two cannot be compared", notes),
         (None, None) => return Cell::new("–", Tone::Quiet).noted(&comparison.notes, notes),
+        // The change is what the harness itself would print. All that it lacks is a test.
+        (Some(change), _) if comparison.withheld.as_ref().is_some_and(|kind| *kind == WarningKind::OneProcess) => {
+            Cell::new(figure::change(change, 2) + "?", Tone::Quiet)
+        }
         _ if comparison.withheld.is_some() => Cell::new("withheld", Tone::Strong),
         (Some(0.0), _) if comparison.method == Method::Exact => Cell::new(figure::change(0.0, 2), Tone::Quiet),
         _ if !comparison.significant => Cell::new("~", Tone::Quiet),

@@ -36,7 +36,7 @@ impl Page {
         facts.extend(lockstep(view));
         if hidden > 0 {
             facts.push(format!(
-                "not shown without the option harness=true: {} that ran Go benchmarks",
+                "not shown without the option harness=true: {} that ran benchmarks",
                 count(hidden, "case")
             ));
         }

@@ -73,6 +73,27 @@ static inline double json_number(json value) {
 
 static inline bool json_is_true(json value) { return value && *value == 't'; }
 
+// A string's text, for the caller to free, or NULL for any other value. A request uses \u only for control characters.
+static inline char *json_text(json value) {
+    char *text = value && *value == '"' ? malloc((size_t)(json_end(value) - value)) : NULL, *end = text;
+    if (!text)
+        return NULL;
+    for (value++; *value != '"'; value++) {
+        static const char letters[] = "bfnrt", controls[] = "\b\f\n\r\t";
+        if (*value != '\\') {
+            *end++ = *value;
+        } else if (*++value == 'u') {
+            *end++ = (char)strtol((char[]){value[3], value[4], 0}, NULL, 16);
+            value += 4;
+        } else {
+            const char *letter = strchr(letters, *value);
+            *end++ = letter ? controls[letter - letters] : *value;
+        }
+    }
+    *end = 0;
+    return text;
+}
+
 // Copies a value to standard output.
 static inline void json_print(json value) {
     value = value ? value : "null";

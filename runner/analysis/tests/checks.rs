@@ -101,7 +101,7 @@ fn a_harness_is_gated_only_when_asked_for() {
     assert_eq!(gated(in_case("go*", max_regression(0.05))), ["go/Sort/size=9"]);
     assert_eq!(gated(in_case("go", max_regression(0.05))), ["go"]);
     assert_eq!(gated(on(WALL_TIME, max_regression(0.05))), ["go"]);
-    assert_refused(&with(record, in_case("g?", max_regression(0.05))), "runs Go benchmarks", "`case: go/*`");
+    assert_refused(&with(record, in_case("g?", max_regression(0.05))), "runs the benchmarks", "`case: go/*`");
 }
 
 #[test]

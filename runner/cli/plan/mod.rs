@@ -18,6 +18,7 @@ use crate::format::words::count;
 use crate::format::{Order, Statistic, figure};
 use crate::instrument::Effect;
 use crate::pack::{self, Opened};
+use crate::parser::Parsers;
 use crate::plan::{Case, CaseVariant, ExternalInputs, NO_SOURCE, Pace, Plan, PlannedCheck};
 use crate::problem::Problem;
 use crate::record::{ARTIFACTS_FOLDER, RECORD_FILE, SCENARIO_FILE};
@@ -44,6 +45,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         // A plugin is run to check its options.
         Report::load(&Spec { options: Default::default(), ..spec.clone() }, Limits::default())?;
     }
+    Parsers::of_plan(&plan, Limits::default())?;
     run::vet_anywhere(&plan)?;
     let external = ExternalInputs::of(&opened, &args.selection.set);
     let shown = Shown::new(&plan, &args.file, Some(&external).filter(|_| !args.show_env))?;

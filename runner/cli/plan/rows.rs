@@ -9,8 +9,8 @@ use crate::format::Map;
 use crate::host::user;
 use crate::http::Url;
 use crate::plan::{
-    Builtin, Command, CounterGroup, Diagnostic, DiagnosticSource, Hooks, Job, MapFill, Object, ObjectProgram,
-    PidSource, Probe, ProbeKind, Producer, Ready, ReadyTest, Running, Service, ServiceProcess, Stop, Work,
+    Builtin, Command, CounterGroup, Diagnostic, DiagnosticSource, Hooks, Job, MapFill, Object, ObjectProgram, Parse,
+    ParserSpec, PidSource, Probe, ProbeKind, Producer, Ready, ReadyTest, Running, Service, ServiceProcess, Stop, Work,
 };
 use crate::scenario::{Origin, ProgramScope, Restart, Stdout};
 
@@ -30,6 +30,7 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         timeout,
         ops: _,
         parse,
+        results_file,
         probes,
         observers,
         services,
@@ -48,7 +49,7 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
     let stdout = match stdout {
         Stdout::File(file) => Some(format!("replaces {}", shown.path(file))),
         Stdout::Discard => None,
-        _ if parse.is_some() || matches!(work, Work::Builtin(_)) => None,
+        _ if parse.is_some() && results_file.is_none() || matches!(work, Work::Builtin(_)) => None,
         mode => Some(mode.name().to_owned()),
     };
     let labelled = surroundings(user, cwd, env, shown).into_iter().chain([
@@ -57,6 +58,7 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         own,
         ("stdin", stdin.iter().map(|file| shown.path(file)).collect()),
         ("stdout", Vec::from_iter(stdout)),
+        ("parse", Vec::from_iter(parser(parse.as_ref(), results_file.as_deref(), shown))),
         ("timeout", timeout.iter().map(|timeout| format!("{timeout:?}")).collect()),
         ("timed probe", probes.iter().flat_map(|it| probe(it, shown)).collect()),
         ("probe", observers.iter().flat_map(|it| probe(it, shown)).collect()),
@@ -67,6 +69,17 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
     ]);
     rows.extend(labelled.map(|(label, lines)| (label.to_owned(), lines)));
     rows
+}
+
+/// Nothing for a format that the runner itself reads from standard output.
+fn parser(parse: Option<&Parse>, file: Option<&Path>, shown: &Shown) -> Option<String> {
+    let source = file.map_or("standard output".to_owned(), |file| shown.path(file));
+    let Parse::Plugin(spec) = parse? else { return file.map(|_| source) };
+    let ParserSpec { plugin, base, sha256: _, options: _, location: _ } = spec;
+    Some(match plugin {
+        Some(plugin) => format!("{source}, by the plugin {}", shown.path(&base.join(plugin))),
+        None => format!("{source}, as {}", spec.format()?),
+    })
 }
 
 pub fn counters(groups: &[CounterGroup], shown: &Shown) -> Vec<String> {

@@ -7,6 +7,7 @@ use crate::exec::collectors::Purpose;
 use crate::exec::parse::Parsed;
 use crate::format::{self, SEC_PER_OP, Sample};
 use crate::instrument::Step;
+use crate::parser::filter_arguments;
 use crate::plan::Work;
 use crate::scenario::Restart;
 
@@ -18,9 +19,9 @@ impl Variant<'_> {
     /// The words that make its harness run the benchmark of this name alone. There are none for its own case.
     pub fn filter_for(&self, case: &str, cases: &[format::Case]) -> Result<Vec<String>> {
         let benchmark = cases.iter().rfind(|it| it.name == case && it.parent.is_some());
-        let (Some(benchmark), Work::Command(_)) = (benchmark, &self.job.work) else { return Ok(Vec::new()) };
+        let (Some(benchmark), Work::Command(command)) = (benchmark, &self.job.work) else { return Ok(Vec::new()) };
         let siblings = cases.iter().filter(|it| it.parent == benchmark.parent).count();
-        let filter = None::<Vec<String>>.filter(|_| siblings > 1);
+        let filter = filter_arguments(benchmark, cases, &command.words).filter(|_| siblings > 1);
         ensure!(
             filter.is_some() || siblings == 1,
             "its harness cannot be made to run it alone; give it a workload of its own"

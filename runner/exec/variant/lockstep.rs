@@ -12,7 +12,6 @@ use crate::exec::slices::{self, Ticker};
 use crate::exec::spawn::{Ended, Spawner, Started, Stdout};
 use crate::format::{Order, Sample, WALL_TIME};
 use crate::instrument::{Additions, Execution};
-use crate::plan::Work;
 use crate::problem::Problem;
 
 const COLLISION: &str = "lockstep is the likely cause, since this worked alone: its variants run at once, and may collide \
@@ -99,8 +98,7 @@ impl Variant<'_> {
 
     /// Nothing is parsed, since a number that the workload prints may go by the clock. It still writes to a pipe.
     fn unread_stdout(&self) -> Result<Stdout> {
-        let is_parsed = self.job.parse.is_some() || matches!(self.job.work, Work::Builtin(_));
-        Ok(if is_parsed { Stdout::Pipe } else { process::stdout(&self.job.stdout)? })
+        Ok(process::stdout(&self.job.stdout)?)
     }
 
     fn add_lockstep_metrics(&mut self, ended: &Ended, sample: &mut Sample) {

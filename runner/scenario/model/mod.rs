@@ -141,8 +141,8 @@ pub struct Workload {
     pub exit_codes: Option<OneOrMore<Field<Count<0, 255>>>>,
     /// The operations in one execution. Adds the metric `sec/op`.
     pub ops: Option<Field<Count<1, LARGEST>>>,
-    /// How to read metrics from standard output.
-    pub parse: Option<Short<Field<OutputFormat>, Patterns>>,
+    /// How to read metrics or benchmarks from standard output, or from a file.
+    pub parse: Option<Short<Field<OutputFormat>, LongParse>>,
     /// A main metric in place of the top-level one.
     pub main_metric: Option<Text>,
     /// Params for this workload alone.
@@ -167,12 +167,23 @@ pub struct StdoutFile {
     pub file: Text,
 }
 
-/// Metrics to find in standard output.
+/// `parse` in its long form: one of `regex`, `format` and `plugin`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Patterns {
+pub struct LongParse {
     /// A regular expression for each metric. The value is the first group of the last match.
-    pub regex: Named<Text>,
+    pub regex: Option<Named<Text>>,
+    /// A built-in format.
+    pub format: Option<Field<OutputFormat>>,
+    /// The path of a parser's `.wasm` file.
+    pub plugin: Option<Text>,
+    /// The digest that the plugin must have.
+    pub sha256: Option<Text>,
+    /// The plugin's options.
+    #[serde(default)]
+    pub options: Named<OptionValue>,
+    /// A file or a folder that each execution writes, from the workload's folder. By default, standard output.
+    pub file: Option<Text>,
 }
 
 /// A named way to run a case.
@@ -320,6 +331,8 @@ pub enum Instruction {
 pub enum OutputFormat {
     Gobench,
     Json,
+    /// One that the built-in parser plugin reads, or `auto`.
+    Harness(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -375,6 +388,13 @@ keywords!(Instruction, "an instruction of `call`", {"nop" => Self::Nop, "push" =
 keywords!(OutputFormat, "a format; for patterns write `{regex: {NAME: PATTERN}}`", {
     "gobench" => Self::Gobench,
     "json" => Self::Json,
+    "google-benchmark" => Self::Harness("google-benchmark"),
+    "criterion" => Self::Harness("criterion"),
+    "libtest" => Self::Harness("libtest"),
+    "pytest-benchmark" => Self::Harness("pytest-benchmark"),
+    "pyperf" => Self::Harness("pyperf"),
+    "jmh" => Self::Harness("jmh"),
+    "auto" => Self::Harness("auto"),
 });
 keywords!(PageCache, "a way to treat the page cache", {"level" => Self::Level, "keep" => Self::Keep});
 keywords!(Observe, "a way to observe", {"apart" => Self::Apart, "together" => Self::Together});
