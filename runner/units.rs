@@ -29,6 +29,8 @@ const BYTES: &[(&str, f64)] = &[
     ("TiB", 1_099_511_627_776.0),
 ];
 
+const COUNTS: &[(&str, f64)] = &[("k", 1e3), ("K", 1e3), ("M", 1e6), ("G", 1e9)];
+
 /// A year: far from where adding a duration to an instant overflows.
 const LONGEST: f64 = 365.0 * 86_400.0;
 
@@ -81,6 +83,17 @@ pub fn parse_any_quantity(text: &str) -> Option<(f64, Option<&'static str>)> {
     number(text).map(|value| (value, None)).or_else(|| ["s", "B", "B/s"].into_iter().find_map(with_unit))
 }
 
+/// Parses `45.2k` as 45200.
+pub fn parse_count(text: &str) -> Option<f64> {
+    scaled(text, COUNTS)
+}
+
+/// Rewrites `1.5MB` as `1.5MiB`.
+pub fn as_binary(text: &str) -> String {
+    let prefixes = [("kB", "KiB"), ("KB", "KiB"), ("MB", "MiB"), ("GB", "GiB"), ("TB", "TiB")];
+    prefixes.iter().fold(text.to_owned(), |text, (decimal, binary)| text.replace(decimal, binary))
+}
+
 /// Types `true`, `false` and numbers that print back the same. All else stays text, as `1.10` and `0x10` do.
 pub fn typed(text: &str) -> Value {
     let value = serde_json::from_str(text).ok().filter(|value: &Value| value.is_boolean() || value.is_number());
@@ -97,7 +110,8 @@ fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {
     value.filter(|value| value.is_finite())
 }
 
-fn number(text: &str) -> Option<f64> {
+/// Parses a finite number.
+pub fn number(text: &str) -> Option<f64> {
     text.trim().parse().ok().filter(|value: &f64| value.is_finite())
 }
 

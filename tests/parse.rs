@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, Outcome, column};
+use crate::support::{Folder, Outcome, column, values};
 
 /// Runs a workload that prints `output`, with these keys in the workload and after it.
 fn printing(folder: &Folder, output: &str, keys: &str, after: &str) -> Outcome {
@@ -133,4 +133,67 @@ fn only_the_end_of_a_long_output_is_kept() {
     assert_eq!(parsed(sample), json!({"last": 4e6}));
     assert!(sample["missing"]["first"].as_str().unwrap().contains("the last 16 MiB"));
     folder.run(&scenario("gobench"), &[]).exits(3).says("more than 16 MiB");
+}
+
+#[test]
+fn regex_converts_each_quantity_from_the_unit_that_it_is_printed_in() {
+    let folder = Folder::new();
+    let scenario = |metrics: &str| {
+        format!(
+            r"workloads:
+  w:
+    command: head -1 output
+    conclude: sed -i 1d output
+    parse: {{regex: {{t: 't=(.*?);', n: 'n=(.*?);', b: 'b=(.*?);'}}}}
+run: {{warmup: 0, rounds: 3}}
+metrics: {metrics}"
+        )
+    };
+    let printed = "n=7; b=512B;\nt=136.00us; n=45.5k; b=1.5MB;\nt=\x1b[1m1.05 ms\x1b[0m; n=2M; b=2KiB;\r\n";
+    for (metrics, megabyte) in [("{}", 1e6), ("{t: {unit: ms}, n: {unit: 1/s}, b: {unit: MiB}}", 1_048_576.0)] {
+        folder.write("output", printed).run(&scenario(metrics), &[]).exits(0);
+        let record = folder.record();
+        assert_eq!(values(&record, "default", "t"), [136e-6, 1.05 / 1e3]);
+        assert_eq!(values(&record, "default", "n"), [7.0, 45_500.0, 2e6]);
+        assert_eq!(values(&record, "default", "b"), [512.0, 1.5 * megabyte, 2048.0]);
+        assert_eq!(["t", "b"].map(|name| record["metrics"][name]["unit"].clone()), ["s", "B"]);
+    }
+    for (printed, metrics, expected) in [
+        ("t=5;\nt=5ms;\n", "{}", "`t` changed its unit, from no unit to s"),
+        ("t=5MB;\n", "{t: {unit: ms}}", "found `5MB`, which is not in `ms`"),
+        ("t=5k;\n", "{t: {unit: ms}}", "found `5k`, which is not a number"),
+    ] {
+        folder.write("output", printed).run(&scenario(metrics), &[]).exits(3).says(expected);
+    }
+}
+
+#[test]
+fn json_may_be_pretty_printed_and_nested() {
+    let folder = Folder::new();
+    let object =
+        json!({"rps": 9, "latency": {"p99": 2, "by": {"99.9": 4}, "max": null}, "jobs": [{"iops": 7, "id": 1}]});
+    let pretty = format!("{{\"rps\": 1}}\nstarting\n{object:#}\n");
+    let metrics = "metrics: {latency.by.99.9: {unit: ms}, jobs.0.iops: {better: higher}}";
+    for output in [pretty.clone(), pretty.replace('\n', "\r\n").replace("9,", "\x1b[0;39m9\x1b[0m,")] {
+        printing(&folder, &output, "parse: json", metrics).exits(0);
+        let sample = &folder.record()["samples"][0];
+        assert_eq!(
+            parsed(sample),
+            json!({"rps": 9.0, "latency.p99": 2.0, "latency.by.99.9": 0.004, "jobs.0.iops": 7.0})
+        );
+        assert_eq!(sample["missing"], json!({"latency.max": "the workload printed null"}));
+    }
+    let cut_off = &pretty[..pretty.rfind(']').unwrap()];
+    printing(&folder, cut_off, "parse: json", "").exits(3).says("not a JSON object");
+}
+
+#[test]
+fn nested_numbers_take_no_name_that_is_in_use_and_flood_no_report() {
+    let folder = Folder::new();
+    printing(&folder, r#"{"a": {"b": 2}, "a.b": 1}"#, "parse: json", "").exits(0);
+    assert_eq!(parsed(&folder.record()["samples"][0]), json!({"a.b": 1.0}));
+    let many = json!({"all": Value::from_iter((0..101).map(|n| (format!("n{n}"), n)))}).to_string();
+    printing(&folder, &many, "parse: json", "").exits(3).says("only if `metrics` names it");
+    printing(&folder, &many, "parse: json", "metrics: {all.n100: {}}").exits(0);
+    assert_eq!(parsed(&folder.record()["samples"][0]), json!({"all.n100": 100.0}));
 }

@@ -14,7 +14,7 @@ use super::spawn::Spawner;
 use super::variant::{self, Spawners, Variant};
 use super::{Executor, Progress, Stage, labels, prepared, process_metrics, results};
 use crate::analysis::{self, RoundKind};
-use crate::format::{self, CPU_TIME, Metric, Order, Sample, Warning, WarningKind};
+use crate::format::{self, CPU_TIME, Map, Metric, Order, Sample, Warning, WarningKind};
 use crate::host::open_files;
 use crate::plan::{Case, CaseVariant, cost};
 use crate::problem::Problem;
@@ -34,6 +34,8 @@ pub struct RunState<'r> {
     case_names: HashSet<String>,
     /// No variant so far has a `cpu-time` of its own. A name has one meaning in a record, so one that has ends this.
     has_builtin_cpu_time: bool,
+    /// The first of [`Parsed::units`] for each metric.
+    implied_units: Map<&'static str>,
 }
 
 struct CaseRun<'a, 'r> {
@@ -61,6 +63,7 @@ impl<'r> RunState<'r> {
             random: fastrand::Rng::with_seed(seed),
             case_names: executor.plan.cases.iter().map(|case| case.name.clone()).collect(),
             has_builtin_cpu_time: true,
+            implied_units: Map::new(),
             journal,
         }
     }
@@ -342,6 +345,7 @@ impl CaseRun<'_, '_> {
         }
         results::check_units(&parsed, &self.run.journal.record().metrics, metrics)
             .with_context(|| variant.label.clone())?;
+        self.adopt_units(&parsed.units).with_context(|| variant.label.clone())?;
         self.add(sample, |name| match variant.metrics.get(name) {
             None if name == CPU_TIME && !variant.names_cpu_time => cost("s"),
             None if parsed.is_from_plugin && !metrics.is_measured(name) && parsed.meanings.contains_key(name) => {
@@ -394,6 +398,25 @@ impl CaseRun<'_, '_> {
             let warning = Warning::new(WarningKind::Parser, format!("case `{parent}`: {message}"));
             if round == 0 && !self.run.journal.record().warnings.contains(&warning) {
                 self.warn([warning])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each metric the unit that its first value was printed in, and holds the later ones to it.
+    fn adopt_units(&mut self, units: &Map<&'static str>) -> Result<()> {
+        for (name, unit) in units {
+            match self.run.implied_units.insert(name.clone(), unit) {
+                None if !unit.is_empty() => {
+                    let metric = Metric { unit: (*unit).to_owned(), ..self.executor.plan.metrics.describe(name) };
+                    self.run.journal.add(Entry::Metric(name.clone(), metric))?;
+                }
+                Some(first) if first != *unit => {
+                    let [first, now] = [first, unit].map(|it| if it.is_empty() { "no unit" } else { it });
+                    let problem = Problem::run(format!("`{name}` changed its unit, from {first} to {now}"));
+                    return Err(problem.help("say under `metrics` what `unit` its plain numbers are in").into());
+                }
+                _ => {}
             }
         }
         Ok(())

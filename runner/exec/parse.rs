@@ -1,7 +1,11 @@
 //! Reads metrics from a workload's standard output.
 
-use regex::Regex;
+mod json;
+mod regex;
 
+use std::borrow::Cow;
+
+use super::Executor;
 use super::process::last_lines;
 use super::spawn::{Output, STDOUT_LIMIT};
 use crate::analysis::median;
@@ -14,6 +18,8 @@ use crate::problem::Problem;
 pub struct Parsed {
     pub metrics: Map<f64>,
     pub missing: Map<String>,
+    /// For each metric of a pattern that has no declared `unit`, the one that its text implied, which may be none.
+    pub units: Map<&'static str>,
     /// Benchmarks by name. Each becomes a case.
     pub benchmarks: Map<Benchmark>,
     /// What the metrics of the benchmarks mean.
@@ -34,11 +40,11 @@ pub struct Benchmark {
     pub missing: Map<String>,
 }
 
-/// `cpus` is how many the workload could run on.
-pub fn parse(format: &Parse, output: &Output, job: &Job, cpus: usize) -> Result<Parsed, Problem> {
+pub fn parse(format: &Parse, output: &Output, job: &Job, executor: &Executor<'_>) -> Result<Parsed, Problem> {
+    let (metrics, cpus) = (&executor.plan.metrics, executor.workload_cpus().len());
     let parsed = match format {
-        Parse::Json => json(&output.text),
-        Parse::Regex(patterns) => regex(patterns, output),
+        Parse::Json => json::parse(&output.text, job, metrics),
+        Parse::Regex(patterns) => regex::parse(patterns, output, metrics),
         Parse::Gobench if output.is_cut => Err(Problem::run(format!(
             "the workload printed more than {} MiB, so some benchmarks would be lost",
             STDOUT_LIMIT >> 20
@@ -50,50 +56,8 @@ pub fn parse(format: &Parse, output: &Output, job: &Job, cpus: usize) -> Result<
     parsed.map_err(|problem| problem.output(last_lines(&output.text)))
 }
 
-fn json(text: &str) -> Result<Parsed, Problem> {
-    let line = text.trim_end().lines().next_back().unwrap_or_default();
-    let help = r#"`parse: json` reads an object such as {"rps": 1200} from the last line of standard output"#;
-    let object: Map<serde_json::Value> = serde_json::from_str(line.trim_start_matches('\u{feff}'))
-        .map_err(|_| Problem::run("the last line of the workload's output is not a JSON object").help(help))?;
-    let mut parsed = Parsed::default();
-    for (name, value) in object {
-        if let Some(number) = value.as_f64() {
-            parsed.metrics.insert(name, number);
-        } else if value.is_null() {
-            parsed.missing.insert(name, "the workload printed null".to_owned());
-        }
-    }
-    if parsed.metrics.is_empty() {
-        return Err(Problem::run("the JSON object on the workload's last line has no numbers").help(help));
-    }
-    Ok(parsed)
-}
-
-fn regex(patterns: &Map<Regex>, output: &Output) -> Result<Parsed, Problem> {
-    let mut parsed = Parsed::default();
-    let searched = if output.is_cut {
-        format!("the last {} MiB of standard output", STDOUT_LIMIT >> 20)
-    } else {
-        "standard output".into()
-    };
-    for (name, pattern) in patterns {
-        let Some(found) = pattern.captures_iter(&output.text).last().and_then(|groups| groups.get(1)) else {
-            parsed.missing.insert(name.clone(), format!("its pattern matches nothing in {searched}"));
-            continue;
-        };
-        let number = found.as_str().trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(|| {
-            let found: String = found.as_str().chars().take(40).collect();
-            Problem::run(format!("the pattern of `{name}` found `{found}`, which is not a number"))
-                .help("its first group must hold only a number such as 1234.5, with no unit and no commas")
-        })?;
-        parsed.metrics.insert(name.clone(), number);
-    }
-    if parsed.metrics.is_empty() {
-        let names = Vec::from_iter(patterns.keys().map(String::as_str)).join("`, `");
-        return Err(Problem::run(format!("no pattern of `parse` (`{names}`) matches in {searched}"))
-            .help("standard error is not searched; with `shell: true`, `2>&1` adds it"));
-    }
-    Ok(parsed)
+fn without_colors(text: &str) -> Cow<'_, str> {
+    if text.contains('\x1b') { anstream::adapter::strip_str(text).to_string().into() } else { text.into() }
 }
 
 fn go_benchmarks(text: &str, has_suffix: bool) -> Result<Parsed, Problem> {

@@ -46,7 +46,7 @@ impl Reader {
         let parsed = match (&job.results_file, format) {
             (Some(path), _) => self.read_file(format, path, job, executor),
             (None, Parse::Plugin(spec)) => read_stdout(spec, stdout, job, executor),
-            (None, _) => return Ok(parse::parse(format, stdout, job, executor.workload_cpus().len())?),
+            (None, _) => return Ok(parse::parse(format, stdout, job, executor)?),
         };
         parsed.map_err(|error| Problem { fault: Fault::Run, ..Problem::of(&error) }.into())
     }
@@ -75,7 +75,7 @@ impl Reader {
                     self.refuse_appending(results.map(|it| format!("{} {:?}", it.name, it.values)).collect(), &what)?;
                 }
                 let output = Output { total: text.len(), text, is_cut: false };
-                parse::parse(format, &output, job, executor.workload_cpus().len())
+                parse::parse(format, &output, job, executor)
                     .map_err(|problem| problem.prefixed(&format!("with {what} as its output,")).into())
             }
         }
@@ -120,7 +120,7 @@ fn read_stdout(spec: &ParserSpec, stdout: &Output, job: &Job, executor: &Executo
     }
     let files = vec![files::plain(files::STREAM, stdout.text.clone())];
     if is_go(spec, &files) {
-        return Ok(parse::parse(&Parse::Gobench, stdout, job, executor.workload_cpus().len())?);
+        return Ok(parse::parse(&Parse::Gobench, stdout, job, executor)?);
     }
     let suite = read_suite(spec, "the workload's output", files, executor).map_err(|error| {
         let problem = Problem::of(&error);

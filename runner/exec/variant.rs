@@ -434,7 +434,7 @@ impl<'e> Variant<'e> {
                     .help("give the parsed metric another name"));
             }
             let is_in_base_unit =
-                matches!((&self.job.work, &self.job.parse), (Work::Builtin(_), _) | (_, Some(Parse::Plugin(_))));
+                matches!((&self.job.work, &self.job.parse), (Work::Builtin(_), _) | (_, Some(Parse::Plugin(_) | Parse::Regex(_))));
             let value = if is_in_base_unit { value } else { metrics.normalize(&name, value) };
             sample.metrics.insert(name, value);
         }

@@ -70,6 +70,16 @@ impl Metrics {
         self.known(name).unwrap_or_else(|| usual(name))
     }
 
+    /// The names under `metrics`.
+    pub fn declared(&self) -> impl Iterator<Item = &str> {
+        self.declared.keys().map(String::as_str)
+    }
+
+    /// The unit of a plain number that the workload prints for a metric. It is empty if none is known.
+    pub fn printed_unit(&self, name: &str) -> String {
+        self.declared.get(name).map_or_else(|| usual(name).unit, |(_, printed)| printed.clone())
+    }
+
     /// Converts a value as the workload printed it to seconds or bytes.
     pub fn normalize(&self, name: &str, value: f64) -> f64 {
         let printed = self.declared.get(name).filter(|(metric, printed)| metric.unit != *printed);

@@ -171,7 +171,7 @@ pub struct StdoutFile {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LongParse {
-    /// A regular expression for each metric. The value is the first group of the last match.
+    /// A regular expression for each metric. The first group of its last match holds a number, or a quantity with its unit.
     pub regex: Option<Named<Text>>,
     /// A built-in format.
     pub format: Option<Field<OutputFormat>>,
