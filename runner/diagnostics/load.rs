@@ -86,7 +86,12 @@ fn read(artifact: &Artifact, folder: &Path, budget: &mut Budget) -> Result<pprof
     let mut bytes = Vec::new();
     let inflated = pprof::inflate(file, &mut bytes);
     budget.spend(bytes.len())?;
-    inflated.and_then(|()| pprof::Profile::parse(&bytes))
+    let mut profile = inflated.and_then(|()| pprof::Profile::parse(&bytes))?;
+    // The figures of `sampling` are those of its event, which need not be the default in an older record's file.
+    if let Some(sampling) = artifact.sampling.as_ref().filter(|it| profile.column(&it.event).is_some()) {
+        profile.show(&sampling.event)?;
+    }
+    Ok(profile)
 }
 
 /// Goes down one name at a time and follows no link, so that nothing can lead out of the folder.

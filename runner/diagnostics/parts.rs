@@ -104,7 +104,14 @@ impl<'d> Parts<'d> {
     /// Holds what was collected until it is committed. Returns its size in bytes, or 0 for a profile that merges.
     fn keep(&mut self, collected: Collected) -> Result<u64, Error> {
         match collected {
-            Collected::Profile(part, coverage) => {
+            Collected::Profile(mut part, coverage) => {
+                match &self.diagnostic.sample_type {
+                    Some(name) => {
+                        let unusable = |why| Error::failed(format!("the profile cannot be used, since {why}"));
+                        part.profile.show(name).map_err(unusable)?;
+                    }
+                    None => part.profile.show_best_for(self.diagnostic.kind.name()),
+                }
                 let (pending, processes) = (PendingFile::new(self.folder)?, part.processes);
                 part.profile.write(pending.file())?;
                 self.sum

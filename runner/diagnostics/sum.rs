@@ -47,7 +47,7 @@ impl Sum {
             return Ok(());
         };
         self.merger.add_weighted(profile.clone(), |kind| is_total(kind).into())?;
-        if has_totals(&profile) {
+        if shows_totals(&profile) {
             self.variation.add(own.clone());
         }
         if processes > 0 {
@@ -61,7 +61,7 @@ impl Sum {
     /// Adds the levels of a process that will give no more profiles.
     fn settle(&mut self) -> Result<(), String> {
         let Some((latest, own)) = self.latest.take() else { return Ok(()) };
-        if !has_totals(&latest) {
+        if !shows_totals(&latest) {
             self.variation.add(own);
         }
         self.merger.add_weighted(Profile { duration_nanos: 0, ..latest }, |kind| (!is_total(kind)).into())
@@ -112,8 +112,8 @@ fn is_total(kind: &str) -> bool {
     kind.starts_with("alloc_")
 }
 
-fn has_totals(profile: &Profile) -> bool {
-    profile.sample_types.iter().any(|it| profile.text(it.kind).is_ok_and(is_total))
+fn shows_totals(profile: &Profile) -> bool {
+    stacks::shown_column(profile).and_then(|column| profile.text(profile.sample_types[column].kind)).is_ok_and(is_total)
 }
 
 /// Nothing for a profile that reports cannot show, which is still worth keeping.
@@ -154,6 +154,18 @@ mod tests {
             assert_eq!(summed.profile.samples[0].values, sums);
             assert_eq!((summed.executions, summed.processes), (executions, Some(2)));
         }
+    }
+
+    #[test]
+    fn a_level_that_is_shown_is_a_mean_over_processes() {
+        let mut sum = Sum::default();
+        for processes in [1, 0, 0] {
+            let mut profile = heap(["alloc_space", "inuse_space"], [10, 4]);
+            profile.show("inuse_space").unwrap();
+            sum.add(Part { profile, processes: Some(processes) }, &mut Budget::default()).unwrap();
+        }
+        let summed = sum.finish(1.0).unwrap();
+        assert_eq!((summed.profile.samples[0].values[1], summed.executions), (4, 1));
     }
 
     #[test]

@@ -28,6 +28,8 @@ pub struct Diagnostic {
     pub name: String,
     pub kind: DiagnosticType,
     pub producer: Producer,
+    /// The values of a source's profile that reports are to show. With none, those that fit `kind`.
+    pub sample_type: Option<String>,
     /// The flags of `perf record`.
     pub flags: Vec<String>,
     /// The longest wait for a server or for perf.
@@ -79,6 +81,7 @@ impl Diagnostic {
                 name: name.text.clone(),
                 kind,
                 producer,
+                sample_type: scope.optional(&diagnostic.sample_type)?,
                 flags: perf_flags::validate(fields::words(&diagnostic.flags, scope)?)
                     .map_err(|problem| problem.at(name.origin.location()))?,
                 timeout: scope.optional(&diagnostic.timeout)?.unwrap_or(timeout),
@@ -182,6 +185,11 @@ fn producer(kind: DiagnosticType, keys: &scenario::Diagnostic, origin: &Origin) 
             "stack-size",
             keys.stack_size.is_some() && producer != Producer::Sampler,
             "the types `cpu` and `wait` with no source",
+        ),
+        (
+            "sample-type",
+            keys.sample_type.is_some() && !(kind.merges() && matches!(producer, Producer::Server | Producer::Workload)),
+            "a pprof profile from `http`, `args` or `env`",
         ),
         ("flags", keys.flags.is_some() && producer != Producer::Perf, "the type `perf` with no source"),
         (

@@ -1,6 +1,7 @@
 //! pprof's file format: the messages of its `profile.proto`, compressed with gzip.
 
 mod merge;
+mod sample_type;
 
 use std::io::{self, Read, Write};
 use std::string::FromUtf8Error;

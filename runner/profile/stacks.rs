@@ -82,13 +82,12 @@ pub fn samples(profile: &Profile) -> u64 {
     profile.stacks.iter().fold(0, |sum, stack| sum.saturating_add(stack.samples))
 }
 
-/// Which of a profile's values reports show. Of a heap that is what was allocated, which belongs to one execution.
+/// Which of a profile's values reports show: its default, or of a heap with none what was allocated.
 pub fn shown_column(source: &pprof::Profile) -> Result<usize, &'static str> {
     let types = &source.sample_types;
     let default = || types.iter().position(|it| it.kind == source.default_sample_type && it.kind != 0);
-    source
-        .column("alloc_space")
-        .or_else(default)
+    default()
+        .or_else(|| source.column("alloc_space"))
         .or(types.len().checked_sub(1))
         .ok_or("it does not say what its values are")
 }

@@ -161,3 +161,27 @@ fn perf_records_the_first_round_with_the_users_flags() {
     Outcome::of(without.env("PATH", folder.path(""))).exits(3).says("is required, but there is no program `perf`");
     assert_eq!(folder.read("log"), "");
 }
+
+/// A profile of one sample in `busy`: 3 s of `cpu`, 1 s of `wall` and no `lock_time`.
+fn three_clocks() -> Vec<u8> {
+    let message = |field: u8, bytes: &[u8]| [&[field << 3 | 2, bytes.len() as u8], bytes].concat();
+    let types = [1, 3, 4].map(|name| message(1, &[8, name, 16, 2]));
+    let strings = ["", "cpu", "seconds", "wall", "lock_time", "busy"].map(|text| message(6, text.as_bytes()));
+    let sample = message(2, &[8, 1, 16, 3, 16, 1, 16, 0]);
+    let (location, function) = (message(4, &[8, 1, 34, 2, 8, 1]), message(5, &[8, 1, 16, 5]));
+    [types.concat(), sample, location, function, strings.concat()].concat()
+}
+
+#[test]
+fn a_profile_is_shown_by_the_sample_type_that_fits_or_is_named() {
+    let folder = Folder::new();
+    folder.write("p.pb", three_clocks());
+    for (keys, event, seconds) in [("cpu", "cpu", 3.0), ("cpu, sample-type: wall", "wall", 1.0)] {
+        let request = folder.run(&script(keys, "cp p.pb $F"), &["--plugin", "json"]).exits(0).json();
+        assert_eq!(shown(&request["profiles"][0], "busy"), seconds);
+        assert_eq!(request["record"]["artifacts"][0]["sampling"]["event"], event);
+    }
+    let outcome = folder.run(&script("cpu, sample-type: wal", "cp p.pb $F"), &[]).exits(0);
+    outcome.says("no sample type `wal`, only `cpu`, `wall`, `lock_time`");
+    folder.run(&script("trace, sample-type: cpu", "true"), &[]).exits(2).says("`sample-type` is only for");
+}

@@ -96,6 +96,7 @@ pub fn diagnostic(diagnostic: &Diagnostic, shown: &Shown) -> String {
         name,
         kind,
         producer,
+        sample_type: _,
         flags,
         timeout: _,
         event,

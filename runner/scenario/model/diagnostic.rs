@@ -23,6 +23,8 @@ pub struct Diagnostic {
     /// A source: variables that have the workload write `{{ file }}`.
     #[serde(default)]
     pub env: Named<Text>,
+    /// Which values of a source's profile to show, such as `inuse_space`. By default, those that fit `type`.
+    pub sample_type: Option<Text>,
     /// The flags of `perf record`.
     pub flags: Option<Command>,
     /// How long a server may take to answer, by default 30s, or perf to start or finish, by default 10m.
