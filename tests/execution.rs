@@ -247,3 +247,16 @@ fn a_terminal_gets_a_progress_bar_with_an_estimate() {
     let shown = String::from_utf8_lossy(&shown);
     assert!(shown.contains("case 1 of 1, round 2, about ") && shown.contains(" left: nap"), "{shown}");
 }
+
+#[test]
+fn an_axis_can_be_a_range() {
+    let folder = Folder::new();
+    let scenario = |axis: &str| {
+        format!("params: {{top: 0.3}}\nmatrix: {{n: {axis}}}\nworkloads: {{w: {{command: 'touch f{{{{ n }}}}'}}}}")
+    };
+    folder.run(&scenario("{from: 0.1, to: '{{ top }}', step: 0.1}"), &["--rounds", "1"]).exits(0);
+    assert_eq!(column(&folder.record()["cases"], "name"), json!(["w/n=0.1", "w/n=0.2", "w/n=0.3"]));
+    assert!(folder.path("f0.3").exists());
+    folder.run(&scenario("{from: 1, to: 1000000000000}"), &[]).exits(2).says("the limit is 100000").says("s.yaml:3");
+    folder.run(&scenario("{from: 1, til: 2}"), &[]).exits(2).says("unknown key `til`");
+}

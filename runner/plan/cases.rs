@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use super::overrides::{Overrides, Settings, selects};
-use super::scope::{Params, RESERVED, Templates};
+use super::range::range;
+use super::scope::{Params, RESERVED, Scope, Templates};
 use crate::format::Map;
 use crate::problem::Problem;
-use crate::scenario::{Name, Named, Param, Scenario, Short, Text, Variant, Workload, is_template};
+use crate::scenario::{Axis, MapOr, Name, Named, Param, Scenario, Short, Text, Variant, Workload, is_template};
 
 const MOST_CASES: usize = 100_000;
 /// The variants of all cases together.
@@ -183,10 +184,12 @@ fn axes(
     templates: &Templates,
 ) -> Result<Map<Vec<String>>, Problem> {
     let scope = templates.scope(&layers.params, None);
-    let mut axes = Map::new();
-    for (name, listed) in scenario.matrix.iter().chain(&workload.matrix) {
-        check_name(name)?;
-        let mut values: Vec<String> = listed.items().iter().map(|value| scope.get(value)).collect::<Result<_, _>>()?;
+    let (mut axes, mut count) = (Map::new(), 1_usize);
+    for (name, axis) in
+        Named::from_iter(scenario.matrix.iter().chain(&workload.matrix).map(|(name, it)| (name.clone(), it)))
+    {
+        check_name(&name)?;
+        let mut values = values_of(axis, &scope)?;
         if let Some(given) = settings.plain.get(&name.text) {
             // A comma separates values, unless the axis has a value with that very comma.
             let parts = |given: &String| -> Vec<String> {
@@ -203,9 +206,24 @@ fn axes(
         if values.iter().any(|value| value.contains(char::is_control)) {
             return Err(name.origin.problem("a value of the matrix names a case, so it must be one line of text"));
         }
-        axes.insert(name.text.clone(), values);
+        count = count.saturating_mul(values.len());
+        axes.insert(name.text, values);
+        // The caller refuses this many, and further ranges could fill the memory.
+        if count > MOST_CASES {
+            break;
+        }
     }
     Ok(axes)
+}
+
+fn values_of(axis: &Axis, scope: &Scope<'_>) -> Result<Vec<String>, Problem> {
+    match axis {
+        MapOr::Other(listed) => listed.items().iter().map(|value| scope.get(value)).collect(),
+        MapOr::Map(ends, origin) => {
+            let (from, to, step) = (scope.get(&ends.from)?, scope.get(&ends.to)?, scope.optional(&ends.step)?);
+            range(&from, &to, step.as_deref(), MOST_CASES).map_err(|problem| problem.at(origin.location()))
+        }
+    }
 }
 
 /// Every combination, with the last axis changing fastest.

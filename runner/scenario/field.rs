@@ -37,6 +37,13 @@ pub enum Short<S, L> {
     Long(L, Origin),
 }
 
+/// A mapping, or else a scalar or a list.
+#[derive(Clone, Debug)]
+pub enum MapOr<M, O> {
+    Map(M, Origin),
+    Other(O),
+}
+
 /// A mapping and its place, for errors that concern it as a whole.
 #[derive(Clone, Debug)]
 pub struct Placed<T> {
@@ -101,6 +108,16 @@ impl<'de, S: Deserialize<'de>, L: Deserialize<'de>> Peek<'de> for Short<S, L> {
     }
 }
 
+impl<'de, M: Deserialize<'de>, O: Deserialize<'de>> Peek<'de> for MapOr<M, O> {
+    fn read<D: Deserializer<'de>>(peeked: Peeked, deserializer: D) -> Result<Self, D::Error> {
+        if peeked.kind == Kind::Map {
+            M::deserialize(deserializer).map(|map| Self::Map(map, peeked.origin))
+        } else {
+            O::deserialize(deserializer).map(Self::Other)
+        }
+    }
+}
+
 impl<'de, T: Deserialize<'de>> Peek<'de> for Placed<T> {
     fn read<D: Deserializer<'de>>(peeked: Peeked, deserializer: D) -> Result<Self, D::Error> {
         Ok(Self { value: T::deserialize(deserializer)?, origin: peeked.origin })
@@ -117,7 +134,7 @@ macro_rules! deserialize_by_peeking {
     )*};
 }
 
-deserialize_by_peeking!([T] Field<T>, [] Name, [S, L] Short<S, L>, [T] Placed<T>);
+deserialize_by_peeking!([T] Field<T>, [] Name, [S, L] Short<S, L>, [M, O] MapOr<M, O>, [T] Placed<T>);
 
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
@@ -163,6 +180,7 @@ inline_schema!([] Name, |_| json_schema!({"type": "string"}));
 inline_schema!([S: JsonSchema, L: JsonSchema] Short<S, L>, |generator| {
     json_schema!({"anyOf": [generator.subschema_for::<S>(), generator.subschema_for::<L>()]})
 });
+inline_schema!([M: JsonSchema, O: JsonSchema] MapOr<M, O>, |generator| generator.subschema_for::<Short<O, M>>());
 inline_schema!([T: FromText] Field<T>, |_| {
     let plain = T::schema();
     if plain == String::schema() {

@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use extends::Part;
-pub use field::{Count, Cpus, Field, FromText, Name, Placed, Share, Short, Text};
+pub use field::{Count, Cpus, Field, FromText, MapOr, Name, Placed, Share, Short, Text};
 pub use model::*;
 pub use named::{FileKind, NamedFile, is_template};
 pub use origin::Origin;

@@ -19,7 +19,7 @@ pub use report::*;
 pub use service::*;
 pub use source::*;
 
-use super::field::{Count, Cpus, Field, Name, Placed, Share, Short, Text, keywords};
+use super::field::{Count, Cpus, Field, MapOr, Name, Placed, Share, Short, Text, keywords};
 use crate::format::{Better, Order, Statistic, Until};
 
 /// The largest whole number that a JSON reader keeps exactly.
@@ -32,6 +32,7 @@ pub type OneOrMore<T> = Short<T, Vec<T>>;
 pub type Command = OneOrMore<Text>;
 /// One command, or a list of them of which at least one is a list.
 pub type Hook = Short<Text, Vec<Command>>;
+pub type Axis = MapOr<Range, OneOrMore<Text>>;
 pub type Param = Short<Text, RequiredParam>;
 pub type Counter = Short<Text, LongCounter>;
 
@@ -60,7 +61,7 @@ pub struct Scenario {
     pub params: Named<Param>,
     /// Params with several values. Every combination is a case.
     #[serde(default)]
-    pub matrix: Named<OneOrMore<Text>>,
+    pub matrix: Named<Axis>,
     /// What to run, by name.
     pub workloads: Named<Workload>,
     /// The ways to run each case, by name. The first is the baseline.
@@ -101,6 +102,18 @@ pub struct Scenario {
 pub struct RequiredParam {
     /// `true`: the value must come from `--set`.
     pub required: Field<bool>,
+}
+
+/// The values of an axis, from one number to another.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Range {
+    /// The first value.
+    pub from: Text,
+    /// The last value, if a step leads to it.
+    pub to: Text,
+    /// The distance between two values. For whole numbers it is 1 by default.
+    pub step: Option<Text>,
 }
 
 /// Something to run: a command or a built-in.
@@ -150,7 +163,7 @@ pub struct Workload {
     pub params: Named<Param>,
     /// More axes for this workload alone.
     #[serde(default)]
-    pub matrix: Named<OneOrMore<Text>>,
+    pub matrix: Named<Axis>,
     /// Variants in place of the top-level ones.
     #[serde(default)]
     pub variants: Named<Option<Variant>>,
