@@ -14,6 +14,7 @@ mod endings;
 mod execution;
 mod explain;
 mod extends;
+mod failures;
 mod faults;
 mod gates;
 mod heap;

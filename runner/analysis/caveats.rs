@@ -55,6 +55,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         UnwaitedChildren => (WaitedChildren, Withholds, "the metric leaves out processes that were not waited for"),
         UnsteadyCount => (All, Withholds, "the count differs between executions"),
         OneProcess => (All, Withholds, "one process cannot tell a change from noise"),
+        MissingSamples => (All, Withholds, "the samples that failed or timed out are missing"),
         SlowTail => (Varying, HidesWorsening, "one side has slow runs that its median does not show"),
         CpuThrottled => (WallClock, HidesDifference, "a CPU quota paused the workload, which distorts times"),
         PageCache => (Varying, Shifts, "the variants' files lie differently in the page cache"),
@@ -183,7 +184,12 @@ impl<'a> Caveats<'a> {
             let one_sided = unpaired
                 .filter(|_| SLOWING.contains(&warning.kind) && self.is_wall_clock(metric))
                 .and_then(|baseline| one_sided_effect(&warning.kind, &found, row, [baseline, variant]));
-            let effect = if is_harmless { Effect::Note } else { one_sided.unwrap_or(effect) };
+            let effect = match [baseline, Some(variant)].map(|side| side.is_some_and(|it| it.failures.has_lost())) {
+                [false, true] if warning.kind == WarningKind::MissingSamples => Effect::HidesWorsening,
+                [true, false] if warning.kind == WarningKind::MissingSamples => Effect::HidesImprovement,
+                _ if is_harmless => Effect::Note,
+                _ => one_sided.unwrap_or(effect),
+            };
             caveats.extend(is_reached.then_some(Caveat {
                 kind: &warning.kind,
                 effect,

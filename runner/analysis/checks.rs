@@ -47,6 +47,7 @@ pub fn evaluate(grid: &Grid, gates: &[Gate], caveats: &Caveats) -> Vec<CheckResu
         let adjusted_p = adjusted_p.filter(|_| withheld.is_none());
         let outcome = withheld.unwrap_or(outcome);
         let outcome = (outcome.status == CheckStatus::Pass).then(|| slow_runs(grid, gate)).flatten().unwrap_or(outcome);
+        let outcome = with_failures(gate.column, baseline, outcome);
         CheckResult {
             case: gate.row.name.to_owned(),
             variant: gate.column.name.clone(),
@@ -78,6 +79,24 @@ fn withheld(caveat: &Caveat, gate: &Gate, outcome: &Outcome) -> Option<Outcome> 
     };
     let figure = if gate.of == Statistic::Median { String::new() } else { format!("its {} is ", gate.of) };
     could_reverse.then(|| inconclusive(figure + &caveat.reason()))
+}
+
+/// No check passes on the samples that a failure or a timeout has left. One fails if the variant alone has lost most.
+fn with_failures(variant: &Column, baseline: Option<&Column>, outcome: Outcome) -> Outcome {
+    let (own, theirs) = (variant.failures, baseline.map(|it| it.failures).unwrap_or_default());
+    if let Some((baseline, what)) = baseline.zip(theirs.describe(theirs.lost)) {
+        return inconclusive(format!("`{}` {what}", baseline.name));
+    }
+    let fails_alone = baseline.is_some() && theirs.ignored.count == 0;
+    match (own.describe(own.lost), own.describe(own.ignored), outcome.status) {
+        (Some(_), _, CheckStatus::Fail) => outcome,
+        (Some(what), ..) if own.has_lost_most() => {
+            Outcome { status: CheckStatus::Fail, value: None, reason: format!("it {what}") }
+        }
+        (Some(what), ..) => inconclusive(format!("it {what}")),
+        (_, Some(what), CheckStatus::Pass) if fails_alone => inconclusive(format!("unlike its baseline, it {what}")),
+        _ => outcome,
+    }
 }
 
 /// Holm's step-down adjustment, which holds the chance of any false failure to `ALPHA`.

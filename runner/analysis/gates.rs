@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use wildmatch::WildMatch;
-
+use super::globs::matcher;
 use super::grid::{Column, Grid, Key, Row};
 use crate::format::{Check, CheckKind, Statistic};
 
@@ -69,7 +68,7 @@ impl<'a> Gate<'a> {
 
     /// The variant to compare with, if it has samples of the case.
     pub fn baseline(&self) -> Option<&'a Column<'a>> {
-        self.row.baseline_of(self.column).filter(|baseline| baseline.samples > 0)
+        self.row.baseline_of(self.column).filter(|baseline| baseline.samples > 0 || baseline.failures.has_lost())
     }
 }
 
@@ -80,7 +79,8 @@ pub fn of<'a>(grid: &'a Grid<'a>, check: &'a Check) -> Vec<Gate<'a>> {
     for row in matching_rows(grid, check).filter(|row| applies_to(row, check)) {
         let default = if check.max_regression.is_some() { row.main_metric() } else { row.limited_metric() };
         let metric = check.metric.as_deref().unwrap_or(default);
-        if !row.metrics.contains(metric) {
+        // Executions that have all failed do not tell which metrics they would have printed.
+        if !row.metrics.contains(metric) && !row.own_columns().all(|column| column.failures.has_lost_most()) {
             continue;
         }
         // A limit that was written for a main metric that the case lacks may be in another unit than its stand-in.
@@ -91,7 +91,7 @@ pub fn of<'a>(grid: &'a Grid<'a>, check: &'a Check) -> Vec<Gate<'a>> {
             // A new benchmark has nothing to regress from. One that has vanished stays gated, so that its check says so.
             gates.extend(wanted.filter(|gate| match gate.kind {
                 CheckKind::MaxRegression => gate.baseline().is_some(),
-                CheckKind::Max | CheckKind::Min => column.samples > 0 && is_in_unit,
+                CheckKind::Max | CheckKind::Min => column.samples > 0 && is_in_unit || column.failures.has_lost_most(),
             }));
         }
     }
@@ -110,12 +110,6 @@ pub fn matching_rows<'a>(grid: &'a Grid<'a>, check: &Check) -> impl Iterator<Ite
     let rows = name.map_or(&grid.rows[..], |name| grid.row(name).map_or(&[], std::slice::from_ref));
     let matches = matcher(check.case.as_deref());
     rows.iter().filter(move |row| matches(row.name))
-}
-
-/// Without a glob, every name matches.
-pub fn matcher(glob: Option<&str>) -> impl Fn(&str) -> bool + use<> {
-    let glob = glob.map(WildMatch::new);
-    move |name| glob.as_ref().is_none_or(|glob| glob.matches(name))
 }
 
 /// A process that runs Go benchmarks takes a fixed time however fast the code is. So a check applies to it only if it

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 
+use super::failures::Failures;
 use super::lockstep::{self, Assessment, Side};
 use super::series::{self, ByMetric, Series};
 use super::{ALPHA, ROWS_WORTH_A_THREAD, design, looks, simulated};
@@ -50,6 +51,8 @@ pub struct Column<'a> {
     pub earlier: bool,
     /// The number of its samples, less those of lockstep rounds.
     pub samples: usize,
+    /// For a benchmark, they are those of the process that was to print it.
+    pub failures: Failures<'a>,
     /// The histograms of every sample, with their names.
     pub histograms: Vec<(&'a String, &'a Histogram)>,
     baseline: Option<usize>,
@@ -105,6 +108,7 @@ impl<'a> Grid<'a> {
         let mut rows: Vec<Row> = cases.par_iter().with_min_len(ROWS_WORTH_A_THREAD).map(row).collect();
         mark_harnesses(listed, &mut rows);
         let places = rows.iter().map(|row| row.name).zip(0..).collect();
+        inherit_failures(&mut rows, &places);
         Self { record, rows, places }
     }
 
@@ -176,6 +180,19 @@ fn mark_harnesses<'a>(listed: &'a [Case], rows: &mut [Row<'a>]) {
     }
     for row in rows {
         row.benchmark_metrics = metrics.remove(row.name);
+    }
+}
+
+/// A process that has failed leaves no sample of its benchmarks.
+fn inherit_failures(rows: &mut [Row<'_>], places: &HashMap<&str, usize>) {
+    for at in 0..rows.len() {
+        let Some(&parent) = rows[at].parent.and_then(|parent| places.get(&*parent.name)) else { continue };
+        for column in 0..rows[at].columns.len() {
+            let theirs = rows[parent].columns.iter().find(|it| it.name == rows[at].columns[column].name);
+            if let Some(failures) = theirs.map(|it| it.failures) {
+                rows[at].columns[column].failures = failures;
+            }
+        }
     }
 }
 
@@ -337,11 +354,12 @@ fn clock_metric<'a>(Row { columns, metrics, .. }: &Row<'a>) -> Option<&'a str> {
 
 impl<'a> Column<'a> {
     fn new(name: String, samples: &[&'a Sample], metrics: &mut IndexSet<&'a str>) -> Self {
+        let failures = Failures::of(samples);
         let samples = Vec::from_iter(samples.iter().copied().filter(|sample| !sample.lockstep));
         let series = series::by_metric(&samples);
         metrics.extend(series.keys());
         let histograms = samples.iter().flat_map(|sample| &sample.histograms).collect();
-        Self { name, earlier: false, samples: samples.len(), histograms, baseline: None, series }
+        Self { name, earlier: false, samples: samples.len(), failures, histograms, baseline: None, series }
     }
 
     /// The metric's values or the reason that it has none.

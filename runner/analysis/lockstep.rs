@@ -3,9 +3,8 @@
 //! Variants that share one CPU meet the same noise, but they also evict each other from its caches, run on no other CPU,
 //! and hide their waits. The ordinary rounds show whether any of that matters.
 
-use wildmatch::WildMatch;
-
 use super::estimate::{Difference, Estimate};
+use super::globs::matcher;
 use super::paired::{self, Pairs};
 use super::series::{ByMetric, Series};
 use super::words::percent;
@@ -82,6 +81,9 @@ impl Side<'_, '_> {
     /// What makes lockstep unfit for this variant, whatever it is compared with.
     fn unfit(&self) -> Option<String> {
         let name = self.name;
+        if self.samples.iter().any(|sample| sample.is_lost()) {
+            return Some(format!("`{name}` fails or times out in some rounds"));
+        }
         if self.together.get(CPU_TIME).is_none_or(|series| series.values.is_empty()) {
             return Some(format!("`{name}` has no `cpu-time` of the runner's own"));
         }
@@ -189,7 +191,7 @@ impl Pair<'_, '_> {
 
     /// Each `max-regression` that may go by a metric's lockstep rounds.
     fn limits(&self, metric: &str) -> impl Iterator<Item = f64> {
-        let matches = |glob: &Option<String>, name| glob.as_ref().is_none_or(|glob| WildMatch::new(glob).matches(name));
+        let matches = |glob: &Option<String>, name: &str| matcher(glob.as_deref())(name);
         self.record.scenario.checks.iter().filter_map(move |check| {
             let is_on_it = check.metric.as_ref().is_none_or(|name| name == metric);
             let applies = is_on_it && matches(&check.case, self.case) && matches(&check.variant, self.variant.name);

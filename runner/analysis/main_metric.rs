@@ -59,7 +59,7 @@ pub fn warning(lacking: &[&Row]) -> Option<Warning> {
 }
 
 fn named<'a>(grid: &'a Grid<'a>) -> impl Iterator<Item = &'a Row<'a>> {
-    let has_samples = |row: &Row| row.own_columns().any(|column| column.samples > 0);
+    let has_samples = |row: &Row| row.own_columns().any(|column| column.samples > column.failures.lost_alone);
     grid.rows.iter().filter(move |row| row.named_main_metric.is_some() && !row.is_harness() && has_samples(row))
 }
 

@@ -10,8 +10,10 @@ mod decided;
 mod design;
 mod estimate;
 pub mod explanation;
+mod failures;
 mod gates;
 mod geomean;
+mod globs;
 mod grid;
 mod hints;
 mod histograms;
@@ -127,7 +129,7 @@ fn analyze_rows(grid: &Grid, rows: &[Row]) -> Analysis {
 fn add_metric(grid: &Grid, row: &Row, metric: &str, analysis: &mut Analysis) {
     let mut previous = None;
     for column in &row.columns {
-        analysis.summaries.extend(summary::summarize(row, column, metric));
+        analysis.summaries.extend(summary::summarize(grid, row, column, metric));
         if column.earlier {
             continue;
         }

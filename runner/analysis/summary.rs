@@ -2,9 +2,9 @@
 
 use std::sync::OnceLock;
 
-use super::grid::{Column, Row};
+use super::grid::{Column, Grid, Row};
 use super::{ALPHA, math, simulated};
-use crate::format::Summary;
+use crate::format::{Better, Summary};
 
 /// The fewest values that give the median an interval.
 pub const FEWEST_FOR_INTERVAL: usize = 6;
@@ -18,12 +18,21 @@ pub fn is_lone(row: &Row, n: usize) -> bool {
 }
 
 /// There is no summary of a metric that the variant neither measured nor missed.
-pub fn summarize(row: &Row, column: &Column, metric: &str) -> Option<Summary> {
+pub fn summarize(grid: &Grid, row: &Row, column: &Column, metric: &str) -> Option<Summary> {
     let series = column.series(metric)?;
     let (sorted, exact) = (&series.sorted, series.is_exact);
     let range = sorted.first().copied().zip(sorted.last().copied());
     let (median, interval) = (center(sorted, exact), if exact { range } else { interval(sorted, row.alpha(metric)) });
+    let lost = if exact || sorted.is_empty() { 0 } else { column.failures.lost_alone };
+    let (median, interval) = match grid.metric(metric).better.filter(|_| lost > 0) {
+        Some(better) => with_worst(sorted, lost, better, row.alpha(metric)),
+        None => (median, interval),
+    };
     let note = match range {
+        Some(_) if lost > 0 && grid.metric(metric).better.is_some() => Some(format!(
+            "its {} as the worst",
+            if lost == 1 { "missing sample ranks" } else { "missing samples rank" }
+        )),
         Some(_) if series.is_simulated => Some(simulated::NOTE.to_owned()),
         Some((min, max)) if exact && min != max => {
             Some(format!("the metric is declared exact, yet its values run from {min} to {max}"))
@@ -49,6 +58,16 @@ pub fn summarize(row: &Row, column: &Column, metric: &str) -> Option<Summary> {
         running: series.running,
         notes: Vec::from_iter(note),
     })
+}
+
+/// The median and its interval, as far as they are known if `lost` more values are worse than all of these.
+fn with_worst(sorted: &[f64], lost: usize, better: Better, alpha: f64) -> (Option<f64>, Option<(f64, f64)>) {
+    let all = match better {
+        Better::Lower => [sorted, &vec![f64::INFINITY; lost]].concat(),
+        Better::Higher => [&vec![f64::NEG_INFINITY; lost], sorted].concat(),
+    };
+    let ends = interval(&all, alpha).filter(|(low, high)| low.is_finite() && high.is_finite());
+    (math::middle(&all).and_then(math::finite), ends)
 }
 
 /// Half the width of the median's interval, as a fraction of the median.

@@ -3,6 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::gates::{self, Gate};
+use super::globs::matcher;
 use super::grid::{Column, Grid, Row};
 use super::paired::Pairs;
 use super::words::{self, count};
@@ -38,11 +39,13 @@ fn validate_repeated(grid: &Grid, checks: &[Check], repeats: &dyn Fn(&str, bool)
     }
     let mut tested = IndexMap::new();
     for check in checks {
-        let gates = gates::of(grid, check);
+        // A gate that has lost samples cannot pass, and says why itself.
+        let has_lost = |gate: &Gate| gate.baseline().into_iter().chain([gate.column]).any(|it| it.failures.has_lost());
+        let (spoiled, gates): (Vec<Gate>, Vec<Gate>) = gates::of(grid, check).into_iter().partition(has_lost);
         for gate in &gates {
             validate_gate(grid, gate)?;
         }
-        let mut effective = false;
+        let mut effective = !spoiled.is_empty();
         for gate in gates {
             if gate.kind != CheckKind::MaxRegression {
                 effective = true;
@@ -154,7 +157,7 @@ fn why_no_match(grid: &Grid, check: &Check) -> Problem {
     }
     let variants: IndexSet<&str> = rows.iter().flat_map(|row| row.own_columns()).map(|column| &*column.name).collect();
     if let Some(glob) = &check.variant
-        && !variants.iter().copied().any(gates::matcher(Some(glob)))
+        && !variants.iter().copied().any(matcher(Some(glob)))
     {
         return Problem::input(format!("the check's `variant: {glob}` matches no variant")).suggest(glob, variants);
     }

@@ -94,6 +94,13 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
         let message = "the variants ran one after the other, so drift in the machine can pose as a difference";
         warnings.push(warning(WarningKind::Sequential, record, message.to_owned()));
     }
+    for row in &grid.rows {
+        // A benchmark's failures are those of its process, whose warning bears on it too.
+        for column in row.columns.iter().filter(|_| row.parent.is_none_or(|it| grid.row(&it.name).is_none())) {
+            let placed = |it| Warning { case: Some(row.name.to_owned()), variant: Some(column.name.clone()), ..it };
+            warnings.extend(column.failures.warnings(|| words::place(row.name, &column.name)).map(placed));
+        }
+    }
     let unfit = |row: &Row| Some(lockstep::warning(row.name, row.lockstep.as_ref()?.unfit.as_ref()?));
     warnings.extend(grid.rows.iter().filter_map(unfit));
     warnings.extend(mismatch::hosts(record).map(|message| warning(WarningKind::HostsDiffer, record, message)));

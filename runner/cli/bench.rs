@@ -159,6 +159,7 @@ impl Args {
                 "until": self.flags.selection.until,
                 "max-time": self.max_time,
                 "timeout": self.timeout,
+                "on-failure": self.flags.selection.on_failure,
                 "cpus": plain(&self.cpus),
                 "page-cache": self.page_cache,
             },

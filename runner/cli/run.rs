@@ -67,6 +67,9 @@ pub struct Selection {
     /// Add rounds until every check passes or fails, or with no check until the verdict is clear
     #[arg(long, value_name = "decided", conflicts_with = "rounds")]
     pub until: Option<String>,
+    /// After a failure or a timeout: end the run, record the sample as missing, or time a failure anyway [default: stop]
+    #[arg(long, value_name = "stop|missing|ignore")]
+    pub on_failure: Option<String>,
     /// Have the verdict, `precision` and checks with no metric go by this metric
     #[arg(long, value_name = "METRIC")]
     pub main_metric: Option<String>,
@@ -168,6 +171,7 @@ impl Selection {
             rounds: self.rounds,
             order: self.order.clone(),
             until: self.until.clone(),
+            on_failure: self.on_failure.clone(),
             main_metric: self.main_metric.clone(),
             explain: self.explain,
             cases: self.cases.clone(),

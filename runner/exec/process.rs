@@ -176,7 +176,7 @@ impl Process {
             }
             End::NotStarted(step, error) => self.not_started(*step, error),
             End::TimedOut(timeout) => Problem::run(format!("{role} timed out after {timeout:?}, and was killed"))
-                .help("raise `timeout` if it needs longer"),
+                .help("raise `timeout` if it needs longer; `--on-failure missing` goes on without the sample"),
             End::WantedTerminal => Problem::run(format!("{role} tried to use the terminal, and was killed")).help(
                 "commands cannot ask questions; in place of sudo, write `user: root` and run the runner under sudo",
             ),

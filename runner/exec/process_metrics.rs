@@ -1,7 +1,11 @@
 //! The metrics that every process gives. One that would cover only a part of the process tree is missing.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
 use super::spawn::{Coverage, Ended};
 use crate::format::{CPU_TIME, SEC_PER_OP, SYSTEM_TIME, Sample, USER_TIME, WALL_TIME, Warning, WarningKind};
+use crate::instrument::Execution;
 use crate::plan::MAX_RSS;
 
 const UNWAITED: &str = "the kernel leaves out children that are not waited for, as when their parent ignores SIGCHLD";
@@ -44,6 +48,8 @@ impl Audits {
 
     /// Adds the metrics of the last execution to a sample: `cpu-time` only `with_cpu_time`, since a metric of the user's may have that name.
     pub fn add_metrics(&self, ended: &Ended, with_cpu_time: bool, sample: &mut Sample) {
+        let status = ExitStatus::from_raw(ended.status);
+        sample.exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or_default();
         let (of_waited, of_all) = match if self.is_partial { Coverage::Partial } else { ended.coverage } {
             Coverage::Whole => (Ok(()), Ok(())),
             Coverage::CpuTimeOnly(_) => (Err(UNWAITED), Ok(())),
@@ -87,8 +93,22 @@ impl Audits {
     }
 }
 
+pub fn execution(ended: &Ended) -> Execution {
+    Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: cpu_time(ended) }
+}
+
+/// The time in which the tree neither ran nor waited for a CPU. The launch must have asked for the run delay.
+pub fn blocked(ended: &Ended) -> f64 {
+    ended.wall_time.as_secs_f64() - cpu_time(ended) - ended.run_delay.as_secs_f64()
+}
+
+/// The CPU time of the processes that nobody waited for.
+pub fn unwaited(ended: &Ended) -> f64 {
+    cpu_time(ended) - (ended.user_time + ended.system_time).as_secs_f64()
+}
+
 /// The user and system time of the tree, as far as it is known.
-pub fn cpu_time(ended: &Ended) -> f64 {
+fn cpu_time(ended: &Ended) -> f64 {
     match ended.coverage {
         Coverage::CpuTimeOnly(counted) => counted.as_secs_f64(),
         Coverage::Whole | Coverage::Partial => (ended.user_time + ended.system_time).as_secs_f64(),

@@ -1,6 +1,7 @@
 //! One variant of one case, from its `setup` to its `cleanup`.
 
 mod explain;
+mod failures;
 mod idle;
 mod lockstep;
 
@@ -19,7 +20,7 @@ use super::process_metrics::{self, Audits};
 use super::results::Reader;
 use super::same_output::Printed;
 use super::services::{Port, Services};
-use super::spawn::{Spawner, Stdout};
+use super::spawn::{End, Spawner, Stdout};
 use super::stdin::Input;
 use super::{Executor, Interrupted, Progress, Stage, labels};
 use crate::format::{self, CPU_TIME, Map, Metric, Order, SEC_PER_OP, STDIN_SIZE_SETTING, Sample, Warning, WarningKind};
@@ -27,7 +28,7 @@ use crate::host::{Scratch, Surroundings};
 use crate::instrument::{Additions, Binding, Execution, Target, account};
 use crate::plan::{Builtin, Case, CaseVariant, Command, Job, Parse, Site, Work};
 use crate::problem::Problem;
-use crate::scenario::Restart;
+use crate::scenario::{OnFailure, Restart};
 
 /// The bytes on standard error from which writing them can show in a time.
 const MUCH_STDERR: usize = 256 << 10;
@@ -70,6 +71,8 @@ pub struct Variant<'e> {
     audits: Audits,
     /// How its last timed execution ended, as `wait` gives it.
     status: i32,
+    /// How the first warm-up or settling execution ended that `on-failure` would have left out.
+    failed_warmup: Option<String>,
     had_leftovers: bool,
     had_much_stderr: bool,
     _scratch: Scratch,
@@ -121,6 +124,7 @@ impl<'e> Variant<'e> {
             is_one_execution: plan.is_one_execution(case)?,
             audits: Audits::default(),
             status: 0,
+            failed_warmup: None,
             had_leftovers: false,
             had_much_stderr: false,
             _scratch: scratch,
@@ -154,8 +158,16 @@ impl<'e> Variant<'e> {
     }
 
     pub fn warm_up(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
-        self.with_services(spawners, |this, spawners| this.execute(Purpose::Warmup, &mut Sample::default(), spawners))
-            .map(drop)
+        self.with_services(spawners, Self::execute_unrecorded)
+    }
+
+    fn execute_unrecorded(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
+        let mut sample = Sample::default();
+        self.execute(Purpose::Warmup, &mut sample, spawners)?;
+        if sample.is_lost() && self.failed_warmup.is_none() {
+            self.failed_warmup = sample.failure;
+        }
+        Ok(())
     }
 
     pub fn seed_hashes(&mut self, seed: u32) {
@@ -176,15 +188,19 @@ impl<'e> Variant<'e> {
     pub fn measure(&mut self, sample: &mut Sample, warmup: u32, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         let parsed = self.with_services(spawners, |this, spawners| {
             for _ in 0..this.described.settle + if this.services.has(Restart::Round) { warmup } else { 0 } {
-                this.execute(Purpose::Warmup, &mut Sample::default(), spawners)?;
+                this.execute_unrecorded(spawners)?;
             }
             let parsed = this.execute(Purpose::Timed, sample, spawners)?;
             for title in this.collectors.own_passes(sample) {
+                if sample.is_lost() {
+                    break;
+                }
                 this.execute(Purpose::Own(&title), sample, spawners)
                     .with_context(|| format!("in the execution {title}"))?;
             }
-            Ok(parsed)
+            Ok(if sample.is_lost() { Parsed::default() } else { parsed })
         })?;
+        self.list_lost_metrics(sample);
         sample.missing.extend(self.missing.clone());
         Ok(parsed)
     }
@@ -214,6 +230,7 @@ impl<'e> Variant<'e> {
         of_collectors
             .chain(self.files.warnings(label))
             .chain(stdin)
+            .chain(self.warmup_warning(label))
             .chain(leftovers)
             .chain(self.audits.warnings(label, self.job.ops.is_some()))
             .chain(stderr)
@@ -386,26 +403,37 @@ impl<'e> Variant<'e> {
         };
         attached.iter_mut().for_each(|collector| collector.stop());
         mappings.into_iter().for_each(|mappings| self.files.add_mapped(mappings));
-        let ended = match wrapper {
-            Some(wrapper) => process.judge_wrapped(&finished, self.status, wrapper)?,
-            None => process.judge(&finished)?,
+        let judged = match wrapper {
+            Some(wrapper) => process.judge_wrapped(&finished, self.status, wrapper),
+            None => process.judge(&finished),
+        };
+        let policy = match (self.job.on_failure, purpose) {
+            (OnFailure::Missing, Purpose::Output(_) | Purpose::Explain(..)) => OnFailure::Stop,
+            (OnFailure::Ignore, Purpose::Output(_) | Purpose::Explain(..))
+                if !matches!(finished.end, End::Ended(_)) =>
+            {
+                OnFailure::Stop
+            }
+            // Under a wrapper it has failed only if it ended otherwise than when it was timed, and so did other work.
+            (OnFailure::Ignore, _) if wrapper.is_some() => OnFailure::Missing,
+            (policy, _) => policy,
+        };
+        let Some(ended) = failures::excuse(judged, &finished.end, policy, sample)? else {
+            return Ok(Parsed::default());
         };
 
-        let execution =
-            Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
+        let execution = process_metrics::execution(ended);
         if is_timed {
             self.status = ended.status;
             self.audits.note(ended);
-            let blocked = execution.wall_time - execution.cpu_time - ended.run_delay.as_secs_f64();
-            sample.blocked = process.launch.wants_run_delay.then_some(blocked);
+            sample.blocked = process.launch.wants_run_delay.then(|| process_metrics::blocked(ended));
             self.audits.add_metrics(ended, !self.names_cpu_time, sample);
             if let (Work::Command(_), Some(ops)) = (&self.job.work, self.job.ops) {
                 sample.metrics.insert(SEC_PER_OP.to_owned(), execution.wall_time / ops as f64);
             }
         }
-        let unwaited = execution.cpu_time - (ended.user_time + ended.system_time).as_secs_f64();
         let timed = matches!(purpose, Purpose::Timed).then_some(execution.wall_time);
-        self.executor.monitor.add_execution(mark, timed, unwaited);
+        self.executor.monitor.add_execution(mark, timed, process_metrics::unwaited(ended));
         attached.into_iter().rev().try_for_each(|collector| collector.finish(&execution, sample))?;
         self.had_leftovers |= ended.leftovers > 0;
         self.had_much_stderr |= finished.stderr.total > MUCH_STDERR;

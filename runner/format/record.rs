@@ -320,6 +320,13 @@ pub struct Sample {
     /// several CPUs worked at once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub blocked: Option<f64>,
+    /// The workload's exit code, or 128 plus the signal that ended it. It is 0 in a sample with no metrics.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_code: i32,
+    /// How the workload failed or timed out, where `on-failure` let the run go on. Unless that failure was to be ignored,
+    /// the sample has no metrics.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<String>,
     /// The value of each metric.
     pub metrics: Map<f64>,
     /// The metrics and diagnostics that could not be measured, each with the reason.
@@ -337,6 +344,14 @@ pub struct Sample {
     /// How long the calls of each `latency` probe took.
     #[serde(default, skip_serializing_if = "is_default")]
     pub histograms: Map<Histogram>,
+}
+
+#[cfg(schema)]
+impl Sample {
+    /// Whether a failure or a timeout has left it with no metrics.
+    pub fn is_lost(&self) -> bool {
+        self.failure.is_some() && self.metrics.is_empty()
+    }
 }
 
 /// An execution under Valgrind. Each program that starts spends instructions on its environment.

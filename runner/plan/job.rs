@@ -19,7 +19,7 @@ use super::service::Service;
 use super::source::DiagnosticSource;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
-use crate::scenario::{LongParse, Origin, OutputFormat, Short, Stdout, Workload};
+use crate::scenario::{LongParse, OnFailure, Origin, OutputFormat, Short, Stdout, Workload};
 
 /// All that it takes to run one variant of one case.
 #[derive(Debug)]
@@ -33,6 +33,7 @@ pub struct Job {
     pub hooks: Hooks,
     pub exit_codes: Vec<i32>,
     pub timeout: Option<Duration>,
+    pub on_failure: OnFailure,
     pub ops: Option<u64>,
     pub parse: Option<Parse>,
     /// The file or folder that `parse` reads in place of standard output.
@@ -145,6 +146,7 @@ impl Plan<'_> {
         let stdin = scope.optional(&workload.stdin)?.map(|file| cwd.join(file));
         let results_file = parser::file(workload, &cwd, scope)?;
         let hook = |hook| Command::of_hook(hook, shell, scope);
+        let on_failure = either(&workload.run.on_failure, &self.document.scenario.run.on_failure, scope)?;
         Ok(Job {
             services: self.services(variant, &own_env, site)?,
             env: environment(&workload.env, scope)?.into_iter().chain(own_env).collect(),
@@ -160,6 +162,7 @@ impl Plan<'_> {
             },
             exit_codes: exit_codes(workload, scope)?,
             timeout: either(&workload.run.timeout, &self.document.scenario.run.timeout, scope)?,
+            on_failure: self.schedule.forced_on_failure.or(on_failure).unwrap_or(OnFailure::Stop),
             ops: match &work {
                 Work::Builtin(Builtin::Idle { .. }) => None,
                 Work::Builtin(builtin) => Some(builtin.ops()),

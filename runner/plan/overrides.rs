@@ -13,6 +13,7 @@ pub struct Overrides {
     pub rounds: Option<u32>,
     pub order: Option<String>,
     pub until: Option<String>,
+    pub on_failure: Option<String>,
     pub main_metric: Option<String>,
     pub explain: bool,
     pub cases: Vec<String>,

@@ -9,7 +9,7 @@ use super::overrides::Overrides;
 use super::scope::Scope;
 use crate::format::{Order, Until};
 use crate::problem::Problem;
-use crate::scenario::{Cpus, Field, FromText, Observe, OneOrMore, Origin, PageCache, Run, Share};
+use crate::scenario::{Cpus, Field, FromText, Observe, OnFailure, OneOrMore, Origin, PageCache, Run, Share};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(3);
 const DEFAULT_TIME_FOR_GOAL: Duration = Duration::from_secs(60);
@@ -31,6 +31,8 @@ pub struct Schedule {
     pub page_cache: PageCache,
     /// `--rounds`, which overrides all that the scenario says of rounds.
     forced_rounds: Option<u32>,
+    /// `--on-failure`, which overrides that of each workload too.
+    pub(super) forced_on_failure: Option<OnFailure>,
 }
 
 /// The settings of one case.
@@ -81,6 +83,7 @@ impl Schedule {
             observe: scope.optional(&run.observe)?.unwrap_or(Observe::Apart),
             page_cache: scope.optional(&run.page_cache)?.unwrap_or(PageCache::Level),
             forced_rounds: overrides.rounds,
+            forced_on_failure: overridden("--on-failure", &overrides.on_failure, &None, scope)?.0,
         })
     }
 

@@ -205,7 +205,7 @@ impl Wording<'_> {
 
     /// The first verdict that stands although the size of its change is in doubt.
     fn understated(&self, stated: &[&Comparison]) -> Option<String> {
-        let kinds = [WarningKind::SlowTail, WarningKind::CpuThrottled];
+        let kinds = [WarningKind::SlowTail, WarningKind::CpuThrottled, WarningKind::MissingSamples];
         stated.iter().find_map(|comparison| {
             let kind = comparison.caveats.iter().find(|own| kinds.iter().any(|kind| *own == kind))?;
             Some(format!("; but{} {}", self.in_case(comparison), self.view.caveat(kind)))

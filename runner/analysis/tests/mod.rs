@@ -5,6 +5,7 @@ mod checks;
 mod decided;
 mod enumeration;
 mod explanations;
+mod failures;
 mod fairness;
 mod hints;
 mod lockstep;

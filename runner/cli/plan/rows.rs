@@ -12,7 +12,7 @@ use crate::plan::{
     Builtin, Command, CounterGroup, Diagnostic, DiagnosticSource, Hooks, Job, MapFill, Object, ObjectProgram, Parse,
     ParserSpec, PidSource, Probe, ProbeKind, Producer, Ready, ReadyTest, Running, Service, ServiceProcess, Stop, Work,
 };
-use crate::scenario::{Origin, ProgramScope, Restart, Stdout};
+use crate::scenario::{OnFailure, Origin, ProgramScope, Restart, Stdout};
 
 /// The lines under each label, in the order in which things happen.
 pub type Rows = Map<Vec<String>>;
@@ -28,6 +28,7 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         hooks,
         exit_codes: _,
         timeout,
+        on_failure,
         ops: _,
         parse,
         results_file,
@@ -52,6 +53,11 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         _ if parse.is_some() && results_file.is_none() || matches!(work, Work::Builtin(_)) => None,
         mode => Some(mode.name().to_owned()),
     };
+    let on_failure = match on_failure {
+        OnFailure::Stop => None,
+        OnFailure::Missing => Some("the sample is missing, and the run goes on"),
+        OnFailure::Ignore => Some("it is timed anyway, and the run goes on"),
+    };
     let labelled = surroundings(user, cwd, env, shown).into_iter().chain([
         ("setup", commands(setup, shown)),
         ("prepare", commands(prepare, shown)),
@@ -60,6 +66,7 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         ("stdout", Vec::from_iter(stdout)),
         ("parse", Vec::from_iter(parser(parse.as_ref(), results_file.as_deref(), shown))),
         ("timeout", timeout.iter().map(|timeout| format!("{timeout:?}")).collect()),
+        ("on failure", Vec::from_iter(on_failure.map(str::to_owned))),
         ("timed probe", probes.iter().flat_map(|it| probe(it, shown)).collect()),
         ("probe", observers.iter().flat_map(|it| probe(it, shown)).collect()),
         ("loader", loader(probes.iter().chain(observers))),

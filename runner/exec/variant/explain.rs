@@ -39,7 +39,7 @@ impl Variant<'_> {
     ) -> Result<Parsed> {
         self.with_services(spawners, |this, spawners| {
             for _ in 0..this.described.settle + if this.services.has(Restart::Round) { warmup } else { 0 } {
-                this.execute(Purpose::Warmup, &mut Sample::default(), spawners)?;
+                this.execute_unrecorded(spawners)?;
             }
             this.execute(Purpose::Explain(step, filter), &mut Sample::default(), spawners)
         })

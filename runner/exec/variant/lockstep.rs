@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Spawners, Variant};
+use super::{Spawners, Variant, failures};
 use crate::exec::collectors::Purpose;
 use crate::exec::process::{self, Process};
 use crate::exec::process_metrics;
 use crate::exec::slices::{self, Ticker};
 use crate::exec::spawn::{Ended, Spawner, Started, Stdout};
 use crate::format::{Order, Sample, WALL_TIME};
-use crate::instrument::{Additions, Execution};
+use crate::instrument::Additions;
 use crate::problem::Problem;
 
 const COLLISION: &str = "lockstep is the likely cause, since this worked alone: its variants run at once, and may collide \
@@ -67,15 +67,21 @@ fn run(
     let finished = Started::wait_all(started, timeout)?;
     drop(ticker);
 
-    let judged = |at: usize| processes[at].judge(&finished[at]).with_context(|| variants[at].label.clone());
-    let ended: Vec<&Ended> = (0..variants.len()).map(judged).collect::<Result<_>>()?;
-    for ((attached, ended), sample) in attached.into_iter().zip(&ended).zip(&mut *samples) {
-        let own = Execution { wall_time: ended.wall_time.as_secs_f64(), cpu_time: process_metrics::cpu_time(ended) };
-        attached.into_iter().rev().try_for_each(|collector| collector.finish(&own, sample))?;
-        sample.blocked = Some(own.wall_time - own.cpu_time - ended.run_delay.as_secs_f64());
+    let mut all_ended = Vec::new();
+    for (at, (attached, sample)) in attached.into_iter().zip(&mut *samples).enumerate() {
+        let (judged, policy) = (processes[at].judge(&finished[at]), variants[at].job.on_failure);
+        let ended = failures::excuse(judged, &finished[at].end, policy, sample);
+        let ended = ended.with_context(|| variants[at].label.clone())?;
+        if let Some(own) = ended.map(process_metrics::execution) {
+            attached.into_iter().rev().try_for_each(|collector| collector.finish(&own, sample))?;
+        }
+        all_ended.push(ended);
     }
-    for ((variant, ended), sample) in variants.iter_mut().zip(ended).zip(samples) {
-        variant.add_lockstep_metrics(ended, sample);
+    for ((variant, ended), sample) in variants.iter_mut().zip(all_ended).zip(samples) {
+        match ended {
+            Some(ended) => variant.add_lockstep_metrics(ended, sample),
+            None => variant.list_lost_metrics(sample),
+        }
     }
     Ok(())
 }
@@ -106,7 +112,7 @@ impl Variant<'_> {
         self.audits.add_metrics(ended, !self.names_cpu_time, sample);
         sample.metrics.shift_remove(WALL_TIME);
         self.had_leftovers |= ended.leftovers > 0;
-        let unwaited = process_metrics::cpu_time(ended) - (ended.user_time + ended.system_time).as_secs_f64();
-        self.executor.monitor.add_execution(self.executor.monitor.mark(), None, unwaited);
+        sample.blocked = Some(process_metrics::blocked(ended));
+        self.executor.monitor.add_execution(self.executor.monitor.mark(), None, process_metrics::unwaited(ended));
     }
 }

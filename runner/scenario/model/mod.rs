@@ -233,6 +233,9 @@ pub struct Run {
     pub settle: Option<Field<Count<0, MOST_ROUNDS>>>,
     /// The longest that one execution may take. By default there is no limit.
     pub timeout: Option<Field<Duration>>,
+    /// What a workload's failure or timeout does. `stop`, the default, ends the run. `missing` records the sample as missing
+    /// and goes on. `ignore` does that for a timeout, and times a failure like any other execution.
+    pub on_failure: Option<Field<OnFailure>>,
     /// `interleaved`, the default, shuffles the variants in each round. `sequential` runs one after another.
     /// `lockstep` runs them at once on one CPU, which shows far smaller changes in CPU time.
     pub order: Option<Field<Order>>,
@@ -262,7 +265,7 @@ pub struct Explain {
 
 /// The settings of `run` that one workload can have for itself.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct WorkloadRun {
     /// The samples of each variant.
     pub rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
@@ -272,6 +275,8 @@ pub struct WorkloadRun {
     pub settle: Option<Field<Count<0, MOST_ROUNDS>>>,
     /// The longest that one execution may take.
     pub timeout: Option<Field<Duration>>,
+    /// What a failure or a timeout does.
+    pub on_failure: Option<Field<OnFailure>>,
 }
 
 /// A counter in its long form.
@@ -355,6 +360,13 @@ pub enum Observe {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnFailure {
+    Stop,
+    Missing,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PageCache {
     Level,
     Keep,
@@ -411,3 +423,8 @@ keywords!(OutputFormat, "a format; for patterns write `{regex: {NAME: PATTERN}}`
 });
 keywords!(PageCache, "a way to treat the page cache", {"level" => Self::Level, "keep" => Self::Keep});
 keywords!(Observe, "a way to observe", {"apart" => Self::Apart, "together" => Self::Together});
+keywords!(OnFailure, "a way to treat a failure", {
+    "stop" => Self::Stop,
+    "missing" => Self::Missing,
+    "ignore" => Self::Ignore,
+});
