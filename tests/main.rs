@@ -17,6 +17,7 @@ mod extends;
 mod failures;
 mod faults;
 mod gates;
+mod habits;
 mod heap;
 mod host;
 mod imports;

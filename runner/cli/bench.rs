@@ -1,18 +1,26 @@
 //! `runner bench`: writes a scenario from the command line, and runs it.
 
+mod commands;
+mod exports;
+mod habits;
 mod source;
+mod sweep;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::run::{Flags, measure};
+use self::commands::{Command, HOOKS};
+pub use self::habits::unknown_flag;
+use super::run::{Flags, measure_and_export};
 use super::{Exit, console};
-use crate::format::{Map, Warning};
+use crate::format::Map;
 use crate::plan::verbatim;
 use crate::problem::Problem;
 use crate::scenario;
 
 const NAME: &str = "bench";
+/// The value of `--ignore-failure` when it lists no codes.
+const ANY_FAILURE: &str = "all-non-zero";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,14 +28,26 @@ pub struct Args {
     #[arg(required = true, value_name = "CMD")]
     commands: Vec<String>,
     /// A name for the next command, in their order; may be repeated
-    #[arg(short, long = "name", value_name = "NAME")]
+    #[arg(short, long = "name", visible_alias = "command-name", value_name = "NAME")]
     names: Vec<String>,
     /// Count an event, such as page-faults or cycles; may be repeated
     #[arg(short = 'e', long = "counter", value_name = "EVENT")]
     counters: Vec<String>,
     /// Run the commands and hooks with /bin/sh, for pipes, redirections and variables
-    #[arg(long)]
-    shell: bool,
+    #[arg(
+        long, value_name = "none", num_args = 0..=1, require_equals = true, default_missing_value = "default",
+        value_parser = habits::shell
+    )]
+    shell: Option<bool>,
+    /// Run them with no shell, which is the default
+    #[arg(short = 'N', conflicts_with = "shell")]
+    no_shell: bool,
+    /// Take at least this many samples of each command [default: 10]
+    #[arg(short = 'm', long, visible_alias = "min-runs", value_name = "N", conflicts_with = "rounds")]
+    min_rounds: Option<String>,
+    /// Take at most this many
+    #[arg(short = 'M', long, visible_alias = "max-runs", value_name = "N", conflicts_with = "rounds")]
+    max_rounds: Option<String>,
     /// Unrecorded rounds before the first [default: 1]
     #[arg(short, long, value_name = "N")]
     warmup: Option<String>,
@@ -58,9 +78,21 @@ pub struct Args {
     /// The exit codes that count as success [default: 0]
     #[arg(long, value_name = "CODES", value_delimiter = ',')]
     exit_codes: Vec<String>,
+    /// Time a command that fails, too; or only one that exits with these codes
+    #[arg(
+        short, long, value_name = "CODES", num_args = 0..=1, require_equals = true, value_delimiter = ',',
+        default_missing_value = ANY_FAILURE
+    )]
+    ignore_failure: Vec<String>,
     /// A file or a pipe that every execution reads as standard input
     #[arg(long, value_name = "FILE")]
     stdin: Option<String>,
+    /// The same, except that `null` is no input
+    #[arg(long, value_name = "FILE", conflicts_with = "stdin")]
+    input: Option<String>,
+    /// Show the commands' standard output and standard error, which takes time
+    #[arg(long, conflicts_with = "stdout")]
+    show_output: bool,
     /// Where the commands' output goes: discard (the default), dev-null, pipe, inherit, or '{file: PATH}'
     #[arg(long, value_name = "WHERE")]
     stdout: Option<String>,
@@ -68,16 +100,16 @@ pub struct Args {
     #[arg(long)]
     same_output: bool,
     /// Run this once for each command, before its first execution
-    #[arg(long, value_name = "CMD")]
-    setup: Option<String>,
-    /// Run this before every execution
     #[arg(short, long, value_name = "CMD")]
-    prepare: Option<String>,
-    /// Run this after every execution
-    #[arg(long, value_name = "CMD")]
-    conclude: Option<String>,
+    setup: Option<String>,
+    /// Run this before every execution; give it once, or once for each command
+    #[arg(short, long, value_name = "CMD")]
+    prepare: Vec<String>,
+    /// Run this after every execution; give it once, or once for each command
+    #[arg(short = 'C', long, value_name = "CMD")]
+    conclude: Vec<String>,
     /// Run this once for each command, after its last execution
-    #[arg(long, value_name = "CMD")]
+    #[arg(short, long, value_name = "CMD")]
     cleanup: Option<String>,
     /// Add a CPU profile of each command, and an HTML report
     #[arg(long)]
@@ -86,72 +118,77 @@ pub struct Args {
     source: source::Source,
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    sweep: sweep::Sweep,
+    #[command(flatten)]
+    exports: exports::Exports,
 }
 
 pub fn run(mut args: Args) -> Result<Exit> {
     let folder = std::env::current_dir().context("cannot tell the working folder")?;
     let cwd = folder.to_str().ok_or_else(|| Problem::input("the working folder's path is not UTF-8"))?;
-    let mut written = args.scenario(cwd)?;
+    habits::warnings(&args).for_each(|warning| console::warn(&warning));
+    args.exports.vet(args.flags.render.output())?;
+    let cases = commands::by_case(&args)?;
+    args.take_turns_if_safe(&cases)?;
+    let mut written = args.scenario(cwd, &cases)?;
     args.source.add_to(&mut written, &args.flags.selection, cwd)?;
     if args.profile {
         super::profiling::add_profile(&mut written);
     }
     let text = serde_yaml::to_string(&written)?;
     let document = scenario::generated(text, folder, NAME)?;
+    let names = Vec::from_iter(cases.values().flatten().map(|command| &command.names));
     // The scenario holds these now. One for a variant that does not exist stays, to be refused.
     let is_held = |flag: &str| {
         let path = flag.split_once('=').map(|(path, _)| path.rsplit_once('.'));
-        path.is_some_and(|path| path.is_none_or(|(variant, _)| document.scenario.variants.contains_key(variant)))
+        path.is_some_and(|path| path.is_none_or(|(variant, _)| names.iter().any(|it| it.variant == variant)))
     };
     args.flags.selection.set.retain(|flag| !is_held(flag));
-    if let Some((file, mode)) = args.flags.render.output_meant_as_stdout() {
-        let message = format!("`--output {file}` writes the report to a file named `{file}`");
-        let advice = format!("for the commands' output, pass `--stdout {mode}`; for the file, write `./{file}`");
-        console::warn(&Warning { message, ..Warning::default() }.advice(advice));
-    }
-    measure(&document, &args.flags)
+    measure_and_export(&document, &args.flags, &|record| args.exports.write(record, &names))
 }
 
 impl Args {
-    fn scenario(&self, cwd: &str) -> Result<Value, Problem> {
-        // Without params, braces belong to the command, as in `docker ps --format '{{.ID}}'`.
-        let text = |text: &String| if self.flags.selection.set.is_empty() { verbatim(text) } else { text.clone() };
-        let settings = || self.flags.selection.set.iter().filter_map(|flag| flag.split_once('='));
+    /// A `--setup` with a parameter, such as `git checkout {branch}`, undoes the one before. So each command then takes
+    /// all its samples before the next is set up, as in hyperfine.
+    fn take_turns_if_safe(&mut self, cases: &Map<Vec<Command>>) -> Result<(), Problem> {
+        let [setup, ..] = shared_hooks(&cases[0]);
+        if self.setup.is_none() || setup.is_some() || self.flags.selection.order.is_some() {
+            return Ok(());
+        }
+        let why = "`--setup` has a parameter, so each command runs to its end before the next is set up";
+        let advice = "if no `--setup` undoes another, pass `--order interleaved`";
+        if self.precision.is_some() || self.flags.selection.until.is_some() {
+            return Err(Problem::input(format!("{why}, and no rounds can be added for a goal")).help(advice));
+        }
+        console::note(&format!("{why}; {advice}"));
+        self.flags.selection.order = Some("sequential".to_owned());
+        Ok(())
+    }
+
+    fn scenario(&self, cwd: &str, cases: &Map<Vec<Command>>) -> Result<Value, Problem> {
+        let selection = &self.flags.selection;
         let params: Map<&str> =
-            settings().filter(|(key, _)| !key.contains('.')).map(|(key, value)| (key.to_owned(), value)).collect();
-        let mut variants = Map::new();
-        for (name, command) in self.variant_names()?.into_iter().zip(&self.commands) {
-            let own = settings().filter_map(|(path, value)| Some((path.rsplit_once('.')?, value)));
-            let own = own.filter(|((variant, _), _)| *variant == name);
-            let own: Map<&str> = own.map(|((_, key), value)| (key.to_owned(), value)).collect();
-            variants.insert(name, json!({"command": text(command), "params": own}));
+            self.settings().filter(|(key, _)| !key.contains('.')).map(|(key, value)| (key.to_owned(), value)).collect();
+        let mut workloads: Map<Value> =
+            cases.iter().map(|(name, commands)| (name.clone(), self.workload(cwd, commands))).collect();
+        let variants = workloads.get_mut(NAME).map(|only| only["variants"].take());
+        let ignores_all = self.ignore_failure.iter().any(|code| code == ANY_FAILURE);
+        if ignores_all && selection.on_failure.as_ref().is_some_and(|it| it != "ignore") {
+            return Err(Problem::input("`-i` is `--on-failure ignore`, so it takes no other").help("leave one out"));
         }
         let counters: Vec<&str> = self.counters.iter().flat_map(|list| events(list)).collect();
-        let stdout = self.stdout.as_ref().map(|place| match stdout_file(place) {
-            Some(file) => json!({"file": text(&file.to_owned())}),
-            None => json!(text(place)),
-        });
         let plain = |value: &Option<String>| value.as_deref().map(crate::units::typed);
         Ok(pruned(json!({
             "version": 1,
             "name": NAME,
             "params": params,
-            "workloads": {NAME: {
-                // The saved scenario lies in the result folder, and must run from there as it is.
-                "cwd": verbatim(cwd),
-                "shell": self.shell.then_some(true),
-                "stdin": self.stdin.as_ref().map(text),
-                "stdout": stdout,
-                "same-output": self.same_output.then_some(true),
-                "exit-codes": self.exit_codes.iter().map(|code| crate::units::typed(code)).collect::<Vec<_>>(),
-                "setup": self.setup.as_ref().map(text),
-                "prepare": self.prepare.as_ref().map(text),
-                "conclude": self.conclude.as_ref().map(text),
-                "cleanup": self.cleanup.as_ref().map(text),
-            }},
+            "workloads": workloads,
             "variants": variants,
             "run": {
                 "rounds": self.flags.selection.rounds,
+                "min-rounds": plain(&self.min_rounds),
+                "max-rounds": plain(&self.max_rounds),
                 "warmup": plain(&self.warmup),
                 "settle": plain(&self.settle),
                 "order": self.flags.selection.order,
@@ -159,7 +196,7 @@ impl Args {
                 "until": self.flags.selection.until,
                 "max-time": self.max_time,
                 "timeout": self.timeout,
-                "on-failure": self.flags.selection.on_failure,
+                "on-failure": selection.on_failure.as_deref().or(ignores_all.then_some("ignore")),
                 "cpus": plain(&self.cpus),
                 "page-cache": self.page_cache,
             },
@@ -170,27 +207,58 @@ impl Args {
         })))
     }
 
-    /// A command is its own name. One that is given twice, to see the noise, gets a number.
-    fn variant_names(&self) -> Result<indexmap::IndexSet<String>, Problem> {
-        if self.names.len() > self.commands.len() {
-            return Err(
-                Problem::input("there are more names than commands").help("give `--name` once for each command")
-            );
-        }
-        let mut names = indexmap::IndexSet::new();
-        for (index, command) in self.commands.iter().enumerate() {
-            let words = self.names.get(index).unwrap_or(command).split(|c: char| c.is_control() || c == ' ');
-            let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-            if name.is_empty() {
-                return Err(
-                    Problem::input("a command or a name is empty").help("check the shell's variables and quotes")
-                );
+    fn workload(&self, cwd: &str, commands: &[Command]) -> Value {
+        let shared = shared_hooks(commands);
+        let variant = |Command { line, hooks, names }: &Command| {
+            let own = self.settings().filter_map(|(path, value)| Some((path.rsplit_once('.')?, value)));
+            let own = own.filter(|((variant, _), _)| *variant == names.variant);
+            let own: Map<&str> = own.map(|((_, key), value)| (key.to_owned(), value)).collect();
+            let mut variant = json!({"command": self.text(line), "params": own});
+            for at in (0..HOOKS.len()).filter(|at| shared[*at].is_none()) {
+                variant[HOOKS[at]] = json!(hooks[at].as_ref().map(|hook| self.text(hook)));
             }
-            let mut candidates = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name} ({number})")));
-            names.extend(candidates.find(|candidate| !names.contains(candidate)));
+            (names.variant.clone(), variant)
+        };
+        let stdout = self.stdout.as_ref().map(|place| match stdout_file(place) {
+            Some(file) => json!({"file": self.text(file)}),
+            None => json!(self.text(place)),
+        });
+        let inherit = self.show_output.then(|| json!("inherit"));
+        let mut codes = Vec::from_iter(self.exit_codes.iter().map(String::as_str));
+        let ignored = self.ignore_failure.iter().map(|code| code.trim()).filter(|code| *code != ANY_FAILURE);
+        codes.extend(ignored.clone().next().map(|_| "0").into_iter().chain(ignored));
+        let stdin = self.stdin.as_ref().or(self.input.as_ref().filter(|file| *file != "null"));
+        let mut workload = json!({
+            // The saved scenario lies in the result folder, and must run from there as it is.
+            "cwd": verbatim(cwd),
+            "shell": self.shell.filter(|is_wanted| *is_wanted && !self.no_shell),
+            "stdin": stdin.map(|file| self.text(file)),
+            "stdout": stdout.or(inherit.clone()),
+            "stderr": inherit,
+            "same-output": self.same_output.then_some(true),
+            "exit-codes": Vec::from_iter(codes.into_iter().map(crate::units::typed)),
+        });
+        for (key, hook) in HOOKS.into_iter().zip(shared) {
+            workload[key] = json!(hook.map(|hook| self.text(hook)));
         }
-        Ok(names)
+        workload["variants"] = commands.iter().map(variant).collect();
+        workload
     }
+
+    /// Without params, braces belong to the command, as in `docker ps --format '{{.ID}}'`.
+    fn text(&self, text: &str) -> String {
+        if self.flags.selection.set.is_empty() { verbatim(text) } else { text.to_owned() }
+    }
+
+    fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.flags.selection.set.iter().filter_map(|flag| flag.split_once('='))
+    }
+}
+
+/// Each of [`HOOKS`], if all the commands of a case have the same.
+fn shared_hooks(commands: &[Command]) -> [Option<&String>; 4] {
+    let first = &commands[0].hooks;
+    std::array::from_fn(|at| first[at].as_ref().filter(|_| commands.iter().all(|it| it.hooks[at] == first[at])))
 }
 
 /// The file that `--stdout` names, as `{file: PATH}` or as a path with a `/`.

@@ -26,6 +26,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("runner bench ./old ./new --order lockstep --until decided", "Find a small change on a noisy machine"),
             ("runner bench --against main --build make './app input'", "Compare the working tree with a branch"),
             ("runner bench 'gzip -c corpus' 'zstd -c corpus' -e page-faults", "Count an event too"),
+            ("runner bench -L level 1,6,9 'gzip -{level} -c corpus'", "Compare the values of a parameter"),
             ("runner bench --shell 'sort big | uniq' 'sort -u big' -n pipe -n flag", "Use a shell, and name each"),
         ],
     ),

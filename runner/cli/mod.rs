@@ -97,13 +97,14 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
-    let exit = as_child().unwrap_or_else(|| dispatch(parse()));
+    let exit = as_child().unwrap_or_else(|| dispatch(parse()?));
     ExitCode::from(exit.unwrap_or_else(|error| fail(&error)) as u8)
 }
 
-fn parse() -> Cli {
-    let matches = help::with_examples(Cli::command()).get_matches();
-    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+fn parse() -> Result<Cli, Problem> {
+    let is_bench = std::env::args_os().skip(1).find(|word| word != "--verbose").is_some_and(|word| word == "bench");
+    let parsed = help::with_examples(Cli::command()).try_get_matches().and_then(|it| Cli::from_arg_matches(&it));
+    parsed.map_err(|error| bench::unknown_flag(&error).filter(|_| is_bench).unwrap_or_else(|| error.exit()))
 }
 
 /// The runner starts itself as the spawning helper, each built-in workload, an unpacked pack's keeper and each isolated

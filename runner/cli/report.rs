@@ -211,10 +211,9 @@ impl RenderArgs {
         }])
     }
 
-    /// hyperfine's `--output` says where the commands' output goes. This gives the `--stdout` of such a value.
-    pub fn output_meant_as_stdout(&self) -> Option<(&str, &str)> {
-        let output = self.output.as_ref()?.to_str()?;
-        [("null", "dev-null"), ("pipe", "pipe"), ("inherit", "inherit")].into_iter().find(|(name, _)| *name == output)
+    /// The file of `--output`.
+    pub fn output(&self) -> Option<&Path> {
+        self.output.as_deref()
     }
 
     /// Whether the flags leave the choice of reports to the scenario.

@@ -59,7 +59,7 @@ pub struct Selection {
     #[arg(long, value_name = "K=V")]
     pub set: Vec<String>,
     /// Take exactly this many samples of each variant
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_ROUNDS as i64))]
+    #[arg(short, long, visible_alias = "runs", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_ROUNDS as i64))]
     pub rounds: Option<u32>,
     /// How the variants take turns; lockstep runs them at once on one CPU [default: interleaved]
     #[arg(long, value_name = "interleaved|sequential|lockstep")]
@@ -98,8 +98,13 @@ pub fn run(args: &Args) -> Result<Exit> {
         .try_fold(Exit::Done, |exit, _| if exit == Exit::Done { measure(&document, &args.flags) } else { Ok(exit) })
 }
 
-/// All that can be found wrong without running anything is found before the result folder is made.
 pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
+    measure_and_export(document, flags, &|_| Ok(()))
+}
+
+/// All that can be found wrong without running anything is found before the result folder is made. `export` is given the
+/// record after the reports, if it has samples.
+pub fn measure_and_export(document: &Document, flags: &Flags, export: &dyn Fn(&Record) -> Result<()>) -> Result<Exit> {
     let (mut plan, resolved) = flags.selection.plan(document)?;
     let earlier =
         flags.baseline.as_deref().map(|path| Earlier::load(path, flags.selection.selector(&plan))).transpose()?;
@@ -133,6 +138,9 @@ pub fn measure(document: &Document, flags: &Flags) -> Result<Exit> {
         let profiles = diagnostics::profiles(&mut record, &folder);
         exit =
             exit.max(publish(&reports, &record, &profiles, Some(&folder), &early).unwrap_or_else(|error| fail(&error)));
+    }
+    if !record.samples.is_empty() {
+        exit = exit.max(export(&record).map_or_else(|error| fail(&error), |()| Exit::Done));
     }
     if let Some(error) = failure {
         exit = exit.max(fail(&error));

@@ -86,6 +86,7 @@ impl Process {
         if let scenario::Stdout::File(path) = &job.stdout {
             process.stdout_file.clone_from(path);
         }
+        process.launch.inherits_stderr = job.stderr == scenario::Stderr::Inherit;
         process.exit_codes.clone_from(&job.exit_codes);
         Ok(process)
     }
@@ -117,6 +118,7 @@ impl Process {
             cwd: c_string(&around.cwd)?,
             stdin: c"/dev/null".into(),
             stdout: None,
+            inherits_stderr: false,
             user: around.user.clone(),
             cpus: cpus.to_vec(),
             suspend: false,

@@ -9,7 +9,7 @@ use super::settling::Settling;
 use super::{Stage, pause};
 use crate::analysis::{self, CaseSoFar, Goal, Mix, RoundKind, StoppingRule, rounds_needed, samples_needed};
 use crate::format::{Map, Method, Record, Sample, Statistic};
-use crate::plan::{Case, Plan};
+use crate::plan::{Case, Plan, Schedule};
 use crate::problem::Problem;
 use crate::scenario::MOST_ROUNDS;
 
@@ -27,6 +27,8 @@ pub struct Gates {
     gated: usize,
     /// How many times smaller than the usual level that of a case's last test is.
     strictness: usize,
+    /// The rounds of a case whatever its checks need, and the most that it may have.
+    bounds: (u32, u32),
     /// The percentile of each check that has one, with the cases that it may apply to.
     percentiles: Vec<(f64, HashSet<String>)>,
 }
@@ -54,12 +56,14 @@ impl Gates {
         }
         let gated = cases.values().map(|(comparisons, rows)| comparisons * rows).sum();
         let strictness = if plan.schedule.until.is_some() { analysis::AT_THE_END } else { 1 };
-        Ok(Self { method: analysis::method(plan.schedule.order, has_baseline), cases, gated, strictness, percentiles })
+        let method = analysis::method(plan.schedule.order, has_baseline);
+        Ok(Self { method, cases, gated, strictness, bounds: bounds(&plan.schedule), percentiles })
     }
 
     /// The least rounds of a case for which the scenario names no number.
     pub fn least_rounds(&self) -> u32 {
-        rounds_needed(self.gated * self.strictness, self.method).max(LEAST_ROUNDS)
+        let needed = if self.gated > 0 { rounds_needed(self.gated * self.strictness, self.method) } else { 0 };
+        needed.clamp(self.bounds.0, self.bounds.1)
     }
 
     /// The same for one case, whose percentiles may take more.
@@ -77,6 +81,13 @@ impl Gates {
             self.gated = self.gated + *comparisons * found - *comparisons * std::mem::replace(rows, found);
         }
     }
+}
+
+/// The least and the most rounds of a case that has no fixed number.
+fn bounds(schedule: &Schedule) -> (u32, u32) {
+    let floor = if schedule.has_goal() { LEAST_ROUNDS } else { 1 };
+    let most = schedule.max_rounds.unwrap_or(MOST_ROUNDS as u32);
+    (schedule.min_rounds.unwrap_or(LEAST_ROUNDS).max(floor).min(most), most)
 }
 
 /// The rounds of one case. It has one block of variants, or with `order: sequential` a block for each.
@@ -101,11 +112,14 @@ impl Rounds {
         let (pace, precision) = (plan.pace(case)?, plan.schedule.precision);
         let (least, most) = match pace.rounds {
             Some(rounds) if !plan.schedule.has_goal() => (rounds, rounds),
-            rounds => (rounds.unwrap_or(0).max(LEAST_ROUNDS), MOST_ROUNDS as u32),
+            rounds => {
+                let (least, most) = bounds(&plan.schedule);
+                (rounds.unwrap_or(0).clamp(least, most), most)
+            }
         };
         let max_time = plan.schedule.max_time.div_f64(blocks as f64);
-        let decided =
-            plan.schedule.until.map(|_| Goal::Decided { earliest: pace.rounds.unwrap_or(0), gated: 0, precision });
+        let earliest = pace.rounds.max(plan.schedule.min_rounds).unwrap_or(0);
+        let decided = plan.schedule.until.map(|_| Goal::Decided { earliest, gated: 0, precision });
         Ok(Self {
             warmup: pace.warmup,
             settling: Settling::new(pace.settle, least == most),

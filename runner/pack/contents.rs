@@ -101,7 +101,10 @@ impl Contents {
             Ok(FilePath::Absolute(_)) => return Ok(self.leave_out(named, "its path is absolute")),
             Err(_) => return Ok(self.leave_out(named, "its path depends on `--set` or the environment")),
         };
-        let may_be_built = document.scenario.workloads.values().any(|it| it.setup.is_some() || it.prepare.is_some());
+        let workloads = || document.scenario.workloads.values();
+        let variants = workloads().flat_map(|it| it.variants.values()).chain(document.scenario.variants.values());
+        let may_be_built = workloads().any(|it| it.setup.is_some() || it.prepare.is_some())
+            || variants.flatten().any(|it| it.setup.is_some() || it.prepare.is_some());
         if is_object && may_be_built && !path.exists() {
             return Ok(self.leave_out(named, "it does not exist, so a hook must build it"));
         }

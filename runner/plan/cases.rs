@@ -7,7 +7,7 @@ use super::range::range;
 use super::scope::{Params, RESERVED, Scope, Templates};
 use crate::format::Map;
 use crate::problem::Problem;
-use crate::scenario::{Axis, MapOr, Name, Named, Param, Scenario, Short, Text, Variant, Workload, is_template};
+use crate::scenario::{Axis, Hook, MapOr, Name, Named, Param, Scenario, Short, Text, Variant, Workload, is_template};
 
 const MOST_CASES: usize = 100_000;
 /// The variants of all cases together.
@@ -37,6 +37,17 @@ pub struct CaseVariant<'s> {
     pub revision: Option<Text>,
     /// Its place among the plan's trees.
     pub tree: Option<usize>,
+}
+
+impl<'s> Case<'s> {
+    /// A variant's `setup`, `prepare`, `conclude` and `cleanup`: its own, or else the workload's.
+    pub(super) fn hooks(&self, variant: &CaseVariant<'s>) -> [&'s Option<Hook>; 4] {
+        let Workload { setup, prepare, conclude, cleanup, .. } = self.workload;
+        let shared = [setup, prepare, conclude, cleanup];
+        let Some(Variant { setup, prepare, conclude, cleanup, .. }) = variant.variant else { return shared };
+        let own = [setup, prepare, conclude, cleanup];
+        std::array::from_fn(|at| if own[at].is_some() { own[at] } else { shared[at] })
+    }
 }
 
 /// Params as each level of the scenario overrides the one before. One that is required and has no value yet keeps only its name.

@@ -19,7 +19,7 @@ use super::service::Service;
 use super::source::DiagnosticSource;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
-use crate::scenario::{LongParse, OnFailure, Origin, OutputFormat, Short, Stdout, Workload};
+use crate::scenario::{LongParse, OnFailure, Origin, OutputFormat, Short, Stderr, Stdout, Workload};
 
 /// All that it takes to run one variant of one case.
 #[derive(Debug)]
@@ -29,6 +29,7 @@ pub struct Job {
     pub cwd: PathBuf,
     pub stdin: Option<PathBuf>,
     pub stdout: Stdout,
+    pub stderr: Stderr,
     pub user: Option<(String, Origin)>,
     pub hooks: Hooks,
     pub exit_codes: Vec<i32>,
@@ -145,21 +146,17 @@ impl Plan<'_> {
         let cwd = scope.optional(&workload.cwd)?.map_or_else(|| folder.clone(), |cwd| folder.join(cwd));
         let stdin = scope.optional(&workload.stdin)?.map(|file| cwd.join(file));
         let results_file = parser::file(workload, &cwd, scope)?;
-        let hook = |hook| Command::of_hook(hook, shell, scope);
+        let [setup, prepare, conclude, cleanup] = case.hooks(variant).map(|hook| Command::of_hook(hook, shell, scope));
         let on_failure = either(&workload.run.on_failure, &self.document.scenario.run.on_failure, scope)?;
         Ok(Job {
             services: self.services(variant, &own_env, site)?,
             env: environment(&workload.env, scope)?.into_iter().chain(own_env).collect(),
             stdout: stdout(workload, &cwd, stdin.as_deref(), results_file.is_some(), scope)?,
+            stderr: scope.optional(&workload.stderr)?.unwrap_or(Stderr::Pipe),
             stdin,
             cwd,
             user: user(&workload.user, scope)?,
-            hooks: Hooks {
-                setup: hook(&workload.setup)?,
-                prepare: hook(&workload.prepare)?,
-                conclude: hook(&workload.conclude)?,
-                cleanup: hook(&workload.cleanup)?,
-            },
+            hooks: Hooks { setup: setup?, prepare: prepare?, conclude: conclude?, cleanup: cleanup? },
             exit_codes: exit_codes(workload, scope)?,
             timeout: either(&workload.run.timeout, &self.document.scenario.run.timeout, scope)?,
             on_failure: self.schedule.forced_on_failure.or(on_failure).unwrap_or(OnFailure::Stop),

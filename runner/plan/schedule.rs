@@ -25,6 +25,9 @@ pub struct Schedule {
     pub cpus_origin: Origin,
     pub precision: Option<f64>,
     pub until: Option<Until>,
+    /// Bounds on the rounds of a case that has no fixed number.
+    pub min_rounds: Option<u32>,
+    pub max_rounds: Option<u32>,
     /// After this time a case adds no rounds beyond those that it needs.
     pub max_time: Duration,
     pub observe: Observe,
@@ -69,6 +72,7 @@ impl Schedule {
             let problem = field.origin.problem("`max-time` has no effect on a fixed number of rounds");
             return Err(problem.help("remove `rounds`, or add `precision`; `timeout` limits one execution"));
         }
+        let [min_rounds, max_rounds] = round_bounds(run, has_goal, scope)?;
         let (cpus, cpus_origin) = cpus(&run.cpus, scope)?;
         let default_time = if has_goal { DEFAULT_TIME_FOR_GOAL } else { DEFAULT_TIME };
         Ok(Self {
@@ -79,6 +83,8 @@ impl Schedule {
             cpus_origin,
             precision: precision.filter(|_| overrides.rounds.is_none()),
             until: until.filter(|_| overrides.rounds.is_none()),
+            min_rounds,
+            max_rounds,
             max_time: scope.optional(&run.max_time)?.unwrap_or(default_time),
             observe: scope.optional(&run.observe)?.unwrap_or(Observe::Apart),
             page_cache: scope.optional(&run.page_cache)?.unwrap_or(PageCache::Level),
@@ -90,6 +96,22 @@ impl Schedule {
     /// Whether a case goes on past its `rounds`, for something that its samples are to show.
     pub fn has_goal(&self) -> bool {
         self.precision.is_some() || self.until.is_some()
+    }
+}
+
+fn round_bounds(run: &Run, has_goal: bool, scope: &Scope<'_>) -> Result<[Option<u32>; 2], Problem> {
+    let [least, most] = [&run.min_rounds, &run.max_rounds].map(|field| scope.optional(field));
+    let [least, most] = [least?, most?].map(|count| count.map(|it| it.0 as u32));
+    let Some(field) = run.max_rounds.as_ref().or(run.min_rounds.as_ref()) else { return Ok([None; 2]) };
+    if run.rounds.is_some() && !has_goal {
+        let problem = field.origin.problem("a fixed number of rounds cannot have a minimum or a maximum too");
+        return Err(problem.help("remove one of the two"));
+    }
+    match least.zip(most) {
+        Some((least, most)) if least > most => {
+            Err(field.origin.problem(format!("the minimum of {least} rounds is more than the maximum of {most}")))
+        }
+        _ => Ok([least, most]),
     }
 }
 

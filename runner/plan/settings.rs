@@ -6,22 +6,24 @@ use super::cases::{Case, CaseVariant};
 use super::command::written_hook;
 use super::job::Job;
 use crate::format::{Map, STDOUT_SETTING};
-use crate::scenario::{Named, Scenario, Text};
+use crate::scenario::{Named, Scenario, Stderr, Text};
 
 pub fn describe(scenario: &Scenario, case: &Case<'_>, variant: &CaseVariant<'_>, job: &Job) -> Map<String> {
     let text = |field: &Option<Text>| field.as_ref().map(|field| field.text.clone());
     let workload = case.workload;
+    let [setup, prepare, conclude, _] = case.hooks(variant).map(written_hook);
     let mut settings = Map::new();
     let mut add = |key: String, value: Option<String>| settings.extend(value.map(|value| (key, value)));
     for (key, value) in [
         (STDOUT_SETTING, Some(job.stdout.name().to_owned())),
+        ("stderr", (job.stderr == Stderr::Inherit).then(|| "inherit".to_owned())),
         ("stdin", text(&workload.stdin)),
         ("cwd", text(&workload.cwd)),
         ("user", text(&workload.user)),
         ("shell", job.shell.then(|| "true".to_owned())),
-        ("setup", written_hook(&workload.setup)),
-        ("prepare", written_hook(&workload.prepare)),
-        ("conclude", written_hook(&workload.conclude)),
+        ("setup", setup),
+        ("prepare", prepare),
+        ("conclude", conclude),
     ] {
         add(key.to_owned(), value);
     }

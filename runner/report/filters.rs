@@ -1,6 +1,6 @@
 //! The filters that templates have beside minijinja's own.
 
-mod markdown;
+pub mod markdown;
 
 use anstyle::{AnsiColor, Style};
 use minijinja::value::{ArgType, Kwargs, Rest, Value, ValueKind};
@@ -156,20 +156,26 @@ fn csv(state: &State, value: Value) -> Result<String, Error> {
 }
 
 fn csv_field(value: &Value) -> Result<String, Error> {
-    let mut field = text(value)?;
+    let field = text(value)?;
     if value.kind() != ValueKind::String {
         return Ok(if field == MISSING { String::new() } else { field });
     }
+    Ok(csv_text(&field))
+}
+
+/// Text as a field that a spreadsheet takes for text.
+pub fn csv_text(text: &str) -> String {
+    let mut field = text.to_owned();
     // A spreadsheet would run this as a formula. Some take the full-width signs for the same.
     if field.starts_with(['\t', '\r']) || field.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
     {
         field.insert(0, '\'');
     }
-    Ok(if field.contains([',', ';', '"', '\n', '\r', '\t']) {
+    if field.contains([',', ';', '"', '\n', '\r', '\t']) {
         format!("\"{}\"", field.replace('"', "\"\""))
     } else {
         field
-    })
+    }
 }
 
 /// Leaves a template no control over a terminal other than colours and line breaks.

@@ -5,6 +5,7 @@
 mod cache;
 mod compile;
 mod data;
+pub mod export;
 mod filters;
 pub mod output;
 mod plugin;

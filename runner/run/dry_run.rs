@@ -64,7 +64,9 @@ fn stand_in(
     instruments: Option<&Instruments<'_>>,
     against: Against<'_>,
 ) -> Result<(Record, HashMap<String, u32>), Problem> {
-    let run = RunInfo { order: plan.schedule.order, until: plan.schedule.until, ..RunInfo::default() };
+    // `until` counts as having all the rounds that a check needs, unless there is a most.
+    let until = plan.schedule.until.filter(|_| plan.schedule.max_rounds.is_none());
+    let run = RunInfo { order: plan.schedule.order, until, ..RunInfo::default() };
     let (mut record, mut rounds_by_case) = (Record { run, ..Record::default() }, HashMap::new());
     let least = Gates::new(plan, !matches!(against, Against::FirstVariant))?.least_rounds();
     let checked: IndexSet<&str> = plan.checks.iter().filter_map(|planned| planned.check.metric.as_deref()).collect();

@@ -182,6 +182,7 @@ impl Page<'_> {
             }
             goals => Some(format!("until {goals}, or for {:?}", plan.schedule.max_time)),
         };
+        let most = plan.schedule.max_rounds.map_or(String::new(), |most| format!(", up to {most}"));
         let order = (plan.schedule.order == Order::Lockstep)
             .then(|| "lockstep: the variants run at the same time, and take some ordinary rounds besides".to_owned());
         let of_services = plan.service_counters.iter().map(|(name, groups)| (format!("{name}.counters"), groups));
@@ -191,7 +192,7 @@ impl Page<'_> {
             ("observe", Vec::from_iter(observe)),
             ("cpus", rows::cpus(&plan.schedule.cpus)),
             ("order", Vec::from_iter(order)),
-            ("rounds", more.into_iter().map(|until| format!("go on {until}")).collect()),
+            ("rounds", more.into_iter().map(|until| format!("go on {until}{most}")).collect()),
             (
                 "explain",
                 Vec::from_iter(plan.explain.map(|time| format!("variants that differ run again, for {time:?}"))),

@@ -12,7 +12,7 @@ use crate::plan::{
     Builtin, Command, CounterGroup, Diagnostic, DiagnosticSource, Hooks, Job, MapFill, Object, ObjectProgram, Parse,
     ParserSpec, PidSource, Probe, ProbeKind, Producer, Ready, ReadyTest, Running, Service, ServiceProcess, Stop, Work,
 };
-use crate::scenario::{OnFailure, Origin, ProgramScope, Restart, Stdout};
+use crate::scenario::{OnFailure, Origin, ProgramScope, Restart, Stderr, Stdout};
 
 /// The lines under each label, in the order in which things happen.
 pub type Rows = Map<Vec<String>>;
@@ -24,6 +24,7 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         cwd,
         stdin,
         stdout,
+        stderr,
         user,
         hooks,
         exit_codes: _,
@@ -64,6 +65,7 @@ pub fn of_job(job: &Job, shown: &Shown) -> Rows {
         own,
         ("stdin", stdin.iter().map(|file| shown.path(file)).collect()),
         ("stdout", Vec::from_iter(stdout)),
+        ("stderr", Vec::from_iter((*stderr == Stderr::Inherit).then(|| "inherit".to_owned()))),
         ("parse", Vec::from_iter(parser(parse.as_ref(), results_file.as_deref(), shown))),
         ("timeout", timeout.iter().map(|timeout| format!("{timeout:?}")).collect()),
         ("on failure", Vec::from_iter(on_failure.map(str::to_owned))),

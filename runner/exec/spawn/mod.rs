@@ -160,7 +160,9 @@ impl<'i> Spawner<'i> {
             Stdout::WithStderr => {}
         }
         let output = output.unwrap_or(captures[captures.len() - 1].writer());
-        protocol::send(&helper.socket, &*launch, &[output, captures[0].writer()]).context(LOST)?;
+        let own_stderr = io::stderr();
+        let errors = if launch.inherits_stderr { own_stderr.as_fd() } else { captures[0].writer() };
+        protocol::send(&helper.socket, &*launch, &[output, errors]).context(LOST)?;
         let (since, is_hook) = (pause::now(), launch.is_hook);
         let mut started = Started { spawner: self, helper, captures, on_stdout: IGNORE, is_hook, since, reply: None };
         if launch.suspend {

@@ -27,6 +27,8 @@ pub struct Launch {
     pub stdin: CString,
     /// A file that the process creates or empties for its standard output, in place of the descriptor.
     pub stdout: Option<CString>,
+    /// Its standard error is the runner's own, and not a pipe.
+    pub inherits_stderr: bool,
     pub user: Option<User>,
     /// Empty to inherit the helper's.
     pub cpus: Vec<usize>,

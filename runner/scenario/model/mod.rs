@@ -138,6 +138,8 @@ pub struct Workload {
     pub stdin: Option<Text>,
     /// Where standard output goes. By default `discard`, a sink that programs do not take for `/dev/null`.
     pub stdout: Option<Short<Field<Stdout>, StdoutFile>>,
+    /// Where standard error goes. By default `pipe`, whose end a failure shows. `inherit` is the runner's own.
+    pub stderr: Option<Field<Stderr>>,
     /// Before timing, check that every variant prints what the baseline prints.
     pub same_output: Option<Field<bool>>,
     /// The user to run as. By default, the one who ran `runner` or `sudo runner`.
@@ -213,6 +215,14 @@ pub struct Variant {
     pub env: Named<Text>,
     /// A command in place of the workload's.
     pub command: Option<Command>,
+    /// A `setup` in place of the workload's.
+    pub setup: Option<Hook>,
+    /// A `prepare` in place of the workload's.
+    pub prepare: Option<Hook>,
+    /// A `conclude` in place of the workload's.
+    pub conclude: Option<Hook>,
+    /// A `cleanup` in place of the workload's.
+    pub cleanup: Option<Hook>,
     /// Settings that override those of the workload's built-in.
     #[serde(default)]
     pub with: Named<Text>,
@@ -227,6 +237,10 @@ pub struct Variant {
 pub struct Run {
     /// The samples of each variant. By default at least 10, as many as the checks need, then until `max-time`.
     pub rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
+    /// The fewest rounds, in place of 10. Checks, `precision` and `until` may need more.
+    pub min_rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
+    /// The most rounds, however much time is left.
+    pub max_rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
     /// The unrecorded rounds before the first. By default, 1.
     pub warmup: Option<Field<Count<0, MOST_ROUNDS>>>,
     /// Unrecorded executions of a variant right before each of its samples. By default none, until carry-over is found.
@@ -372,6 +386,12 @@ pub enum PageCache {
     Keep,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stderr {
+    Pipe,
+    Inherit,
+}
+
 /// Where a workload's standard output goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stdout {
@@ -400,6 +420,7 @@ keywords!(Stdout, "a place for output; for a file write `{file: PATH}`", {
     "pipe" => Self::Pipe,
     "inherit" => Self::Inherit,
 });
+keywords!(Stderr, "a place for standard error", {"pipe" => Self::Pipe, "inherit" => Self::Inherit});
 keywords!(BuiltinName, "a built-in workload", {
     "usleep" => Self::Usleep,
     "call" => Self::Call,
