@@ -156,3 +156,24 @@ fn the_documented_job_fails_a_slower_pull_request_and_passes_a_faster_one() {
         assert!(folder.read("summary").contains(verdict), "{}", folder.read("summary"));
     }
 }
+
+#[test]
+fn the_wrk_recipe_fails_a_slow_server_and_passes_none_that_answers_with_errors() {
+    let page = std::fs::read_to_string(repo("docs/recipes.md")).unwrap();
+    let scenario = examples(page.split_once("## wrk").unwrap().1).next().unwrap().strip_prefix("version: 1\n").unwrap();
+    let folder = Folder::new();
+    folder.write("old/server", "#!/bin/sh\nexec ./plain_server \"$2\" 0 200");
+    folder.compile("plain_server.c", "plain_server", &[]);
+    let serve = |behavior: &str| {
+        folder.write("new/server", format!("#!/bin/sh\nexec ./plain_server \"$2\" {behavior}"));
+        Outcome::of(&mut folder.shell("chmod +x */server")).exits(0);
+    };
+    // Each execution takes a second, so limits that one round can decide stand in for the recipe's checks.
+    let scenario = format!("{}checks: [{{min: 100, variant: new}}]", scenario.split_once("checks:").unwrap().0);
+    serve("100 200");
+    folder.run(&scenario, &["--rounds", "1"]).exits(1).says("check failed: rps of `new`");
+    let [old, new] = ["old", "new"].map(|variant| values(&folder.record(), variant, "p99")[0]);
+    assert!(old > 0.0 && (0.1..2.0).contains(&new), "{old} and {new} seconds");
+    serve("0 500");
+    folder.run(&scenario, &["--rounds", "1", "--variant", "new"]).exits(3).says("Non-2xx");
+}
