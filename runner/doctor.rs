@@ -7,7 +7,7 @@ use crate::plan::{Event, Mode};
 use crate::probes::Prober;
 use crate::problem::Problem;
 use crate::scenario::Origin;
-use crate::{counters, heap, host, syscalls};
+use crate::{counters, heap, host, syscalls, valgrind};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -37,6 +37,7 @@ pub fn host() -> Host {
 pub fn findings(host: &Host) -> Vec<Finding> {
     let mut findings =
         vec![privileges(host), counter("software-counters", "page-faults"), counter("hardware-counters", "cycles")];
+    findings.push(simulation());
     findings.extend(probes(host));
     findings.push(tried("syscalls", syscalls::Counter::new().map(drop), "BPF can count system calls"));
     findings.push(tried("heap", heap::check(), "a library can be preloaded to count allocations"));
@@ -85,6 +86,16 @@ fn counter(topic: &'static str, example: &str) -> Finding {
         ),
         Ok(_) => finding(topic, Status::Ok, format!("`{example}` counts in user and kernel mode"), None),
         Err(why) => finding(topic, Status::Missing, why.message, why.help.as_deref()),
+    }
+}
+
+fn simulation() -> Finding {
+    match valgrind::find() {
+        Ok(_) => finding("valgrind", Status::Ok, "`simulated-instructions` counts with no hardware counters", None),
+        Err(why) => {
+            let detail = format!("{}, so `simulated-instructions` cannot be counted", why.message);
+            finding("valgrind", Status::Missing, detail, why.help.as_deref())
+        }
     }
 }
 

@@ -51,3 +51,11 @@ fn whatever_is_amiss_comes_with_a_remedy() {
         assert!(text.contains(finding["topic"].as_str().unwrap()) && !text.contains('\x1b'), "{text}");
     }
 }
+
+#[test]
+fn it_says_whether_instructions_can_be_simulated() {
+    let folder = Folder::new();
+    assert_eq!(finding(&folder.runner(&["doctor", "--json"]).exits(0).json(), "valgrind")["status"], "ok");
+    let report = Outcome::of(folder.command(&["doctor", "--json"]).env("PATH", "/nonexistent")).exits(0).json();
+    assert!(finding(&report, "valgrind")["remedy"].as_str().unwrap().contains("install Valgrind"));
+}

@@ -178,3 +178,15 @@ fn an_unclear_verdict_offers_lockstep_only_for_work_on_one_cpu() {
     assert!(!report("sleep 20", &[]).contains("Hint: --order"));
     assert!(!report("spin 1", &["--order", "lockstep"]).contains("Hint: --order"));
 }
+
+#[test]
+fn a_plan_names_the_cases_that_get_only_ordinary_rounds() {
+    let scenario = "version: 1\nworkloads: {one: {command: ls}, two: {command: ls, variants: {a: , b: }}}";
+    let plan =
+        Folder::new().write("s.yaml", scenario).runner(&["plan", "s.yaml", "--order", "lockstep"]).exits(0).stdout;
+    let (one, two) = plan.split_once("Case two").unwrap();
+    assert!(
+        one.contains("only ordinary rounds, since it has only one variant") && !two.contains("only ordinary"),
+        "{plan}"
+    );
+}

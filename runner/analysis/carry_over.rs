@@ -35,28 +35,28 @@ struct Finding<'a> {
 
 /// The carry-over in a running case, which is one of `cases`. It may be asked after every round, and most answers cost
 /// nothing. With `is_done`, it finds all that the analysis of the whole record would.
-pub fn carry_over(case: CaseSoFar, cases: usize, is_done: bool) -> Option<Warning> {
+pub fn carry_over(case: &CaseSoFar, cases: usize, is_done: bool) -> Option<Warning> {
     let samples = &case.record.samples[case.first_sample..];
     let rounds = samples.last()?.round.saturating_add(1);
     if case.record.run.order == Order::Sequential || !(is_done || rounds >= FIRST_LOOK && rounds.is_power_of_two()) {
         return None;
     }
     let grid = case.grid();
-    let gated = Gated::new(&grid);
+    let gated = Gated::new(grid);
     let level = if is_done { FALSE_ALARMS } else { FALSE_ALARMS_OF_A_LOOK };
-    let level = level / (tests(&grid, &gated) + cases.saturating_sub(1)) as f64;
-    find(&grid, &gated, samples, level).into_iter().next().map(|found| warning(found.row, &found.text))
+    let level = level / (tests(grid, &gated) + cases.saturating_sub(1)) as f64;
+    find(grid, &gated, samples, level).into_iter().next().map(|found| warning(found.row, &found.text))
 }
 
 /// Whether a case hints at a large carry-over that its few `rounds` cannot prove.
-pub fn is_suspected(case: CaseSoFar, rounds: u32) -> bool {
+pub fn is_suspected(case: &CaseSoFar, rounds: u32) -> bool {
     if rounds >= ENOUGH_ROUNDS || case.record.run.order == Order::Sequential {
         return false;
     }
     let (grid, (level, least)) = (case.grid(), SUSPECT);
-    let gated = Gated::new(&grid);
+    let gated = Gated::new(grid);
     let samples = &case.record.samples[case.first_sample..];
-    find(&grid, &gated, samples, level / tests(&grid, &gated) as f64).iter().any(|found| found.log_ratio.abs() >= least)
+    find(grid, &gated, samples, level / tests(grid, &gated) as f64).iter().any(|found| found.log_ratio.abs() >= least)
 }
 
 /// Puts the carry-over of a record among its warnings, before its samples lose their order in another record. A run's note

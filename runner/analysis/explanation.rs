@@ -34,12 +34,12 @@ pub struct Subject {
     pub seconds: f64,
 }
 
-pub fn subjects(case: CaseSoFar) -> Vec<Subject> {
+pub fn subjects(case: &CaseSoFar) -> Vec<Subject> {
     let grid = case.grid();
     let of_row = |row: &Row| {
         let differing = |metric: &str, least: f64| {
             let compared =
-                row.own_columns().filter_map(|it| comparison::compare(&grid, row, metric, row.baseline_of(it)?, it));
+                row.own_columns().filter_map(|it| comparison::compare(grid, row, metric, row.baseline_of(it)?, it));
             Vec::from_iter(compared.filter(|it| it.significant && it.change.is_none_or(|change| change.abs() >= least)))
         };
         let (main, changes) = (row.main_metric(), differing(row.main_metric(), 0.0));
@@ -63,12 +63,12 @@ pub fn subjects(case: CaseSoFar) -> Vec<Subject> {
 }
 
 /// The explanations of one row of the running case, by the observations so far.
-pub fn so_far(case: CaseSoFar, subject: &Subject) -> Vec<Explanation> {
+pub fn so_far(case: &CaseSoFar, subject: &Subject) -> Vec<Explanation> {
     let grid = case.grid();
     let Some(row) = grid.row(&subject.case) else { return Vec::new() };
-    let compare = |metric, column| comparison::compare(&grid, row, metric, row.baseline_of(column)?, column);
+    let compare = |metric, column| comparison::compare(grid, row, metric, row.baseline_of(column)?, column);
     let compared = row.metrics.iter().flat_map(|metric| row.own_columns().filter_map(|column| compare(metric, column)));
-    all(&grid, &Vec::from_iter(compared))
+    all(grid, &Vec::from_iter(compared))
 }
 
 /// Whether more executions would add little.

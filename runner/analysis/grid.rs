@@ -1,5 +1,6 @@
 //! A record's samples, sorted into cases, variants and metrics.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
@@ -63,17 +64,22 @@ pub struct Column<'a> {
 type Variants<'a> = IndexMap<&'a str, Vec<&'a Sample>>;
 
 /// The case that is running, which is the last of its record.
-#[derive(Clone, Copy)]
 pub struct CaseSoFar<'a> {
     pub record: &'a Record,
     pub name: &'a str,
     /// Where its samples start in the record.
     pub first_sample: usize,
+    /// Built for the first question that needs it, and kept for the others.
+    grid: OnceCell<Grid<'a>>,
 }
 
 impl<'a> CaseSoFar<'a> {
-    pub(super) fn grid(self) -> Grid<'a> {
-        Grid::of_last_case(self.record, self.name, self.first_sample)
+    pub fn new(record: &'a Record, name: &'a str, first_sample: usize) -> Self {
+        Self { record, name, first_sample, grid: OnceCell::new() }
+    }
+
+    pub(super) fn grid(&self) -> &Grid<'a> {
+        self.grid.get_or_init(|| Grid::of_last_case(self.record, self.name, self.first_sample))
     }
 }
 

@@ -45,7 +45,7 @@ enum Need {
 
 impl Mix {
     /// The kind of the next round, if there is to be one. `rule` counts the rounds that decide.
-    pub fn next(&mut self, rule: StoppingRule, elapsed: Duration, case: CaseSoFar) -> Option<RoundKind> {
+    pub fn next(&mut self, rule: StoppingRule, elapsed: Duration, case: &CaseSoFar) -> Option<RoundKind> {
         let has_enough = |mix: &Self| mix.has_enough(rule, elapsed, case);
         let is_fresh = stopping::is_due(self.ordinary + self.lockstep);
         if is_fresh || has_enough(self) {
@@ -83,7 +83,7 @@ impl Mix {
         wanted.min(rule.most)
     }
 
-    fn has_enough(&self, rule: StoppingRule, elapsed: Duration, case: CaseSoFar) -> bool {
+    fn has_enough(&self, rule: StoppingRule, elapsed: Duration, case: &CaseSoFar) -> bool {
         let (kind, rounds) = if self.need == Need::All {
             (RoundKind::Ordinary, self.ordinary)
         } else {
@@ -95,12 +95,12 @@ impl Mix {
     }
 }
 
-fn need(case: CaseSoFar) -> Need {
+fn need(case: &CaseSoFar) -> Need {
     let grid = case.grid();
     let Some((row, assessment)) = grid.rows.iter().find_map(|row| Some((row, row.lockstep.as_ref()?))) else {
         return Need::Few;
     };
-    let gated = Gated::new(&grid);
+    let gated = Gated::new(grid);
     let is_exact = |metric| row.columns.iter().all(|column| column.is_exact(metric));
     let mut judged = row.metrics.iter().filter(|metric| gated.is_judged(row, metric) && !is_exact(metric));
     match assessment.unfit {

@@ -90,13 +90,13 @@ pub fn hint(grid: &Grid, row: &Row, metric: &str, column: &Column) -> Option<Tai
 }
 
 /// Whether the main metric of a case hints at a tail that its few `rounds` cannot prove.
-pub fn is_suspected(case: CaseSoFar, rounds: u32) -> bool {
+pub fn is_suspected(case: &CaseSoFar, rounds: u32) -> bool {
     if rounds >= ENOUGH_ROUNDS {
         return false;
     }
     let grid = case.grid();
     grid.rows.iter().filter(|row| !row.is_harness()).any(|row| {
-        let mut hints = row.own_columns().filter_map(|column| hint(&grid, row, row.main_metric(), column));
+        let mut hints = row.own_columns().filter_map(|column| hint(grid, row, row.main_metric(), column));
         hints.any(|tail| tail.slow_runs < ENOUGH_SLOW_RUNS)
     })
 }

@@ -39,18 +39,17 @@ pub enum Goal {
 
 impl StoppingRule {
     /// Whether to stop after `rounds` whole rounds, which took `elapsed`.
-    pub fn is_met(&self, rounds: u32, elapsed: Duration, case: CaseSoFar) -> bool {
+    pub fn is_met(&self, rounds: u32, elapsed: Duration, case: &CaseSoFar) -> bool {
         let is_suspect = || carry_over::is_suspected(case, rounds) || slow_tail::is_suspected(case, rounds);
         let is_in_doubt = || self.max_time >= SHORTEST_WITH_DOUBTS && is_suspect();
-        let is_precise = |most| is_precise(&case.grid(), most);
+        let is_precise = |most| is_precise(case.grid(), most);
         let has_ended = || rounds >= self.least && (rounds >= self.most || elapsed >= self.max_time && !is_in_doubt());
         match self.goal {
             None => has_ended(),
             Some(Goal::Precision(most)) => has_ended() || rounds >= self.least && is_due(rounds) && is_precise(most),
             // A look has a smaller level than the end, so a case whose time is up at one takes another round.
             Some(Goal::Decided { earliest, gated, precision }) if looks::number(rounds).is_some() => {
-                let is_decided =
-                    || decided::is_decided(&case.grid(), rounds, gated) && precision.is_none_or(is_precise);
+                let is_decided = || decided::is_decided(case.grid(), rounds, gated) && precision.is_none_or(is_precise);
                 rounds >= self.most || rounds >= earliest && is_decided() && !is_in_doubt()
             }
             Some(Goal::Decided { .. }) => has_ended(),
@@ -64,9 +63,9 @@ pub fn is_due(rounds: u32) -> bool {
 }
 
 /// The widest interval of a change in the main metric of a running case, as fractions.
-pub fn widest_interval(case: CaseSoFar) -> Option<[f64; 2]> {
+pub fn widest_interval(case: &CaseSoFar) -> Option<[f64; 2]> {
     let grid = case.grid();
-    let intervals = decided::main_comparisons(&grid).filter_map(|found| Some([found.low?, found.high?]));
+    let intervals = decided::main_comparisons(grid).filter_map(|found| Some([found.low?, found.high?]));
     intervals.max_by(|a, b| (a[1] - a[0]).total_cmp(&(b[1] - b[0])))
 }
 

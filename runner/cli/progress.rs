@@ -22,6 +22,10 @@ impl Bar {
         Self { bar: bar.with_style(style.progress_chars("━╸─")), cases }
     }
 
+    pub fn is_shown(&self) -> bool {
+        !self.bar.is_hidden()
+    }
+
     pub fn show(&self, Progress { case_index, case, stage }: Progress<'_>) {
         if let Stage::Stdin(stream) = stage {
             let note = format!("waiting for the end of {}, which every execution is to read", stream.display());

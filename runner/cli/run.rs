@@ -122,7 +122,7 @@ pub fn measure_and_export(document: &Document, flags: &Flags, export: &dyn Fn(&R
     let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;
     let bar = Bar::new(plan.cases.len());
     let Outcome { mut record, folder, failure, saved } =
-        run.measure(flags.out.as_deref(), &interrupt, &|at| bar.show(at))?;
+        run.measure(flags.out.as_deref(), &interrupt, &|at| bar.show(at), bar.is_shown())?;
     drop((bar, interrupt));
 
     let status = record.status;

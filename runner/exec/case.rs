@@ -86,7 +86,7 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
     files::introduce(&mut variants, &plan.schedule);
     executor.monitor.start_case();
     let together = if plan.schedule.order == Order::Sequential { 1 } else { variants.len() };
-    let mut rounds = Rounds::new(plan, case, variants.len() / together, run.journal.record().samples.len())?;
+    let mut rounds = Rounds::new(executor, case, variants.len() / together, run.journal.record().samples.len())?;
     if plan.schedule.order == Order::Lockstep {
         match plan.lockstep_misfit(case, run.journal.record().baseline.is_some())? {
             Some(why) => run.journal.add(Entry::Warning(analysis::lockstep_unfit(&case.name, why)))?,

@@ -40,7 +40,7 @@ struct Side<'v, 'e> {
 impl Explaining<'_, '_> {
     /// The benchmarks of a suite share `max_time`.
     pub fn run(&mut self, variants: &mut [Variant<'_>], max_time: Duration) -> Result<()> {
-        let subjects = explanation::subjects(self.so_far());
+        let subjects = explanation::subjects(&self.so_far());
         for subject in &subjects {
             let why = match self.observe(subject, variants, max_time / subjects.len() as u32) {
                 Ok(()) => continue,
@@ -106,10 +106,10 @@ impl Explaining<'_, '_> {
             variant.collectors.iter().for_each(|collector| collector.observe(&mut observation));
             self.journal.add(Entry::Observation(observation))?;
         }
-        Ok(explanation::so_far(self.so_far(), subject))
+        Ok(explanation::so_far(&self.so_far(), subject))
     }
 
     fn so_far(&self) -> CaseSoFar<'_> {
-        CaseSoFar { record: self.journal.record(), name: self.case, first_sample: self.first_sample }
+        CaseSoFar::new(self.journal.record(), self.case, self.first_sample)
     }
 }

@@ -54,6 +54,8 @@ pub struct Executor<'a> {
     pub parsers: &'a Parsers,
     pub interrupt: &'a Interrupt,
     pub show: &'a dyn Fn(Progress<'_>),
+    /// Whether `show` draws the rounds, so that figures for it are worth computing.
+    pub is_watched: bool,
 }
 
 /// Where a run is, for whoever shows it.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use wildmatch::WildMatch;
 
 use super::settling::Settling;
-use super::{Stage, pause};
+use super::{Executor, Stage, pause};
 use crate::analysis::{self, CaseSoFar, Goal, Mix, RoundKind, StoppingRule, rounds_needed, samples_needed};
 use crate::format::{Map, Method, Record, Sample, Statistic};
 use crate::plan::{Case, Plan, Schedule};
@@ -104,11 +104,14 @@ pub struct Rounds {
     begun: u32,
     /// Only a case with lockstep rounds has one.
     mix: Option<Mix>,
+    /// The interval is computed only for a progress bar.
+    shows_interval: bool,
     interval: Option<[f64; 2]>,
 }
 
 impl Rounds {
-    pub fn new(plan: &Plan<'_>, case: &Case<'_>, blocks: usize, first_sample: usize) -> Result<Self, Problem> {
+    pub fn new(executor: &Executor<'_>, case: &Case<'_>, blocks: usize, first_sample: usize) -> Result<Self, Problem> {
+        let plan = executor.plan;
         let (pace, precision) = (plan.pace(case)?, plan.schedule.precision);
         let (least, most) = match pace.rounds {
             Some(rounds) if !plan.schedule.has_goal() => (rounds, rounds),
@@ -131,6 +134,7 @@ impl Rounds {
             started: pause::now(),
             begun: 0,
             mix: None,
+            shows_interval: executor.is_watched && plan.schedule.has_goal(),
             interval: None,
         })
     }
@@ -160,14 +164,14 @@ impl Rounds {
                 *gated = gates.gated;
             }
         }
-        let case = CaseSoFar { record, name: &self.case, first_sample: self.first_sample };
+        let case = &CaseSoFar::new(record, &self.case, self.first_sample);
         let elapsed = pause::elapsed(self.started);
         let kind = match &mut self.mix {
             Some(mix) => mix.next(self.rule, elapsed, case)?,
             None if self.rule.is_met(self.begun, elapsed, case) => return None,
             None => RoundKind::Ordinary,
         };
-        if self.rule.goal.is_some() && analysis::is_due(self.begun) {
+        if self.shows_interval && analysis::is_due(self.begun) {
             self.interval = analysis::widest_interval(case).or(self.interval);
         }
         self.begun += 1;
@@ -176,7 +180,7 @@ impl Rounds {
 
     /// Whether the samples so far show carry-over that more settling may remove. The run has `cases` in all.
     pub fn must_settle(&mut self, record: &Record, cases: usize, is_done: bool) -> bool {
-        let case = CaseSoFar { record, name: &self.case, first_sample: self.first_sample };
+        let case = &CaseSoFar::new(record, &self.case, self.first_sample);
         self.settling.raise(|| analysis::carry_over(case, cases, is_done))
     }
 

@@ -53,7 +53,13 @@ impl<'p> Run<'p> {
     }
 
     /// Measures into the folder `out`, or a new one. It fails only if no record could be started.
-    pub fn measure(&self, out: Option<&Path>, interrupt: &Interrupt, show: &dyn Fn(Progress<'_>)) -> Result<Outcome> {
+    pub fn measure(
+        &self,
+        out: Option<&Path>,
+        interrupt: &Interrupt,
+        show: &dyn Fn(Progress<'_>),
+        is_watched: bool,
+    ) -> Result<Outcome> {
         let Self { plan, host, earlier, .. } = self;
         let (instruments, cpus) = (&host.instruments, &host.cpus.as_ref().context("a CPU is lacking")?.original);
         let gates = Gates::new(plan, earlier.is_some())?;
@@ -73,6 +79,7 @@ impl<'p> Run<'p> {
             parsers: &self.parsers,
             interrupt,
             show,
+            is_watched,
         };
         let result = executor.run(&mut journal, gates, seed);
 

@@ -23,11 +23,7 @@ fn run(machine: &mut Machine, factors: &[f64], checks: &[Check]) -> (Analysis, u
         machine.add_case(&mut record, name, 2, 2 * TIME_UP, |it| if it.variant == 1 { factor * 1e-3 } else { 1e-3 });
         let mut all = record.samples.split_off(first_sample).into_iter();
         rounds = 0;
-        while !rule.is_met(
-            rounds,
-            Duration::from_secs(rounds.into()),
-            CaseSoFar { record: &record, name, first_sample },
-        ) {
+        while !rule.is_met(rounds, Duration::from_secs(rounds.into()), &CaseSoFar::new(&record, name, first_sample)) {
             record.samples.extend(all.by_ref().take(2));
             rounds += 1;
         }

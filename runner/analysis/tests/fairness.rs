@@ -99,7 +99,7 @@ fn carry_over_that_cannot_matter_is_let_be() {
 fn a_running_case_is_looked_at_as_its_rounds_double_and_at_its_end() {
     for (rounds, is_done, is_found) in [(31, false, false), (32, false, true), (33, false, false), (33, true, true)] {
         let record = Machine::new(Noise::Quiet).run(2, rounds, spoils_a_cache);
-        let found = carry_over(CaseSoFar { record: &record, name: "case", first_sample: 0 }, 1, is_done);
+        let found = carry_over(&CaseSoFar::new(&record, "case", 0), 1, is_done);
         assert_eq!(found.is_some(), is_found, "{rounds}");
     }
 }
@@ -113,7 +113,7 @@ fn a_slow_case_goes_on_while_it_hints_at_carry_over() {
         let whole = machine.run(2, 32, |it| cost(it) * 1e-9);
         let ending = (10..=32).find_map(|rounds| {
             let record = Record { samples: whole.samples[..2 * rounds as usize].to_vec(), ..whole.clone() };
-            let case = CaseSoFar { record: &record, name: "case", first_sample: 0 };
+            let case = &CaseSoFar::new(&record, "case", 0);
             rule.is_met(rounds, Duration::MAX, case).then(|| (rounds, carry_over(case, 1, true).is_some()))
         });
         ending.unwrap()

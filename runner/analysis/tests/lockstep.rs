@@ -39,7 +39,7 @@ fn run(random: &mut Rng, programs: [Program; 2], rule: StoppingRule, checks: &[C
     record.cases.push(Case { name: "case".into(), variants, ..Case::default() });
     let (mut mix, mut round) = (Mix::default(), 0);
     let so_far = |mix: &mut Mix, record: &Record, round: u32| {
-        mix.next(rule, Duration::from_millis(round.into()), CaseSoFar { record, name: "case", first_sample: 0 })
+        mix.next(rule, Duration::from_millis(round.into()), &CaseSoFar::new(record, "case", 0))
     };
     while let Some(kind) = so_far(&mut mix, &record, round) {
         let (lockstep, shared) = (kind == RoundKind::Lockstep, 0.06 * normal(random));
@@ -173,7 +173,7 @@ fn one_lockstep_round_in_a_fast_spell_does_not_end_lockstep() {
     let all = std::mem::take(&mut record.samples);
     let mut mix = Mix::default();
     for round in all.chunks(2).take(12) {
-        let kind = mix.next(RULE, Duration::ZERO, CaseSoFar { record: &record, name: "case", first_sample: 0 });
+        let kind = mix.next(RULE, Duration::ZERO, &CaseSoFar::new(&record, "case", 0));
         assert_eq!(kind == Some(RoundKind::Lockstep), round[0].lockstep, "round {}", round[0].round);
         record.samples.extend_from_slice(round);
         if let [_, _, old, new] = &mut record.samples[..] {

@@ -11,7 +11,7 @@ const TIMED: StoppingRule = StoppingRule { least: 10, most: 1000, max_time: Dura
 const PRECISE: StoppingRule = StoppingRule { goal: Some(Goal::Precision(0.01)), ..TIMED };
 
 fn stops(rule: StoppingRule, rounds: u32, elapsed: Duration, record: &Record) -> bool {
-    rule.is_met(rounds, elapsed, CaseSoFar { record, name: "case", first_sample: 0 })
+    rule.is_met(rounds, elapsed, &CaseSoFar::new(record, "case", 0))
 }
 
 /// `n` values between 1 and 2.
@@ -64,7 +64,7 @@ fn earlier_cases_and_the_process_around_go_benchmarks_do_not_count() {
         ..Case::default()
     };
     record.cases = vec![case("before", None), case("case", None), case("case/Sort", Some("case"))];
-    let stops = |first_sample| PRECISE.is_met(12, SECOND, CaseSoFar { record: &record, name: "case", first_sample });
+    let stops = |first_sample| PRECISE.is_met(12, SECOND, &CaseSoFar::new(&record, "case", first_sample));
     assert!(stops(12) && !stops(0));
 }
 

@@ -127,7 +127,7 @@ fn a_case_goes_on_past_its_time_until_a_hint_of_a_tail_is_proved_or_old() {
     let rule = StoppingRule { least: 10, most: 1000, max_time: Duration::from_secs(3), goal: None };
     let stops = |(slow, rounds)| {
         let record = &with_slow_runs(1.0, slow, rounds);
-        rule.is_met(rounds as u32, Duration::from_secs(60), CaseSoFar { record, name: "a", first_sample: 0 })
+        rule.is_met(rounds as u32, Duration::from_secs(60), &CaseSoFar::new(record, "a", 0))
     };
     assert_eq!([(0, 10), (2, 10), (4, 30), (5, 30), (4, 40)].map(stops), [true, false, false, true, true]);
 }

@@ -142,7 +142,12 @@ impl Page<'_> {
             Some(settle) => format!(", {} before each sample\n", count(settle as usize, "settling execution")),
         };
         let check = compares_output.then(|| "before timing, each variant must print what the first does".to_owned());
-        text += &table(shared.clone().into_iter().chain([("same-output".to_owned(), Vec::from_iter(check))]), 2);
+        let is_lockstep = self.plan.schedule.order == Order::Lockstep;
+        let misfit = if is_lockstep { self.plan.lockstep_misfit(case, false)? } else { None };
+        let notes =
+            [("same-output", check), ("lockstep", misfit.map(|why| format!("only ordinary rounds, since {why}")))];
+        let notes = notes.map(|(label, note)| (label.to_owned(), Vec::from_iter(note)));
+        text += &table(shared.clone().into_iter().chain(notes), 2);
         for (name, rows, executions) in &variants {
             text += &format!("  variant {}: {at_least}{}\n", escaped(name), count(*executions as usize, "execution"));
             text += &table(rows.clone().into_iter().filter(|(label, _)| !shared.contains_key(label)), 4);
