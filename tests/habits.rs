@@ -163,3 +163,14 @@ fn a_flag_that_means_nothing_or_something_else_here_gets_advice() {
         assert!(!outcome.stderr.contains("use '--"), "{}", outcome.stderr);
     }
 }
+
+#[test]
+fn with_revisions_each_value_is_a_case_and_the_export_names_the_revisions() {
+    let folder = Folder::new();
+    let commit = "git init -q && git add f && git -c user.name=t -c user.email=t@localhost commit -qm first";
+    Outcome::of(&mut folder.write("f", "").shell(commit)).exits(0);
+    bench(&folder, "-r 1 --against HEAD -L n 1,2 'echo {n}' --export-json e.json").exits(0);
+    let results = &folder.json("e.json")["results"];
+    assert_eq!(column(results, "command"), json!(["base", "change", "base", "change"]));
+    assert_eq!(results[2]["parameters"], json!({"n": "2"}));
+}

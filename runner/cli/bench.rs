@@ -145,7 +145,10 @@ pub fn run(mut args: Args) -> Result<Exit> {
         path.is_some_and(|path| path.is_none_or(|(variant, _)| names.iter().any(|it| it.variant == variant)))
     };
     args.flags.selection.set.retain(|flag| !is_held(flag));
-    measure_and_export(&document, &args.flags, &|record| args.exports.write(record, &names))
+    measure_and_export(&document, &args.flags, &|record| match args.flags.selection.revisions.is_empty() {
+        true => args.exports.write(record, &names),
+        false => args.exports.write(record, &Vec::from_iter(&exports::at_each_revision(record, &cases))),
+    })
 }
 
 impl Args {

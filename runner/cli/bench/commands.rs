@@ -1,7 +1,7 @@
 //! Gives each command, with each combination of the parameters, its case, its name and its hooks.
 //!
-//! The values of one command's parameters are variants, and so are compared with each other. With several commands each
-//! combination is a case, in which the commands are compared.
+//! The values of one command's parameters are variants, and so are compared with each other. With several commands or
+//! revisions, each combination is a case, in which the commands are compared.
 
 use indexmap::IndexSet;
 
@@ -39,9 +39,10 @@ pub fn by_case(args: &Args) -> Result<Map<Vec<Command>>, Problem> {
 
     let (mut cases, mut case_names) = (Map::<Vec<Command>>::new(), IndexSet::new());
     let mut variant_names = IndexSet::new();
+    let has_cases = lines.len() > 1 || !args.flags.selection.revisions.is_empty();
     for (number, combination) in combinations.iter().enumerate() {
         let mut case = NAME.to_owned();
-        if lines.len() > 1 {
+        if has_cases {
             case.extend(combination.iter().map(|(name, value)| format!("/{name}={value}")));
             case = distinct(&case, &mut case_names)?;
             variant_names.clear();
@@ -52,10 +53,10 @@ pub fn by_case(args: &Args) -> Result<Map<Vec<Command>>, Problem> {
             let written = name.unwrap_or(line);
             let filled = fill(written, combination);
             let full = filled.clone() + &unused(written, combination);
-            let variant = match lines.len() {
-                1 if args.names.len() > 1 => &filled,
-                1 => &full,
-                _ => written,
+            let variant = match has_cases {
+                true => written,
+                false if args.names.len() > 1 => &filled,
+                false => &full,
             };
             let variant = distinct(variant, &mut variant_names)?;
             let hooks =
@@ -75,7 +76,7 @@ fn own(values: &[String], index: usize) -> Option<&String> {
 }
 
 /// The parameters that a text does not show, as in ` (n = 1)`.
-fn unused(text: &str, combination: &Combination) -> String {
+pub fn unused(text: &str, combination: &Combination) -> String {
     let unused = combination.iter().filter(|(name, _)| !text.contains(&format!("{{{name}}}")));
     let unused = Vec::from_iter(unused.map(|(name, value)| format!("{name} = {value}")));
     if unused.is_empty() { String::new() } else { format!(" ({})", unused.join(", ")) }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::commands::{Command, unused};
 use crate::cli::console;
 use crate::format::{Map, Record, Warning};
 use crate::problem::Problem;
@@ -77,4 +78,20 @@ impl Exports {
         // One that fails does not keep the others from being written.
         Vec::from_iter(self.wanted().map(write)).into_iter().collect()
     }
+}
+
+/// With revisions, those are the variants of each case, and the exports name them.
+pub fn at_each_revision(record: &Record, cases: &Map<Vec<Command>>) -> Vec<Exported> {
+    let mut all = Vec::new();
+    for (case, commands) in record.cases.iter().filter_map(|case| Some((case, cases.get(&case.name)?))) {
+        let parameters = &commands[0].names.parameters;
+        all.extend(case.variants.iter().map(|variant| Exported {
+            case: case.name.clone(),
+            variant: variant.name.clone(),
+            name: variant.name.clone(),
+            full_name: variant.name.clone() + &unused("", &parameters.clone().into_iter().collect()),
+            parameters: parameters.clone(),
+        }));
+    }
+    all
 }
