@@ -1,6 +1,7 @@
 //! `runner` tells whether a change made a program faster or slower. `docs/architecture.md` maps the code.
 
 mod analysis;
+mod bisect;
 mod builds;
 mod cli;
 mod compare;

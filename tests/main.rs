@@ -2,6 +2,7 @@
 
 mod bench;
 mod benchstat;
+mod bisect;
 mod builtins;
 mod changed_files;
 mod compare;

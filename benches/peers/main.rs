@@ -3,6 +3,7 @@
 //! `./dev bench [NAME]` runs it. It needs a quiet machine, and exits 1 if a target is missed.
 
 mod bias;
+mod bisect;
 mod explain;
 mod harness;
 mod merge;
@@ -32,6 +33,7 @@ const GROUPS: &[Group] = &[
     ("bias", bias::identical_bytes),
     ("sensitivity", sensitivity::small_changes),
     ("explain", explain::planted_regressions),
+    ("hunt", bisect::planted_commits),
     ("compare", verdicts::large_files),
     ("report", report::warm_and_cold),
     ("go-symbols", symbols::go_table),

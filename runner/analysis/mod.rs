@@ -2,6 +2,7 @@
 //!
 //! A record may come from anywhere, so nothing here panics or yields NaN or infinity, whatever its numbers.
 
+pub mod bisect;
 mod carry_over;
 mod caveats;
 mod checks;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::bisect::{Resolution, Shift};
 use super::grid::{CaseSoFar, Column, Grid, Row};
 use super::summary::median_half_width;
 use super::{carry_over, comparison, decided, looks, slow_tail};
@@ -35,6 +36,8 @@ pub enum Goal {
         /// A precision that must be reached too.
         precision: Option<f64>,
     },
+    /// The two commits of a bisection's step are known to be the same or different.
+    Resolved(Resolution),
 }
 
 impl StoppingRule {
@@ -52,7 +55,12 @@ impl StoppingRule {
                 let is_decided = || decided::is_decided(case.grid(), rounds, gated) && precision.is_none_or(is_precise);
                 rounds >= self.most || rounds >= earliest && is_decided() && !is_in_doubt()
             }
-            Some(Goal::Decided { .. }) => has_ended(),
+            Some(Goal::Resolved(Resolution { threshold, earliest })) if looks::number(rounds).is_some() => {
+                let is_settled =
+                    || decided::main_comparisons(&case.grid()).all(|it| Shift::of(&it).is_settled(threshold));
+                rounds >= self.most || rounds >= earliest && is_settled() && !is_in_doubt()
+            }
+            Some(Goal::Decided { .. } | Goal::Resolved(_)) => has_ended(),
         }
     }
 }

@@ -38,6 +38,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("runner profile --pid 4711 -e page-faults --uprobe libc.so.6:fsync", "Count too, until Ctrl-C"),
         ],
     ),
+    (
+        "bisect",
+        &[
+            ("runner bisect app.yaml v1.2 main --explain", "Find the commit that made it slower, and say why"),
+            ("runner bisect app.yaml v1.2 main --metric max-rss --min-change 10%", "Follow another metric"),
+        ],
+    ),
     ("validate", &[("runner validate scenarios/*.yaml", "Check every scenario in a folder")]),
     ("plan", &[("runner plan theirs.tar", "Read what a pack would do before you run it")]),
     ("pack", &[("runner pack compress.yaml -o compress.tar", "Make one file to send")]),

@@ -1,6 +1,7 @@
 //! The command line. Only this module prints or chooses an exit code.
 
 mod bench;
+mod bisect;
 mod cache;
 mod compare;
 mod console;
@@ -56,6 +57,8 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Show where a command or a running process computes and waits
     Profile(Box<profile::Args>),
+    /// Find the commits between two git revisions at which a metric moved
+    Bisect(bisect::Args),
     /// Check scenarios, and run nothing
     Validate(scenario::ValidateArgs),
     /// Show all that a run would do, and what this host lacks; run nothing
@@ -135,6 +138,7 @@ fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::run(*args),
         Command::Profile(args) => profile::run(*args),
+        Command::Bisect(args) => bisect::run(&args),
         Command::Validate(args) => Ok(scenario::validate(&args)),
         Command::Plan(args) => plan::run(&args),
         Command::Pack(args) => pack::run(&args),

@@ -15,6 +15,7 @@ use crate::format::{Record, Sample, Status, WarningKind};
 use crate::gobench::lineage;
 use crate::host::user;
 use crate::plan::{Case, Overrides, Plan};
+use crate::report::Report;
 use crate::run::{Host, Outcome, Run};
 use crate::scenario::{Document, MOST_ROUNDS};
 use crate::shell::quote;
@@ -39,7 +40,7 @@ pub struct Args {
 pub struct Flags {
     /// The result folder [default: results/NAME-TIME]
     #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
     #[command(flatten)]
     pub selection: Selection,
     /// Compare each variant with its namesake in this earlier result
@@ -108,11 +109,7 @@ pub fn measure_and_export(document: &Document, flags: &Flags, export: &dyn Fn(&R
     let (mut plan, resolved) = flags.selection.plan(document)?;
     let earlier =
         flags.baseline.as_deref().map(|path| Earlier::load(path, flags.selection.selector(&plan))).transpose()?;
-    let mut reports = if flags.render.is_empty() {
-        super::scenario::reports(&plan, flags.render.limits())?
-    } else {
-        flags.render.load()?
-    };
+    let reports = flags.reports(&plan)?;
     let _trees = resolved.map(|resolved| resolved.build(&mut plan)).transpose()?;
     let run = Run::new(&plan, earlier, flags.strict, flags.render.limits())?;
     // Such a command does something else than was meant, which is worth knowing before a long run.
@@ -121,10 +118,14 @@ pub fn measure_and_export(document: &Document, flags: &Flags, export: &dyn Fn(&R
 
     let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;
     let bar = Bar::new(plan.cases.len());
-    let Outcome { mut record, folder, failure, saved } =
-        run.measure(flags.out.as_deref(), &interrupt, &|at| bar.show(at), bar.is_shown())?;
+    let outcome = run.measure(flags.out.as_deref(), &interrupt, &|at| bar.show(at), bar.is_shown())?;
     drop((bar, interrupt));
+    Ok(conclude(outcome, reports, &early, export))
+}
 
+/// Renders the reports of a run however it ended, and says where it is. The kinds of warning in `early` were printed before it.
+pub fn conclude(outcome: Outcome, mut reports: Vec<Report>, early: &[WarningKind], export: &dyn Fn(&Record) -> Result<()>) -> Exit {
+    let Outcome { mut record, folder, failure, saved } = outcome;
     let status = record.status;
     let mut exit = saved.map_or_else(|error| fail(&error), |()| Exit::Done);
     if status == Status::Failed || record.samples.is_empty() && record.artifacts.iter().all(|it| it.sampling.is_none())
@@ -137,7 +138,7 @@ pub fn measure_and_export(document: &Document, flags: &Flags, export: &dyn Fn(&R
     } else {
         let profiles = diagnostics::profiles(&mut record, &folder);
         exit =
-            exit.max(publish(&reports, &record, &profiles, Some(&folder), &early).unwrap_or_else(|error| fail(&error)));
+            exit.max(publish(&reports, &record, &profiles, Some(&folder), early).unwrap_or_else(|error| fail(&error)));
     }
     if !record.samples.is_empty() {
         exit = exit.max(export(&record).map_or_else(|error| fail(&error), |()| Exit::Done));
@@ -146,10 +147,15 @@ pub fn measure_and_export(document: &Document, flags: &Flags, export: &dyn Fn(&R
         exit = exit.max(fail(&error));
     }
     console::note(&where_saved(&record, &folder));
-    Ok(if status == Status::Interrupted { Exit::Interrupted } else { exit })
+    if status == Status::Interrupted { Exit::Interrupted } else { exit }
 }
 
 impl Flags {
+    /// The report that the flags describe, or else those of the scenario.
+    pub fn reports(&self, plan: &Plan<'_>) -> Result<Vec<Report>> {
+        if self.render.is_empty() { super::scenario::reports(plan, self.render.limits()) } else { self.render.load() }
+    }
+
     /// For a command that has no other flags of a run.
     pub fn for_output(out: Option<PathBuf>, render: RenderArgs) -> Result<Self> {
         let none = <Self as clap::Args>::augment_args(clap::Command::new("runner")).try_get_matches_from(["runner"])?;

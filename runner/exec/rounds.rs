@@ -123,6 +123,7 @@ impl Rounds {
         let max_time = plan.schedule.max_time.div_f64(blocks as f64);
         let earliest = pace.rounds.max(plan.schedule.min_rounds).unwrap_or(0);
         let decided = plan.schedule.until.map(|_| Goal::Decided { earliest, gated: 0, precision });
+        let decided = decided.map(|decided| plan.schedule.resolution.map_or(decided, Goal::Resolved));
         Ok(Self {
             warmup: pace.warmup,
             settling: Settling::new(pace.settle, least == most),

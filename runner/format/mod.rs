@@ -7,6 +7,7 @@
 mod analysis;
 mod artifact;
 mod binary;
+mod bisect;
 mod check;
 mod conditions;
 mod explanation;
@@ -25,6 +26,7 @@ pub mod words;
 pub use analysis::*;
 pub use artifact::*;
 pub use binary::*;
+pub use bisect::*;
 pub use check::*;
 pub use conditions::*;
 pub use explanation::*;

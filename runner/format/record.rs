@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Artifact, Binary, Check, Conditions, Histogram, Host, Map, Observation, Probe, Revision, Warning, is_default,
+    Artifact, Binary, Bisect, Check, Conditions, Histogram, Host, Map, Observation, Probe, Revision, Warning,
+    is_default,
 };
 
 /// The metric that every process has.
@@ -76,6 +77,9 @@ pub struct Record {
     /// The earlier run that `--baseline` named, copied so that this record stands alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub baseline: Option<Baseline>,
+    /// What `runner bisect` found. The samples are then those of its last measurement.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bisect: Option<Bisect>,
 }
 
 /// How a run ended.

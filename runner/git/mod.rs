@@ -119,6 +119,22 @@ impl Repository {
         Ok(line)
     }
 
+    /// For each parent of a merge that has commits which none of `mainline` has: those commits by first parents, the
+    /// oldest first, after the one that they start from.
+    pub fn branches(&self, merge: &Commit, mainline: &[&Commit]) -> Result<Vec<Vec<Commit>>, Problem> {
+        let mut branches = Vec::new();
+        for parent in &merge.parents {
+            let selection = ["--first-parent", parent, "--not"].into_iter().chain(mainline.iter().map(|it| &*it.hash));
+            let mut branch = self.commits(&Vec::from_iter(selection))?;
+            let Some(oldest) = branch.last() else { continue };
+            let start = oldest.parents.first().map(|hash| self.resolve(hash)).transpose()?;
+            branch.extend(start);
+            branch.reverse();
+            branches.push(branch);
+        }
+        Ok(branches)
+    }
+
     /// The commit that is checked out, and the number of tracked files that differ from it. A new repository has none.
     pub fn head(&self) -> Result<Option<(Commit, usize)>, Problem> {
         let Ok(commit) = self.resolve("HEAD") else { return Ok(None) };

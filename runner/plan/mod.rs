@@ -54,7 +54,7 @@ pub use scope::{NO_SCRATCH, ParseValue, RenderValue, Scope, Site};
 use scope::{Params, Templates};
 pub use service::{PidSource, Ready, ReadyTest, Running, Service, ServiceProcess, Stop};
 pub use source::DiagnosticSource;
-pub use trees::{NO_SOURCE, Tree, repository_folder, stand_in as stand_in_tree};
+pub use trees::{NO_SOURCE, Tree, labelled, repository_folder, stand_in as stand_in_tree};
 
 use crate::format::{self, Map, Warning};
 use crate::problem::Problem;
@@ -103,11 +103,14 @@ impl<'s> Plan<'s> {
         let mut metrics = Metrics::new(&scenario.metrics, counter_metrics(&counters, &service_counters), &scope)?;
         let diagnostics = Diagnostic::all(&scenario.diagnostics, &mut metrics, &scope)?;
         let of_probes = probe::possible_metrics(scenario, &cases, &scope);
-        let main_metrics = MainMetrics::new(scenario, &cases, overrides, &templates, &scope)?;
+        let mut main_metrics = MainMetrics::new(scenario, &cases, overrides, &templates, &scope)?;
         let mut checks = checks::all(&scenario.checks, &metrics, &of_probes, (&main_metrics, &cases), &scope)?;
         let in_reach = checks::in_reach(&checks, &cases);
         cases::narrow(&mut cases, overrides)?;
         let mut cases = trees::line_up(cases, overrides, &settings)?;
+        if overrides.lineups.iter().any(|lineup| lineup.label.is_some()) {
+            main_metrics = MainMetrics::new(scenario, &cases, overrides, &templates, &scope)?;
+        }
         let trees = trees::assign(document, &mut cases, overrides, &templates)?;
         let warnings =
             [warnings::unused_params(document, &templates), checks::drop_narrowed_away(&mut checks, &in_reach, &cases)]

@@ -7,6 +7,7 @@ use super::Plan;
 use super::cases::Case;
 use super::overrides::Overrides;
 use super::scope::Scope;
+use crate::analysis::bisect::Resolution;
 use crate::format::{Order, Until};
 use crate::problem::Problem;
 use crate::scenario::{Cpus, Field, FromText, Observe, OnFailure, OneOrMore, Origin, PageCache, Run, Share};
@@ -28,6 +29,8 @@ pub struct Schedule {
     /// Bounds on the rounds of a case that has no fixed number.
     pub min_rounds: Option<u32>,
     pub max_rounds: Option<u32>,
+    /// In a bisection, what `until` waits for in place of the checks.
+    pub resolution: Option<Resolution>,
     /// After this time a case adds no rounds beyond those that it needs.
     pub max_time: Duration,
     pub observe: Observe,
@@ -85,6 +88,7 @@ impl Schedule {
             until: until.filter(|_| overrides.rounds.is_none()),
             min_rounds,
             max_rounds,
+            resolution: None,
             max_time: scope.optional(&run.max_time)?.unwrap_or(default_time),
             observe: scope.optional(&run.observe)?.unwrap_or(Observe::Apart),
             page_cache: scope.optional(&run.page_cache)?.unwrap_or(PageCache::Level),

@@ -99,8 +99,7 @@ impl Journal {
     pub fn finish(self, end: impl FnOnce(&mut Record)) -> (Record, Result<()>) {
         let mut record = self.replay.record;
         end(&mut record);
-        let path = self.folder.join(RECORD_FILE);
-        let saved = save(&record, &self.folder, &path).with_context(|| format!("cannot write {}", path.display()));
+        let saved = replace(&record, &self.folder);
         if saved.is_ok() {
             let _ = fs::remove_file(self.folder.join(JOURNAL_FILE));
         }
@@ -157,6 +156,20 @@ impl Replay {
             Entry::Warning(warning) => record.warnings.push(warning),
         }
     }
+}
+
+/// Writes the `record.json` of a folder, in place of any that is there.
+pub fn replace(record: &Record, folder: &Path) -> Result<()> {
+    let path = folder.join(RECORD_FILE);
+    save(record, folder, &path).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Deletes a record and its artifacts from its folder, which another run can then take.
+pub fn remove(record: &mut Record, folder: &Path) -> Result<()> {
+    let mut store = Store::new(folder);
+    record.artifacts.drain(..).for_each(|artifact| store.remove(&artifact.path));
+    fs::remove_file(folder.join(RECORD_FILE))
+        .with_context(|| format!("cannot replace the record in {}", folder.display()))
 }
 
 fn save(record: &Record, folder: &Path, path: &Path) -> Result<()> {

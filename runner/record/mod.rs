@@ -7,7 +7,7 @@ mod read;
 mod store;
 
 pub use folder::create;
-pub use journal::{Entry, Journal};
+pub use journal::{Entry, Journal, remove, replace};
 pub use read::{is_folder, load, parse};
 pub use store::PendingFile;
 

@@ -4,6 +4,7 @@ mod dry_run;
 mod host;
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -26,7 +27,7 @@ pub struct Run<'p> {
     host: Host<'p>,
     earlier: Option<Earlier>,
     strict: bool,
-    spools: Spools,
+    spools: Rc<Spools>,
     parsers: Parsers,
 }
 
@@ -49,7 +50,12 @@ impl<'p> Run<'p> {
             return Err(why.clone().into());
         }
         dry_run::vet(plan, &host.instruments, earlier.as_ref().map(|earlier| &earlier.baseline))?;
-        Ok(Self { plan, host, earlier, strict, spools: Spools::default(), parsers: Parsers::of_plan(plan, limits)? })
+        Ok(Self { plan, host, earlier, strict, spools: Rc::default(), parsers: Parsers::of_plan(plan, limits)? })
+    }
+
+    /// Has it read a piped standard input from the copies of other runs, which may have emptied the pipe.
+    pub fn sharing(self, spools: Rc<Spools>) -> Self {
+        Self { spools, ..self }
     }
 
     /// Measures into the folder `out`, or a new one. It fails only if no record could be started.

@@ -1,5 +1,6 @@
 //! What the built-in plugins share. It is built on the SDK alone, as any plugin is.
 
+pub mod bisect;
 pub mod cells;
 pub mod details;
 pub mod drawn;

@@ -18,6 +18,9 @@ pub struct Page {
     pub checks: Vec<Check>,
     /// What to try next.
     pub hints: Vec<String>,
+    /// What a bisection found.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -50,6 +53,7 @@ impl Page {
                 Some(format!("No check is applied, since {}.", sentence(view, error)))
             }),
             checks: checks(view),
+            findings: crate::bisect::findings(record),
             hints: view.request.analysis.hints.iter().map(|hint| sentence(view, hint)).collect(),
         }
     }

@@ -77,6 +77,7 @@ fn report(request: Request) -> Result<Response<Data>> {
     let page = Page {
         title: budget.text(&options.text("title")?.map_or(page.title, |title| line(&title))),
         notice: page.notice.map(|notice| budget.text(&notice)),
+        findings: budget.list(page.findings, usize::MAX),
         checks: checks(page.checks, &mut budget),
         description: page.description.map(|description| budget.text(&description)),
         facts: budget.list(page.facts, usize::MAX),

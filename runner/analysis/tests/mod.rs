@@ -1,5 +1,6 @@
 //! Builds records for the tests of the analysis.
 
+mod bisect;
 mod caveats;
 mod checks;
 mod decided;
