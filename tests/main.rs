@@ -20,6 +20,7 @@ mod faults;
 mod gates;
 mod habits;
 mod heap;
+mod history;
 mod host;
 mod imports;
 mod inputs_differ;

@@ -6,6 +6,7 @@ mod bias;
 mod bisect;
 mod explain;
 mod harness;
+mod history;
 mod merge;
 mod probes;
 mod profile;
@@ -35,6 +36,8 @@ const GROUPS: &[Group] = &[
     ("explain", explain::planted_regressions),
     ("hunt", bisect::planted_commits),
     ("compare", verdicts::large_files),
+    ("hunt-shifts", history::shifts),
+    ("hunt-records", history::many_records),
     ("report", report::warm_and_cold),
     ("go-symbols", symbols::go_table),
     ("kallsyms", symbols::kallsyms),
@@ -48,12 +51,16 @@ const GROUPS: &[Group] = &[
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
-    if let Some(unknown) = wanted.iter().find(|name| GROUPS.iter().all(|(known, _)| known != name)) {
+    // `hunt` selects `hunt-shifts` too.
+    let selects = |it: &String, name: &str| name == it || name.starts_with(&format!("{it}-"));
+    if let Some(unknown) = wanted.iter().find(|it| !GROUPS.iter().any(|(name, _)| selects(it, name))) {
         eprintln!("there is no `{unknown}`; choose from {:?}", GROUPS.iter().map(|(name, _)| name).collect::<Vec<_>>());
         return ExitCode::from(2);
     }
     let mut missed = 0;
-    for (name, group) in GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
+    for (name, group) in
+        GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| selects(it, name)))
+    {
         println!("{name}");
         let mut bench = Bench::new();
         group(&mut bench);

@@ -44,6 +44,7 @@ pub type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 /// - `without_sample_histograms`: the samples arrive without their `histograms`, which can be most of a request.
 ///   The analysis still has them pooled.
 /// - `without_steps`: the analysis's `steps` arrive empty. They are as many as its comparisons.
+/// - `without_unordered_steps`: they arrive empty unless the analysis is `ordered`.
 /// - `dry_run`: given options, the plugin is also called on an empty record before any workload runs, so that it
 ///   can refuse them early.
 #[macro_export]
@@ -62,6 +63,11 @@ macro_rules! plugin {
         #[doc(hidden)]
         #[unsafe(no_mangle)]
         pub extern "C" fn runner_without_steps() {}
+    };
+    (@flag without_unordered_steps) => {
+        #[doc(hidden)]
+        #[unsafe(no_mangle)]
+        pub extern "C" fn runner_without_unordered_steps() {}
     };
     (@flag dry_run) => {
         #[doc(hidden)]

@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use super::grid::{Column, Grid, Row};
-use super::{math, metrics};
+use super::{math, metrics, sequence};
 use crate::format::{
     Analysis, BASELINE_SUFFIX, Better, CPU_TIME, Comparison, Method, Statistic, Verdict, WALL_TIME, Warning,
     WarningKind,
 };
 
 /// The kinds that slow whatever runs. Where one met only one side of an unpaired comparison, it passes for a change.
-const SLOWING: [WarningKind; 3] = [WarningKind::BusyHost, WarningKind::CpuThrottled, WarningKind::ThermalThrottled];
+pub const SLOWING: [WarningKind; 3] = [WarningKind::BusyHost, WarningKind::CpuThrottled, WarningKind::ThermalThrottled];
 /// The kinds that tell how a run differs from that of `--baseline`, and so say nothing of two of its own variants.
 const BETWEEN_RUNS: [WarningKind; 2] = [WarningKind::InputsDiffer, WarningKind::HostsDiffer];
 
@@ -59,6 +59,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         SlowTail => (Varying, HidesWorsening, "one side has slow runs that its median does not show"),
         CpuThrottled => (WallClock, HidesDifference, "a CPU quota paused the workload, which distorts times"),
         PageCache => (Varying, Shifts, "the variants' files lie differently in the page cache"),
+        BetweenRuns => (All, Shifts, "separate runs differ by more than the samples within them suggest"),
 
         BusyHost => (WallClock, Note, "other work took much of the CPU during the run"),
         MemoryPressure => (Varying, Note, "tasks waited for memory during the run"),
@@ -77,6 +78,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         ConfigDiffers => (All, Note, "the two sides differ in their configuration"),
         GomaxprocsDiffers => (All, Note, "the two sides differ in GOMAXPROCS"),
         SameCommand => (All, Note, "two variants may have run the same program"),
+        SameRevision => (All, Note, "both sides are one commit, so the cause is not in its code"),
         Unexpanded => (All, Note, "a command has shell syntax that no shell expanded"),
         TruncatedStdin => (All, Note, "the workload got only the start of its standard input"),
         FailedRuns => (All, Note, "some of the runs that were timed had failed"),
@@ -97,6 +99,11 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         ProbeNearFloor | ProbeSlowedByOthers | ProbeSlowsCalls => (Probes, Note, "a probe's times include the cost of probing"),
         _ => return None,
     })
+}
+
+/// What a kind of warning means for a figure.
+pub fn meaning(kind: &WarningKind) -> &'static str {
+    rule(kind).map_or("", |(.., meaning)| meaning)
 }
 
 /// Whether a warning of this kind can change a verdict, so that it must follow its samples into another record.
@@ -121,6 +128,8 @@ type Place<'a> = (Option<&'a str>, Option<&'a str>);
 pub struct Caveats<'a> {
     grid: &'a Grid<'a>,
     warnings: HashMap<Place<'a>, Vec<&'a Warning>>,
+    /// By case and metric, where a warning says that it matters.
+    noise_between_runs: HashMap<(&'a str, &'a str), f64>,
 }
 
 impl<'a> Caveats<'a> {
@@ -132,7 +141,13 @@ impl<'a> Caveats<'a> {
                 known.push(warning);
             }
         }
-        Self { grid, warnings }
+        let noise = |warning: &&'a Warning| {
+            let (case, metric) = (warning.case.as_deref()?, warning.metric.as_deref()?);
+            Some(((case, metric), sequence::noise_between_runs(grid.row(case)?, metric)?))
+        };
+        let of_kind = warnings.values().flatten().filter(|it| it.kind == WarningKind::BetweenRuns);
+        let noise_between_runs = of_kind.filter_map(noise).collect();
+        Self { grid, warnings, noise_between_runs }
     }
 
     /// The caveats of a variant's figure, or of its comparison with a baseline. The gravest is first.
@@ -194,7 +209,10 @@ impl<'a> Caveats<'a> {
                 kind: &warning.kind,
                 effect,
                 meaning,
-                shift: page_cache_shift(variant),
+                shift: match warning.kind {
+                    WarningKind::BetweenRuns => self.noise_between_runs.get(&(row.name, metric)).map_or(0.0, |it| *it),
+                    _ => page_cache_shift(variant),
+                },
                 is_one_sided: one_sided.is_some(),
             }));
         }

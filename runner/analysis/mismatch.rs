@@ -26,7 +26,7 @@ pub fn hosts(record: &Record) -> Option<String> {
 }
 
 /// The facts that bear on speed. The name, the load and the exact size of memory differ between like machines.
-fn facts(host: &Host) -> [(&'static str, Option<String>); 9] {
+pub fn facts(host: &Host) -> [(&'static str, Option<String>); 9] {
     let switch = |on: bool| if on { "on" } else { "off" }.to_owned();
     [
         ("cpu", host.cpu.clone()),

@@ -18,6 +18,7 @@ mod globs;
 mod grid;
 mod hints;
 mod histograms;
+pub mod history;
 mod lockstep;
 mod looks;
 mod main_metric;
@@ -34,6 +35,7 @@ mod pairwise;
 mod percentile;
 mod profiles;
 mod rank_sum;
+mod sequence;
 mod series;
 mod signed_rank;
 mod simulated;
@@ -55,6 +57,7 @@ pub use lockstep::warning as lockstep_unfit;
 pub use looks::AT_THE_END;
 pub use main_metric::{set_main_metric, validate_main_metrics};
 pub use math::median;
+pub use mismatch::facts as host_facts;
 pub use mixing::{Mix, RoundKind};
 pub use moments::Moments;
 pub use percentile::samples_needed;
@@ -92,7 +95,8 @@ pub fn analyze(record: &Record) -> Analysis {
     }
     let gated = Gated::new(&grid);
     let warnings = warnings::collect(&grid, &analysis, &gated);
-    let caveats = Caveats::new(&grid, record.warnings.iter().chain(&warnings.scoped));
+    let between_runs = sequence::warnings(&grid);
+    let caveats = Caveats::new(&grid, record.warnings.iter().chain(&warnings.scoped).chain(&between_runs));
     caveats.apply(&mut analysis);
     // A change that is withheld is no regression, so these come after the other caveats.
     notable::mark(&grid, &mut analysis.comparisons);
@@ -103,6 +107,8 @@ pub fn analyze(record: &Record) -> Analysis {
     analysis.warnings = [warnings.shown, carried, ungated].concat();
     analysis.explanations = explanation::all(&grid, &analysis.comparisons);
     analysis.hints = hints::collect(&grid, &analysis.comparisons);
+    analysis.hints.extend(sequence::hint(record));
+    analysis.ordered = sequence::is_ordered(record);
     analysis.geomeans = geomean::geomeans(&analysis);
     analysis.checks = checks::evaluate(&grid, &gated.gates, &caveats);
     if record.status == Status::Complete {

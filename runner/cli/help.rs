@@ -63,6 +63,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "history",
+        &[
+            ("runner history results --max-regression 5%", "Fail while the latest level is 5% worse"),
+            ("runner history nightly/*.txt --plugin html --output history.html", "Chart Go benchmarks"),
+        ],
+    ),
+    (
         "symbolize",
         &[
             ("runner symbolize ./app 0x1210 0x1388", "Name two addresses"),

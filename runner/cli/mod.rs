@@ -8,6 +8,7 @@ mod console;
 mod doctor;
 mod example;
 mod help;
+mod history;
 mod list;
 mod logging;
 mod manual;
@@ -69,6 +70,8 @@ enum Command {
     Report(report::Args),
     /// Compare records, Go benchmark text or hyperfine's JSON
     Compare(compare::Args),
+    /// Find where many results, such as nightly ones, moved to a new level
+    History(history::Args),
     /// Name the function, file and line at addresses in a binary or the kernel
     Symbolize(symbolize::Args),
     /// Show what this host can measure and what makes it noisy
@@ -144,6 +147,7 @@ fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
         Command::Pack(args) => pack::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(args),
+        Command::History(args) => history::run(args),
         Command::Symbolize(args) => symbolize::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::List(args) => list::run(&args),

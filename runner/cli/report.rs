@@ -88,7 +88,7 @@ pub fn publish(
     }))
 }
 
-fn render(
+pub fn render(
     reports: &[Report],
     record: &Record,
     analysis: &Analysis,
@@ -162,7 +162,7 @@ fn as_one(alike: &[&Warning]) -> Warning {
     first
 }
 
-fn apply_checks(analysis: &Analysis, strict: bool) -> Exit {
+pub fn apply_checks(analysis: &Analysis, strict: bool) -> Exit {
     let mut exit = Exit::Done;
     let mut doubts = Vec::new();
     for check in &analysis.checks {

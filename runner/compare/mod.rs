@@ -3,6 +3,7 @@
 mod baseline;
 mod differences;
 mod go;
+pub mod history;
 mod hyperfine;
 mod merge;
 mod read;

@@ -25,16 +25,39 @@ enum Content {
 
 /// The inputs in their order, and the warnings that concern several of them.
 pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, Vec<Warning>)> {
-    let mut inputs = Vec::new();
-    let mut go_files = Vec::new();
     let typed = options.metrics.iter().chain(&options.main_metric);
     let judged = Vec::from_iter(typed.flat_map(|name| [name.clone(), gobench::metric_name(name)]));
+    let (mut inputs, warnings) = whole(specs, options)?;
+    for input in &mut inputs {
+        if input.info.format == InputFormat::Record {
+            // Merging loses the order of the samples, which is what shows carry-over.
+            crate::analysis::record_carry_over(&mut input.record, &judged);
+        }
+        let path = Path::new(&input.spec.path);
+        let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+        input.profiles = diagnostics::profiles(&mut input.record, folder);
+        select_variant(input)?;
+    }
+    Ok((inputs, warnings))
+}
+
+/// One input, without its profiles.
+pub fn samples_of(spec: Spec, options: &Options) -> Result<LoadedInput> {
+    let mut input = whole(vec![spec], options)?.0.remove(0);
+    select_variant(&mut input)?;
+    Ok(input)
+}
+
+/// The inputs with all their variants.
+fn whole(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, Vec<Warning>)> {
+    let mut inputs = Vec::new();
+    let mut go_files = Vec::new();
     // Two readers of one pipe would each get a part of it.
     let at_once = if specs.iter().all(|spec| Path::new(&spec.path).is_file()) { 1 } else { specs.len() };
     let contents: Vec<_> = specs.par_iter().with_min_len(at_once).map(|spec| content(spec, options)).collect();
     for (spec, content) in specs.into_iter().zip(contents) {
         let mut info = Input { label: spec.label.clone(), path: spec.path.clone(), ..Input::default() };
-        let (format, mut record) = match content? {
+        let (format, record) = match content? {
             Content::Go(file) => {
                 go_files.push((inputs.len(), file));
                 (InputFormat::Gobench, Record::default())
@@ -49,24 +72,16 @@ pub fn inputs(specs: Vec<Spec>, options: &Options) -> Result<(Vec<LoadedInput>, 
                 info.config = parsed.config;
                 (parsed.format, parsed.record)
             }
-            Content::Record(mut record) => {
-                // Merging loses the order of the samples, which is what shows carry-over.
-                crate::analysis::record_carry_over(&mut record, &judged);
+            Content::Record(record) => {
                 info.host = Some(record.host.clone());
                 (InputFormat::Record, record)
             }
         };
         info.format = format;
-        let path = Path::new(&spec.path);
-        let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
-        let profiles = diagnostics::profiles(&mut record, folder);
-        inputs.push(LoadedInput { spec, info, record, profiles });
+        inputs.push(LoadedInput { spec, info, record, profiles: Vec::new() });
     }
     let mut warnings = go::fill(&mut inputs, go_files, options)?;
     warnings.extend(suite::differing_config(&inputs, &options.ignore));
-    for input in &mut inputs {
-        select_variant(input)?;
-    }
     Ok((inputs, warnings))
 }
 

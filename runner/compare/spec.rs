@@ -5,6 +5,7 @@ use std::path::Path;
 use super::distinct;
 use crate::problem::Problem;
 
+#[derive(Clone)]
 pub struct Spec {
     /// What was typed before `=`, or else the whole argument. No two inputs have the same.
     pub label: String,

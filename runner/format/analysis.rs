@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::warning::Kind;
-use super::{Explanation, Histogram, Map, Statistic, Warning, is_default};
+use super::{Explanation, Histogram, Map, Series, Shift, Statistic, Warning, is_default};
 
 /// Ends the name of each variant of the run that `--baseline` named.
 pub const BASELINE_SUFFIX: &str = "@baseline";
@@ -22,6 +22,16 @@ pub struct Analysis {
     pub comparisons: Vec<Comparison>,
     /// Each variant against the one before it.
     pub steps: Vec<Comparison>,
+    /// The variants follow each other, as many revisions or inputs do, so that `steps` are worth showing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ordered: bool,
+    /// For `runner history`, each metric through the inputs. `summaries` then have only the latest values.
+    #[serde(skip_serializing_if = "is_default")]
+    pub series: Vec<Series>,
+    /// Where a series moved to a new level at once, in the order of their positions.
+    pub shifts: Vec<Shift>,
+    /// Where a series crept to a new level. `between` has the positions at which that began and ended.
+    pub drifts: Vec<Shift>,
     /// One for each metric and variant that has two cases or more.
     pub geomeans: Vec<Geomean>,
     /// By case, variant and name, the histograms of all samples as one.

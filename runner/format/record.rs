@@ -71,7 +71,7 @@ pub struct Record {
     /// What went amiss while measuring or reading.
     #[serde(default)]
     pub warnings: Vec<Warning>,
-    /// The inputs of `runner compare`. Empty for a run.
+    /// The inputs of `runner compare` or `runner history`. Empty for a run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: Vec<Input>,
     /// The earlier run that `--baseline` named, copied so that this record stands alone.
@@ -104,6 +104,9 @@ pub enum Status {
 pub struct ScenarioInfo {
     /// The scenario's name.
     pub name: String,
+    /// The path of its file, as it was given. `runner bench` and a pack have none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub file: Option<String>,
     /// The question that it asks.
     #[serde(skip_serializing_if = "is_default")]
     pub description: Option<String>,
@@ -372,7 +375,7 @@ pub struct Simulation {
     pub environment_size: u64,
 }
 
-/// One input of `runner compare`.
+/// One input of `runner compare` or `runner history`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
@@ -389,6 +392,12 @@ pub struct Input {
     pub config: Map<String>,
     /// The machine of a record.
     pub host: Option<Host>,
+    /// For `runner history`, the commit that it measured.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: Option<Revision>,
+    /// For `runner history`, when it was measured.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started: Option<String>,
 }
 
 /// The SDK was released with text in [`Input::format`], so only the runner has the enum there.

@@ -37,6 +37,7 @@ pub struct Warning {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "a warning's message explains it")]
 pub enum WarningKind {
+    BetweenRuns,
     BinaryChanged,
     BusyHost,
     CarryOver,
@@ -106,6 +107,7 @@ pub enum WarningKind {
     ServiceNotRestarted,
     SetupBeforeRestart,
     SeveralConfigurations,
+    SkippedInput,
     SlicedProfile,
     SlowFirstRun,
     SlowTail,

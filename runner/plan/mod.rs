@@ -185,6 +185,7 @@ impl<'s> Plan<'s> {
     pub fn describe(&self) -> format::ScenarioInfo {
         format::ScenarioInfo {
             name: self.name.clone(),
+            file: self.document.shown_path().map(str::to_owned),
             description: self.description.clone(),
             params: self.params.iter().map(|(name, value)| (name.clone(), value.text.clone())).collect(),
             checks: self.checks.iter().map(|planned| planned.check.clone()).collect(),

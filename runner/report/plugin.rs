@@ -31,6 +31,10 @@ const WITHOUT_SAMPLE_HISTOGRAMS: &str = "runner_without_sample_histograms";
 
 /// A plugin that exports this name gets an analysis whose `steps` are empty.
 const WITHOUT_STEPS: &str = "runner_without_steps";
+
+/// A plugin that exports this name gets `steps` only where the analysis is `ordered`.
+const WITHOUT_UNORDERED_STEPS: &str = "runner_without_unordered_steps";
+
 /// The limit on output alone would allow millions.
 const MOST_FILES: usize = 10_000;
 
@@ -124,7 +128,8 @@ impl Plugin {
                 samples.iter_mut().for_each(|sample| sample.histograms.clear());
             }
         }
-        if self.program.exports(WITHOUT_STEPS) {
+        let is_unordered = !request.analysis.ordered;
+        if self.program.exports(WITHOUT_STEPS) || is_unordered && self.program.exports(WITHOUT_UNORDERED_STEPS) {
             request.analysis.steps.clear();
         }
         request

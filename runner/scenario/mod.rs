@@ -50,6 +50,13 @@ pub struct Document {
     pub pack: Option<PathBuf>,
 }
 
+impl Document {
+    /// Its path as it was given, unless the runner wrote it or it came from a pack.
+    pub fn shown_path(&self) -> Option<&str> {
+        self.parts.last().filter(|_| self.pack.is_none()).map(|own| &*own.file.name)
+    }
+}
+
 pub fn load(path: &Path) -> Result<Document> {
     load_from(path, path, None)
 }

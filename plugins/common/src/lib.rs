@@ -6,6 +6,7 @@ pub mod details;
 pub mod drawn;
 pub mod flames;
 pub mod histograms;
+pub mod history;
 pub mod hot;
 pub mod layout;
 pub mod names;

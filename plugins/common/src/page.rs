@@ -3,6 +3,7 @@
 use runner_sdk::{CheckStatus, Input, Map, Record, Status, Warning};
 use serde::Serialize;
 
+use crate::history;
 use crate::names::{count, line, quoted};
 use crate::view::{View, distinct};
 
@@ -43,9 +44,9 @@ impl Page {
                 count(hidden, "case")
             ));
         }
-        let labels: Vec<String> = record.inputs.iter().map(|input| quoted(&input.label)).collect();
+        facts.extend(extent(view));
         Self {
-            title: if labels.len() > 1 { labels.join(" vs ") } else { line(&record.scenario.name) },
+            title: title(view),
             description: record.scenario.description.as_deref().map(|text| line(text.trim())),
             facts: facts.iter().filter(|fact| !fact.is_empty()).map(|fact| line(fact)).collect(),
             notice: notice(record).or_else(|| {
@@ -57,6 +58,33 @@ impl Page {
             hints: view.request.analysis.hints.iter().map(|hint| sentence(view, hint)).collect(),
         }
     }
+}
+
+fn title(view: &View) -> String {
+    let record = &view.request.record;
+    let labels = || record.inputs.iter().map(|input| quoted(&input.label));
+    match record.inputs.len() {
+        _ if history::is_history(view) => line(&record.scenario.name),
+        0 | 1 => line(&record.scenario.name),
+        _ if !view.request.analysis.ordered => Vec::from_iter(labels()).join(" vs "),
+        inputs => format!(
+            "{inputs} inputs, from {}",
+            [labels().next(), labels().next_back()].map(Option::unwrap_or_default).join(" to ")
+        ),
+    }
+}
+
+/// The ends of a history, or of a run of many revisions.
+fn extent(view: &View) -> Option<String> {
+    let record = &view.request.record;
+    if history::is_history(view) {
+        let [first, last] = [0, record.inputs.len().checked_sub(1)?].map(|position| history::brief(view, position));
+        return Some(format!("{}, from {first} to {last}", count(record.inputs.len(), "input")));
+    }
+    let variants = &record.cases.first().filter(|_| view.request.analysis.ordered)?.variants;
+    let revisions = Vec::from_iter(variants.iter().filter_map(|variant| variant.revision.as_ref()));
+    let [first, last] = [revisions.first()?, revisions.last()?].map(|revision| history::commit(revision));
+    record.inputs.is_empty().then(|| format!("{}, from {first} to {last}", count(revisions.len(), "revision")))
 }
 
 pub fn notice(record: &Record) -> Option<String> {

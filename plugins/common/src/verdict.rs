@@ -10,6 +10,7 @@ use runner_sdk::{
 };
 
 use crate::cells::{self, Density};
+use crate::history;
 use crate::names::{Names, count, line, quoted};
 use crate::view::{View, distinct};
 
@@ -20,6 +21,9 @@ const MOST_NOTABLE: usize = 6;
 
 /// `metric` stands in for each case's main one.
 pub fn verdict(view: &View, metric: Option<&str>) -> String {
+    if history::is_history(view) {
+        return format!("{}{}.", history::finding(view), checks(view));
+    }
     let has_others = view.cases.iter().any(|case| !case.harness);
     let cases = view.cases.iter().filter(|case| !(case.harness && has_others));
     let cells: Vec<(&str, &str, &str)> = cases
@@ -46,7 +50,8 @@ pub fn verdict(view: &View, metric: Option<&str>) -> String {
     let is_unpaired = stated.iter().any(|comparison| comparison.method == Method::Unpaired);
     let drift = if is_unpaired { "; the sides were measured apart, so this includes any drift" } else { "" };
     let finding = line(&format!(
-        "{finding}{}{}{drift}",
+        "{finding}{}{}{}{drift}",
+        wording.largest_step(&cells).unwrap_or_default(),
         wording.understated(&stated).unwrap_or_default(),
         wording.notable(metric).unwrap_or_default()
     ));
@@ -235,6 +240,14 @@ impl Wording<'_> {
         (!named.is_empty()).then(|| format!("; {}{others}", join(named.iter().map(describe))))
     }
 
+    /// Where the variants follow each other, the one that differs most from the one before it.
+    fn largest_step(&self, cells: &[(&str, &str, &str)]) -> Option<String> {
+        let steps = cells.iter().filter_map(|(case, metric, variant)| self.view.step(case, metric, variant));
+        let step = steps.filter(|it| it.significant).max_by(|a, b| cells::size(a).total_cmp(&cells::size(b)))?;
+        let at = self.names.mention(&step.variant);
+        Some(format!("; the largest step is {} at {at}{}", percent(step.change?), self.in_case(step)))
+    }
+
     fn in_case(&self, comparison: &Comparison) -> String {
         if self.view.cases.len() > 1 { format!(" in {}", quoted(&comparison.case)) } else { String::new() }
     }
@@ -266,7 +279,7 @@ fn hidden(unclear: &[&Comparison]) -> String {
     }
 }
 
-fn percent(fraction: f64) -> String {
+pub fn percent(fraction: f64) -> String {
     figure::change(fraction, 1 + usize::from(fraction.abs() < 0.001))
 }
 

@@ -16,6 +16,7 @@ pub struct View<'a> {
     listed: HashMap<&'a str, &'a Case>,
     summaries: Index<'a, Summary>,
     comparisons: Index<'a, Comparison>,
+    steps: Index<'a, Comparison>,
     histograms: Index<'a, PooledHistogram>,
     /// By metric.
     geomeans: HashMap<&'a str, Vec<&'a Geomean>>,
@@ -38,6 +39,7 @@ impl<'a> View<'a> {
             listed: request.record.cases.iter().map(|case| (&*case.name, case)).collect(),
             summaries: Index::new(&analysis.summaries, |it| (&it.case, &it.metric, &it.variant)),
             comparisons: index(&analysis.comparisons),
+            steps: index(if analysis.ordered { &analysis.steps } else { &[] }),
             histograms: Index::new(&analysis.histograms, |it| (&it.case, &it.name, &it.variant)),
         }
     }
@@ -58,6 +60,11 @@ impl<'a> View<'a> {
 
     pub fn comparison(&self, case: &str, metric: &str, variant: &str) -> Option<&'a Comparison> {
         self.comparisons.get(case, metric, variant)
+    }
+
+    /// A variant's change from the one before it, where they follow each other.
+    pub fn step(&self, case: &str, metric: &str, variant: &str) -> Option<&'a Comparison> {
+        self.steps.get(case, metric, variant)
     }
 
     pub fn histogram(&self, case: &str, name: &str, variant: &str) -> Option<&'a PooledHistogram> {

@@ -29,11 +29,18 @@ fn report(request: Request) -> Result<Response<Data>> {
     let view = View::new(request, true);
     let options = Options::new(&request.options, &["rows", "bom"])?;
     let (columns, rows) = match options.text("rows")?.as_deref() {
+        None if !request.analysis.series.is_empty() => series(&view),
+        Some("series") => series(&view),
+        Some("shifts") => shifts(&view),
         None | Some("summaries") => summaries(&view),
         Some("samples") => samples(&view),
         Some("checks") => checks(&view),
         Some("histograms") => histograms(&view),
-        Some(_) => return Err("the option `rows` takes `summaries`, `samples`, `checks` or `histograms`".into()),
+        Some(_) => {
+            return Err(
+                "the option `rows` takes `summaries`, `samples`, `checks`, `histograms`, `series` or `shifts`".into()
+            );
+        }
     };
     let data = Data { columns, rows, bom: options.flag("bom")? };
     Ok(Response::new(data).template(include_str!("../template.j2")))
@@ -143,6 +150,36 @@ fn histograms(view: &View) -> Sheet {
         let (unit, floor) = (&h.histogram.unit, h.histogram.floor);
         let buckets = h.histogram.buckets.iter();
         buckets.map(move |b| row![h.case, h.variant, h.name, unit, h.n, b.low, b.high, b.count, floor, status])
+    });
+    (COLUMNS, rows.collect())
+}
+
+/// A row for each value of a history.
+fn series(view: &View) -> Sheet {
+    const COLUMNS: &[&str] =
+        &["case", "variant", "metric", "host", "unit", "position", "label", "commit", "value", "spike"];
+    let rows = view.request.analysis.series.iter().flat_map(|s| {
+        s.positions.iter().zip(&s.values).map(move |(position, value)| {
+            let input = view.request.record.inputs.get(*position);
+            let (label, commit) = (input.map(|it| &it.label), input.and_then(|it| Some(&it.revision.as_ref()?.commit)));
+            let is_spike = s.spikes.binary_search(position).is_ok();
+            row![s.case, s.variant, s.metric, s.host, unit(view, &s.metric), position, label, commit, value, is_spike]
+        })
+    });
+    (COLUMNS, rows.collect())
+}
+
+/// A row for each shift and drift of a history.
+fn shifts(view: &View) -> Sheet {
+    #[rustfmt::skip]
+    const COLUMNS: &[&str] = &[
+        "case", "variant", "metric", "host", "kind", "position", "label", "change", "low", "high", "verdict", "caveats",
+    ];
+    let analysis = &view.request.analysis;
+    let all = analysis.shifts.iter().map(|it| (it, "shift")).chain(analysis.drifts.iter().map(|it| (it, "drift")));
+    let rows = all.map(|(s, kind)| {
+        let (verdict, caveats) = (s.verdict, s.caveats.join(" "));
+        row![s.case, s.variant, s.metric, s.host, kind, s.position, s.label, s.change, s.low, s.high, verdict, caveats]
     });
     (COLUMNS, rows.collect())
 }

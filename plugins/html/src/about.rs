@@ -1,12 +1,18 @@
 //! What a reader needs to trust a run or to repeat it: its warnings, files, hosts and scenario.
 
+use std::collections::HashSet;
+
 use plugin_common::cells::as_typed;
+use plugin_common::history::is_history;
 use plugin_common::names::{count, line};
 use plugin_common::page::sentence;
 use runner_sdk::{Binary, Check, Host, Map, Order, Record, Statistic, Variant, figure};
 use serde::Serialize;
 
 use crate::Source;
+
+/// The columns of the table of hosts.
+const MOST_HOSTS: usize = 6;
 
 #[derive(Serialize)]
 pub struct About {
@@ -88,7 +94,7 @@ impl About {
             artifacts: artifacts.collect(),
             hosts,
             host,
-            run: run(record),
+            run: if is_history(source.view) { Vec::new() } else { run(record) },
             params: record.scenario.params.iter().map(|(name, value)| fact(name, value)).collect(),
             limits: record.scenario.checks.iter().map(|check| limit(record, check)).collect(),
             variants: setups(source),
@@ -107,6 +113,13 @@ fn link(path: &str) -> Option<String> {
 
 fn hosts(record: &Record) -> (Vec<String>, Vec<HostFact>) {
     let mut hosts = Vec::from_iter(record.inputs.iter().filter_map(|it| Some((line(&it.label), it.host.as_ref()?))));
+    if hosts.len() > MOST_HOSTS {
+        // The first input of each kind of host stands for the others.
+        let mut seen = HashSet::new();
+        let is_own = |(name, _): &(&str, _)| ["name", "memory", "load before the run"].contains(name);
+        hosts.retain(|(_, host)| seen.insert(Vec::from_iter(host_facts(host).into_iter().filter(|it| !is_own(it)))));
+        hosts.truncate(MOST_HOSTS);
+    }
     if hosts.is_empty() {
         hosts.push(("this run".to_owned(), &record.host));
     }

@@ -29,6 +29,8 @@ pub struct Sheet {
     main: bool,
     /// Whether any change comes from comparing round against round.
     paired: bool,
+    /// Whether any row has a `step`.
+    ordered: bool,
     /// Such as `1 worse, 2 better`.
     tally: String,
     /// The headings of the labels, of the baseline's medians if anything is compared, and of the medians.
@@ -51,6 +53,8 @@ struct Row {
     change: Cell,
     /// The verdict in a word, for those who do not see its colour.
     word: &'static str,
+    /// The change from the variant before, where they follow each other.
+    step: Option<Cell>,
     /// The change as a fraction, whether it is significant or not.
     estimate: Option<f64>,
     interval: String,
@@ -178,6 +182,8 @@ fn sheet(source: &Source, items: &[Item], main: bool, has_geomeans: bool) -> She
         };
         let variant = if is_headed || subject == "variant" { String::new() } else { names.heading(item.variant) };
         let mut row = Row { label, variant, ..row(source, item, &scale, &mut notes) };
+        let step = view.step(&item.case.case, item.metric, item.variant);
+        row.step = step.map(|step| cells::change(view, step, view.unit(item.metric), &mut notes));
         let baseline = item.comparison.map(|comparison| &comparison.baseline);
         if let Some(baseline) = baseline.filter(|name| baselines.len() > 1 && !name.ends_with(BASELINE_SUFFIX)) {
             row.baseline = row.baseline.noted([format!("the baseline is {}", names.mention(baseline))], &mut notes);
@@ -202,6 +208,7 @@ fn sheet(source: &Source, items: &[Item], main: bool, has_geomeans: bool) -> She
         title: if is_in_head { line(title) } else { line(&format!("{}: {title}", view.cases[0].case)) },
         main,
         paired: comparisons.iter().any(|comparison| comparison.method == Method::Paired),
+        ordered: rows.iter().any(|row| row.step.is_some()),
         tally: tally.collect::<Vec<_>>().join(", "),
         subject,
         baseline: baselines.first().map(|it| if baselines.len() == 1 { names.heading(it) } else { "baseline".into() }),

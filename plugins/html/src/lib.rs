@@ -4,6 +4,7 @@ mod about;
 mod axis;
 mod changes;
 mod histograms;
+mod history;
 mod samples;
 
 use plugin_common::flames::{self, Graph};
@@ -19,7 +20,7 @@ use plugin_common::{hot, layout, profiles, syscalls};
 use runner_sdk::{CaseLayout, CheckStatus, Request, Response, Result};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, without_sample_histograms, without_steps, dry_run);
+runner_sdk::plugin!(report, without_sample_histograms, without_unordered_steps, dry_run);
 
 /// The rows for each profile, unless an option says otherwise.
 const FUNCTIONS: usize = 10;
@@ -40,6 +41,7 @@ struct Data {
     /// The worst status of any check that is applied.
     gate: Option<CheckStatus>,
     legend: Vec<String>,
+    history: Option<history::History>,
     changes: Vec<changes::Sheet>,
     samples: Vec<samples::Case>,
     probes: Vec<Table>,
@@ -89,14 +91,18 @@ fn report(request: Request) -> Result<Response<Data>> {
     let Source { names, chosen, .. } = &source;
     let (page, probes) = (Page::new(&view), Probes::new(&view, None)?);
     let mut left_out = LeftOut::default();
+    let history = history::History::new(&source);
+    let extra = |text| if history.is_some() { text } else { "" };
+    let (style, script) = (extra(include_str!("../history.css")), extra(include_str!("../history.js")));
     let data = Data {
         page: Page { title: options.text("title")?.map_or(page.title, |title| line(&title)), ..page },
         verdict: verdict(&view, chosen.first().map(String::as_str)),
         explanations: why::all(&view).into_iter().map(Why::tabulated).collect(),
         gate: gate(&view),
         legend: names.legend(),
-        changes: changes::sheets(&source, &mut left_out.changes),
-        samples: samples::cases(&source, &mut left_out.samples),
+        changes: if history.is_some() { Vec::new() } else { changes::sheets(&source, &mut left_out.changes) },
+        samples: if history.is_some() { Vec::new() } else { samples::cases(&source, &mut left_out.samples) },
+        history,
         probes: probes.tables(&view, names, UNLIMITED),
         histograms: histograms::charts(&source, &probes.histograms(&view), &mut left_out.histograms),
         profiles: graphs(&source, options.count("functions")?.unwrap_or(FUNCTIONS), &mut left_out.profiles),
@@ -105,10 +111,11 @@ fn report(request: Request) -> Result<Response<Data>> {
         about: about::About::new(&source),
         left_out,
         row: flames::ROW,
-        style: [include_str!("../style.css"), flames::STYLE].concat(),
-        script: [flames::SCRIPT, include_str!("../script.js")].concat(),
+        style: [include_str!("../style.css"), flames::STYLE, style].concat(),
+        script: [flames::SCRIPT, include_str!("../script.js"), script].concat(),
     };
-    let template = [flames::MACROS, include_str!("../parts.j2"), include_str!("../template.j2")];
+    let template =
+        [flames::MACROS, include_str!("../parts.j2"), include_str!("../history.j2"), include_str!("../template.j2")];
     Ok(Response::new(data).template(template.concat()))
 }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use plugin_common::history::Moves;
 use plugin_common::names::count;
 use plugin_common::table::{Note, Row, Table, Tone};
 use plugin_common::why::Tabulated;
@@ -65,6 +66,18 @@ impl Budget {
             kept.push(Tabulated { summary, causes, notes });
         }
         kept
+    }
+
+    /// The first moves, in at most two thirds of the room.
+    pub fn moves(&mut self, all: impl Iterator<Item = Moves>) -> Vec<Moves> {
+        const MOST_ROWS: usize = 20;
+        let spared = self.left / 3;
+        let fit = |Moves { table, mut commands }| {
+            let table = self.table(table, MOST_ROWS, spared)?;
+            commands.retain(|command| self.spend(LINE + command.len(), spared));
+            Some(Moves { table, commands })
+        };
+        all.map_while(fit).collect()
     }
 
     /// The lines of those blocks that fit whole.

@@ -4,6 +4,7 @@ mod budget;
 
 use plugin_common::details::Details;
 use plugin_common::drawn::draw;
+use plugin_common::history::{self, Moves};
 use plugin_common::layout::{Layout, Room, lay_out};
 use plugin_common::names::{count, line};
 use plugin_common::options::Options;
@@ -17,7 +18,7 @@ use serde::Serialize;
 
 use self::budget::Budget;
 
-runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
+runner_sdk::plugin!(report, without_samples, without_unordered_steps, dry_run);
 
 const OPTIONS: &[&str] =
     &["metrics", "harness", "sort-probes", "histograms", "functions", "syscalls", "title", "max-length"];
@@ -39,6 +40,8 @@ struct Data {
     page: Page,
     verdict: String,
     explanations: Vec<Tabulated>,
+    /// For a history, each place at which series moved, the latest first.
+    moves: Vec<Moves>,
     legend: Vec<String>,
     tables: Vec<Table>,
     missing: Vec<String>,
@@ -66,7 +69,10 @@ fn report(request: Request) -> Result<Response<Data>> {
         _ => return Err(format!("the option `max-length` takes a number of characters from {LEAST_LENGTH}").into()),
     };
     let view = View::new(request, options.flag("harness")?);
-    let Layout { legend, tables, missing } = lay_out(&view, &metrics, Room::Page)?;
+    let Layout { legend, tables, missing } = match history::is_history(&view) {
+        true => history::lay_out(&view, &metrics, Room::Page.columns())?,
+        false => lay_out(&view, &metrics, Room::Page)?,
+    };
     let Details { probes, histograms, functions, syscalls, fact } =
         Details::new(&view, &options, Room::Page.columns())?;
     let mut page = Page::new(&view);
@@ -84,17 +90,18 @@ fn report(request: Request) -> Result<Response<Data>> {
         hints: budget.list(page.hints, usize::MAX),
     };
     let explanations = budget.explanations(why::all(&view).into_iter().map(Why::tabulated), MOST_EXPLANATIONS);
+    let moves = budget.moves(history::moves(&view, &metrics).into_iter().rev());
     let (legend, missing) = (budget.list(legend, usize::MAX), budget.list(missing, usize::MAX));
     let warnings = budget.list(page::warnings(&view), MOST_WARNINGS);
-    let (main, others): (Vec<Table>, Vec<Table>) = tables.into_iter().partition(|table| table.main);
+    let is_history = history::is_history(&view);
+    let (main, others): (Vec<Table>, Vec<Table>) = tables.into_iter().partition(|table| table.main && !is_history);
     let open: Vec<Table> = main.into_iter().chain(probes).collect();
     let long = open.iter().filter(|table| table.rows.len() > OPEN_ROWS).cloned().collect();
     let tables = budget.tables(open, OPEN_ROWS);
 
     let mut folds = Vec::new();
-    for (title, tables) in
-        [("Functions", functions), ("System calls", syscalls), ("Other metrics", others), ("More rows", long)]
-    {
+    let rest = if is_history { "Series" } else { "Other metrics" };
+    for (title, tables) in [("Functions", functions), ("System calls", syscalls), (rest, others), ("More rows", long)] {
         let title = format!("{title}{}", tally(&tables));
         folds.push(Fold { title, tables: budget.tables(tables, usize::MAX), lines: Vec::new() });
     }
@@ -105,8 +112,18 @@ fn report(request: Request) -> Result<Response<Data>> {
     folds.insert(0, Fold { title: "Histograms".to_owned(), tables: Vec::new(), lines: budget.blocks(drawn) });
     folds.retain(|fold| !fold.tables.is_empty() || !fold.lines.is_empty());
 
-    let data =
-        Data { page, verdict, explanations, legend, tables, missing, folds, warnings, shortened: budget.ran_short };
+    let data = Data {
+        page,
+        verdict,
+        explanations,
+        moves,
+        legend,
+        tables,
+        missing,
+        folds,
+        warnings,
+        shortened: budget.ran_short,
+    };
     Ok(Response::new(data).template(include_str!("../template.j2")))
 }
 

@@ -7,11 +7,11 @@ use plugin_common::options::Options;
 use plugin_common::page::Page;
 use plugin_common::verdict::verdict;
 use plugin_common::view::View;
-use plugin_common::why;
+use plugin_common::{history, why};
 use runner_sdk::{Request, Response, Result};
 use serde::Serialize;
 
-runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
+runner_sdk::plugin!(report, without_samples, without_unordered_steps, dry_run);
 
 const OPTIONS: &[&str] = &["metrics", "harness", "sort-probes", "histograms", "functions", "syscalls", "width"];
 
@@ -28,7 +28,15 @@ struct Data {
     missing: Vec<String>,
     verdict: String,
     explanations: Vec<Drawn>,
+    /// For a history, each place at which series moved.
+    moves: Vec<Moves>,
     width: usize,
+}
+
+#[derive(Serialize)]
+struct Moves {
+    table: Drawn,
+    commands: Vec<String>,
 }
 
 fn report(request: Request) -> Result<Response<Data>> {
@@ -36,7 +44,15 @@ fn report(request: Request) -> Result<Response<Data>> {
     let options = Options::new(&request.options, OPTIONS)?;
     let (metrics, width) = (options.list("metrics")?, options.width(request)?);
     let view = View::new(request, options.flag("harness")?);
-    let Layout { legend, tables, missing } = lay_out(&view, &metrics, Room::Terminal(width))?;
+    let Layout { legend, tables, missing } = match history::is_history(&view) {
+        true => history::lay_out(&view, &metrics, width)?,
+        false => lay_out(&view, &metrics, Room::Terminal(width))?,
+    };
+    let moves = history::moves(&view, &metrics).into_iter().map(|history::Moves { table, commands }| Moves {
+        table: draw(vec![table.narrowed(width)], request.terminal.color, width).remove(0),
+        commands,
+    });
+    let moves = moves.collect();
     let Details { probes, histograms, functions, syscalls, fact } = Details::new(&view, &options, width)?;
     let [tables, probes, histograms, functions, syscalls] =
         [tables, probes, histograms, functions, syscalls].map(|tables| draw(tables, request.terminal.color, width));
@@ -44,7 +60,19 @@ fn report(request: Request) -> Result<Response<Data>> {
     page.facts.extend(fact);
     let verdict = verdict(&view, metrics.first().map(String::as_str));
     let explanations = why::all(&view).iter().map(|why| draw_why(why, request.terminal.color, width)).collect();
-    let data =
-        Data { page, legend, tables, probes, histograms, functions, syscalls, missing, verdict, explanations, width };
+    let data = Data {
+        page,
+        legend,
+        tables,
+        probes,
+        histograms,
+        functions,
+        syscalls,
+        missing,
+        verdict,
+        explanations,
+        moves,
+        width,
+    };
     Ok(Response::new(data).template([plugin_common::TERMINAL_MACROS, include_str!("../template.j2")].concat()))
 }

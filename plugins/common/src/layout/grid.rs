@@ -28,17 +28,20 @@ pub struct Subject<'a> {
     figures: Vec<Figures<'a>>,
 }
 
-type Figures<'a> = (Option<&'a Summary>, Option<&'a Comparison>);
+/// The median, and the changes from the baseline and from the variant before.
+type Figures<'a> = (Option<&'a Summary>, Option<&'a Comparison>, Option<&'a Comparison>);
 
 impl<'a> Subject<'a> {
     pub fn new(view: &View<'a>, label: &str, case: &str, metric: &'a str, variants: &[String]) -> Self {
-        let figures = |variant: &String| (view.summary(case, metric, variant), view.comparison(case, metric, variant));
+        let figures = |it: &String| {
+            (view.summary(case, metric, it), view.comparison(case, metric, it), view.step(case, metric, it))
+        };
         Self { label: line(label), metric, unit: view.unit(metric), figures: variants.iter().map(figures).collect() }
     }
 
     /// The median whose scale the others share.
     fn least(&self) -> Option<f64> {
-        cells::least(self.figures.iter().filter_map(|(summary, _)| summary.as_ref()?.median))
+        cells::least(self.figures.iter().filter_map(|(summary, ..)| summary.as_ref()?.median))
     }
 }
 
@@ -52,8 +55,8 @@ pub enum Detail {
     WithRange,
 }
 
-/// The cells of one subject and variant: median, range, change, interval, p and n. Empty columns are dropped later.
-type Block = [Cell; 6];
+/// The cells of one subject and variant: median, range, change, interval, p, n and step. Empty columns are dropped later.
+type Block = [Cell; 7];
 
 struct Style {
     detail: Detail,
@@ -125,7 +128,7 @@ impl Grid<'_> {
         style: &Style,
         notes: &mut Notes,
     ) -> Block {
-        let (unit, (summary, comparison)) = (subject.unit, figures);
+        let (unit, (summary, comparison, step)) = (subject.unit, figures);
         let [mut range, mut change, mut interval, mut p, mut n] = <[Cell; 5]>::default();
         let median = cells::median(summary, unit, least, style.density, notes);
         if let Some(comparison) = comparison {
@@ -144,7 +147,8 @@ impl Grid<'_> {
         if let (Detail::WithRange, Some(summary)) = (style.detail, summary) {
             range = Cell::new(cells::range(summary, unit).unwrap_or_default(), Tone::Quiet);
         }
-        [median, range, change, interval, p, n]
+        let step = step.filter(|_| style.detail != Detail::Brief).map(|it| cells::change(self.view, it, unit, notes));
+        [median, range, change, interval, p, n, Cell { repeats: true, ..step.unwrap_or_default() }]
     }
 
     fn geomean_block(&self, variant: &str, density: Density, notes: &mut Notes) -> Block {
@@ -156,7 +160,7 @@ impl Grid<'_> {
         block
     }
 
-    fn headings(&self, median: String, style: &Style) -> [String; 6] {
+    fn headings(&self, median: String, style: &Style) -> [String; 7] {
         const WIDEST_BASELINE: usize = 12;
         let baseline = self.variants.first().map(|variant| self.names.heading(variant));
         let change = match baseline {
@@ -164,10 +168,11 @@ impl Grid<'_> {
             Some(name) if width(&name) <= if style.density == Density::Roomy { WIDEST_BASELINE } else { 4 } => {
                 format!("vs {name}")
             }
+            _ if self.view.request.analysis.ordered => "vs first".into(),
             _ => "change".into(),
         };
         let interval = if style.density == Density::Roomy { "95% interval" } else { "interval" };
-        [median, "min … max".into(), change, interval.into(), "p".into(), "n".into()]
+        [median, "min … max".into(), change, interval.into(), "p".into(), "n".into(), "vs previous".into()]
     }
 
     /// A footnote for a comparison whose baseline is not the one that the heading suggests.
@@ -178,7 +183,7 @@ impl Grid<'_> {
     }
 
     fn common_n(&self) -> Option<usize> {
-        let sizes = |(summary, comparison): &Figures| [summary.map(|it| it.n), comparison.map(|it| it.n)];
+        let sizes = |(summary, comparison, _): &Figures| [summary.map(|it| it.n), comparison.map(|it| it.n)];
         cells::common_n(self.subjects.iter().flat_map(|subject| &subject.figures).flat_map(sizes).flatten())
     }
 }
