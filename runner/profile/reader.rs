@@ -1,10 +1,14 @@
-//! The thread that empties the rings during one execution, and passes their records on in order.
+//! The threads that empty the rings during one execution, and tally their records in order.
+//!
+//! They are two, since the first sample in a large binary stalls the tally for longer than a ring lasts.
 
 use std::collections::HashMap;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
@@ -21,6 +25,8 @@ use crate::problem::Problem;
 
 /// A program that the workload builds, runs and deletes must be opened while it is there.
 const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// The bytes of records that may wait for the tally. Past that the rings fill, and the kernel counts what it drops.
+const LONGEST_BACKLOG: usize = 32 << 20;
 
 /// Dropping it ends the thread and closes the events.
 pub struct Reader {
@@ -58,8 +64,18 @@ impl Reader {
         let (keeps_timeline, wakee_offset) = (sampler.keeps_timeline(), sampler.wakee_offset.clone().ok());
         let work = move || {
             let mut binaries = binaries.lock().unwrap_or_else(PoisonError::into_inner);
-            let tallying = Tallying::new(&mut binaries, keeps_timeline, wakee_offset);
-            let mut tally = read(&mut rings.all, &mut events, known, &ended, tallying)?;
+            let mut tallying = Tallying::new(&mut binaries, keeps_timeline, wakee_offset);
+            let (backlog, (sender, batches)) = (AtomicUsize::new(0), mpsc::channel());
+            let end = thread::scope(|scope| {
+                let work = || read(&mut rings.all, &mut events, known, &ended, sender, &backlog);
+                let reader = thread::Builder::new().name("rings".into()).spawn_scoped(scope, work)?;
+                for (time, cpu, record) in batches.into_iter().flatten() {
+                    backlog.fetch_sub(record.size(), Relaxed);
+                    tallying.add(time, cpu, record);
+                }
+                reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })?;
+            let mut tally = tallying.finish(end);
             let after = events.totals()?;
             let [count, nanoseconds, lost] = std::array::from_fn(|at| after[at].saturating_sub(before[at]));
             (tally.events, tally.nanoseconds, tally.lost) = (count, nanoseconds, tally.lost.max(lost));
@@ -95,13 +111,15 @@ impl Drop for Reader {
     }
 }
 
+/// Sends the records on in order, and adds their sizes to `backlog`. It gives the time at which the sampling ended.
 fn read(
     rings: &mut [Ring],
     events: &mut Events,
     mut pending: Vec<Timed>,
     ended: &PipeReader,
-    mut tallying: Tallying<'_>,
-) -> io::Result<Tally> {
+    tally: mpsc::Sender<Vec<Timed>>,
+    backlog: &AtomicUsize,
+) -> io::Result<u64> {
     let roles = HashMap::from_iter(events.roles());
     loop {
         let has_ended = wait(rings, ended)?;
@@ -114,10 +132,13 @@ fn read(
         let horizon = if has_ended { u64::MAX } else { time };
         rings.iter_mut().for_each(|ring| drain(ring, &roles, horizon, &mut pending));
         pending.sort_by_key(|(time, ..)| *time);
-        let due = pending.partition_point(|(time, ..)| *time <= horizon);
-        pending.drain(..due).for_each(|(time, cpu, record)| tallying.add(time, cpu, record));
-        if has_ended {
-            return Ok(tallying.finish(time));
+        let due = Vec::from_iter(pending.drain(..pending.partition_point(|(time, ..)| *time <= horizon)));
+        backlog.fetch_add(due.iter().map(|(.., record)| record.size()).sum(), Relaxed);
+        if tally.send(due).is_err() || has_ended {
+            return Ok(time);
+        }
+        while backlog.load(Relaxed) > LONGEST_BACKLOG && tally.send(Vec::new()).is_ok() {
+            thread::sleep(Duration::from_millis(1));
         }
     }
 }

@@ -62,6 +62,13 @@ pub enum Record {
     Throttled,
 }
 
+impl Record {
+    /// About the bytes that it takes up.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + if let Self::Sample(_, sample) = self { sample.stack.len() } else { 0 }
+    }
+}
+
 #[derive(Default)]
 pub struct Sample {
     pub pid: u32,
