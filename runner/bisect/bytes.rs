@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::exec::used_files;
 use crate::host::Surroundings;
-use crate::plan::{Job, Work};
+use crate::plan::{Job, Service, Work};
 
 /// A tree that has a larger file among them is taken to be like no other.
 const LARGEST_FILE: u64 = 1 << 30;
@@ -18,8 +18,8 @@ pub type Fingerprint = [u8; 32];
 pub fn fingerprint(job: &Job, tree: &str) -> Option<Fingerprint> {
     let around = Surroundings::new(&job.cwd, &job.env, None);
     let own = if let Work::Command(command) = &job.work { used_files(command, &around) } else { Vec::new() };
-    let of_services =
-        job.services.iter().flat_map(|it| used_files(&it.command, &Surroundings::new(&it.cwd, &it.env, None)));
+    let of_service = |it: &Service| Some(used_files(it.command()?, &Surroundings::new(&it.cwd, &it.env, None)));
+    let of_services = job.services.iter().filter_map(of_service).flatten();
     let mut files = Vec::from_iter(own.into_iter().chain(of_services).filter(|path| path.starts_with(tree)));
     files.first()?;
     let of_hooks = job.hooks.setup.iter().chain(&job.hooks.prepare).flat_map(|hook| used_files(hook, &around));
