@@ -64,7 +64,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     };
     let (env, spools) = (super::scenario::environment(), Default::default());
     let (max_time, limits, is_watched) = (args.max_time, args.flags.render.limits(), Bar::new(0).is_shown());
-    let runs = Runs { document: &document, overrides, env, builder, max_time, limits, spools, watch: &watch, is_watched };
+    let runs =
+        Runs { document: &document, overrides, env, builder, max_time, limits, spools, watch: &watch, is_watched };
     let bisection = Bisection { runs, line, min_change: args.min_change };
     let plan = bisection.plan()?;
     let reports = args.flags.reports(&plan)?;

@@ -124,7 +124,12 @@ pub fn measure_and_export(document: &Document, flags: &Flags, export: &dyn Fn(&R
 }
 
 /// Renders the reports of a run however it ended, and says where it is. The kinds of warning in `early` were printed before it.
-pub fn conclude(outcome: Outcome, mut reports: Vec<Report>, early: &[WarningKind], export: &dyn Fn(&Record) -> Result<()>) -> Exit {
+pub fn conclude(
+    outcome: Outcome,
+    mut reports: Vec<Report>,
+    early: &[WarningKind],
+    export: &dyn Fn(&Record) -> Result<()>,
+) -> Exit {
     let Outcome { mut record, folder, failure, saved } = outcome;
     let status = record.status;
     let mut exit = saved.map_or_else(|error| fail(&error), |()| Exit::Done);
