@@ -59,16 +59,16 @@ fn tried(topic: &'static str, result: Result<(), Problem>, success: &str) -> Fin
 
 fn privileges(host: &Host) -> Finding {
     let ok = |detail: String| finding("privileges", Status::Ok, detail, None);
-    match (host.root, host.bpf, host::user::invoking()) {
-        (Some(true), _, Some(user)) => ok(format!("root through sudo; commands run as {}", user.name.display())),
-        (Some(true), ..) => ok("root".to_owned()),
-        (_, Some(true), _) => ok("not root, but with the capabilities for BPF".to_owned()),
-        _ => finding(
-            "privileges",
-            Status::Warning,
-            "not root: times and reports work, probes do not",
-            Some("run `sudo runner …`"),
+    let warning = |detail, remedy: &str| finding("privileges", Status::Warning, detail, Some(remedy));
+    match (host.root == Some(true), host.bpf == Some(true), host::user::invoking()) {
+        (true, true, Some(user)) => ok(format!("root through sudo; commands run as {}", user.name.display())),
+        (true, true, None) => ok("root".to_owned()),
+        (false, true, _) => ok("not root, but with the capabilities for BPF".to_owned()),
+        (true, false, _) => warning(
+            "root without the capabilities for BPF: times and reports work, probes do not",
+            &host::user::how_to_get("the capabilities BPF and PERFMON"),
         ),
+        (false, false, _) => warning("not root: times and reports work, probes do not", "run `sudo runner …`"),
     }
 }
 
@@ -121,7 +121,7 @@ fn probes(host: &Host) -> [Finding; 2] {
             finding("uprobes", Status::Missing, "the kernel has none", Some(&rebuild("CONFIG_UPROBE_EVENTS")))
         }
         (Err(why), _) => {
-            finding("uprobes", Status::Missing, "the kernel has them, but they need BPF", why.help.as_deref())
+            finding("uprobes", Status::Missing, format!("the kernel has them, but {why}"), why.help.as_deref())
         }
     };
     [bpf, uprobes]

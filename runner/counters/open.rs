@@ -4,6 +4,7 @@ use std::io;
 
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
+use rustix::thread::CapabilitySet;
 
 use super::catalog::{Catalog, no_hardware_counters, one_kind_only};
 use super::encoding::{Encoded, Encoding};
@@ -155,18 +156,34 @@ fn is_denied(error: &io::Error) -> bool {
 }
 
 fn denied(mode: Mode) -> Problem {
-    let needed = if mode == Mode::User { 2 } else { 1 };
+    let (needed, (capability, name)) = (if mode == Mode::User { 2 } else { 1 }, needed_capability());
+    let forbidden = Problem::run("a security policy forbids perf events here");
     match host::perf_event_paranoid() {
-        Some(level) if level > needed && !host::user::is_root() => {
+        _ if host::user::is_capable(capability) => {
+            forbidden.help("allow `perf_event_open` in the seccomp profile or the security module's rules")
+        }
+        Some(level) if level > needed => {
             let what = if mode == Mode::User { "events" } else { "in kernel mode" };
             Problem::run(format!("kernel.perf_event_paranoid is {level}, so this user may not count {what}"))
                 .help(how_to_allow(needed))
         }
-        _ => Problem::run("a security policy forbids perf events here")
-            .help("in a container, add the capability PERFMON"),
+        _ => forbidden.help(format!("in a container, add {name}")),
+    }
+}
+
+/// What lifts `kernel.perf_event_paranoid`. The levels above 2 are Debian's and Ubuntu's, which ignore PERFMON.
+fn needed_capability() -> (CapabilitySet, &'static str) {
+    match host::perf_event_paranoid() {
+        Some(3..) => (CapabilitySet::SYS_ADMIN, "the capability SYS_ADMIN"),
+        _ => (CapabilitySet::PERFMON, "the capability PERFMON"),
     }
 }
 
 pub fn how_to_allow(level: i32) -> String {
-    format!("run under sudo, or allow it with `sudo sysctl kernel.perf_event_paranoid={level}`")
+    let (privileges, sysctl) = (host::user::how_to_get(needed_capability().1), "sysctl kernel.perf_event_paranoid");
+    if host::user::is_root() {
+        format!("{privileges}; or on the host, run `{sysctl}={level}`")
+    } else {
+        format!("{privileges}, or allow it with `sudo {sysctl}={level}`")
+    }
 }

@@ -52,6 +52,11 @@ impl Tracefs {
         }
     }
 
+    /// Whether there is such a tracepoint, even if this user may not have its number.
+    pub fn has(&self, system: &str, name: &str) -> bool {
+        system != INTERNAL && !matches!(self.events.join(system).join(name).join("id").try_exists(), Ok(false))
+    }
+
     /// Where the records of a tracepoint have a field.
     pub fn offset(&self, system: &str, name: &str, field: &str) -> Option<usize> {
         let format = std::fs::read_to_string(self.events.join(system).join(name).join("format")).ok()?;

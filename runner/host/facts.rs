@@ -9,10 +9,6 @@ use rustix::time::{ClockId, clock_getres};
 use super::cgroup::{Cgroups, Quota};
 use crate::format::Host;
 
-/// The capabilities that BPF tracing needs: SYS_ADMIN, or both PERFMON and BPF.
-const CAP_SYS_ADMIN: u64 = 1 << 21;
-const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
-
 /// The files of a machine. Tests give a made-up root.
 struct Files<'a>(&'a Path);
 
@@ -27,6 +23,7 @@ pub fn facts() -> Host {
         // The coarse clocks advance once a tick.
         tick: Duration::try_from(clock_getres(ClockId::MonotonicCoarse)).ok().map(|tick| tick.as_secs_f64()),
         root: Some(super::user::is_root()),
+        bpf: Some(super::user::may_trace()),
         ..Files(Path::new("/")).facts()
     }
 }
@@ -39,8 +36,6 @@ impl Files<'_> {
     fn facts(&self) -> Host {
         let cpuinfo = self.read("proc/cpuinfo").unwrap_or_default();
         let kibibytes = |text: String| text.trim_end_matches(" kB").parse::<u64>().ok()?.checked_mul(1024);
-        let capabilities =
-            self.field("proc/self/status", "CapEff", ':').and_then(|hex| u64::from_str_radix(&hex, 16).ok());
         Host {
             os: self.field("etc/os-release", "PRETTY_NAME", '=').map(|name| name.trim_matches('"').to_owned()),
             cpu: field(&cpuinfo, "model name", ':').or_else(|| arm_model(&cpuinfo)),
@@ -55,8 +50,6 @@ impl Files<'_> {
             load: self.read("proc/loadavg").and_then(|text| text.split(' ').next()?.parse().ok()),
             virtualization: self.hypervisor(&cpuinfo),
             perf_event_paranoid: self.perf_event_paranoid(),
-            bpf: capabilities
-                .map(|held| held & CAP_SYS_ADMIN != 0 || held & CAP_PERFMON_AND_BPF == CAP_PERFMON_AND_BPF),
             btf: Some(self.0.join("sys/kernel/btf/vmlinux").exists()),
             uprobes: Some(self.0.join("sys/bus/event_source/devices/uprobe").exists()),
             ..Host::default()
@@ -129,7 +122,6 @@ mod tests {
             ("proc/cpuinfo", &cpu.repeat(2)),
             ("proc/meminfo", "MemTotal:       16 kB\n"),
             ("proc/loadavg", "1.50 0.70 0.20 1/200 999\n"),
-            ("proc/self/status", "CapEff:\t000000c000000000\n"),
             ("etc/os-release", "NAME=x\nPRETTY_NAME=\"Some Linux 9\"\n"),
             ("sys/devices/system/cpu/cpufreq/policy0/scaling_governor", "powersave\n"),
             ("sys/devices/system/cpu/cpufreq/policy1/scaling_governor", "performance\n"),
@@ -146,7 +138,6 @@ mod tests {
             smt: Some(true),
             load: Some(1.5),
             virtualization: Some("none".into()),
-            bpf: Some(true),
             btf: Some(false),
             uprobes: Some(false),
             ..Host::default()

@@ -1,9 +1,10 @@
-//! Who commands run as, and who owns the results.
+//! What the runner's user may do, who commands run as, and who owns the results.
 
 use std::ffi::{CString, OsString};
 use std::path::Path;
 
 use nix::unistd::{self, Gid, Uid};
+use rustix::thread::{CapabilitySet, capabilities};
 use serde::{Deserialize, Serialize};
 
 use crate::shell::quote;
@@ -20,6 +21,33 @@ pub struct User {
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// Whether the runner has these capabilities, or SYS_ADMIN, which BPF and perf events take in place of their own.
+pub fn is_capable(wanted: CapabilitySet) -> bool {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    (held.contains(wanted) || held.contains(CapabilitySet::SYS_ADMIN)) && !is_in_user_namespace()
+}
+
+/// Whether the runner may load BPF programs that trace.
+pub fn may_trace() -> bool {
+    is_capable(CapabilitySet::BPF | CapabilitySet::PERFMON)
+}
+
+/// Advice for a user who lacks `capabilities`, such as "the capability PERFMON".
+pub fn how_to_get(capabilities: &str) -> String {
+    if is_in_user_namespace() {
+        "run as the host's own root: capabilities in a user namespace, as in a rootless container, do not count".into()
+    } else if is_root() {
+        format!("in a container, add {capabilities}")
+    } else {
+        "run under sudo".to_owned()
+    }
+}
+
+/// The host's own namespace maps every id to itself. A kernel with no others has no map.
+fn is_in_user_namespace() -> bool {
+    super::files::read("/proc/self/uid_map").is_some_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
 }
 
 /// The user who ran `sudo runner`.

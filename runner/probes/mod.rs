@@ -16,5 +16,6 @@ mod set;
 pub use abi::sum;
 pub use bpf::libbpf::capture;
 pub use bpf::program::Aligned;
+pub use errors::refused;
 pub use instrument::instruments;
-pub use prober::{Prober, refused};
+pub use prober::Prober;

@@ -3,16 +3,13 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use libbpf_rs::ErrorKind::PermissionDenied;
-
 use super::bpf::LinkCloser;
 use super::bpf::latency::Totals;
 use super::bpf::libbpf::{Failure, capture};
 use super::bpf::link::{LinkKind, Links, Uprobes};
 use super::bpf::program::{Program, ProgramConfig};
-use super::errors::{NO_CHILDREN, ON_RETURN, check_spare_files};
+use super::errors::{NO_CHILDREN, ON_RETURN, check_perf_events, check_spare_files, refused};
 use super::place::{Finder, Place, Returns, Role};
-use crate::host;
 use crate::instrument::Target;
 use crate::plan::{Probe, ProbeKind};
 use crate::problem::Problem;
@@ -74,6 +71,7 @@ impl Prober {
     /// The program for a tracepoint or a kprobe. Those fire for every task, so it always follows the tree.
     pub(super) fn program_in_kernel(&self, probe: &Probe, service: Option<usize>) -> Result<Rc<Program>, Problem> {
         let link = if probe.kind == ProbeKind::Tracepoint { LinkKind::Tracepoint } else { LinkKind::PerfEvent };
+        check_perf_events()?;
         self.program_with_tree(link, probe.action, service)
     }
 
@@ -175,25 +173,5 @@ impl Prober {
         let program = Rc::new(loaded.inspect_err(|it| log::debug!("cannot load {config:?}: {:#}", it.error))?);
         programs.push(Rc::clone(&program));
         Ok(program)
-    }
-}
-
-/// Explains why the kernel refused the step `what`.
-pub fn refused(what: &str) -> impl Fn(Failure) -> Problem {
-    move |failure| match (check_spare_files(what), failure.error.kind()) {
-        (Err(shortage), _) => shortage,
-        (_, PermissionDenied) if !host::user::is_root() => {
-            Problem::run(format!("{what} needs root")).help(format!("run `{}`", host::user::sudo_command()))
-        }
-        // A want of privileges is EPERM.
-        (_, PermissionDenied) if failure.errno.raw_os_error() == Some(libc::EACCES) => {
-            Problem::run(format!("{what} was refused by this kernel's verifier, or by a security module"))
-                .help("if `runner doctor` finds that BPF works, the fault is the runner's: report it with that output")
-        }
-        (_, PermissionDenied) => Problem::run(format!("{what} is forbidden here, even to root"))
-            .help("in a container, add the capabilities BPF and PERFMON, or make it privileged"),
-        _ => failure
-            .problem(&format!("{what} failed"))
-            .help("probes need Linux 5.15 or later, with CONFIG_BPF_SYSCALL and CONFIG_UPROBE_EVENTS"),
     }
 }

@@ -28,7 +28,7 @@ use super::Prober;
 use super::bpf::libbpf::capture;
 use super::bpf::link::{AttachPoint, LinkKind, Links, Uprobes};
 use super::bpf::program::Program;
-use super::errors::{NO_CHILDREN, ON_RETURN};
+use super::errors::{NO_CHILDREN, ON_RETURN, check_perf_events};
 use super::place::{KernelPlace, Place};
 use crate::format::{self, Map, Sample, Warning, WarningKind};
 use crate::instrument::{Attached, Collector, Execution, Target};
@@ -82,7 +82,8 @@ pub fn lack(prober: &Prober, probe: &Probe, object: &Object) -> Option<Problem> 
     // Only the host's faults count, since a mistake may be in an old build of the file.
     let mut lacks =
         in_kernel.filter_map(|place| KernelPlace::find_before_setup(place).err()).filter(|it| it.fault == Fault::Run);
-    tree(prober, None).err().or_else(|| lacks.next())
+    let of_events = || places.iter().any(Probe::is_in_kernel).then(check_perf_events)?.err();
+    tree(prober, None).err().or_else(|| lacks.next()).or_else(of_events)
 }
 
 fn tree(prober: &Prober, service: Option<usize>) -> Result<Rc<Program>, Problem> {

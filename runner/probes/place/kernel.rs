@@ -33,8 +33,9 @@ impl KernelPlace {
             return Self::function();
         }
         let (system, name) = probe.parts();
-        let id = Tracefs::open(Path::new("/"))?.id(system, name);
-        let id = id.map_err(|problem| Problem { fault: Fault::Input, ..problem }.at(probe.origin.location()))?;
+        let tracefs = Tracefs::open(Path::new("/"))?;
+        let fault = if tracefs.has(system, name) { Fault::Run } else { Fault::Input };
+        let id = tracefs.id(system, name).map_err(|it| Problem { fault, ..it }.at(probe.origin.location()))?;
         Ok(Self::Tracepoint { id })
     }
 
