@@ -21,6 +21,7 @@ pub use inventory::{Listed, Section, inventory};
 pub use open::{builder, check, field_offset, how_to_allow, is_unscaled, online_cpus};
 use service::ServiceCounters;
 pub use tracefs::Tracefs;
+pub use workload::RING_SIZE;
 use workload::WorkloadCounters;
 
 use crate::format::{Map, Metric, Warning, WarningKind};

@@ -22,7 +22,7 @@ use crate::instrument::{Attached, Collector, Execution};
 /// As in perf_event_open(2).
 const MISC_COMM_EXEC: u16 = 1 << 13;
 /// Room for some 250 programs on each CPU.
-const RING_SIZE: usize = 128 << 10;
+pub const RING_SIZE: usize = 128 << 10;
 const LARGEST_RECORD: usize = 4096 + 128;
 
 /// The counters of one case and variant.

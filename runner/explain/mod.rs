@@ -34,7 +34,7 @@ pub fn instruments<'p>(plan: &'p Plan<'p>, vetting: &mut Vetting) -> Instruments
     if plan.explain.is_none() {
         return Vec::new();
     }
-    let (sampler, lack) = match Sampler::of_timelines() {
+    let (sampler, lack) = match Sampler::of_timelines(1 + plan.document.scenario.services.len()) {
         Ok((sampler, Some(why))) => (Some(sampler), Some(("waits and the kernel's work have no stacks", why))),
         Ok((sampler, None)) => {
             let lack = sampler.wakee_offset.clone().err().map(|why| ("it is not seen which thread wakes another", why));

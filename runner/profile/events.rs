@@ -1,12 +1,16 @@
 //! Decides what this host and user can sample, and gives the settings of those events.
 
 use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use perf_event::{Builder, Clock, SampleFlag};
 use rustix::process::Pid;
 
+use super::periodic::Periodic;
 use super::records::Role;
 use super::rings::{Events, Rings};
+use super::uprobes::HiddenAddresses;
 use super::{machine, running};
 use crate::counters;
 use crate::format::{Warning, WarningKind};
@@ -29,7 +33,11 @@ pub struct Sampler {
     pub event: Event,
     /// 0 if no event is sampled periodically.
     pub frequency: u64,
+    /// With it, cycles are sampled at a fixed period, as the kernel samples a clock. At a frequency, each thread would
+    /// start at a period of 1 on each CPU.
+    cycles_per_second: Option<f64>,
     pub stack_size: u32,
+    pub(super) ring_size: usize,
     /// Kernel mode was wanted, and is not allowed.
     is_narrowed: bool,
     /// The first also reports mappings, threads and, if `has_switches`, each context switch.
@@ -38,12 +46,18 @@ pub struct Sampler {
     /// Where a sample of [`Role::Wake`] has the id of the thread that is woken, or why there is no such event.
     pub wakee_offset: Result<usize, Problem>,
     pub(super) cpus: Vec<usize>,
+    /// Whether mappings are to come with build ids. That spoils the records of a `perf` that does not ask for them.
+    pub asks_build_ids: bool,
+    /// For executions that have uprobes too.
+    pub hidden: Option<Arc<HiddenAddresses>>,
 }
 
 impl Sampler {
-    /// The error's message is a reason, such as "this host has no hardware counters".
-    pub fn new(diagnostic: &Diagnostic) -> Result<Self, Problem> {
-        let sized = |sampler: Self| sampler.with_stack_size(diagnostic.stack_size);
+    /// `together` are all the diagnostics that sample one execution, this one included. The error's message is a
+    /// reason, such as "this host has no hardware counters".
+    pub fn new(diagnostic: &Diagnostic, together: &[&Diagnostic]) -> Result<Self, Problem> {
+        let rings = together.iter().map(|it| if it.kind == DiagnosticType::Wait { 2 } else { 1 }).sum();
+        let sized = |sampler: Self| sampler.with_sizes(diagnostic.stack_size, rings);
         if diagnostic.kind == DiagnosticType::Wait {
             return sized(Self::of(named("context-switches")?, 0)?.with_waits()?);
         }
@@ -56,11 +70,12 @@ impl Sampler {
     }
 
     /// Samples time on a CPU, and as much of the time off it as this user may see. With it comes the reason, if waits
-    /// will have no stacks.
-    pub fn of_timelines() -> Result<(Self, Option<Problem>), Problem> {
+    /// will have no stacks. It may sample so many process `trees` at once.
+    pub fn of_timelines(trees: usize) -> Result<(Self, Option<Problem>), Problem> {
         let on_cpu = Self { has_switches: true, ..Self::of(named("cpu-clock")?, 1)? };
         let (sampler, lack) = on_cpu.clone().with_waits().map_or_else(|why| (on_cpu, Some(why)), |both| (both, None));
-        Ok((sampler.with_stack_size(None)?, lack))
+        let rings = trees * sampler.rings_on_each_cpu();
+        Ok((sampler.with_sizes(None, rings)?, lack))
     }
 
     fn of(event: Event, frequency: u64) -> Result<Self, Problem> {
@@ -70,12 +85,16 @@ impl Sampler {
         let is_narrowed = mode != event.mode;
         let name = if is_narrowed { Event::user_mode_of(&event.name) } else { event.name.clone() };
         let event = Event { name, mode, ..event };
-        Ok(Self {
+        let sampler = Self {
             frequency: frequency.min(highest_frequency()),
+            cycles_per_second: None,
             stack_size: LARGEST_STACK_SIZE,
+            ring_size: 0,
             is_narrowed,
             events: Vec::from_iter((frequency > 0).then(|| (Role::Periodic, event.clone()))),
             has_switches: false,
+            asks_build_ids: true,
+            hidden: None,
             wakee_offset: Err(Problem::run("no waits are sampled")),
             // An event may name one kind of core.
             cpus: counters::online_cpus()
@@ -83,7 +102,30 @@ impl Sampler {
                 .filter(|cpu| counters::builder(&event, mode, *cpu).is_ok())
                 .collect(),
             event,
-        })
+        };
+        if kind != EventKind::Hardware || !sampler.measures_time() {
+            return Ok(sampler);
+        }
+        let rate = sampler.clock_rate().map_err(|error| refused(&sampler.event.name, &error))?;
+        // Some hypervisors offer counters that stand still.
+        let stopped = || Problem::run("this host's counter of cycles does not count").help("try `event: cpu-clock`");
+        Ok(Self { cycles_per_second: Some(rate.ok_or_else(stopped)?), ..sampler })
+    }
+
+    /// Counts the cycles of a busy moment, on whichever CPUs this thread has it.
+    fn clock_rate(&self) -> io::Result<Option<f64>> {
+        /// Long enough for a governor to raise the clock.
+        const MOMENT: Duration = Duration::from_millis(20);
+        let mut events = Events::default();
+        for &cpu in &self.cpus {
+            let mut builder = counters::builder(&self.event, self.event.mode, cpu)?;
+            events.open(Role::Periodic, cpu, builder.pinned(true).enabled(true))?;
+        }
+        let start = Instant::now();
+        while start.elapsed() < MOMENT {}
+        let by_cpu = events.totals()?.by_cpu;
+        let longest = by_cpu.values().max_by_key(|it| it.nanoseconds).filter(|it| it.events > 0 && it.nanoseconds > 0);
+        Ok(longest.map(|it| it.events as f64 / it.nanoseconds as f64 * 1e9))
     }
 
     fn with_waits(mut self) -> Result<Self, Problem> {
@@ -103,10 +145,15 @@ impl Sampler {
         Ok(Self { has_switches: true, ..self })
     }
 
-    fn with_stack_size(mut self, size: Option<u32>) -> Result<Self, Problem> {
-        let ring_size = Rings::map(&self.cpus, self.has(Role::Stack))?.size;
-        let fitting = ((ring_size / SAMPLES_IN_RING) as u32).clamp(SMALLEST_STACK_SIZE, LARGEST_STACK_SIZE);
-        self.stack_size = size.unwrap_or(fitting);
+    fn rings_on_each_cpu(&self) -> usize {
+        1 + usize::from(self.has(Role::Stack))
+    }
+
+    /// All the samplers of an execution have `rings` on each CPU.
+    fn with_sizes(mut self, stack_size: Option<u32>, rings: usize) -> Result<Self, Problem> {
+        self.ring_size = Rings::fair_size(&self.cpus, self.rings_on_each_cpu(), rings)?;
+        let fitting = ((self.ring_size / SAMPLES_IN_RING) as u32).clamp(SMALLEST_STACK_SIZE, LARGEST_STACK_SIZE);
+        self.stack_size = stack_size.unwrap_or(fitting);
         self.open(&[0], 0, false).map(|_| self)
     }
 
@@ -137,7 +184,7 @@ impl Sampler {
                 let opened = self.settings(*role, event, cpu, execution).and_then(|mut builder| {
                     if at == 0 {
                         builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
-                        builder.context_switch(self.has_switches);
+                        builder.context_switch(self.has_switches).build_id(self.asks_build_ids);
                     }
                     match role {
                         // A blocked thread's own events are stopped, and a wakeup happens wherever its cause runs.
@@ -148,6 +195,7 @@ impl Sampler {
                 opened.map_err(|error| refused(&event.name, &error))?;
             }
         }
+        self.hidden.iter().for_each(|hidden| events.run_at_each_stack(hidden.program()));
         Ok(events)
     }
 
@@ -169,6 +217,15 @@ impl Sampler {
         self.event.kind == EventKind::Clock || is_cycles && self.has_both_modes()
     }
 
+    /// What sums the periodic samples of one execution.
+    pub(super) fn periodic(&self) -> Periodic {
+        match (self.cycles_per_second, self.event.kind) {
+            (Some(_), _) => Periodic::of_cycles_as_time(),
+            (None, EventKind::Hardware) => Periodic::paced_by_kernel(self.frequency),
+            (None, _) => Periodic::default(),
+        }
+    }
+
     /// Warns where the sampling falls short of what the diagnostic asked for.
     pub fn warnings(&self, diagnostic: &Diagnostic) -> Vec<Warning> {
         let name = &diagnostic.name;
@@ -177,7 +234,8 @@ impl Sampler {
                 let message = format!(
                     "in the profile `{name}`, the wait for a CPU after a wakeup counts as blocked time, since {why}"
                 );
-                Warning::new(WarningKind::PartialProfile, message).advice("run under sudo")
+                Warning::new(WarningKind::PartialProfile, message)
+                    .advice(why.help.as_deref().unwrap_or("run under sudo"))
             };
             return Vec::from_iter(self.wakee_offset.as_ref().err().map(unwoken));
         }
@@ -201,9 +259,11 @@ impl Sampler {
     /// `records` reads what these settings make the kernel write. A role's unused parts are empty.
     fn settings(&self, role: Role, event: &Event, cpu: usize, execution: u32) -> io::Result<Builder<'static>> {
         let mut builder = counters::builder(event, event.mode, cpu)?;
-        match role {
-            // The kernel lowers its limit by itself when samples take long.
-            Role::Periodic => builder.sample_frequency(self.frequency_of(execution).min(highest_frequency())),
+        // The kernel lowers its limit by itself when samples take long.
+        let frequency = || self.frequency_of(execution).min(highest_frequency());
+        match (role, self.cycles_per_second) {
+            (Role::Periodic, Some(rate)) => builder.sample_period((rate / frequency() as f64).ceil() as u64),
+            (Role::Periodic, None) => builder.sample_frequency(frequency()),
             _ => builder.sample_period(1),
         };
         // Sharing a hardware counter in turns would leave gaps in the profile.

@@ -1,27 +1,28 @@
 //! A sampler's open events, and the rings that the kernel writes their records to.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, Counter, ReadFormat};
 use perf_event_open_sys::ioctls;
 
 use super::records::Role;
+use crate::counters;
+use crate::host::user;
 use crate::problem::Problem;
 
 /// Every sample takes up its whole `stack-size`, so by default this holds an eighth of a second.
 const LARGEST_RING: usize = 8 << 20;
-/// A ring of this size holds two of the largest samples.
-const SMALLEST_RING: usize = 128 << 10;
-/// What the rings of a host with many CPUs take together.
+/// A ring of this size holds one of the largest samples. A user with no `ulimit -l` has room for seven on each CPU.
+const SMALLEST_RING: usize = 64 << 10;
+/// What one sampler's rings take together on a host with many CPUs.
 const ALL_RINGS: usize = 256 << 20;
 
 /// The kernel maps no ring for an inherited event that follows a task from CPU to CPU, so each CPU has its own.
 pub struct Rings {
     pub all: Vec<Ring>,
-    /// The bytes of each.
-    pub size: usize,
 }
 
 /// It belongs to an event that counts nothing, so it outlasts the threads whose events write to it.
@@ -42,36 +43,76 @@ struct Opened {
     counter: Counter,
 }
 
-/// The periodic events, the nanoseconds in which they happened, and the lost records, since the events were opened.
-pub type Totals = [u64; 3];
+/// What has happened since the events were opened.
+#[derive(Default)]
+pub struct Totals {
+    pub by_cpu: BTreeMap<u32, Counted>,
+    /// The records that found no room.
+    pub lost: u64,
+}
+
+/// The periodic events on one CPU, and the time in which they happened.
+#[derive(Clone, Copy, Default)]
+pub struct Counted {
+    pub events: u64,
+    pub nanoseconds: u64,
+}
 
 impl Rings {
+    /// The largest size for a sampler's rings, of which it has `own` on each CPU, that leaves room for as large ones
+    /// of the other samplers of an execution. `all` counts those too.
+    pub fn fair_size(cpus: &[usize], own: usize, all: usize) -> Result<usize, Problem> {
+        let largest = 1 << (ALL_RINGS / (cpus.len() * own).max(1)).clamp(SMALLEST_RING, LARGEST_RING).ilog2();
+        // Counters have rings too in a variant's first execution, and get them first.
+        let sizes = |size| std::iter::repeat_n(size, all).chain([counters::RING_SIZE]).collect();
+        map_largest(cpus, largest, sizes).map(|(size, _)| size)
+    }
+
     /// They are mapped for one execution, since others may need the locked memory in between.
-    pub fn map(cpus: &[usize], with_lossy: bool) -> Result<Self, Problem> {
+    pub fn map(cpus: &[usize], with_lossy: bool, largest: usize) -> Result<Self, Problem> {
         let kinds: &[bool] = if with_lossy { &[false, true] } else { &[false] };
-        let places = Vec::from_iter(cpus.iter().flat_map(|cpu| kinds.iter().map(|kind| (*cpu, *kind))));
-        let mut size: usize = 1 << (ALL_RINGS / places.len().max(1)).clamp(SMALLEST_RING, LARGEST_RING).ilog2();
-        loop {
-            let mut owner = Builder::new(Software::DUMMY);
-            owner.clockid(Clock::MONOTONIC).wakeup_watermark(size / 8);
-            let owners = places.iter().map(|(cpu, _)| owner.one_cpu(*cpu).build());
-            let owners: io::Result<Vec<Counter>> = owners.collect();
-            let owners = owners.map_err(|error| Problem::io("sampling needs an open file for each CPU", &error))?;
-            let ring =
-                |(owner, &(cpu, is_lossy)): (Counter, _)| Ok(Ring { memory: owner.sampled(size)?, cpu, is_lossy });
-            match owners.into_iter().zip(&places).map(ring).collect::<io::Result<_>>() {
-                Ok(all) => return Ok(Self { all, size }),
-                // How much a user may lock depends on what their other processes hold, so only trying tells.
-                Err(error) if size > SMALLEST_RING => {
-                    log::debug!("cannot map rings of {size} bytes, trying half: {error}");
-                    size /= 2;
-                }
-                Err(error) => {
-                    return Err(Problem::run(format!("there is no locked memory for the samples: {error}"))
-                        .help("end this user's other profilers, raise `ulimit -l`, or run under sudo"));
-                }
+        let (_, memories) = map_largest(cpus, largest, |size| vec![size; kinds.len()])?;
+        let places = cpus.iter().flat_map(|cpu| kinds.iter().map(|kind| (*cpu, *kind)));
+        let all = memories.into_iter().zip(places).map(|(memory, (cpu, is_lossy))| Ring { memory, cpu, is_lossy });
+        Ok(Self { all: all.collect() })
+    }
+}
+
+/// Maps rings of `sizes` on each CPU, halving `size` until they fit. How much a user may lock depends on what their
+/// other processes hold, so only trying tells.
+fn map_largest(
+    cpus: &[usize],
+    mut size: usize,
+    sizes: impl Fn(usize) -> Vec<usize>,
+) -> Result<(usize, Vec<perf_event::Sampler>), Problem> {
+    loop {
+        let (mut owner, sizes) = (Builder::new(Software::DUMMY), sizes(size));
+        owner.clockid(Clock::MONOTONIC).wakeup_watermark(size / 8);
+        let places = cpus.iter().flat_map(|cpu| sizes.iter().map(|size| (*cpu, *size)));
+        let owners = places.map(|(cpu, size)| Ok((owner.one_cpu(cpu).build()?, size))).collect::<io::Result<Vec<_>>>();
+        let owners = owners.map_err(|error| Problem::io("sampling needs an open file for each CPU", &error))?;
+        match owners.into_iter().map(|(owner, size)| owner.sampled(size)).collect() {
+            Ok(rings) => return Ok((size, rings)),
+            Err(error) if size > SMALLEST_RING => {
+                log::debug!("cannot map rings of {size} bytes, trying half: {error}");
+                size /= 2;
+            }
+            Err(error) => {
+                let privileges = user::how_to_get("the capability IPC_LOCK");
+                return Err(Problem::run(format!("there is too little locked memory for the samples: {error}"))
+                    .help(format!("take fewer profiles at once, or raise `ulimit -l`; or {privileges}")));
             }
         }
+    }
+}
+
+impl Totals {
+    pub fn since(mut self, before: &Self) -> Self {
+        for (now, before) in self.by_cpu.values_mut().zip(before.by_cpu.values()) {
+            now.events = now.events.saturating_sub(before.events);
+            now.nanoseconds = now.nanoseconds.saturating_sub(before.nanoseconds);
+        }
+        Self { lost: self.lost.saturating_sub(before.lost), ..self }
     }
 }
 
@@ -107,6 +148,16 @@ impl Events {
         Ok(())
     }
 
+    /// Has those that take whole stacks run a BPF program. A tracepoint's event refuses it.
+    pub fn run_at_each_stack(&self, program: BorrowedFd<'_>) {
+        for event in self.0.iter().filter(|event| matches!(event.role, Role::Periodic | Role::Stack)) {
+            // SAFETY: both descriptors are open, and the call takes no pointer.
+            if unsafe { ioctls::SET_BPF(event.counter.as_raw_fd(), program.as_raw_fd() as u32) } < 0 {
+                log::debug!("a sampled event runs no BPF program: {}", io::Error::last_os_error());
+            }
+        }
+    }
+
     /// The role of each, by the id in its samples.
     pub fn roles(&self) -> impl Iterator<Item = (u64, Role)> {
         self.0.iter().map(|event| (event.counter.id(), event.role))
@@ -121,12 +172,16 @@ impl Events {
     }
 
     pub fn totals(&mut self) -> io::Result<Totals> {
-        let mut counted = self.0.iter_mut().filter(|event| event.role != Role::Stack);
-        counted.try_fold([0; 3], |[events, nanoseconds, lost], event| {
+        let mut totals = Totals::default();
+        for event in self.0.iter_mut().filter(|event| event.role != Role::Stack) {
             let own = event.counter.read_full()?;
-            let running = own.time_running().unwrap_or_default().as_nanos() as u64;
-            let (count, running) = if event.role == Role::Periodic { (own.count(), running) } else { (0, 0) };
-            Ok([events + count, nanoseconds + running, lost + own.lost().unwrap_or_default()])
-        })
+            totals.lost += own.lost().unwrap_or_default();
+            if event.role == Role::Periodic {
+                let counted = totals.by_cpu.entry(event.cpu as u32).or_default();
+                counted.events += own.count();
+                counted.nanoseconds += own.time_running().unwrap_or_default().as_nanos() as u64;
+            }
+        }
+        Ok(totals)
     }
 }

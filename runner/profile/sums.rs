@@ -36,6 +36,10 @@ impl Sums {
         self.stacks.iter()
     }
 
+    pub fn into_stacks(self) -> impl Iterator<Item = (Stack, Sum)> {
+        self.stacks.into_iter()
+    }
+
     /// Each stack, with the number at that position of `numbers` for each of its frames.
     pub fn renumbered(self, numbers: &[u32]) -> impl Iterator<Item = (Stack, Sum)> {
         self.stacks.into_iter().map(|(mut stack, sum)| {
