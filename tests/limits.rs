@@ -126,3 +126,15 @@ reports: []"#;
     in_little_memory(&folder, &folder.run_command(scenario, &[])).exits(0);
     assert_eq!(values(&folder.record(), "default", "last"), [7.0]);
 }
+
+#[test]
+fn a_string_that_the_kernel_would_refuse_is_refused_by_validate() {
+    let (folder, limit) = (Folder::new(), 32 * rustix::param::page_size());
+    for (length, code) in [(limit - 1, 0), (limit, 2)] {
+        let [word, value] = [length, length - 2].map(|length| "x".repeat(length));
+        for keys in [format!("command: ['true', {word}]"), format!("command: 'true', env: {{A: {value}}}")] {
+            folder.run(&format!("workloads: {{w: {{{keys}}}}}"), &["--rounds", "1"]).exits(code);
+            folder.runner(&["validate", "s.yaml"]).exits(code);
+        }
+    }
+}

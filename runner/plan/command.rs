@@ -102,8 +102,19 @@ impl Command {
         if words.first().is_none_or(String::is_empty) {
             return Err(origin.problem("the command is empty").help("name a program to run"));
         }
+        words.iter().try_for_each(|word| check_length("an argument or a script", word.len(), origin))?;
         Ok(Self { words, origin: origin.clone(), unexpanded: None })
     }
+}
+
+/// Fails if the kernel would not pass a string of so many bytes to a program.
+pub fn check_length(what: &str, bytes: usize, origin: &Origin) -> Result<(), Problem> {
+    let limit = 32 * rustix::param::page_size();
+    if bytes < limit {
+        return Ok(());
+    }
+    let problem = origin.problem(format!("Linux takes {what} only if it is shorter than {} KiB", limit >> 10));
+    Err(problem.help("put the text in a file"))
 }
 
 /// A command as it was written, templates and all.

@@ -1,6 +1,6 @@
 //! Fills in the fields that workloads, services and diagnostics have in common.
 
-use super::command::Command;
+use super::command::{Command, check_length};
 use super::scope::Scope;
 use crate::format::Map;
 use crate::problem::Problem;
@@ -14,7 +14,12 @@ pub fn environment(variables: &Named<Text>, scope: &Scope<'_>) -> Result<Map<Str
     if let Some(name) = variables.keys().find(|name| name.text.contains('=')) {
         return Err(name.origin.problem("a variable's name cannot hold `=`").help("write `NAME: value`"));
     }
-    variables.iter().map(|(name, value)| Ok((name.text.clone(), scope.get(value)?))).collect()
+    let variable = |(name, value): (&scenario::Name, &Text)| {
+        let text = scope.get(value)?;
+        check_length("a variable", name.text.len() + 1 + text.len(), &value.origin)?;
+        Ok((name.text.clone(), text))
+    };
+    variables.iter().map(variable).collect()
 }
 
 /// A list of words, or a line that is split as a command is.

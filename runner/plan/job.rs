@@ -136,7 +136,7 @@ impl Plan<'_> {
             let problem = probe.origin.problem(format!("a top-level probe is also named `{}`", probe.name));
             return Err(problem.help("rename one of them"));
         }
-        Probe::check_counters(probes.iter().chain(&observers))?;
+        Probe::check_limits(&probes, &observers, self.schedule.observe)?;
         for probe in probes.iter().chain(&observers) {
             if let Some((name, _)) = probe.metrics().find(|(name, _)| self.metrics.is_measured(name)) {
                 return Err(probe.origin.problem(format!("a counter is also named `{name}`")).help("rename the probe"));

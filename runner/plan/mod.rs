@@ -47,7 +47,7 @@ pub use overrides::{Lineup, Overrides};
 pub use parser::{AUTO, ParserSpec};
 pub use probe::object::{MapMetric, Object, ObjectProgram, PERCENTILES};
 pub use probe::region::{Bounds, Region};
-pub use probe::{MOST_COUNTERS, Probe, ProbeKind};
+pub use probe::{MOST_COUNTERS, MOST_LATENCY_PROBES, MOST_PROBES, Probe, ProbeKind};
 pub use range::range;
 pub use schedule::{Pace, Schedule};
 pub use scope::{NO_SCRATCH, ParseValue, RenderValue, Scope, Site};

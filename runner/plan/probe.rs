@@ -3,6 +3,8 @@
 pub mod object;
 pub mod region;
 
+use std::collections::{HashMap, HashSet};
+
 use object::{MapMetric, Object};
 use region::Region;
 
@@ -12,10 +14,13 @@ use super::metrics::cost;
 use super::scope::Scope;
 use crate::format::{Map, Metric};
 use crate::problem::Problem;
-use crate::scenario::{self, Action, Named, Origin};
+use crate::scenario::{self, Action, Named, Observe, Origin};
 
 /// The most events that the probes of one case and variant can count between them, as in `counters.h`.
 pub const MOST_COUNTERS: usize = 4;
+/// The most probes that one execution can have on one process, and the most `latency` probes among them.
+pub const MOST_PROBES: usize = 1024;
+pub const MOST_LATENCY_PROBES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Probe {
@@ -141,9 +146,33 @@ impl Probe {
         })
     }
 
+    /// Fails if a variant's `own` probes and the top-level ones are more than their executions can have.
+    pub fn check_limits(own: &[Self], observers: &[Self], observe: Observe) -> Result<(), Problem> {
+        let mut counts: HashMap<_, (usize, usize)> = HashMap::new();
+        let all = own
+            .iter()
+            .map(|probe| (probe, true))
+            .chain(observers.iter().map(|probe| (probe, observe == Observe::Together)));
+        for (probe, is_timed) in all.filter(|(probe, _)| probe.object.is_none()) {
+            let (probes, latency_probes) = counts.entry((&probe.target, is_timed)).or_default();
+            *probes += 1;
+            *latency_probes += usize::from(probe.action == Action::Latency);
+            let limit = match (*probes > MOST_PROBES, *latency_probes > MOST_LATENCY_PROBES) {
+                (true, _) => format!("{MOST_PROBES} probes"),
+                (_, true) => format!("{MOST_LATENCY_PROBES} `latency` probes"),
+                _ => continue,
+            };
+            let problem = probe.origin.problem(format!("one execution can have at most {limit}"));
+            return Err(
+                problem.help("take several functions as one with a glob, or divide the probes between scenarios")
+            );
+        }
+        Self::check_counters(own.iter().chain(observers))
+    }
+
     /// Fails if probes that may share an execution count too many events.
-    pub fn check_counters<'p>(probes: impl Iterator<Item = &'p Self>) -> Result<(), Problem> {
-        let mut seen = std::collections::HashSet::new();
+    fn check_counters<'p>(probes: impl Iterator<Item = &'p Self>) -> Result<(), Problem> {
+        let mut seen = HashSet::new();
         let mut distinct = probes.flat_map(|probe| &probe.counters).filter(|event| seen.insert(&event.name));
         distinct.nth(MOST_COUNTERS).map_or(Ok(()), |event| {
             Err(event.origin.problem(format!("probes can count at most {MOST_COUNTERS} events between them")))

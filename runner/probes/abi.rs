@@ -8,6 +8,8 @@ mod skeleton {
 pub use skeleton::types::{call, caller, config, cookie, counts, limit, registers, session_answer, totals};
 
 const _: () = assert!(limit::MOST_COUNTERS.0 as usize == crate::plan::MOST_COUNTERS);
+const _: () = assert!(limit::SLOTS.0 as usize == crate::plan::MOST_PROBES);
+const _: () = assert!(limit::LATENCY_SLOTS.0 as usize == crate::plan::MOST_LATENCY_PROBES);
 
 /// The 64-bit field at `offset` in the bytes of one of these structs.
 pub fn field(bytes: &[u8], offset: usize) -> u64 {

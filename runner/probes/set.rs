@@ -11,8 +11,8 @@ use super::bpf::events::Events;
 use super::bpf::latency::Totals;
 use super::bpf::libbpf::capture;
 use super::bpf::link::{AttachPoint, LinkKind, Uprobes};
-use super::bpf::program::{LATENCY_SLOTS, Program, SLOTS};
-use super::errors::BESIDE_RETURN;
+use super::bpf::program::Program;
+use super::errors::{BESIDE_RETURN, forbidden};
 use super::health::{self, Health};
 use super::object::ObjectProbe;
 use super::place::{KernelPlace, Place};
@@ -49,12 +49,6 @@ impl<'p> ProbeSet<'p> {
         let objects = probes.iter().filter_map(object).collect::<Result<_, _>>()?;
         let mut probes: Vec<Probe> = probes.iter().copied().filter(|probe| probe.object.is_none()).cloned().collect();
         probes.sort_by_key(|probe| probe.action != Action::Latency);
-        if let Some(probe) = probes.get(SLOTS) {
-            return Err(probe.origin.problem(format!("one execution can have at most {SLOTS} probes")));
-        }
-        if let Some(Probe { action: Action::Latency, origin, .. }) = probes.get(LATENCY_SLOTS) {
-            return Err(origin.problem(format!("one execution can have at most {LATENCY_SLOTS} `latency` probes")));
-        }
         let health = RefCell::new(probes.iter().map(|_| Health::default()).collect());
         let set = Self {
             prober,
@@ -243,9 +237,9 @@ impl Collector for ProbeSet<'_> {
                     true => "the kernel refuses functions that it has inlined, and places that probes rely on",
                     false => "the kernel cannot probe some instructions, such as a trap or one with a lock prefix",
                 };
-                let problem =
-                    failure.problem(&format!("cannot attach the probe `{}` to `{}`", probe.name, probe.place));
-                problem.at(probe.origin.location()).help(help)
+                let what = format!("cannot attach the probe `{}` to `{}`", probe.name, probe.place);
+                let problem = forbidden(&format!("{what}: that"), &failure);
+                problem.unwrap_or_else(|| failure.problem(&what).help(help)).at(probe.origin.location())
             })?;
         }
         let objects: Vec<_> = self.objects.iter().map(|object| object.attach(pid)).collect::<Result<_>>()?;

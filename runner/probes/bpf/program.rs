@@ -15,10 +15,6 @@ use crate::plan::MOST_COUNTERS;
 use crate::probes::abi::{self, field, sum};
 use crate::scenario::Action;
 
-/// The most probes in one execution.
-pub const SLOTS: usize = abi::limit::SLOTS.0 as usize;
-/// The most `latency` probes in one execution.
-pub const LATENCY_SLOTS: usize = abi::limit::LATENCY_SLOTS.0 as usize;
 const SWITCH_PROGRAM: &str = "runner_switch";
 
 #[repr(C, align(8))]
