@@ -27,6 +27,11 @@ fn the_systems_go_agrees() {
 }
 
 #[test]
+fn go_1_27_agrees() {
+    other_go("1.27").inspect(|go| agree(go, &[Plain, Cgo]));
+}
+
+#[test]
 fn go_1_26_agrees() {
     other_go("1.26").inspect(|go| agree(go, &[Plain, Pie, Cgo, CgoPie, CgoPieByLld]));
 }
@@ -44,8 +49,7 @@ fn go_1_15_agrees() {
 /// One that `./dev test` has installed.
 fn other_go(version: &str) -> Option<PathBuf> {
     let go = installed_go(version);
-    (go.exists() || skip(&format!("it needs Go {version}, which `./dev test` installs if it finds micromamba")))
-        .then_some(go)
+    (go.exists() || skip(&format!("it needs Go {version}, which `./dev test` installs if it can"))).then_some(go)
 }
 
 fn agree(go: &Path, links: &[Link]) {

@@ -2,6 +2,8 @@
 //!
 //! Those are in the runtime's description of the module, which starts with a pointer to the table.
 
+use std::ops::Range;
+
 use object::elf::{DT_RELA, DT_RELASZ, R_AARCH64_RELATIVE, R_X86_64_RELATIVE, Rela64};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSection};
@@ -16,8 +18,9 @@ const NAMES: u64 = 1;
 const BUCKETS: u64 = 19;
 const CODE_END: u64 = 21;
 const TEXT: u64 = 22;
-const FUNCTION_DATA_1_18: u64 = 38;
-const FUNCTION_DATA_1_20: u64 = 40;
+/// Where the address of the functions' data may be. Releases move it and keep the table's magic number: it is word 38 in
+/// Go 1.18, 40 in Go 1.20 and 43 in Go 1.27.
+const FUNCTION_DATA: Range<u64> = 38..56;
 
 /// `None` if it is no Go binary.
 pub fn locate(elf: &Elf) -> Result<Option<Header>, Unresolved> {
@@ -41,8 +44,7 @@ pub fn locate(elf: &Elf) -> Result<Option<Header>, Unresolved> {
         // Before Go 1.13, which added this section, the slots changed between releases that the layout does not tell apart.
         Layout::Go1_2 => binary.file.section_by_name(".go.buildinfo").map(|_| Inlining { slot: 4, base: 0 }),
         Layout::Go1_16 => Some(Inlining { slot: 3, base: 0 }),
-        Layout::Go1_18 => field(FUNCTION_DATA_1_18).map(|base| Inlining { slot: 3, base }),
-        Layout::Go1_20 => field(FUNCTION_DATA_1_20).map(|base| Inlining { slot: 3, base }),
+        Layout::Go1_18 | Layout::Go1_20 => None,
     };
     if header.layout >= Layout::Go1_18 {
         // From Go 1.26 the header holds zero, as it does earlier wherever the linker leaves it to the loader.
@@ -57,7 +59,13 @@ pub fn locate(elf: &Elf) -> Result<Option<Header>, Unresolved> {
     if !elf.is_code(code.start) {
         return Err(CORRUPT);
     }
-    Ok(Some(header))
+    if header.layout < Layout::Go1_18 {
+        return Ok(Some(header));
+    }
+    // Without its inlined calls, the table would give one function's name with another's lines.
+    let with_base = |base| Header { inlining: Some(Inlining { slot: 3, base }), ..header.clone() };
+    let sound = FUNCTION_DATA.filter_map(field).map(with_base).find(|it| Table::new(elf, it).has_sound_inlining());
+    sound.map(Some).ok_or(Unresolved::Corrupt("Go's table of inlined calls is corrupt, or from a Go that is too new"))
 }
 
 struct Binary<'a> {

@@ -4,13 +4,14 @@
 
 mod header;
 mod locate;
+pub mod names;
 mod runs;
 mod table;
 mod text;
 
 pub use header::Header;
 pub use locate::locate;
-pub use table::{StackFrame, Table};
+pub use table::{StackFrame, Table, Wrappers};
 
 use super::elf::Elf;
 use super::frame::Unresolved;

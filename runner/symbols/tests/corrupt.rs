@@ -110,6 +110,32 @@ fn a_go_table_of_an_unknown_layout_is_named_as_the_reason() {
 }
 
 #[test]
+fn gos_inlined_calls_are_found_where_they_have_moved_to_or_the_table_is_refused() {
+    let scratch = Scratch::with("go build -o whole $GO; strip -o app whole");
+    let symbol = |names: &str| {
+        let address = scratch.run(&format!("nm whole | sed -En 's/ . ({names})$//p'"));
+        u64::from_str_radix(address.trim(), 16).unwrap()
+    };
+    let open = || Elf::open(&scratch.path("app"), "app").unwrap();
+    let handle = open().address_of(open().function_offset("main.(*server).Handle").unwrap()).unwrap();
+    let names = || Vec::from_iter((handle..handle + 48).map(|address| name(Image::new(open()).resolve(address))));
+    let before = names();
+    assert!(before.contains(&"main.inner".to_owned()), "{before:?}");
+
+    let module = open().offset_of(symbol("runtime.firstmoduledata")).unwrap() as usize;
+    let mut bytes = fs::read(scratch.path("app")).unwrap();
+    let words = module + 8 * 38..module + 8 * 50;
+    bytes[words.clone()].rotate_right(8 * 5);
+    fs::write(scratch.path("app"), &bytes).unwrap();
+    assert_eq!(names(), before);
+
+    let elsewhere = symbol("runtime.rodata") + 4;
+    bytes[words].chunks_mut(8).for_each(|word| word.copy_from_slice(&elsewhere.to_le_bytes()));
+    fs::write(scratch.path("app"), &bytes).unwrap();
+    assert!(names()[0].contains("table of inlined calls is corrupt, or from a Go that is too new"), "{:?}", names());
+}
+
+#[test]
 fn any_text_is_a_kernel_table_or_a_reason() {
     let line = "(ffffffff[0-9a-f]{8}|[0-9a-g ]{0,17}) ?[tTDA]? ?[a-z_\t\\[\\]é]{0,9}\n?";
     let outcome = seeded().run(&(vec(line, 0..4), any::<u32>()), |(lines, low)| {
