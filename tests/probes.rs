@@ -6,6 +6,7 @@ mod latency;
 #[cfg(target_arch = "x86_64")]
 mod namespace;
 pub mod object;
+mod own_root;
 #[cfg(target_arch = "x86_64")]
 mod places;
 #[cfg(target_arch = "x86_64")]
@@ -270,7 +271,7 @@ fn a_place_that_cannot_be_probed_is_an_error_before_anything_runs() {
     folder.write("script", "#!/bin/sh\n");
     for (place, expected) in [
         ("./calls:wrok", "did you mean `work`?"),
-        ("./calls:fork", "it comes from a library"),
+        ("./calls:fork", "`libc.so.6:fork`"),
         ("./calls:0x1", "no function of ./calls starts at 0x1"),
         ("./gone:work", "cannot read ./gone"),
         ("./script:main", "it is a script"),
@@ -280,6 +281,33 @@ fn a_place_that_cannot_be_probed_is_an_error_before_anything_runs() {
         let scenario = format!("workloads: {{w: {{command: touch ran}}}}\nprobes: {{p: {{uprobe: '{place}'}}}}");
         folder.run(&scenario, &[]).exits(2).says(expected).says("--> s.yaml:3:22");
         assert!(!folder.path("ran").exists());
+    }
+}
+
+#[test]
+fn too_many_probes_are_refused_by_validate_and_plan_as_by_run() {
+    let folder = Folder::new();
+    let probes = |prefix: &str, count, action: &str| -> Value {
+        (0..count).map(|at| (format!("{prefix}{at}"), json!({"uprobe": "./app:f", "action": action}))).collect()
+    };
+    for (top, own, action, observe, refusal) in [
+        (65, 0, "latency", "apart", Some("at most 64 `latency` probes")),
+        (33, 32, "latency", "together", Some("at most 64 `latency` probes")),
+        (0, 1025, "count", "apart", Some("at most 1024 probes")),
+        (64, 64, "latency", "apart", None),
+        (1024, 0, "count", "together", None),
+    ] {
+        let scenario = json!({
+            "version": 1, "workloads": {"w": {"command": "./app"}}, "run": {"observe": observe},
+            "probes": probes("top", top, action), "variants": {"v": {"probes": probes("own", own, action)}},
+        });
+        folder.write("s.yaml", format!("{scenario:#}"));
+        match refusal {
+            Some(why) => ["validate", "plan", "run"]
+                .into_iter()
+                .for_each(|it| _ = folder.runner(&[it, "s.yaml"]).exits(2).says(why)),
+            None => _ = folder.runner(&["validate", "s.yaml"]).exits(0),
+        }
     }
 }
 

@@ -92,10 +92,11 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
 
         OpenBenchtime => (Probes, Note, "the probes' sums cover unequal work"),
         ProbeCoarsePercentiles => (Probes, Note, "a probe's percentiles are known only roughly"),
-        ProbeDropsCalls | ProbeMapFull | ProbeMissesChildren | ProbeMissesInlined | ProbeMissesReturns =>
+        ProbeDropsCalls | ProbeMapFull | ProbeMissesCalls | ProbeMissesChildren | ProbeMissesInlined | ProbeMissesReturns =>
             (Probes, Note, "a probe missed some calls"),
         ProbeCountsInlined | ProbeInVectorizedLoop | ProbeOnChangedCopy | ProbeSeesHost | ProbeSharesCode =>
             (Probes, Note, "a probe's hits may not be the calls that were meant"),
+        ProbeOnCoroutine => (Probes, Note, "a probe sees only parts of a coroutine's calls"),
         ProbeNearFloor | ProbeSlowedByOthers | ProbeSlowsCalls => (Probes, Note, "a probe's times include the cost of probing"),
         _ => return None,
     })

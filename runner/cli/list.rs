@@ -14,7 +14,7 @@ use crate::counters::{self, Listed, Section};
 use crate::format::SIMULATED_INSTRUCTIONS;
 use crate::host::Surroundings;
 use crate::problem::Problem;
-use crate::symbols::{Elf, Marker, Named, find_library};
+use crate::symbols::{Elf, Glob, Marker, Named, find_library};
 use crate::valgrind;
 
 const HEADING: Style = Style::new().bold();
@@ -126,10 +126,11 @@ fn places(binary: &str, glob: Option<&str>, as_json: bool) -> Result<()> {
         return Err(Problem::input(format!("{binary} names no function whose code it holds")).help(help).into());
     }
     if let Some(glob) = glob {
-        let pattern = WildMatch::new(glob);
+        let (pattern, as_probed) = (WildMatch::new(glob), Glob::new(glob));
         functions.retain(|it| {
             let without_parameters = it.name.split('(').next().filter(|_| it.name != it.symbol);
             [&*it.spelling, &it.name, &it.symbol].into_iter().chain(without_parameters).any(|it| pattern.matches(it))
+                || as_probed.matches(&it.symbol)
         });
         markers.retain(|marker| pattern.matches(&marker.name));
         if functions.is_empty() && markers.is_empty() {

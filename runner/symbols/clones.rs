@@ -10,16 +10,30 @@ enum Mark {
     Rest,
     /// The part of a function that seldom runs. The function jumps to it, and nothing calls it.
     Cold,
+    /// What runs when a C++ coroutine is resumed or destroyed.
+    Resumed,
     /// A static function that optimization at link time has kept apart from its namesakes.
     Renamed,
 }
 
-const MARKS: [(&str, Mark); 7] = [
+const MARKS: [(&str, Mark); 19] = [
     ("constprop", Mark::Copy),
     ("isra", Mark::Copy),
     ("specialized", Mark::Copy),
+    ("argprom", Mark::Copy),
+    ("argelim", Mark::Copy),
+    ("memprof", Mark::Copy),
     ("part", Mark::Rest),
+    ("_omp_fn", Mark::Rest),
+    ("omp_outlined", Mark::Rest),
     ("cold", Mark::Cold),
+    ("__part", Mark::Cold),
+    ("actor", Mark::Resumed),
+    ("resume", Mark::Resumed),
+    ("destroy", Mark::Resumed),
+    ("cleanup", Mark::Resumed),
+    ("__uniq", Mark::Renamed),
+    ("localalias", Mark::Renamed),
     ("llvm", Mark::Renamed),
     ("lto_priv", Mark::Renamed),
 ];
@@ -38,7 +52,22 @@ pub fn original(symbol: &str) -> &str {
 
 /// Whether a symbol was split off its function, so that its start is not that of a call.
 pub fn is_part(symbol: &str) -> bool {
-    marks(symbol).any(|(_, mark)| matches!(mark, Mark::Rest | Mark::Cold))
+    marks(symbol).any(|(_, mark)| matches!(mark, Mark::Rest | Mark::Cold | Mark::Resumed))
+}
+
+pub fn is_resumed(symbol: &str) -> bool {
+    marks(symbol).any(|(_, mark)| mark == Mark::Resumed)
+}
+
+/// The symbol without its suffixes, or the number that tells it from a namesake, as `step` for `step.5`.
+pub fn unnumbered(symbol: &str) -> &str {
+    let symbol = original(symbol);
+    symbol.rsplit_once('.').filter(|(_, number)| number.parse::<u32>().is_ok()).map_or(symbol, |(name, _)| name)
+}
+
+/// The function that has a version for each kind of processor, if `symbol` is the code that picks one.
+pub fn multiversioned(symbol: &str) -> Option<&str> {
+    symbol.strip_suffix(".resolver")
 }
 
 pub fn is_cold(symbol: &str) -> bool {
@@ -56,7 +85,9 @@ fn marks(symbol: &str) -> impl Iterator<Item = (usize, Mark)> {
     let dots = symbol.match_indices('.').map(|(at, _)| at).filter(|at| !symbol[..*at].ends_with('.'));
     dots.filter_map(|at| {
         let word = symbol[at + 1..].split('.').next()?;
-        MARKS.iter().find(|(known, _)| *known == word).map(|(_, mark)| (at, *mark))
+        let (_, mark) = MARKS.iter().find(|(known, _)| *known == word)?;
+        // Those are everyday names of methods too.
+        (*mark != Mark::Resumed || symbol.starts_with("_Z")).then_some((at, *mark))
     })
 }
 
@@ -70,6 +101,7 @@ mod tests {
             ("work.constprop.0.isra.0", "a.c", "work"),
             ("work.cold", "", "work"),
             ("f(int) [clone .part.0]", "a.cc", "f(int)"),
+            ("Stream.destroy", "", "Stream.destroy"),
             ("work.partial", "", "work.partial"),
             ("main.cold", "a.go", "main.cold"),
             ("Form.part", "a.py", "Form.part"),

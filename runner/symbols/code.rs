@@ -7,11 +7,11 @@ use std::ops::Range;
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindContext, UnwindSection};
 use object::elf::R_X86_64_RELATIVE;
 use object::{Architecture, Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationFlags};
-use wildmatch::WildMatch;
 
 use super::elf::Elf;
 use super::frame::Frames;
 use super::functions::{self, Function};
+use super::glob::Glob;
 use super::{clones, debug_file, demangle, go, names, plt};
 use crate::problem::Problem;
 
@@ -70,27 +70,40 @@ impl Code {
     /// The code that picks an implementation at load time, if that is what a name stands for.
     pub fn resolver(&self, name: &str) -> Option<u64> {
         let named = names::select(&Vec::from_iter(self.functions()), name, None);
-        let resolvers = BTreeSet::from_iter(named.iter().filter(|it| it.is_indirect).map(|it| it.address));
+        let mut resolvers = BTreeSet::from_iter(named.iter().filter(|it| it.is_indirect).map(|it| it.address));
+        // The function's own symbol may be that of its default version, or be gone.
+        let picks =
+            |function: &str| names::is_spelled(function, name) && named.iter().all(|it| it.name.contains(function));
+        resolvers.extend(self.multiversioned().filter(|(_, function)| picks(function)).map(|(address, _)| address));
         resolvers.first().copied().filter(|_| resolvers.len() == 1)
     }
 
     /// All the code that picks an implementation at load time, under each of its names.
     pub fn resolvers(&self) -> impl Iterator<Item = (u64, &str)> {
-        self.functions().filter(|it| it.is_indirect && !it.is_old_version).map(|it| (it.address, it.name))
+        let indirect = self.functions().filter(|it| it.is_indirect && !it.is_old_version);
+        indirect.map(|it| (it.address, it.name)).chain(self.multiversioned())
+    }
+
+    fn multiversioned(&self) -> impl Iterator<Item = (u64, &str)> {
+        let is_go = self.elf.is_go();
+        self.functions().filter(move |_| !is_go).filter_map(|it| Some((it.address, clones::multiversioned(it.name)?)))
     }
 
     /// The functions whose names match a glob, with their whole copies but not the parts that were split off them.
     pub fn matching(&self, glob: &str) -> BTreeMap<u64, String> {
-        let glob = self::glob(glob);
+        let glob = Glob::new(glob);
         let is_go = self.elf.is_go();
         let is_whole = |it: &Function<'_>| {
-            !it.is_indirect && (is_go || !clones::is_part(it.name)) && self.elf.offset_of(it.address).is_some()
+            let is_other_code = clones::is_part(it.name) || clones::multiversioned(it.name).is_some();
+            !it.is_indirect && (is_go || !is_other_code) && self.elf.offset_of(it.address).is_some()
         };
         let if_match = |Function { name: symbol, address, .. }: Function<'_>| {
             let original = if is_go { symbol } else { clones::original(symbol) };
-            let name = demangle::short(original).unwrap_or_else(|| original.to_owned());
-            let shown = format!("{name}{}", &symbol[original.len()..]);
-            (is_match(&glob, &shown) || name != shown && is_match(&glob, &name)).then_some((address, shown))
+            let shown = || {
+                let name = demangle::short(original).unwrap_or_else(|| original.to_owned());
+                name + &symbol[original.len()..]
+            };
+            (glob.matches(original) || original != symbol && glob.matches(&shown())).then(|| (address, shown()))
         };
         self.functions().filter(is_whole).filter_map(if_match).collect()
     }
@@ -112,15 +125,10 @@ impl Code {
             return BTreeMap::new();
         }
         let is_copy = |function: &Function<'_>| {
-            let original = clones::original(function.name);
+            let original = clones::unnumbered(function.name);
             original != function.name && !clones::is_part(function.name) && is_wanted(original)
         };
         self.functions().filter(is_copy).map(|function| (function.address, function.name.to_owned())).collect()
-    }
-
-    /// The symbols of the function that starts at an address.
-    pub fn names_at(&self, address: u64) -> Vec<&str> {
-        self.functions().filter(|function| function.address == address).map(|function| function.name).collect()
     }
 
     /// The symbols of the functions that start at some addresses.
@@ -130,8 +138,15 @@ impl Code {
 
     /// Whether these are all functions that a library exports, and that other files can therefore only call.
     pub fn are_exported(&self, addresses: &BTreeSet<u64>) -> bool {
-        let exported = || self.functions().filter(|it| !it.is_local).map(|it| it.address).collect();
-        !self.is_program() && addresses.is_subset(&exported())
+        !self.is_program() && addresses.is_subset(&self.exports())
+    }
+
+    /// The entries of the functions that it exports, if it is a library.
+    pub fn exports(&self) -> BTreeSet<u64> {
+        if self.is_program() {
+            return BTreeSet::new();
+        }
+        self.functions().filter(|it| !it.is_local).map(|it| it.address).collect()
     }
 
     /// Whether a part starts here that the optimizer moved out of a function, which jumps to it.
@@ -143,6 +158,11 @@ impl Code {
     /// The function of a library that the stub at an address leads to.
     pub fn import_at(&self, address: u64) -> Option<String> {
         self.stubs.import_at(&self.elf, address)
+    }
+
+    /// The function that the loader puts in a slot of the global offset table.
+    pub fn import_in(&self, slot: u64) -> Option<String> {
+        self.stubs.import_in(&self.elf, slot)
     }
 
     /// The function, or the part split off one, that holds an address.
@@ -211,9 +231,16 @@ impl Code {
 
     /// The source file of the Go function at an address. `None` for any other code.
     pub fn go_source(&self, address: u64) -> Option<String> {
+        Some(self.go_frames(address).last()?.file.as_deref().unwrap_or_default().to_owned())
+    }
+
+    /// The frames of Go code at an address, innermost first. Empty for any other code.
+    pub fn go_frames(&self, address: u64) -> Frames<'_> {
         let mut frames = Frames::new();
-        self.go_table().filter(|table| table.covers(address))?.frames(address, &mut frames).ok()?;
-        Some(frames.last()?.file.as_deref().unwrap_or_default().to_owned())
+        if self.go_table().is_some_and(|table| table.covers(address) && table.frames(address, &mut frames).is_err()) {
+            frames.clear();
+        }
+        frames
     }
 
     /// Whether Go keeps the current goroutine in a register. `None` if no table of Go functions can be read.
@@ -233,12 +260,12 @@ impl Code {
         self.elf.has_section(".gcc_except_table") && !self.elf.has_section(".symtab") && self.debug_file.is_none()
     }
 
-    fn functions(&self) -> impl Iterator<Item = Function<'_>> {
+    pub(super) fn functions(&self) -> impl Iterator<Item = Function<'_>> {
         let native = [&self.elf].into_iter().chain(&self.debug_file).flat_map(functions::list);
         native.chain(self.go_table().into_iter().flat_map(go::Table::functions))
     }
 
-    fn go_table(&self) -> Option<go::Table<'_>> {
+    pub(super) fn go_table(&self) -> Option<go::Table<'_>> {
         Some(go::Table::new(&self.elf, self.go.as_ref()?))
     }
 }
@@ -272,13 +299,4 @@ impl Elf {
         };
         Some(Unwinding { function: entry.initial_address()..entry.end_address(), return_slot })
     }
-}
-
-/// The star in Go's `(*T).Method` is part of the name.
-pub(super) fn glob(pattern: &str) -> WildMatch {
-    WildMatch::new(&pattern.replace("(*", "(\0"))
-}
-
-pub(super) fn is_match(glob: &WildMatch, name: &str) -> bool {
-    glob.matches(&name.replace("(*", "(\0"))
 }

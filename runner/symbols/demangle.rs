@@ -19,7 +19,8 @@ pub fn without_tags(name: &str) -> String {
     first.into_iter().chain(parts.map(|part| part.split_once(']').map_or(part, |(_, rest)| rest))).collect()
 }
 
-fn rust(symbol: &str) -> Option<String> {
+/// `None` unless the symbol is Rust's.
+pub fn rust(symbol: &str) -> Option<String> {
     // A C++ name can be a valid Rust one, but does not end in a hash.
     let has_hash = || symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.as_bytes().get(16) == Some(&b'E'));
     if !(symbol.starts_with("_R") || symbol.starts_with("_ZN") && has_hash()) {

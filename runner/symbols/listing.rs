@@ -68,7 +68,8 @@ impl Elf {
 /// The short and the full name and the symbol, or only the symbol where no other name finds it.
 fn spellings(symbol: &str) -> Vec<String> {
     match demangle::short(symbol).filter(|_| !clones::is_changed(symbol)) {
-        Some(short) => vec![short, demangle::full(symbol), symbol.to_owned()],
+        // A scenario would take double braces for a template.
+        Some(short) => vec![short.replace("{{closure}}", "{closure}"), demangle::full(symbol), symbol.to_owned()],
         None => vec![symbol.to_owned()],
     }
 }

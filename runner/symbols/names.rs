@@ -6,7 +6,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::elf::Elf;
 use super::functions::{self, Function};
-use super::{clones, debug_file, demangle, go};
+use super::{clones, debug_file, demangle, go, rust};
 use crate::problem::{Problem, closest};
 
 impl Elf {
@@ -64,36 +64,49 @@ impl Elf {
         let is_label = self.file().is_some_and(|file| {
             file.symbols().any(|it| it.kind() == SymbolKind::Unknown && !it.is_undefined() && it.name() == Ok(function))
         });
-        let spellings: Vec<String> = functions
-            .iter()
-            .map(|found| demangle::short(found.name).unwrap_or_else(|| found.name.to_owned()))
-            .collect();
+        let spelling = |symbol: &str| match demangle::rust(symbol) {
+            Some(name) => rust::normalized(&name),
+            None => demangle::short(symbol).unwrap_or_else(|| symbol.to_owned()),
+        };
+        let spellings = Vec::from_iter(functions.iter().map(|found| spelling(found.name)));
         let is_in_scope = |name: &&String| name.strip_suffix(function).is_some_and(|scope| scope.ends_with([':', '.']));
         // Rust names a trait's method `<Type as Trait>::method`.
         let is_of_trait = |name: &&String| {
             let (owner, method) = function.rsplit_once("::").unwrap_or_default();
             name.starts_with(&format!("<{owner} as ")) && name.ends_with(&format!(">::{method}"))
         };
-        let stem = function.trim_end_matches("[...]");
-        let instance = spellings.iter().find_map(|name| {
-            Some((name, name.strip_prefix(stem)?.chars().next().filter(|bracket| ['<', '['].contains(bracket))?))
-        });
-        let is_copy = |symbol: &&str| symbol.split_once('.').is_some_and(|(name, _)| is_spelled(name, function));
         let is_go = self.is_go();
+        let generic = |name: &str| if is_go { go::names::generic(name) } else { rust::generic(name) };
+        let whole = generic(function);
+        let instance = functions.iter().zip(&spellings).find_map(|(found, name)| {
+            let is_cpp = !is_go && demangle::rust(found.name).is_none();
+            let is_instance =
+                if is_cpp { name.strip_prefix(function)?.starts_with('<') } else { generic(name) == whole };
+            is_instance.then(|| (name, if is_cpp { format!("{function}<*") } else { whole.clone() }))
+        });
+        let closure = format!("{function}::{{closure}}");
+        let is_rust = functions.iter().any(|found| demangle::rust(found.name).is_some());
+        let is_copy = |symbol: &&str| symbol.split_once('.').is_some_and(|(name, _)| is_spelled(name, function));
         let help = if is_import {
             "it comes from a library; probe it there, as in `libc.so.6:malloc`".to_owned()
         } else if is_label {
             format!("that label may be data; if it is a function, give it `.type {function}, @function`")
         } else if let Some(copy) = functions.iter().map(|found| found.name).find(|name| !is_go && is_copy(name)) {
             format!("the optimizer left only a changed copy of it, `{copy}`")
-        } else if let Some((name, bracket)) = instance {
-            format!("name one instance, such as `{name}`, or all of them as `{stem}{bracket}*`")
+        } else if let Some((name, all)) = instance {
+            format!("name one instance, such as `{name}`, or all of them as `{all}`")
+        } else if is_rust && !select(functions, &closure, None).is_empty() {
+            format!("it was inlined; if it is an `async fn`, `{closure}` is what runs each time that it is polled")
         } else if let Some(name) = (spellings.iter().find(|it| is_in_scope(it) || is_of_trait(it)).map(String::as_str))
             .or_else(|| closest(function, spellings.iter().map(String::as_str)))
         {
             format!("did you mean `{name}`?")
         } else if !self.has_section(".symtab") && !has_other_names {
             "the file is stripped, so only the functions that it exports have names".to_owned()
+        } else if is_rust {
+            "name it as `nm -C` does; rustc leaves no name for a function that it merged with an identical one, nor \
+             without `-g` for one that is always inlined"
+                .to_owned()
         } else {
             "name it as `nm -C` does; a function that is always inlined is found only with `-g`".to_owned()
         };
@@ -126,7 +139,12 @@ pub(super) fn plain_word(name: &str) -> Option<&str> {
 pub(super) fn is_spelled(symbol: &str, name: &str) -> bool {
     let plain = |spelling: &str| demangle::without_tags(spelling).replace(' ', "");
     let same = |spelling: String| plain(&spelling) == plain(name);
-    symbol == name
-        || !clones::is_changed(symbol)
-            && demangle::short(symbol).is_some_and(|short| same(short) || same(demangle::full(symbol)))
+    let is_demangled = || match rust::spellings(symbol) {
+        Some(spellings) => {
+            let path = plain(&rust::normalized(name));
+            spellings.into_iter().any(|spelling| plain(&spelling) == path || same(spelling))
+        }
+        None => demangle::short(symbol).is_some_and(|short| same(short) || same(demangle::full(symbol))),
+    };
+    symbol == name || go::names::is_instance(symbol, name) || !clones::is_changed(symbol) && is_demangled()
 }

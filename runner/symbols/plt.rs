@@ -31,6 +31,12 @@ impl Stubs {
         let (distance, rest) =
             jump.strip_prefix(b"\xf2").unwrap_or(jump).strip_prefix(b"\xff\x25")?.split_first_chunk()?;
         let slot = (start + size - rest.len() as u64).checked_add_signed(i32::from_le_bytes(*distance).into())?;
+        self.import_in(elf, slot)
+    }
+
+    /// The symbol that the loader puts in a slot.
+    pub fn import_in(&self, elf: &Elf, slot: u64) -> Option<String> {
+        let file = elf.file()?;
         let slots = self.0.get_or_init(|| {
             let of_symbol = |(slot, relocation): (u64, object::Relocation)| match relocation.target() {
                 RelocationTarget::Symbol(index) => Some((slot, index)),

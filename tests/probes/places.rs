@@ -1,7 +1,9 @@
 //! Places other than a function's own entry: regions, static probes, implementations and inlined copies.
 
+mod folded;
 mod inlined;
 mod regions;
+mod variants;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -24,11 +26,14 @@ fn built(command: &str, name: &str) -> Folder {
     folder
 }
 
-/// The commands that build with the system's Go and with a recent one.
+/// The commands that build with the system's Go and with recent ones.
 fn go_builds() -> Vec<String> {
-    let recent = installed_go("1.26");
-    let has_recent = recent.exists() || skip("it needs Go 1.26, which `./dev test` installs if it finds micromamba");
-    ["go"].into_iter().chain(recent.to_str().filter(|_| has_recent)).map(|go| format!("{go} build")).collect()
+    let installed = |version| {
+        let go = installed_go(version);
+        (go.exists() || skip(&format!("it needs Go {version}, which `./dev test` installs if it can"))).then_some(go)
+    };
+    let recent = ["1.26", "1.27"].into_iter().filter_map(installed);
+    ["go".into()].into_iter().chain(recent).map(|go: PathBuf| format!("{} build", go.display())).collect()
 }
 
 fn shell(folder: &Folder, script: &str) -> Outcome {
@@ -45,6 +50,24 @@ fn observe(folder: &Folder, link: &str, probes: &Value) -> Outcome {
 #[track_caller]
 fn metric(folder: &Folder, name: &str) -> f64 {
     values(&folder.record(), "default", name)[0]
+}
+
+/// Asserts the count of each function. Their probes are `p0`, `p1` and so on.
+#[track_caller]
+fn expect(folder: &Folder, expected: &Value, context: &str) -> Outcome {
+    let names = || expected.as_object().unwrap().keys().enumerate();
+    let probes = names().map(|(at, name)| (format!("p{at}"), json!({"uprobe": format!("./app:{name}")}))).collect();
+    let outcome = observe(folder, LINKS[0], &probes).exits(0);
+    let found: Value = names().map(|(at, name)| (name, metric(folder, &format!("p{at}.calls")) as u64)).collect();
+    assert_eq!(&found, expected, "{context}");
+    outcome
+}
+
+/// The probes that got a warning of some kind in the last run.
+fn warned(folder: &Folder, kind: &str) -> Vec<String> {
+    let record = folder.record();
+    let warnings = record["warnings"].as_array().into_iter().flatten().filter(|warning| warning["kind"] == kind);
+    warnings.map(|warning| warning["message"].as_str().unwrap().split('`').nth(1).unwrap().to_owned()).collect()
 }
 
 fn described(folder: &Folder, probe: &str) -> Value {
@@ -160,6 +183,46 @@ fn an_implementation_that_is_shared_or_out_of_reach_is_told_of() {
     let probe = |name: &str| json!({"p": {"uprobe": format!("libc.so.6:{name}")}});
     observe(&folder, LINKS[0], &probe("memcpy")).exits(0).says("also sees the calls of `memmove`");
     observe(&folder, LINKS[0], &probe("gettimeofday")).exits(2).says("vDSO");
+}
+
+#[test]
+fn a_glob_takes_the_functions_that_are_picked_at_load_time() {
+    if !has_root() {
+        return;
+    }
+    let folder = built("cc -O1 -fno-builtin", "indirect.c");
+    folder.copy_from_system(&["libc.so.6"]);
+    let places = ["libc.so.6:strlen", "libc.so.6:strle?", "./app:scal?*", "libc.so.6:?ettimeofday"];
+    let probes: Value = (0..).zip(places).map(|(at, place)| (format!("p{at}"), json!({"uprobe": place}))).collect();
+    let scenario = format!("workloads: {{w: {{command: ./app 100}}}}\nrun: {{rounds: 1, warmup: 0}}\nprobes: {probes}");
+    folder.run(&scenario, &[]).exits(0).says("`p3` leaves out a match: `gettimeofday`");
+    let [named, matched, clones] = ["p0.calls", "p1.calls", "p2.calls"].map(|name| metric(&folder, name));
+    assert!(named >= 100.0 && matched == named && clones == 100.0, "{named}, {matched}, {clones}");
+}
+
+#[test]
+fn a_place_in_another_file_that_is_loaded_is_pointed_to() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    folder.write("linked.c", "#include <sys/sdt.h>\nvoid deep(void) { DTRACE_PROBE(shop, order); }");
+    folder.write("opened.c", "void late(void) {}");
+    let main = r#"void deep(void), *dlopen(const char *, int); void own(void) {}
+        int main(void) { deep(); dlopen("./opened.so", 2); }"#;
+    let build = "cc -shared -fPIC -o liblinked.so linked.c && cc -shared -fPIC -o opened.so opened.c
+        cc -o app app.c -L. -llinked -Wl,-rpath,'$ORIGIN'";
+    shell(folder.write("app.c", main), build);
+    for (kind, place, right) in [
+        ("uprobe", "./app:deep", "liblinked.so:deep"),
+        ("uprobe", "./app:dee?", "liblinked.so:dee?"),
+        ("uprobe", "liblinked.so:own", "self:own"),
+        ("uprobe", "./app:late", "./opened.so:late"),
+        ("usdt", "./app:shop:order", "liblinked.so:shop:order"),
+    ] {
+        observe(&folder, LINKS[0], &json!({"p": {kind: place}})).exits(2).says(&format!("write `{right}`"));
+        observe(&folder, LINKS[0], &json!({"p": {kind: right}})).exits(0);
+    }
 }
 
 #[test]

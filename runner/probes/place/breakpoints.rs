@@ -40,7 +40,9 @@ impl Breakpoints {
         let entries = BTreeSet::from_iter(self.roles.keys().copied());
         for address in &function.addresses {
             let Some(extent) = code.extent(*address).filter(|extent| extent.start == *address) else { continue };
-            let is_entry = |to: &u64| entries.contains(to) && (function.is_ifunc || extent.contains(to));
+            let is_sibling =
+                |to: &u64| function.implementations.iter().any(|all| all.contains(address) && all.contains(to));
+            let is_entry = |to: &u64| entries.contains(to) && (extent.contains(to) || is_sibling(to));
             for jump in x86::function_at(code, *address).unwrap_or_default().iter().filter(|it| !it.is_call_near()) {
                 if let Some(role) =
                     Some(jump.near_branch_target()).filter(is_entry).and_then(|to| Role::looping(jump, to))
@@ -115,11 +117,12 @@ impl Breakpoints {
 /// The instruction that runs once for each call of the function at `address`.
 fn entry(code: &Code, address: u64, probe: &Probe) -> Result<(u64, Role), Problem> {
     let is_start = || code.extent(address).is_some_and(|extent| extent.start == address);
-    if x86::is_misread(code, address) && is_start() {
+    let is_go = !probe.on_return() && check_go(code, address, probe)?;
+    if code.is_x86_64() && !x86::can_be_probed(code, address) && is_start() {
         let flow = FlowGraph::of(code, address).ok().filter(|flow| flow.previous[flow.entry].is_empty());
         return Ok((flow.map_or(address, |flow| flow.address(flow.probeable(code, flow.entry))), Role::ENTRY));
     }
-    if probe.on_return() || !check_go(code, address, probe)? {
+    if !is_go {
         return Ok((address, Role::ENTRY));
     }
     let function = x86::function_at(code, address).map_err(|why| not_as_go(probe, why))?;

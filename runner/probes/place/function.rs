@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::inlined::Inlined;
+use super::folded::Folded;
+use super::forwarders::Forwarders;
+use super::inlined::{Inlined, Query};
 use super::role::Roles;
-use super::{ifunc, same_name, x86};
+use super::{coroutines, ifunc, merged, same_name, x86};
 use crate::format::{Warning, WarningKind};
 use crate::plan::Probe;
 use crate::problem::Problem;
-use crate::symbols::{Code, Declaration};
+use crate::symbols::{Code, Declaration, Glob, Wanted, rust};
 
 const MOST_MATCHES: usize = 1000;
 
@@ -17,20 +19,33 @@ pub struct Function {
     /// The entry addresses.
     pub addresses: BTreeSet<u64>,
     /// The names at those addresses, if the place stands for several symbols.
-    pub matches: Vec<String>,
-    /// The addresses are implementations of one function, of which one may hand a call on to another.
-    pub is_ifunc: bool,
+    pub matches: BTreeMap<u64, String>,
+    /// The implementations of each function that is picked at load time, of which one may hand a call on to another.
+    pub implementations: Vec<BTreeSet<u64>>,
     /// The breakpoints that count inlined calls.
     pub inlined: Roles,
     pub caveats: Vec<Warning>,
+}
+
+pub fn is_glob(code: &Code, name: &str) -> bool {
+    name.replace("(*", "").contains(['*', '?']) && !code.has_function(name)
+}
+
+/// Whether the file has any code under a name, other than inlined copies.
+pub fn has_code(code: &Code, name: &str) -> bool {
+    if is_glob(code, name) {
+        let glob = Glob::new(name);
+        return !code.matching(name).is_empty() || code.resolvers().any(|(_, symbol)| glob.matches(symbol));
+    }
+    code.has_function(name) || code.resolver(name).is_some() || !code.orphaned_copies(name).is_empty()
 }
 
 impl Function {
     /// Inlined copies are searched for only if it `is_measured`, and probed only if its calls are to be counted.
     pub fn find(code: &Code, probe: &Probe, is_measured: bool, is_counted: bool) -> Result<Self, Problem> {
         let (binary, name) = probe.parts();
-        let is_glob = name.replace("(*", "").contains(['*', '?']) && !code.has_function(name);
-        let mut own = if is_glob { Self::matching(code, probe) } else { Self::named(code, probe) };
+        let is_glob = is_glob(code, name);
+        let mut own = if is_glob { Self::matching } else { Self::named }(code, probe, is_measured);
         // A copy takes other arguments than the source says, which matters only to a program that reads them.
         if own.is_err()
             && is_measured
@@ -41,13 +56,52 @@ impl Function {
             let caveats = same_name::check_one(code, binary, name, &copies)?.into_iter().collect();
             own = Ok(Self { caveats, ..Self::of(copies) });
         }
-        let has_code = || if is_glob { !code.matching(name).is_empty() } else { code.has_function(name) };
-        if !is_measured || name.starts_with("0x") || own.is_err() && has_code() {
+        if !is_measured || name.starts_with("0x") || own.is_err() && has_code(code, name) {
             return own;
         }
-        let none = BTreeSet::new();
-        let found = Inlined::find(code, name, is_glob, own.as_ref().map_or(&none, |own| &own.addresses));
-        let inlined = match &found {
+        let asked = Wanted::new(name, is_glob, []);
+        let mut addresses = own.as_ref().map(|own| own.addresses.clone()).unwrap_or_default();
+        let forwarders = Forwarders::find(code, name, is_glob, &addresses);
+        addresses.extend(forwarders.added.keys());
+        addresses.retain(|address| !forwarders.dropped.contains(address));
+        let picked = BTreeSet::from_iter(own.iter().flat_map(|own| &own.implementations).flatten().copied());
+        let folded = Folded::find(code, &asked, &(&addresses - &picked));
+        addresses.retain(|address| !folded.stubs.contains(address));
+
+        let Forwarders { holders, added, caveats, .. } = forwarders;
+        let symbols = code.names_among(&addresses).map(|(_, symbol)| symbol).filter(|it| !folded.twins.contains(it));
+        let wanted = Wanted::new(name, is_glob, symbols.chain(holders.values().map(String::as_str)));
+        let is_rust = code.names_among(&addresses).any(|(_, symbol)| rust::spellings(symbol).is_some());
+        let is_one = !is_glob && !is_rust && folded.twins.is_empty() && picked.is_empty();
+        let first = addresses.iter().copied().find(|address| is_one && !holders.contains_key(address));
+        let found = Inlined::find(code, &Query { name, wanted, addresses: &addresses, own: first, holders: &holders });
+
+        let own = own.map(|own| own.with_entries(addresses, added));
+        let mut function = Self::with_inlined(own, code, probe, &found, is_counted)?;
+        let inlined = found.as_ref().map_or(&[][..], |inlined| &inlined.functions);
+        function.caveats.extend(caveats.into_iter().chain(folded.caveats));
+        function.caveats.extend(merged::caveat(code, name, &asked, &function.addresses));
+        function.caveats.extend(coroutines::caveat(code, probe, &function.addresses, inlined));
+        Ok(function)
+    }
+
+    /// `added` names the `addresses` that it did not have.
+    fn with_entries(mut self, addresses: BTreeSet<u64>, added: BTreeMap<u64, String>) -> Self {
+        added.into_iter().for_each(|(address, name)| _ = self.matches.entry(address).or_insert(name));
+        self.matches.retain(|address, _| addresses.contains(address));
+        Self { addresses, ..self }
+    }
+
+    /// Adds the inlined copies to a function's `own` code, or makes a function of them if it has none.
+    fn with_inlined(
+        own: Result<Self, Problem>,
+        code: &Code,
+        probe: &Probe,
+        found: &Result<Inlined, String>,
+        is_counted: bool,
+    ) -> Result<Self, Problem> {
+        let (_, name) = probe.parts();
+        let inlined = match found {
             Ok(inlined) if inlined.copies > 0 => inlined,
             Ok(inlined) => return own.map(|own| own.warn_if_no_debug_info(code, name, inlined)),
             Err(why) => {
@@ -67,7 +121,7 @@ impl Function {
             Err(_) if inlined.roles.is_empty() => {
                 return Err(Problem::input(format!("{only}: {obstacle}")).help(NO_INLINING));
             }
-            Err(_) if is_glob => Self::default(),
+            Err(_) if is_glob(code, name) || code.elf.is_go() => Self::default(),
             Err(_) => Self::only_inlined(probe, inlined)?,
         };
         if !is_counted {
@@ -90,8 +144,8 @@ impl Function {
     }
 
     fn of(named: impl IntoIterator<Item = (u64, String)>) -> Self {
-        let (addresses, matches) = named.into_iter().unzip();
-        Self { addresses, matches, ..Self::default() }
+        let matches = BTreeMap::from_iter(named);
+        Self { addresses: matches.keys().copied().collect(), matches, ..Self::default() }
     }
 
     fn misses_inlined(mut self, what: String, advice: &'static str) -> Self {
@@ -101,47 +155,87 @@ impl Function {
 
     /// A library's exports and IFUNC implementations need no warning, since outside callers cannot inline them.
     fn warn_if_no_debug_info(self, code: &Code, name: &str, inlined: &Inlined) -> Self {
-        if !inlined.lacks_debug_info || self.is_ifunc || code.are_exported(&self.addresses) {
+        let plain = self.implementations.iter().fold(self.addresses.clone(), |rest, picked| &rest - picked);
+        if !inlined.lacks_debug_info || plain.is_empty() || code.are_exported(&plain) {
             return self;
         }
         let what = format!("misses any calls of `{name}` that were inlined, which only debug information would show");
         self.misses_inlined(what, "build with `-g`, or in Cargo with `debug = 1`; neither changes the code")
     }
 
-    fn named(code: &Code, probe: &Probe) -> Result<Self, Problem> {
+    /// Adds the implementations that the code at `resolver` picks from.
+    fn add_picked(&mut self, code: &Code, resolver: u64, name: &str) -> Result<(), Problem> {
+        let picked = ifunc::implementations(code, resolver, name)?;
+        self.implementations.push(picked.keys().copied().collect());
+        self.addresses.extend(picked.keys());
+        self.matches.extend(picked);
+        Ok(())
+    }
+
+    /// A user's own program, which is not `is_measured`, may read arguments, and variants and thunks take others.
+    fn named(code: &Code, probe: &Probe, is_measured: bool) -> Result<Self, Problem> {
         let (binary, name) = probe.parts();
         if let Some(resolver) = code.resolver(name) {
-            let mut function = Self { is_ifunc: true, ..Self::of(ifunc::implementations(code, resolver, name)?) };
-            function.caveats.extend(ifunc::shared_code_caveat(code, resolver, &function.addresses));
+            let mut function = Self::default();
+            function.add_picked(code, resolver, name)?;
+            function.caveats.extend(ifunc::shared_code_caveat(code, &[resolver].into(), &function.addresses));
             return Ok(function);
         }
         let given = name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        let address = match (code.address(name), given) {
+        let mut entries = if is_measured && given.is_none() { code.variants(name) } else { BTreeMap::new() };
+        let address = match (entries.keys().next().map_or_else(|| code.address(name), |first| Ok(*first)), given) {
             (Err(unknown), Some(address)) => {
                 x86::check_start(code, address, binary).ok_or(unknown)?.map(|()| address)?
             }
             (address, _) => address?,
         };
-        // The whole copies that the optimizer made of a function take some of its calls.
-        let mut copies = if given.is_some() { BTreeMap::new() } else { code.copies_of(&code.names_at(address)) };
-        copies.remove(&address);
-        let caveats = same_name::keep_own(code, address, &mut copies).into_iter().collect();
-        if copies.is_empty() {
+        if given.is_some() {
             return Ok(Self { addresses: [address].into(), ..Self::default() });
         }
-        Ok(Self { caveats, ..Self::of(std::iter::once((address, name.to_owned())).chain(copies)) })
+        entries.entry(address).or_insert_with(|| name.to_owned());
+        let addresses = BTreeSet::from_iter(entries.keys().copied());
+        // The whole copies that the optimizer made of a function take some of its calls.
+        let mut copies = code.copies_of(&Vec::from_iter(code.names_among(&addresses).map(|(_, symbol)| symbol)));
+        copies.retain(|address, _| !addresses.contains(address));
+        let caveats = same_name::keep_own(code, address, &mut copies).into_iter().collect();
+        entries.extend(copies);
+        if is_measured {
+            entries.extend(code.thunks_of(&addresses).into_iter().chain(code.go_closure_copies(address)));
+        }
+        if entries.len() == 1 {
+            return Ok(Self { addresses, ..Self::default() });
+        }
+        Ok(Self { caveats, ..Self::of(entries) })
     }
 
-    fn matching(code: &Code, probe: &Probe) -> Result<Self, Problem> {
+    fn matching(code: &Code, probe: &Probe, is_measured: bool) -> Result<Self, Problem> {
         let (binary, glob) = probe.parts();
-        let matches = code.matching(glob);
-        match matches.len() {
-            0 => Err(Problem::input(format!("no function of {binary} matches `{glob}`"))
-                .help("a glob is matched against the whole of each name, without C++'s parameters")),
-            1..=MOST_MATCHES => Ok(Self::of(matches)),
-            count => Err(Problem::input(format!("`{glob}` matches {count} functions of {binary}"))
-                .help(format!("narrow it to at most {MOST_MATCHES}"))),
+        let mut function = Self::of(code.matching(glob));
+        let count = function.addresses.len();
+        if count > MOST_MATCHES {
+            return Err(Problem::input(format!("`{glob}` matches {count} functions of {binary}"))
+                .help(format!("narrow it to at most {MOST_MATCHES}")));
         }
+        let pattern = Glob::new(glob);
+        let resolvers = BTreeMap::from_iter(code.resolvers().filter(|(_, symbol)| pattern.matches(symbol)));
+        let unseen = resolvers.iter().filter_map(|(resolver, name)| function.add_picked(code, *resolver, name).err());
+        let unseen = Vec::from_iter(unseen);
+        if function.addresses.is_empty() {
+            let none = Problem::input(format!("no function of {binary} matches `{glob}`"))
+                .help("a glob is matched against the whole of each name, without C++'s parameters");
+            return Err(unseen.into_iter().next().unwrap_or(none));
+        }
+        let leaves_out =
+            |why: Problem| Warning::new(WarningKind::ProbeMissesCalls, format!("leaves out a match: {why}"));
+        function.caveats.extend(unseen.into_iter().map(leaves_out));
+        let picked = function.implementations.iter().flatten().copied().collect();
+        function.caveats.extend(ifunc::shared_code_caveat(code, &resolvers.into_keys().collect(), &picked));
+        if is_measured {
+            let thunks = code.thunks_of(&function.addresses);
+            function.addresses.extend(thunks.keys());
+            function.matches.extend(thunks);
+        }
+        Ok(function)
     }
 
     /// For a name with no code of its own. Fails if it stands for several functions.

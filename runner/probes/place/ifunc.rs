@@ -24,8 +24,10 @@ pub fn implementations(code: &Code, resolver: u64, function: &str) -> Result<BTr
 }
 
 /// Names the other symbols whose calls go to the same implementations, as those of `memmove` do for `memcpy`.
-pub fn shared_code_caveat(code: &Code, resolver: u64, own: &BTreeSet<u64>) -> Option<Warning> {
-    let shares = |other: u64| other != resolver && candidates(code, other).is_ok_and(|it| !it.is_disjoint(own));
+pub fn shared_code_caveat(code: &Code, resolvers: &BTreeSet<u64>, own: &BTreeSet<u64>) -> Option<Warning> {
+    let shares = |other: u64| {
+        !own.is_empty() && !resolvers.contains(&other) && candidates(code, other).is_ok_and(|it| !it.is_disjoint(own))
+    };
     let others = code.resolvers().filter(|(address, name)| !name.starts_with('_') && shares(*address));
     let others = Vec::from_iter(BTreeSet::from_iter(others.map(|(_, name)| format!("`{name}`"))));
     let what = format!("also sees the calls of {}, which run the same code", others.join(", "));

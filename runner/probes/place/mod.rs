@@ -1,13 +1,18 @@
 //! Finds where a probe goes: a file and the instructions in it, or a place in the kernel. Nothing here loads BPF.
 
 mod breakpoints;
+mod coroutines;
+mod elsewhere;
 mod exits;
 mod flow;
+mod folded;
+mod forwarders;
 mod function;
 mod hazards;
 mod ifunc;
 mod inlined;
 mod kernel;
+mod merged;
 mod passes;
 mod region;
 mod role;
@@ -70,8 +75,8 @@ pub struct Finder {
     functions: RefCell<HashMap<FunctionKey, Result<Function, Problem>>>,
 }
 
-/// A file, the place as it is written, and the flags of [`Function::find`].
-type FunctionKey = (Option<Stamp>, String, bool, bool);
+/// A file, the place as it is written, and whether its calls are measured, counted and timed.
+type FunctionKey = (Option<Stamp>, String, [bool; 3]);
 
 impl Place {
     /// An empty function of the runner's own, which needs no symbol table.
@@ -166,7 +171,7 @@ impl Finder {
             return region::place(&code, probe, region);
         }
         if probe.kind == ProbeKind::Usdt {
-            let sites = usdt::sites(&code, file, name)?;
+            let sites = usdt::sites(&code, file, name).map_err(|it| elsewhere::advise(it, &code, probe, process))?;
             let roles = Roles::from_iter(sites.keys().map(|address| (*address, Role::ENTRY)));
             let addresses = Addresses { sites: starts(&roles), ..Addresses::default() };
             let mut place = Place { addresses, ..Place::new(&code, Breakpoints { roles, returns: Returns::Unseen })? };
@@ -175,9 +180,10 @@ impl Finder {
         }
 
         let is_counted = is_measured && !is_timed && !probe.on_return();
-        let key = (code.elf.stamp, probe.place.clone(), is_measured, is_counted);
+        let key = (code.elf.stamp, probe.place.clone(), [is_measured, is_counted, is_timed]);
         let find = || Function::find(&code, probe, is_measured, is_counted);
-        let function = self.functions.borrow_mut().entry(key).or_insert_with(find).clone()?;
+        let function = self.functions.borrow_mut().entry(key).or_insert_with(find).clone();
+        let function = function.map_err(|problem| elsewhere::advise(problem, &code, probe, process))?;
         let mut breakpoints = Breakpoints::choose(&code, &function.addresses, probe, process, may_use_uretprobe)?;
         if is_timed {
             for (address, role) in &mut breakpoints.roles {
@@ -187,7 +193,12 @@ impl Finder {
             breakpoints.count_calls(&code, &function);
         }
         let addresses = Addresses { inlined: starts(&function.inlined), ..Addresses::default() };
-        Ok(Place { matches: function.matches, addresses, caveats: function.caveats, ..Place::new(&code, breakpoints)? })
+        Ok(Place {
+            matches: function.matches.into_values().collect(),
+            addresses,
+            caveats: function.caveats,
+            ..Place::new(&code, breakpoints)?
+        })
     }
 }
 
@@ -208,6 +219,9 @@ fn binary(name: &str, process: &Target) -> Result<PathBuf, Problem> {
     let Target { program, surroundings, .. } = process;
     if name == "self" {
         return Ok(program.clone());
+    }
+    if let Some(location) = process.located.get(name) {
+        return Ok(location.path.clone());
     }
     let is_library = !name.contains('/') && (name.ends_with(".so") || name.contains(".so."));
     if let Some(pid) = process.running {

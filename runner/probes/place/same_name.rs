@@ -23,7 +23,7 @@ pub fn keep_own(code: &Code, own: u64, copies: &mut Symbols) -> Option<Warning> 
 
 /// Checks a name of which only clones are left. Fails if they come from several functions, and warns if they may.
 pub fn check_one(code: &Code, binary: &str, name: &str, copies: &Symbols) -> Result<Option<Warning>, Problem> {
-    let is_one_symbol = BTreeSet::from_iter(copies.values().map(|symbol| clones::original(symbol))).len() == 1;
+    let is_one_symbol = BTreeSet::from_iter(copies.values().map(|symbol| clones::unnumbered(symbol))).len() == 1;
     if copies.len() == 1 || is_one_symbol && !copies.values().any(|symbol| may_be_shared(symbol)) {
         return Ok(None);
     }
@@ -61,7 +61,7 @@ fn ambiguity_caveat<'a>(symbols: impl Iterator<Item = &'a String>) -> Option<War
 }
 
 /// Where each function is declared. Empty where the debug information cannot be read; `inlined` warns of that.
-fn declarations(code: &Code, addresses: BTreeSet<u64>) -> BTreeMap<u64, Declaration> {
+pub fn declarations(code: &Code, addresses: BTreeSet<u64>) -> BTreeMap<u64, Declaration> {
     let sections = Sections::of(&code.elf).ok().flatten();
     sections.and_then(|sections| DebugInfo::new(&sections).ok()?.declarations_at(&addresses).ok()).unwrap_or_default()
 }

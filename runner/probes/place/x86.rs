@@ -1,6 +1,6 @@
 //! Reads x86-64 code, to find the instructions that a probe may replace.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
 use iced_x86::{Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
@@ -79,6 +79,25 @@ pub fn target(code: &Code, instruction: &Instruction) -> Option<u64> {
         }
         _ => (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch_target()),
     }
+}
+
+/// Where the function at `entry` jumps, if it does nothing else.
+pub fn only_jumps_to(code: &Code, entry: u64) -> Option<u64> {
+    let all = std::iter::successors(instruction_at(code, entry), |it| instruction_at(code, it.next_ip()));
+    let first = all.take(2).find(|it| it.mnemonic() != Mnemonic::Endbr64)?;
+    first.is_jmp_short_or_near().then(|| first.near_branch_target())
+}
+
+/// The calls and jumps from other functions to some entries, by address, each with its target.
+pub fn calls_of(code: &Code, entries: &BTreeSet<u64>) -> BTreeMap<u64, u64> {
+    let mut calls = BTreeMap::new();
+    for (start, size) in BTreeMap::from_iter(code.sizes()) {
+        let Some(bytes) = code.bytes(start).get(..size as usize).filter(|_| code.is_x86_64()) else { continue };
+        let all = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter();
+        let targets = all.filter_map(|it| Some((it.ip(), target(code, &it)?)));
+        calls.extend(targets.filter(|(_, to)| *to != start && entries.contains(to)));
+    }
+    calls
 }
 
 /// The first instruction of a Go function that runs once a call. Those before it run again when the stack has grown.
@@ -187,6 +206,10 @@ pub fn can_be_probed(code: &Code, address: u64) -> bool {
     instruction_at(code, address).is_some_and(|it| !it.has_lock_prefix()) && !is_misread(code, address)
 }
 
+pub fn is_locked(code: &Code, address: u64) -> bool {
+    instruction_at(code, address).is_some_and(|it| it.has_lock_prefix())
+}
+
 pub fn is_nop(code: &Code, address: u64) -> bool {
     instruction_at(code, address).is_some_and(|it| it.mnemonic() == Mnemonic::Nop)
 }
@@ -199,7 +222,7 @@ pub fn is_mistaken_for_jump(code: &Code, address: u64) -> bool {
 
 /// Whether some kernels would skip the instruction or refuse it. They refuse those vector instructions whose opcode
 /// would be invalid or privileged in a plain one, such as the `vmovd` that starts `memset`.
-pub fn is_misread(code: &Code, address: u64) -> bool {
+fn is_misread(code: &Code, address: u64) -> bool {
     let is_refused = |opcode| {
         matches!(opcode, 0x06 | 0x07 | 0x0e | 0x16 | 0x17 | 0x1e | 0x1f | 0x27 | 0x2f | 0x37 | 0x3f | 0x60..=0x62)
             || matches!(opcode, 0x6c..=0x6f | 0x82 | 0x9a | 0xcc..=0xcf | 0xd4..=0xd6 | 0xe4..=0xe7 | 0xea)

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use gimli::{UnitOffset, constants as dw};
 use rayon::prelude::*;
-use wildmatch::WildMatch;
 
-use super::{DebugInfo, EntryId, Parents, Unit, number, referent};
-use crate::symbols::{code, demangle, names};
+use super::{DebugInfo, EntryId, Parents, Unit, number};
+use crate::symbols::{Glob, demangle, names};
 
 /// How many entries may each complete the one before. Compilers make three.
 const MOST_LINKS: usize = 8;
@@ -16,7 +15,7 @@ const MOST_LINKS: usize = 8;
 /// The functions that a name or a glob stands for.
 pub struct Wanted<'a> {
     name: &'a str,
-    glob: Option<WildMatch>,
+    glob: Option<Glob>,
     /// The symbols that it is known to stand for.
     symbols: BTreeSet<&'a str>,
     /// Their names, where they are mangled.
@@ -27,6 +26,11 @@ pub struct Wanted<'a> {
 pub struct Declaration {
     /// The function's name, with its namespaces.
     pub name: String,
+    pub symbol: Option<String>,
+    /// Its name without its namespaces. rustc calls the body of an `async fn` `{async_fn#0}`.
+    pub identifier: String,
+    /// The compiler made it up.
+    pub is_artificial: bool,
     pub file: PathBuf,
     pub line: u64,
     pub column: u64,
@@ -37,6 +41,7 @@ pub struct Declaration {
 struct Attributes<'s, 'a> {
     name: Option<(String, EntryId)>,
     symbol: Option<String>,
+    is_artificial: bool,
     file: Option<(&'s Unit<'a>, u64)>,
     line: u64,
     column: u64,
@@ -46,13 +51,13 @@ impl<'a> Wanted<'a> {
     pub fn new(name: &'a str, is_glob: bool, symbols: impl IntoIterator<Item = &'a str>) -> Self {
         let symbols = BTreeSet::from_iter(symbols);
         let names = symbols.iter().filter_map(|symbol| demangle::short(symbol)).collect();
-        Self { name, glob: is_glob.then(|| code::glob(name)), symbols, names }
+        Self { name, glob: is_glob.then(|| Glob::new(name)), symbols, names }
     }
 
     pub fn has(&self, symbol: &str) -> bool {
         self.symbols.contains(symbol)
             || match &self.glob {
-                Some(glob) => code::is_match(glob, demangle::short(symbol).as_deref().unwrap_or(symbol)),
+                Some(glob) => glob.matches(symbol),
                 None => {
                     symbol.contains(names::plain_word(self.name).unwrap_or_default())
                         && names::is_spelled(symbol, self.name)
@@ -65,7 +70,7 @@ impl<'a> Wanted<'a> {
         let last = self.name.rsplit("::").next().unwrap_or_default();
         self.has(name)
             || self.name.contains(name)
-            || self.glob.is_some() && code::is_match(&code::glob(last), name)
+            || self.glob.is_some() && Glob::new(last).matches(name)
             || self.names.iter().any(|whole| whole.ends_with(name))
     }
 
@@ -84,7 +89,7 @@ impl Declaration {
 impl<'a> DebugInfo<'a> {
     /// The wanted functions that were inlined, each with the units in which.
     pub fn inlined(&self, wanted: &Wanted<'_>) -> gimli::Result<BTreeMap<EntryId, (Declaration, Vec<usize>)>> {
-        let origins: gimli::Result<Vec<_>> = (0..self.units.len()).into_par_iter().map(|it| self.origins(it)).collect();
+        let origins: gimli::Result<Vec<_>> = (0..self.own_units).into_par_iter().map(|it| self.origins(it)).collect();
         let mut users: BTreeMap<EntryId, Vec<usize>> = BTreeMap::new();
         for (unit, origins) in origins?.into_iter().enumerate() {
             origins.into_iter().for_each(|origin| users.entry(origin).or_default().push(unit));
@@ -106,7 +111,7 @@ impl<'a> DebugInfo<'a> {
     /// Whether each address is in code that was compiled with debug information.
     pub fn describes(&self, addresses: &BTreeSet<u64>) -> gimli::Result<bool> {
         let mut left = addresses.clone();
-        for number in 0..self.units.len() {
+        for number in 0..self.own_units {
             self.in_unit(number, addresses)?.iter().for_each(|address| _ = left.remove(address));
         }
         Ok(left.is_empty())
@@ -115,7 +120,7 @@ impl<'a> DebugInfo<'a> {
     /// The function whose own code starts at each address, where its line is known.
     pub fn declarations_at(&self, addresses: &BTreeSet<u64>) -> gimli::Result<BTreeMap<u64, Declaration>> {
         let mut origins = BTreeMap::new();
-        for number in 0..self.units.len() {
+        for number in 0..self.own_units {
             if self.in_unit(number, addresses)?.iter().all(|address| origins.contains_key(address)) {
                 continue;
             }
@@ -132,7 +137,7 @@ impl<'a> DebugInfo<'a> {
 
     /// The `addresses` at which a unit has code.
     fn in_unit(&self, number: usize, addresses: &BTreeSet<u64>) -> gimli::Result<Vec<u64>> {
-        let (mut ranges, mut found) = (self.dwarf.unit_ranges(self.unit(number)?)?, Vec::new());
+        let (mut ranges, mut found) = (self.skeleton(self.unit(number)?).unit_ranges()?, Vec::new());
         while let Some(range) = ranges.next()? {
             if range.begin != 0 && range.begin < range.end {
                 found.extend(addresses.range(range.begin..range.end));
@@ -156,7 +161,7 @@ impl<'a> DebugInfo<'a> {
                 && let Some(at) = rest.iter().position(|it| it.name() == dw::DW_AT_abstract_origin)
             {
                 entries.skip_attributes(&rest[..at])?;
-                origins.extend(referent(unit, entries.read_attribute(rest[at])?.value()));
+                origins.extend(self.referent(unit, entries.read_attribute(rest[at])?.value()));
                 rest = &rest[at + 1..];
             }
             entries.skip_attributes(rest)?;
@@ -174,11 +179,12 @@ impl<'a> DebugInfo<'a> {
             for attribute in unit.entry(offset)?.attrs() {
                 let value = attribute.value();
                 match attribute.name() {
-                    dw::DW_AT_abstract_origin | dw::DW_AT_specification => next = referent(unit, value),
+                    dw::DW_AT_abstract_origin | dw::DW_AT_specification => next = self.referent(unit, value),
                     dw::DW_AT_name => found.name = self.text(unit, value).map(|name| (name, id)),
                     dw::DW_AT_linkage_name | dw::DW_AT_MIPS_linkage_name if found.symbol.is_none() => {
                         found.symbol = self.text(unit, value);
                     }
+                    dw::DW_AT_artificial => found.is_artificial = true,
                     dw::DW_AT_decl_file if found.file.is_none() => found.file = Some((unit, number(Some(value)))),
                     dw::DW_AT_decl_line if found.line == 0 => found.line = number(Some(value)),
                     dw::DW_AT_decl_column if found.column == 0 => found.column = number(Some(value)),
@@ -191,21 +197,22 @@ impl<'a> DebugInfo<'a> {
 
     fn declare(
         &self,
-        Attributes { name, symbol, file, line, column }: Attributes<'_, 'a>,
+        Attributes { name, symbol, is_artificial, file, line, column }: Attributes<'_, 'a>,
     ) -> gimli::Result<Declaration> {
-        let name = match (symbol, name) {
-            (Some(symbol), _) => demangle::short(&symbol).unwrap_or(symbol),
+        let identifier = name.as_ref().map(|(name, _)| name.clone()).unwrap_or_default();
+        let name = match (&symbol, name) {
+            (Some(symbol), _) => demangle::short(symbol).unwrap_or_else(|| symbol.clone()),
             (None, Some((name, id))) => self.namespaces(id)? + &name,
             (None, None) => String::new(),
         };
         let file = file.and_then(|(unit, number)| self.path(unit, number)).unwrap_or_default();
-        Ok(Declaration { name, file, line, column })
+        Ok(Declaration { name, symbol, identifier, is_artificial, file, line, column })
     }
 
     /// What comes before an entry's name, such as `json::Parser::`.
     fn namespaces(&self, id: EntryId) -> gimli::Result<String> {
         let (unit, sought) = self.locate(id)?;
-        let changes = self.units[self.unit_number(id)].parents.get_or_init(|| parents(unit));
+        let changes = self.units[unit.number].parents.get_or_init(|| parents(unit));
         let changes = changes.as_ref().map_err(|error| *error)?;
         let parent = |of: &UnitOffset| changes[..changes.partition_point(|(from, _)| from <= of)].last()?.1;
         let around = Vec::from_iter(std::iter::successors(parent(&sought), parent));

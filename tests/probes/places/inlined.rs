@@ -1,20 +1,9 @@
 //! Functions that the compiler inlined, in programs whose calls are known.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{LINKS, built, described, go_builds, metric, observe, shell};
-use crate::support::{Folder, Outcome, has_root};
-
-/// Asserts the count of each function.
-#[track_caller]
-fn expect(folder: &Folder, expected: &Value, context: &str) -> Outcome {
-    let names = || expected.as_object().unwrap().keys().enumerate();
-    let probes = names().map(|(at, name)| (format!("p{at}"), json!({"uprobe": format!("./app:{name}")}))).collect();
-    let outcome = observe(folder, LINKS[0], &probes).exits(0);
-    let found: Value = names().map(|(at, name)| (name, metric(folder, &format!("p{at}.calls")) as u64)).collect();
-    assert_eq!(&found, expected, "{context}");
-    outcome
-}
+use super::{LINKS, built, described, expect, go_builds, metric, observe, shell};
+use crate::support::{Folder, has_root};
 
 #[test]
 fn the_count_of_inlined_c_is_the_programs_own() {

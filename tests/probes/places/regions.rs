@@ -215,6 +215,12 @@ fn lines_that_make_no_region_are_an_error() {
     }
     observe(&folder, LINKS[0], &probes("./a/util.c:3", "./a/util.c:5")).exits(0);
     assert_eq!(metric(&folder, "p.calls"), 1.0);
-    shell(&folder, "cc -g -gsplit-dwarf -o app a/util.c b/util.c");
+    shell(
+        &folder,
+        "cc -g -gsplit-dwarf -c -o a.o a/util.c && cc -g -gsplit-dwarf -c -o b.o b/util.c && cc -o app a.o b.o",
+    );
+    observe(&folder, LINKS[0], &probes("a/util.c:3", "a/util.c:5")).exits(0);
+    assert_eq!(metric(&folder, "p.calls"), 1.0);
+    shell(&folder, "rm a.dwo");
     observe(&folder, LINKS[0], &probes("a/util.c:3", "a/util.c:5")).exits(2).says("-gsplit-dwarf");
 }

@@ -7,6 +7,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 use crate::probes::place::flow::{FlowGraph, Nodes};
 use crate::probes::place::passes::Passes;
 use crate::probes::place::role::Roles;
+use crate::probes::place::x86;
 use crate::symbols::{Body, Code, Declaration, Position};
 
 pub struct Copies<'b> {
@@ -50,7 +51,9 @@ impl<'b> Copies<'b> {
         if calls.is_empty() {
             calls.extend(self.blocks(&own, &barriers));
         }
-        calls.iter().map(|sites| Passes::find(code, flow, sites, &barriers, merged).roles).collect()
+        let calls = Vec::from_iter(calls.iter().map(|sites| Passes::find(code, flow, sites, &barriers, merged).roles));
+        // A copy may be one locked instruction, with no other in its block.
+        if calls.iter().flat_map(Roles::keys).any(|at| x86::is_locked(code, *at)) { Vec::new() } else { calls }
     }
 
     fn holds(&self, scope: usize, instruction: &Instruction) -> bool {

@@ -8,12 +8,12 @@ use super::breakpoints::{self, Breakpoints, Returns};
 use super::flow::{FlowGraph, Nodes};
 use super::passes::{Passes, can_probe_predecessors};
 use super::role::{Role, Roles};
-use super::{Place, hex, starts, x86};
+use super::{Place, folded, hex, merged, starts, x86};
 use crate::format::{Addresses, Warning, WarningKind};
 use crate::plan::{Bounds, Probe, Region};
 use crate::problem::Problem;
 use crate::scenario::Action;
-use crate::symbols::Code;
+use crate::symbols::{Code, Wanted};
 
 /// One copy of a region. A function has one for each time that the region's own function was inlined into it.
 #[derive(Default)]
@@ -50,6 +50,9 @@ pub fn place(code: &Code, probe: &Probe, region: &Region) -> Result<Place, Probl
         let advice = "start the region at the loop's own line, and end it after the loop";
         caveats.push(Warning::new(WarningKind::ProbeInVectorizedLoop, what).advice(advice));
     }
+    let around = BTreeSet::from_iter(functions.iter().map(|(flow, _)| flow.address(flow.entry)));
+    caveats.extend(folded::region_caveat(code, &around));
+    caveats.extend(merged::caveat(code, "", &Wanted::new("", false, []), &around));
     if unseen == all {
         return Err(region.from.problem("the optimizer left no code between the ends of the region").help("widen it"));
     }

@@ -1,0 +1,176 @@
+//! Notices Rust functions that rustc merged because their code was the same.
+//!
+//! It deletes all but one, and leaves neither a symbol nor debug information for the others. The line table still leads
+//! from each call to the source, though, and that says which function was meant.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+use super::x86;
+use crate::format::{Warning, WarningKind};
+use crate::problem::listed;
+use crate::symbols::{Code, DebugInfo, Declaration, Sections, Wanted, rust};
+use crate::text;
+
+const LARGEST_SOURCE: u64 = 16 << 20;
+
+const ADVICE: &str =
+    "for an exact count, build with `RUSTC_BOOTSTRAP=1` and `-Zmerge-functions=disabled` among the compiler's flags";
+
+/// One file of the crates that hold the probed functions.
+#[derive(Default)]
+struct SourceFile {
+    text: String,
+    lines_with_code: BTreeSet<u64>,
+    /// The line, the column and the target of each call of a probed function.
+    calls: Vec<(u64, u64, u64)>,
+}
+
+/// `name` is the function's as the user wrote it, and empty for a region.
+pub fn caveat(code: &Code, name: &str, asked: &Wanted<'_>, addresses: &BTreeSet<u64>) -> Option<Warning> {
+    let functions = code.names_among(addresses).filter_map(|(at, symbol)| Some((at, rust::spellings(symbol)?.pop()?)));
+    let functions = Vec::from_iter(functions.filter(|(_, name)| rust::shimmed(name).is_none()));
+    if functions.is_empty() {
+        return None;
+    }
+    let warning = |what: String, advice: &str| Some(Warning::new(WarningKind::ProbeSharesCode, what).advice(advice));
+    let unsure = "may also see the calls of any function with the same code, since rustc merges those".to_owned();
+    match twins(code, asked, &functions) {
+        Some(twins) if !twins.is_empty() => warning(
+            format!(
+                "may also see the calls of {}, since rustc merges functions with the same code",
+                listed(twins.into_iter())
+            ),
+            ADVICE,
+        ),
+        Some(_) if rust::has_arguments(name) => warning(
+            format!(
+                "may also see the calls of other instances than `{name}`, since rustc merges those with the same code"
+            ),
+            ADVICE,
+        ),
+        Some(_) => None,
+        None => {
+            warning(unsure, "build with `-g`, or in Cargo with `debug = 1`, and keep the source where it was built")
+        }
+    }
+}
+
+/// The functions that seem to have been merged into `functions`. `None` if the source cannot be asked.
+fn twins(code: &Code, asked: &Wanted<'_>, functions: &[(u64, String)]) -> Option<BTreeSet<String>> {
+    let sections = Sections::of(&code.elf).ok()??;
+    let source = DebugInfo::new(&sections).ok()?;
+    let addresses = BTreeSet::from_iter(functions.iter().map(|(address, _)| *address));
+    let declared = source.declarations_at(&addresses).ok().filter(|all| all.len() == addresses.len())?;
+    let files = read_files(code, &source, &declared)?;
+    let called = Regex::new(r"^(?:\w+::|<[^()]*>::)*(\w+)(?:::<[^()]*>)?\(").ok()?;
+    let mut twins = BTreeSet::new();
+    for (address, name) in functions {
+        let (path, identifier) = name.rsplit_once("::")?;
+        let own = &declared[address];
+        let own_line = files.get(&own.file)?.text.lines().nth(own.line as usize - 1)?;
+        if identifier.starts_with('{') {
+            continue;
+        }
+        let is_known = |word: &str| {
+            asked.has(&format!("{path}::{word}"))
+                || functions.iter().any(|(at, name)| at == address && name.ends_with(&format!("::{word}")))
+        };
+        // Otherwise a macro wrote it, or the file has changed.
+        own_line.split("fn ").skip(1).filter_map(|rest| rest.split(['(', '<']).next()).find(|word| is_known(word))?;
+        for (file, content) in &files {
+            let place = |word: &str, line: u64| {
+                format!("`{word}` at {}:{line}", file.file_name().unwrap_or_default().display())
+            };
+            // Operators and `for` call the methods of the standard traits without naming them.
+            for &(line, column, _) in
+                content.calls.iter().filter(|(.., to)| to == address && !name.contains(" as core::"))
+            {
+                let text = content.text.lines().nth(line as usize - 1).unwrap_or_default();
+                let text = String::from_iter(text.chars().skip(column as usize - 1));
+                let word = called.captures(&text).map(|found| found[1].to_owned());
+                twins.extend(word.filter(|word| !is_known(word)).map(|word| place(&word, line)));
+            }
+            // A call does not say whose method it is.
+            let is_own = |line: &u64| declared.values().any(|it| (&it.file, it.line) == (file, *line));
+            twins.extend(content.vanished(identifier).filter(|line| !is_own(line)).map(|line| place(identifier, line)));
+        }
+    }
+    Some(twins)
+}
+
+/// Reads the source of the crates in which some functions are declared.
+fn read_files(
+    code: &Code,
+    source: &DebugInfo<'_>,
+    declared: &BTreeMap<u64, Declaration>,
+) -> Option<BTreeMap<PathBuf, SourceFile>> {
+    fn crate_folder(file: &Path) -> Option<&Path> {
+        file.ancestors().find(|folder| folder.ends_with("src")).or(file.parent())
+    }
+    let folders = BTreeSet::from_iter(declared.values().filter_map(|function| crate_folder(&function.file)));
+    let (mut files, mut units) = (BTreeMap::new(), BTreeSet::new());
+    for (path, its_units) in source.files().ok()? {
+        // Reading a pipe would wait for a writer.
+        if folders.iter().any(|folder| path.starts_with(folder))
+            && path.is_file()
+            && let Ok(text) = text::read(&path, LARGEST_SOURCE)
+        {
+            files.insert(path, SourceFile { text, ..SourceFile::default() });
+            units.extend(its_units);
+        }
+    }
+    let calls = if files.is_empty() { return None } else { x86::calls_of(code, &declared.keys().copied().collect()) };
+    for unit in units {
+        let (paths, rows) = source.line_table(unit).ok()?;
+        let mut lines = vec![BTreeSet::new(); paths.len()];
+        rows.iter().for_each(|row| {
+            lines.get_mut(row.position.file).into_iter().for_each(|it| _ = it.insert(row.position.line))
+        });
+        for (path, lines) in paths.iter().zip(lines) {
+            files.get_mut(path).into_iter().for_each(|file| file.lines_with_code.extend(&lines));
+        }
+        for (site, target) in &calls {
+            let Some(row) = rows[..rows.partition_point(|row| row.address <= *site)].last() else { continue };
+            let is_in_caller = code.extent(*site).is_some_and(|caller| caller.contains(&row.address));
+            if let Some(file) = paths.get(row.position.file).and_then(|path| files.get_mut(path))
+                && is_in_caller
+                && row.position.line > 0
+                && row.position.column > 0
+            {
+                file.calls.push((row.position.line, row.position.column, *target));
+            }
+        }
+    }
+    Some(files)
+}
+
+impl SourceFile {
+    /// The lines at which a function of this name is defined that has no code in the binary.
+    fn vanished<'s>(&'s self, identifier: &str) -> impl Iterator<Item = u64> + use<'s> {
+        let header = format!("fn {identifier}");
+        let line_at = |offset: usize| self.text[..offset].matches('\n').count() as u64 + 1;
+        let starts = Vec::from_iter(self.text.match_indices(&header).map(|(at, _)| at + header.len()));
+        starts.into_iter().filter(|at| self.text[*at..].starts_with(['(', '<'])).filter_map(move |start| {
+            let (first, last) = (line_at(start), line_at(start + body_end(&self.text[start..])?));
+            self.lines_with_code.range(first..=last).next().is_none().then_some(first)
+        })
+    }
+}
+
+/// Where the function ends whose parameters `text` starts with. `None` if it has no body, as in a trait.
+fn body_end(text: &str) -> Option<usize> {
+    let mut depth = 0_usize;
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            b'(' | b'[' | b'{' => depth += 1,
+            b'}' if depth == 1 => return Some(at),
+            b')' | b']' | b'}' => depth = depth.checked_sub(1)?,
+            b';' if depth == 0 => return None,
+            _ => {}
+        }
+    }
+    None
+}
