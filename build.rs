@@ -32,6 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             .generate(out.join(format!("{name}.skel.rs")))?;
     }
     compile("adopt", &out)?;
+    compile("hidden", &out)?;
     list_syscalls(&out)?;
     compile_preload(&out)
 }

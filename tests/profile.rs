@@ -1,9 +1,12 @@
 //! The CPU profiler, on programs whose time is known to go where they say.
 
 mod artifacts;
+mod footprint;
 mod pages;
 pub mod reports;
+mod roots;
 mod runtimes;
+mod unwinding;
 mod waits;
 
 use std::process::Command;
@@ -105,11 +108,24 @@ fn a_split_of_75_to_25_shows_with_the_right_callers_without_frame_pointers() {
         ("exec", ";_start;.*;main"),
         ("signal", ";_start;.*;main;.*;in_handler"),
     ] {
-        let stacks = profile(&folder, &format!("command: ./split {mode} 250 ./other"), QUICK);
+        // A signal's frame alone has over 4 KiB on arm64.
+        let settings = if mode == "signal" { &QUICK.replace("4KiB", "8KiB") } else { QUICK };
+        let stacks = profile(&folder, &format!("command: ./split {mode} 250 ./other"), settings);
         stacks.assert_split(callers);
         // For one execution, not for the two together.
         assert!((0.15..0.35).contains(&(stacks.value("") / slowdown())), "{mode}: {stacks:#?}");
     }
+}
+
+/// `heavy` and `light` sign theirs and keep no frame pointer, so a guess by it would skip `caller`.
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn code_that_signs_its_return_addresses_is_unwound_by_its_tables() {
+    let folder = Folder::new();
+    let signs = "__attribute__((target(\"branch-protection=pac-ret\")))";
+    folder.write("signs.h", format!("{signs} void heavy(void);\n{signs} void light(void);\n"));
+    folder.compile("split.c", "split", &[&NO_FRAME_POINTERS[..], &["-include", "signs.h"]].concat());
+    profile(&folder, "command: ./split plain 100", QUICK).assert_split(";_start;.*;main");
 }
 
 #[test]
@@ -284,6 +300,17 @@ diagnostics: {hot: {type: cpu, frequency: 2000, stack-size: 62KiB}}";
     let [kept, lost] = ["samples", "lost"].map(|key| record["artifacts"][0]["sampling"][key].as_u64().unwrap());
     assert!(lost > 0 && kept + lost > 500, "{kept} kept, {lost} lost");
     assert!(column(&record["warnings"], "kind").as_array().unwrap().contains(&json!("lost-samples")));
+}
+
+/// With hardware counters this samples cycles, at whose first few the kernel would take a sample in every process.
+#[test]
+fn the_samples_of_short_processes_all_weigh_about_the_same() {
+    let workload = "shell: true, command: 'for it in 1 2 3 4 5 6 7 8; do ./split plain 5; done'";
+    let outcome = with_fixture(&[]).run(&scenario(workload, QUICK), &["--rounds", "1", "--plugin", "json"]).exits(0);
+    let weight = |stack: &Value| stack["value"].as_f64().unwrap() / stack["samples"].as_f64().unwrap();
+    let mut weights = Vec::from_iter(outcome.json()["profiles"][0]["stacks"].as_array().unwrap().iter().map(weight));
+    weights.sort_by(f64::total_cmp);
+    assert!(weights[weights.len() - 1] < 10.0 * weights[0], "{weights:?}");
 }
 
 #[test]

@@ -136,7 +136,7 @@ impl Folder {
             command.env("PATH", format!("{}:{}", copies.display(), std::env::var("PATH").unwrap()));
             command.env("LD_LIBRARY_PATH", copies);
         }
-        for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "NO_COLOR", "CLICOLOR_FORCE"] {
+        for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "NO_COLOR", "CLICOLOR_FORCE", "DEBUGINFOD_URLS"] {
             command.env_remove(name);
         }
         command
@@ -192,6 +192,7 @@ impl Folder {
         Outcome::of(Command::new("cp").arg(RUNNER).arg(self.path("runner"))).exits(0);
         let mut copy = Command::new(self.path("runner"));
         copy.args(command.get_args()).current_dir(self.0.path()).env("XDG_CACHE_HOME", self.path("cache"));
+        copy.env_remove("DEBUGINFOD_URLS");
         // This only saves time, so it may fail, as when another test renames a file there.
         Outcome::of(Command::new("cp").arg("-RnT").arg(shared_cache()).arg(self.path("cache")));
         if rustix::process::geteuid().is_root() {

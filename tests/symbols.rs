@@ -2,6 +2,7 @@
 
 mod go;
 mod native;
+mod packaging;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -135,8 +136,9 @@ fn files_that_would_give_wrong_lines_are_refused_or_give_none() {
         .exits(2)
         .says("object file");
     folder.compile("calls.c", "split", &["-g", "-gsplit-dwarf"]);
+    tool(&folder, &["sh", "-c", "rm *.dwo"]);
     let listed = Outcome::of(std::process::Command::new("nm").arg(folder.path("split"))).stdout;
     let address = listed.lines().find_map(|line| line.strip_suffix(" T work")).unwrap();
-    let answer = folder.runner(&["symbolize", "split", address, "--json"]).exits(0).says("llvm-dwp").json();
+    let answer = folder.runner(&["symbolize", "split", address, "--json"]).exits(0).says(".dwo, which is missing").json();
     assert!(answer["function"] == "work" && answer["line"].is_null(), "{answer}");
 }

@@ -32,8 +32,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::exec::{Interrupted, spawn};
 use crate::host::isolate::{self, Task};
+use crate::host::keeper;
 use crate::host::open_files;
-use crate::pack::folder;
 use crate::plan::{ParseValue, RenderValue};
 use crate::problem::{Fault, Problem};
 use crate::report::{CompilePlugin, RenderTemplate};
@@ -113,13 +113,13 @@ fn parse() -> Result<Cli, Problem> {
     parsed.map_err(|error| bench::unknown_flag(&error).filter(|_| is_bench).unwrap_or_else(|| error.exit()))
 }
 
-/// The runner starts itself as the spawning helper, each built-in workload, an unpacked pack's keeper and each isolated
-/// task. This comes before clap, since each page that the helper touches adds to a workload's peak memory.
+/// The runner starts itself as the spawning helper, each built-in workload, the keeper of temporary files and each
+/// isolated task. This comes before clap, since each page that the helper touches adds to a workload's peak memory.
 fn as_child() -> Option<Result<Exit>> {
     let mut args = std::env::args_os().skip(1);
     let result = match args.next()?.to_str()? {
         spawn::ARGUMENT => spawn::serve().context("the helper process failed"),
-        folder::ARGUMENT => folder::keep(),
+        keeper::ARGUMENT => keeper::serve().context("the keeper of temporary files failed"),
         CompilePlugin::ARGUMENT => isolate::serve::<CompilePlugin>(),
         RenderTemplate::ARGUMENT => isolate::serve::<RenderTemplate>(),
         ParseValue::ARGUMENT => isolate::serve::<ParseValue>(),

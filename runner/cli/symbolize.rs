@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::{Exit, console};
 use crate::format::{Warning, WarningKind};
 use crate::problem::Problem;
-use crate::symbols::{Elf, Frame, Image, Resolved, Symbolizer, Unresolved, how_to_unhide};
+use crate::symbols::{Elf, Frame, Image, JitMap, Resolved, Symbolizer, Unresolved, debuginfod, how_to_unhide};
 
 #[derive(clap::Args)]
 #[command(override_usage = "runner symbolize [--json] [--offsets] BINARY [ADDR]...\n       \
@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         let mut text = String::new();
         for &address in addresses {
             let resolved = match args.jit {
-                Some(pid) => symbolizer.jit(pid, address),
+                Some(pid) => symbolizer.jit(&JitMap::path(pid), address),
                 None if args.vdso => symbolizer.vdso(address),
                 None => symbolizer.kernel(address),
             };
@@ -100,9 +100,12 @@ fn in_binary(args: &Args) -> Result<()> {
     if let Some(why) = image.dwarf_error() {
         warn(
             WarningKind::UnreadableDwarf,
-            format!("files and lines are missing, as the DWARF of {binary} cannot be read: {why}"),
+            format!("files, lines or inlined calls are missing, as the DWARF of {binary} cannot be read: {why}"),
             None,
         );
+    }
+    if let Some(why) = debuginfod::failure() {
+        warn(WarningKind::UnreadableDwarf, format!("a debug file of {binary} may be missing: {why}"), None);
     }
     Ok(())
 }

@@ -21,9 +21,9 @@ use crate::instrument::{Binding, Bound, Collector, Effect, Instrument, Instrumen
 use crate::plan::{Diagnostic, Job, Plan, Producer, TRACE_BYTES};
 use crate::problem::Problem;
 use crate::profile::runtimes::Runtimes;
-use crate::profile::{Recorder, Sampler};
+use crate::profile::{HiddenAddresses, Recorder, Sampler};
 use crate::scenario::{DiagnosticType, Observe};
-use crate::{heap, host, syscalls};
+use crate::{heap, host, probes, syscalls};
 
 /// One diagnostic as an instrument.
 struct Vetted<'p> {
@@ -42,14 +42,18 @@ enum Tool {
 }
 
 pub fn instruments<'p>(plan: &'p Plan<'p>, vetting: &mut Vetting) -> Instruments<'p> {
-    let vetted = |diagnostic| Box::new(Vetted { plan, diagnostic, tool: vet(diagnostic, vetting) }) as _;
+    let vetted = |diagnostic| Box::new(Vetted { plan, diagnostic, tool: vet(plan, diagnostic, vetting) }) as _;
     plan.diagnostics.iter().map(vetted).collect()
 }
 
-fn vet(diagnostic: &Diagnostic, vetting: &mut Vetting) -> Result<Tool, Problem> {
+fn vet(plan: &Plan<'_>, diagnostic: &Diagnostic, vetting: &mut Vetting) -> Result<Tool, Problem> {
     let Diagnostic { name, flags, timeout, .. } = diagnostic;
     let tool = match diagnostic.producer {
-        Producer::Sampler => Sampler::new(diagnostic).map(Box::new).map(Tool::Sampler),
+        Producer::Sampler => {
+            let is_beside = |it: &&Diagnostic| plan.schedule.observe == Observe::Together || it.name == *name;
+            let together = plan.diagnostics.iter().filter(|it| it.producer == Producer::Sampler).filter(is_beside);
+            Sampler::new(diagnostic, &Vec::from_iter(together)).map(Box::new).map(Tool::Sampler)
+        }
         Producer::Bpf => syscalls::Counter::new().map(Tool::Syscalls),
         Producer::Preload => heap::check().map(|()| Tool::Preload),
         // With flags, perf can be made to run anything.
@@ -92,6 +96,17 @@ impl Vetted<'_> {
 }
 
 impl Instrument for Vetted<'_> {
+    fn vet(&mut self, job: &Job, _: &mut Vetting) {
+        let (false, Ok(Tool::Sampler(sampler))) = (self.is_apart(), &mut self.tool) else { return };
+        sampler.asks_build_ids = self.plan.diagnostics.iter().all(|other| other.producer != Producer::Perf);
+        if sampler.hidden.is_none() && job.probes.iter().chain(&job.observers).any(|probe| !probe.is_in_kernel()) {
+            let loaded = probes::capture(HiddenAddresses::load);
+            let loaded =
+                loaded.inspect_err(|failure| log::debug!("return probes will cut stacks: {:#}", failure.error));
+            sampler.hidden = loaded.ok().map(Into::into);
+        }
+    }
+
     fn metrics(&self, _: &Job) -> Map<Metric> {
         let name = (self.diagnostic.kind == DiagnosticType::Trace).then_some(TRACE_BYTES);
         let of_trace = name.map(|name| (name.to_owned(), self.plan.metrics.describe(name)));

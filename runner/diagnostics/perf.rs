@@ -12,9 +12,9 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::net::SendFlags;
 use rustix::process::{Pid, Signal};
-use tempfile::TempDir;
 
 use super::output_files::OutputFiles;
+use crate::host::Scratch;
 use crate::http::{Error, WaitLimit};
 use crate::problem::Problem;
 
@@ -24,7 +24,7 @@ pub struct Perf {
     /// perf takes commands on it and acknowledges them. It closes when perf ends.
     control: UnixStream,
     timeout: Duration,
-    folder: TempDir,
+    folder: Scratch,
 }
 
 const DATA: &str = "perf.data";
@@ -45,7 +45,7 @@ impl Perf {
 
     /// Returns once perf records the processes, with their threads and later children.
     pub fn start(flags: &[String], pids: &[Pid], timeout: Duration, cancel: BorrowedFd<'_>) -> Result<Self, Error> {
-        let folder = tempfile::Builder::new().prefix("runner-perf-").tempdir()?;
+        let folder = Scratch::new().map_err(Error::Failed)?;
         let ((control, theirs), log) = (UnixStream::pair()?, File::create(folder.path().join(LOG))?);
         let pids = Vec::from_iter(pids.iter().map(|pid| pid.as_raw_pid().to_string())).join(",");
         let mut command = Command::new("perf");

@@ -4,6 +4,7 @@ mod explain;
 mod failures;
 mod idle;
 mod lockstep;
+mod scouting;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
@@ -297,7 +298,7 @@ impl<'e> Variant<'e> {
             Work::Builtin(Builtin::Idle { duration }) => {
                 self.idle(duration, purpose, sample).map(|()| Parsed::default())
             }
-            _ => self.workload.take().map_or_else(|| self.bind(may_be_fed), Ok).and_then(|mut workload| {
+            _ => self.workload.take().map_or_else(|| self.bind(may_be_fed, spawners), Ok).and_then(|mut workload| {
                 let result = self.launch(&mut workload, purpose, sample, &mut spawners.workloads);
                 self.workload = Some(workload);
                 result
@@ -327,10 +328,11 @@ impl<'e> Variant<'e> {
         Ok(())
     }
 
-    fn bind(&mut self, may_be_fed: bool) -> Result<(Target, Process)> {
+    fn bind(&mut self, may_be_fed: bool, spawners: &mut Spawners<'_>) -> Result<(Target, Process)> {
         self.spool_stdin(may_be_fed)?;
+        let mut target = Target::workload(&self.job)?;
+        target.located = self.scout(&target, spawners)?;
         let Self { executor, case, job, collectors, described, files, .. } = self;
-        let target = Target::workload(job)?;
         bind(executor, case, job, &target, None, collectors, described)?;
         let binary = described.binary.insert(files.binary(None, &target.program));
         if described.revision.is_none() && target.builtin.is_none() {

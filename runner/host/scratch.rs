@@ -1,28 +1,30 @@
-//! A temporary folder that goes whatever is in it.
+//! A temporary folder that goes whatever is in it, and however the runner ends.
 
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
-use super::user::{self, User};
+use super::keeper::{self, Kept};
+use super::user::User;
 use crate::problem::Problem;
 
 /// The folder behind `{{ tmp }}`. All have names of one length, since the size of its arguments can sway a program.
-pub struct Scratch(TempDir);
+pub struct Scratch {
+    path: PathBuf,
+    _kept: Kept,
+}
 
 impl Scratch {
     pub fn new() -> Result<Self, Problem> {
         let folder = tempfile::Builder::new().prefix("runner-").permissions(Permissions::from_mode(0o700)).tempdir();
-        folder.map(Self).map_err(|error| {
+        folder.map(|folder| Self { _kept: Kept::new(folder.path()), path: folder.keep() }).map_err(|error| {
             Problem::io("cannot create a scratch folder", &error).help("set TMPDIR to a folder that you can write")
         })
     }
 
     pub fn path(&self) -> &Path {
-        self.0.path()
+        &self.path
     }
 
     /// Lets these users write in it. Several share it as they do `/tmp`.
@@ -38,18 +40,6 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        /// Go's module cache, for one, is made of folders that their owner may not write.
-        fn unlock(folder: &Path) {
-            let _ = std::fs::set_permissions(folder, Permissions::from_mode(0o700));
-            let entries = folder.read_dir().into_iter().flatten().flatten();
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .for_each(|entry| unlock(&entry.path()));
-        }
-
-        // Root needs no permission, and must not be led elsewhere by a link that the workload's user swaps in.
-        if !user::is_root() {
-            unlock(self.0.path());
-        }
+        keeper::remove(&self.path).unwrap_or_else(|error| log::debug!("cannot remove {:?}: {error}", self.path));
     }
 }

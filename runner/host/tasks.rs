@@ -41,6 +41,14 @@ pub fn process_of(thread: Pid) -> Option<Pid> {
     Pid::from_raw(number_after(&read(folder(thread).join("status"))?, "\nTgid:")? as i32)
 }
 
+/// Its id in its own PID namespace, where that is not the runner's.
+pub fn innermost_id(pid: u32) -> Option<u32> {
+    let namespace = |task: &str| fs::read_link(format!("/proc/{task}/ns/pid")).ok();
+    namespace(&pid.to_string()).filter(|own| Some(own) != namespace("self").as_ref())?;
+    let status = read(format!("/proc/{pid}/status"))?;
+    status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().next_back()?.parse().ok()
+}
+
 pub fn thread_ids(pid: Pid) -> Vec<Pid> {
     threads(pid).filter_map(|task| Pid::from_raw(task.file_name()?.to_str()?.parse().ok()?)).collect()
 }

@@ -3,6 +3,7 @@
 //! An [`Instrument`] is vetted once for a run, and bound to each process of each variant. That gives [`Collector`]s,
 //! which attach for an execution, finish with it, and conclude after the variant's last round.
 
+mod own_root;
 mod running;
 mod target;
 mod vetting;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rustix::process::Pid;
 
+pub use own_root::files_to_locate;
 pub use running::RunningProcess;
 pub use target::{Target, account, find_program};
 pub use vetting::{Effect, Vetting};

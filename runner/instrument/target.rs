@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use rustix::process::Pid;
 
 use super::RunningProcess;
+use crate::host::scout::Located;
 use crate::host::user::{self, User};
 use crate::host::{OWN_EXECUTABLE, Surroundings};
 use crate::plan::{Builtin, Command, Job, Service, ServiceProcess, Work};
@@ -21,6 +22,8 @@ pub struct Target {
     pub service: Option<usize>,
     /// The process, if it already runs. Nothing of `surroundings` is then its own.
     pub running: Option<Pid>,
+    /// The files of probes that it has in a root of its own, by the names that the probes give them.
+    pub located: Located,
 }
 
 impl Target {
@@ -33,7 +36,7 @@ impl Target {
                 (find_program(command, &surroundings)?, None, surroundings)
             }
         };
-        Ok(Self { program, builtin, surroundings, service: None, running: None })
+        Ok(Self { program, builtin, surroundings, service: None, running: None, located: Located::new() })
     }
 
     /// `number` is `None` for a service that is only being vetted.
@@ -42,7 +45,14 @@ impl Target {
         match &service.process {
             ServiceProcess::Started(command) => {
                 let program = find_program(command, &surroundings)?;
-                Ok(Self { program, builtin: None, surroundings, service: number, running: None })
+                Ok(Self {
+                    program,
+                    builtin: None,
+                    surroundings,
+                    service: number,
+                    running: None,
+                    located: Located::new(),
+                })
             }
             ServiceProcess::Running(running) => {
                 Ok(Self::running(&RunningProcess::find(running)?, surroundings, number))
@@ -53,7 +63,14 @@ impl Target {
     pub fn running(process: &RunningProcess, surroundings: Surroundings, number: Option<usize>) -> Self {
         // It outlives its case, so the number must differ from that of a later case's service too.
         let service = number.map(|number| (process.pid.as_raw_pid() as usize) << 32 | number);
-        Self { program: process.program.clone(), builtin: None, surroundings, service, running: Some(process.pid) }
+        Self {
+            program: process.program.clone(),
+            builtin: None,
+            surroundings,
+            service,
+            running: Some(process.pid),
+            located: Located::new(),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A pack: one tar archive with a scenario and every file that it needs. `docs/sharing.md` gives the format.
 
 mod contents;
-pub mod folder;
+mod folder;
 mod globs;
 mod manifest;
 mod read;

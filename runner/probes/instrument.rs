@@ -5,7 +5,7 @@ use super::object::{self, ObjectProbe};
 use super::place::KernelPlace;
 use super::set::ProbeSet;
 use crate::format::{Map, Metric, Warning, WarningKind};
-use crate::instrument::{Binding, Bound, Effect, Instrument, Instruments, Pass, Target, Vetting};
+use crate::instrument::{Binding, Bound, Effect, Instrument, Instruments, Pass, Target, Vetting, files_to_locate};
 use crate::plan::{Job, Plan, Probe};
 use crate::problem::{Fault, Problem};
 use crate::scenario::Observe;
@@ -27,7 +27,8 @@ impl Probes {
         let service = job.services.iter().find(|service| Some(&service.name) == probe.target.as_ref());
         // A bare name is for PATH or the loader to find.
         let (binary, _) = probe.parts();
-        if binary.contains('/') && probe.object.is_none() {
+        let is_located_later = service.is_none() && !probe.is_in_kernel() && !files_to_locate(job).is_empty();
+        if binary.contains('/') && probe.object.is_none() && !is_located_later {
             vetting.file("binary to probe", &service.map_or(&job.cwd, |service| &service.cwd).join(binary));
         }
         probe.object.iter().for_each(|object| vetting.file("BPF object", &object.path));
@@ -40,7 +41,7 @@ impl Probes {
             Ok(prober) => match lack(prober, probe)? {
                 Some(why) => (why, format!("the probe `{}` is", probe.name)),
                 // Finding a library runs the loader that the target's binary names.
-                None if vetting.files_may_change || !vetting.is_trusted => return Ok(()),
+                None if vetting.files_may_change || is_located_later || !vetting.is_trusted => return Ok(()),
                 None => {
                     let target = service.map_or_else(|| Target::workload(job), |it| Target::service(it, None))?;
                     return check_place(prober, probe, &target);
@@ -104,7 +105,8 @@ impl Instrument for Probes {
     }
 
     fn executions(&self, job: &Job, rounds: u64) -> u64 {
-        rounds * u64::from(self.observe == Observe::Apart && self.observers(job).next().is_some())
+        let scouting = u64::from(!files_to_locate(job).is_empty());
+        scouting + rounds * u64::from(self.observe == Observe::Apart && self.observers(job).next().is_some())
     }
 
     fn bind<'a>(&'a self, binding: &Binding<'a, '_>) -> Result<Vec<Bound<'a>>, Problem> {

@@ -47,7 +47,7 @@ impl<const N: usize> CopiedStacks<N> {
     pub fn add(&mut self, maps: u64, registers: Registers, stack: &[u8], values: [f64; N]) {
         let sample = Sample { registers: Some(registers), stack: stack.to_vec(), ..Sample::default() };
         let (process, mut frames) = (&mut self.processes.entry(maps).or_default().0, Vec::new());
-        unwind::stack(&sample, process, &mut self.binaries, 0, &mut frames);
+        unwind::stack(&sample, process, &mut self.binaries, 0, &mut |_| None, &mut frames);
         frames.retain(
             |place| !matches!(place, Place::Binary(id, _) if self.binaries.get(*id).path.file_name() == Some(self.copier)),
         );
@@ -66,6 +66,8 @@ impl<const N: usize> CopiedStacks<N> {
         };
         let samples = std::mem::take(&mut self.sums).into_iter().map(sample).collect();
         self.processes.clear();
+        self.names.end_execution();
+        self.binaries.generated.perf_maps.clear();
         self.binaries.close_files();
         let named = self.names.take().into_pprof(columns[N - 1], "");
         let mut strings = Strings(named.strings.into_iter().collect());

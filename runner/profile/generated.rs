@@ -1,12 +1,15 @@
 //! The functions in code that runtimes have generated, and the processes that hold a runtime.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 
 use super::jit_names;
-use crate::symbols::Frame;
+use crate::host::root::Root;
+use crate::host::tasks;
+use crate::symbols::{Frame, JitMap};
 
 /// A process that holds several counts as the last of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,6 +30,23 @@ pub struct Generated {
     listed: HashMap<String, FunctionId>,
     /// The processes of this execution that have mapped a runtime or generated code.
     pub processes: HashMap<u32, Option<Runtime>>,
+    /// Of the processes of this execution that may have one.
+    pub perf_maps: HashMap<u32, PerfMap>,
+}
+
+/// Where a process writes its perf map: in its own `/tmp`, and by its id in its own PID namespace.
+pub struct PerfMap {
+    pub path: PathBuf,
+    /// What keeps the path valid.
+    _root: Option<Arc<Root>>,
+}
+
+impl PerfMap {
+    pub fn of(pid: u32, root: Option<Arc<Root>>) -> Self {
+        let own = JitMap::path(tasks::innermost_id(pid).unwrap_or(pid));
+        let inside = root.as_ref().and_then(|root| Some(root.tmp()?.join(own.file_name()?)));
+        Self { path: inside.unwrap_or(own), _root: root }
+    }
 }
 
 impl Runtime {

@@ -15,8 +15,6 @@ pub struct Registers {
 
 #[cfg(target_arch = "x86_64")]
 mod native {
-    use framehop::UnwindRegsNative;
-
     use super::Registers;
 
     /// BP, SP and IP, as `asm/perf_regs.h` numbers them.
@@ -25,27 +23,18 @@ mod native {
     pub const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
     /// Where the interrupted PC, SP and frame pointer then are above the stack pointer, in a `ucontext_t`.
     pub const SIGNAL_FRAME: [u64; 3] = [168, 160, 120];
+    pub const SIGNAL_LINK: Option<u64> = None;
+    pub const RETURN_ADDRESS_BITS: u64 = u64::MAX;
 
     impl Registers {
         pub fn from_sampled(mut next: impl FnMut() -> Option<u64>) -> Option<Self> {
             Some(Self { fp: next()?, sp: next()?, pc: next()?, link: None })
-        }
-
-        pub fn to_framehop(self) -> UnwindRegsNative {
-            UnwindRegsNative::new(self.pc, self.sp, self.fp)
-        }
-
-        pub fn from_framehop(pc: u64, registers: &UnwindRegsNative) -> Self {
-            Self { pc, sp: registers.sp(), fp: registers.bp(), link: None }
         }
     }
 }
 
 #[cfg(target_arch = "aarch64")]
 mod native {
-    use framehop::UnwindRegsNative;
-    use framehop::aarch64::PtrAuthMask;
-
     use super::Registers;
 
     /// X29, LR, SP and PC, as `asm/perf_regs.h` numbers them.
@@ -54,20 +43,14 @@ mod native {
     pub const SIGNAL_RETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
     /// Where the interrupted PC, SP and frame pointer then are above the stack pointer, in an `rt_sigframe`.
     pub const SIGNAL_FRAME: [u64; 3] = [568, 560, 544];
+    /// Where the link register is, which alone has the caller of a function that calls nothing.
+    pub const SIGNAL_LINK: Option<u64> = Some(552);
+    /// A return address may carry a signature above these.
+    pub const RETURN_ADDRESS_BITS: u64 = u64::MAX >> 16;
 
     impl Registers {
         pub fn from_sampled(mut next: impl FnMut() -> Option<u64>) -> Option<Self> {
             Some(Self { fp: next()?, link: Some(next()?), sp: next()?, pc: next()? })
-        }
-
-        /// A return address may carry a signature above its 48 bits.
-        pub fn to_framehop(self) -> UnwindRegsNative {
-            let mask = PtrAuthMask(u64::MAX >> 16);
-            UnwindRegsNative::new_with_ptr_auth_mask(mask, self.link.unwrap_or(self.pc), self.sp, self.fp)
-        }
-
-        pub fn from_framehop(pc: u64, registers: &UnwindRegsNative) -> Self {
-            Self { pc, sp: registers.sp(), fp: registers.fp(), link: None }
         }
     }
 }

@@ -2,13 +2,16 @@
 
 mod calls;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use indexmap::{IndexMap, IndexSet};
 use smallvec::smallvec;
 
 pub use self::calls::Call;
 use super::binaries::{Binaries, BinaryId};
+use super::finder::Found;
 use super::generated::Runtime;
 use super::jit_names;
 use super::nameless::{Clue, Nameless};
@@ -17,15 +20,15 @@ use super::processes::Place;
 use super::stacks;
 use super::sums::{Stack, Sum, Sums};
 use super::tally::Tally;
-use crate::format::{self, Map, TRUNCATED};
+use super::truncation::Truncation;
+use super::unnamed::Unnamed;
+use crate::format::{self, TRUNCATED};
 use crate::symbols::{Frame, Frames, Symbolizer, clones};
 
 /// The most frames that the stacks have together. A compiler is hardly ever in the same stack twice, and reports could
 /// not read all those of ten minutes.
 const MOST_FRAMES: usize = 4 << 20;
 const RARE: &str = "[rare]";
-/// How the reason starts that generated code has no name.
-pub const IN_GENERATED_CODE: &str = "in generated code";
 
 /// An entry's id in the file is its position here, plus one.
 #[derive(Default)]
@@ -39,9 +42,14 @@ pub struct Merged {
     mappings: IndexMap<MappingKey, Mapping>,
     strings: Strings,
     known: HashMap<Place, u32>,
-    symbolizer: Symbolizer,
+    /// It is taken when the first address is named.
+    symbolizer: Option<Rc<RefCell<Symbolizer>>>,
     /// For each reason that code has no name, the samples that fell in such code.
-    pub unnamed: Map<u64>,
+    pub unnamed: IndexMap<Unnamed, u64>,
+    /// For each reason that DWARF cannot be read, the samples that fell in its code.
+    pub without_dwarf: IndexMap<String, u64>,
+    /// The samples that were truncated in each way.
+    pub truncated: IndexMap<Truncation, u64>,
     pub nameless: Nameless,
     /// A stack's own function is then the one that entered the kernel, as in reports.
     pub is_of_waits: bool,
@@ -62,26 +70,31 @@ pub type Labels = [String; 2];
 struct Symbolized {
     /// The labels of the location's innermost function.
     labels: Labels,
-    why_unnamed: Option<String>,
+    why_unnamed: Option<Unnamed>,
+    dwarf_error: Option<String>,
     clue: Clue,
     is_kernel: bool,
 }
 
 impl Merged {
-    /// Adds an execution in which each event was worth `scale`, and returns each function's own share of it.
-    pub fn add(&mut self, tally: Tally, scale: f64, binaries: &mut Binaries) -> HashMap<Labels, f64> {
+    /// Adds an execution, and returns each function's own share of it.
+    pub fn add(&mut self, tally: Tally, binaries: &mut Binaries) -> HashMap<Labels, f64> {
         let locations = self.locate(&tally.places, binaries);
+        self.add_truncated(&tally, &locations, binaries);
         let mut own = HashMap::<Labels, f64>::new();
-        for (stack, Sum { samples, value: events }) in tally.sums.renumbered(&locations) {
+        for (stack, Sum { samples, value }) in tally.sums.renumbered(&locations) {
             self.nameless.add(stack.iter().map(|at| self.locations[*at as usize].clue), samples);
             let is_own = |at: &&u32| !(self.is_of_waits && self.locations[**at as usize].is_kernel);
-            let Symbolized { labels, why_unnamed, .. } =
+            let Symbolized { labels, why_unnamed, dwarf_error, .. } =
                 &self.locations[*stack.iter().find(is_own).unwrap_or(&stack[0]) as usize];
-            *own.entry(labels.clone()).or_default() += events * scale;
+            *own.entry(labels.clone()).or_default() += value;
             if let Some(why) = why_unnamed {
                 *self.unnamed.entry(why.clone()).or_default() += samples;
             }
-            self.sums.add(stack, Sum { samples, value: events * scale });
+            if let Some(why) = dwarf_error {
+                *self.without_dwarf.entry(why.clone()).or_default() += samples;
+            }
+            self.sums.add(stack, Sum { samples, value });
         }
         if self.sums.frames() > MOST_FRAMES && !self.is_coarse {
             self.coarsen();
@@ -98,8 +111,27 @@ impl Merged {
     fn locate(&mut self, places: &IndexSet<Place>, binaries: &mut Binaries) -> Vec<u32> {
         // A later process may have the same id, and other code at the same address.
         self.known.retain(|place, _| !matches!(place, Place::Jit(..)));
-        self.symbolizer.forget_jit_maps();
-        places.iter().map(|place| self.location(*place, binaries)).collect()
+        let positions = places.iter().map(|place| self.location(*place, binaries)).collect();
+        self.end_execution();
+        positions
+    }
+
+    /// Call it once an execution's places have their locations.
+    pub fn end_execution(&mut self) {
+        self.symbolizer.iter().for_each(|symbolizer| symbolizer.borrow_mut().end_execution());
+    }
+
+    fn add_truncated(&mut self, tally: &Tally, locations: &[u32], binaries: &mut Binaries) {
+        for (stack, sum) in tally.sums.iter() {
+            let [.., last, end] = stack[..] else { continue };
+            let Place::Truncated(cause) = tally.places[end as usize] else { continue };
+            let binary = match tally.places[last as usize] {
+                Place::Binary(id, _) => binaries.get(id).path.to_string_lossy().into_owned(),
+                _ => String::new(),
+            };
+            let [function, _] = self.locations[locations[last as usize] as usize].labels.clone();
+            *self.truncated.entry(Truncation { cause, function, binary }).or_default() += sum.samples;
+        }
     }
 
     /// The samples that have `[rare]` for their inner callers.
@@ -165,7 +197,9 @@ impl Merged {
             return *position;
         }
         let (mapping, address) = self.mapping(place, binaries);
-        let (frames, why_unnamed) = match Self::resolve(&mut self.symbolizer, place, binaries) {
+        let symbolizer = Rc::clone(self.symbolizer.get_or_insert_with(Symbolizer::shared));
+        let (mut symbolizer, mut dwarf_error) = (symbolizer.borrow_mut(), None);
+        let (frames, why_unnamed) = match Self::resolve(&mut symbolizer, place, binaries, &mut dwarf_error) {
             Ok(frames) => (frames, None),
             Err(why) => (Frames::new(), Some(why)),
         };
@@ -190,8 +224,8 @@ impl Merged {
         let lines = frames.into_iter().map(line).collect();
         let mapping_id = mapping.map_or(0, |mapping| mapping.id);
         let location = Location { mapping_id, address, lines, ..Location::default() };
-        let position = self
-            .position(location, Symbolized { labels, why_unnamed, clue, is_kernel: matches!(place, Place::Kernel(_)) });
+        let is_kernel = matches!(place, Place::Kernel(_));
+        let position = self.position(location, Symbolized { labels, why_unnamed, dwarf_error, clue, is_kernel });
         self.known.insert(place, position);
         position
     }
@@ -200,30 +234,35 @@ impl Merged {
         symbolizer: &'s mut Symbolizer,
         place: Place,
         binaries: &mut Binaries,
-    ) -> Result<Frames<'s>, String> {
+        dwarf_error: &mut Option<String>,
+    ) -> Result<Frames<'s>, Unnamed> {
         match place {
-            Place::Truncated | Place::TooDeep => Ok(Frame::alone(TRUNCATED)),
+            Place::Truncated(_) => Ok(Frame::alone(TRUNCATED)),
+            Place::Uprobe => Ok(Frame::alone("[uprobes]")),
             Place::Rare => Ok(Frame::alone(RARE)),
             Place::Runnable => Ok(Frame::alone(format::WAITING_FOR_CPU)),
             Place::Earlier => Ok(Frame::alone("[waiting since before the profile]")),
-            Place::Unknown => Err("the kernel told of no code at their addresses".to_owned()),
-            Place::Kernel(address) => symbolizer.kernel(address).map_err(|why| format!("in the kernel, {why}")),
+            Place::Unknown => Err(Unnamed::unmapped()),
+            Place::Kernel(address) => symbolizer.kernel(address).map_err(Unnamed::in_kernel),
             Place::Generated(id) => Ok(smallvec![binaries.generated.frame(id).clone()]),
             Place::Jit(pid, address) => {
-                let listed = symbolizer.jit(pid, address).map_err(|why| format!("{IN_GENERATED_CODE}, {why}"))?;
+                let listed = symbolizer.jit(binaries.perf_map(pid), address).map_err(Unnamed::generated)?;
                 let is_jvm = binaries.generated.processes.get(&pid) == Some(&Some(Runtime::Jvm));
                 let frame = if is_jvm { jit_names::listed_by_jvm } else { jit_names::listed };
                 Ok(listed.iter().map(|it| frame(&it.function)).collect())
             }
             Place::Binary(id, offset) => {
                 let binary = binaries.get(id);
-                let resolved = if binary.is_vdso() {
-                    symbolizer.vdso(offset)
-                } else {
-                    let gone = || format!("{} was deleted or replaced too soon", binary.path.display());
-                    symbolizer.file_offset(&binary.readable_path().ok_or_else(gone)?, offset)
-                };
-                resolved.map_err(|why| format!("in {}, {why}", binary.path.display()))
+                let in_binary = |why| Unnamed::in_binary(&binary.path, why);
+                if binary.is_vdso() {
+                    return symbolizer.vdso(offset).map_err(in_binary);
+                }
+                let Found { file, root } = binary.readable().map_err(|why| Unnamed::absent(&binary.path, why))?;
+                let image = symbolizer.image(file, root.as_ref()).map_err(in_binary)?;
+                let frames = image.resolve_offset(offset).map_err(in_binary)?;
+                let error = frames[0].line.is_none().then(|| image.dwarf_error()).flatten();
+                *dwarf_error = error.map(|why| format!("the DWARF of {} cannot be read: {why}", binary.path.display()));
+                Ok(frames)
             }
         }
     }
@@ -232,7 +271,7 @@ impl Merged {
     fn mapping(&mut self, place: Place, binaries: &mut Binaries) -> (Option<Mapping>, u64) {
         let mut mapping = Mapping { memory_limit: u64::MAX, has_functions: true, ..Mapping::default() };
         let (key, name, address) = match place {
-            Place::Truncated | Place::TooDeep | Place::Rare | Place::Unknown => return (None, 0),
+            Place::Truncated(_) | Place::Uprobe | Place::Rare | Place::Unknown => return (None, 0),
             Place::Runnable | Place::Earlier => return (None, 0),
             Place::Kernel(address) => (MappingKey::Kernel, KERNEL.to_owned(), address),
             Place::Jit(..) | Place::Generated(_) => (MappingKey::Jit, JIT.to_owned(), 0),

@@ -5,14 +5,18 @@
 //! ended, `merged` names its addresses and adds it to the earlier ones.
 
 mod binaries;
+mod cfi;
+mod code;
 mod copied;
 mod events;
+mod finder;
 mod generated;
 mod hotspot;
 mod jit_names;
 mod machine;
 mod merged;
 mod nameless;
+mod periodic;
 pub mod pprof;
 mod processes;
 mod reader;
@@ -26,7 +30,10 @@ mod sums;
 mod tally;
 pub mod timeline;
 mod tracer;
+mod truncation;
+mod unnamed;
 mod unwind;
+mod uprobes;
 mod variation;
 mod waits;
 mod warnings;
@@ -37,5 +44,6 @@ pub use machine::Registers;
 pub use merged::Call;
 pub use recorder::Recorder;
 pub use tracer::{Trace, Tracer};
+pub use uprobes::HiddenAddresses;
 pub use variation::Variation;
 pub use warnings::sparse as sparse_warning;

@@ -1,11 +1,14 @@
 //! Follows what code each process has at which address.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use super::binaries::BinaryId;
 use super::generated::{FunctionId, Runtime};
 use super::hotspot::HotSpot;
 use super::records::Mapped;
+use super::truncation::Cause;
 use crate::symbols::JitMap;
 
 /// Where a frame's code is, in terms that outlast its process.
@@ -19,10 +22,10 @@ pub enum Place {
     /// A function in such memory, which was named while its process ran.
     Generated(FunctionId),
     Unknown,
+    /// In the page that the kernel gives a process for its uprobes.
+    Uprobe,
     /// Stands for the callers that could not be found.
-    Truncated,
-    /// Stands for callers that are beyond the copy of the stack.
-    TooDeep,
+    Truncated(Cause),
     /// Stands for callers that were found, and had too few samples for a place in a large profile.
     Rare,
     /// The innermost frame of a wait for a CPU.
@@ -46,9 +49,11 @@ pub struct Process {
     /// Opened when a stack first leads to Java code. It is `Some(None)` for a JVM that cannot be read.
     pub hotspot: Option<Option<HotSpot>>,
     /// The perf maps of this process and of those whose code it has inherited, by pid.
-    maps: HashMap<u32, JitMap>,
+    maps: HashMap<u32, (JitMap, PathBuf)>,
     /// Whether `maps` have caught up with their files since the sample that is being unwound.
     pub are_maps_current: bool,
+    /// Its page for uprobes, which it gets when it first needs one.
+    uprobes: Option<Range<u64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -109,6 +114,17 @@ impl Process {
         }
         self.regions.insert(start, Region { end, offset: mapped.offset, binary, creator: self.pid });
         self.runtime = Runtime::of(&mapped.path).max(self.runtime);
+        if mapped.path == Path::new("[uprobes]") {
+            self.uprobes = Some(start..end);
+        }
+    }
+
+    pub fn is_probed(&self) -> bool {
+        self.uprobes.is_some()
+    }
+
+    pub fn offset_in_uprobes(&self, address: u64) -> Option<u64> {
+        self.uprobes.as_ref().filter(|page| page.contains(&address)).map(|page| address - page.start)
     }
 
     /// The start, the binary and the offset of each mapping of a file.
@@ -117,17 +133,17 @@ impl Process {
     }
 
     /// What the process's perf map calls the code at an address. Inherited code may be only in its creator's.
-    pub fn listed_at(&mut self, address: u64) -> Option<&str> {
+    pub fn listed_at(&mut self, address: u64, mut path_of: impl FnMut(u32) -> PathBuf) -> Option<&str> {
         let pids = [self.pid, self.regions.range(..=address).next_back()?.1.creator];
         for pid in pids {
             self.are_maps_current &= self.maps.contains_key(&pid);
-            self.maps.entry(pid).or_default();
+            self.maps.entry(pid).or_insert_with(|| (JitMap::default(), path_of(pid)));
         }
         if !std::mem::replace(&mut self.are_maps_current, true) {
             // The reason for a map that cannot be read is found when the execution has ended.
-            self.maps.iter_mut().for_each(|(pid, map)| drop(map.catch_up(&JitMap::path(*pid))));
+            self.maps.values_mut().for_each(|(map, path)| drop(map.catch_up(path)));
         }
-        pids.iter().find_map(|pid| self.maps[pid].name_at(address))
+        pids.iter().find_map(|pid| self.maps[pid].0.name_at(address))
     }
 
     /// `None` for an address that holds no code.
@@ -142,12 +158,11 @@ impl Process {
 
 #[cfg(test)]
 mod tests {
-    use std::ops::Range;
-
     use super::*;
+    use crate::profile::records::Identity;
 
     fn map(processes: &mut Processes, pid: u32, addresses: Range<u64>, binary: Option<u32>) {
-        let mapped = Mapped { pid, addresses, offset: 1000, inode: None, path: "".into() };
+        let mapped = Mapped { pid, addresses, offset: 1000, identity: Identity::Unknown, path: "".into() };
         processes.get(pid).map(&mapped, binary.map(BinaryId));
     }
 

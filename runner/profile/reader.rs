@@ -20,11 +20,13 @@ use super::events::Sampler;
 use super::records::{self, Record, Role};
 use super::rings::{Events, Ring, Rings};
 use super::running;
-use super::tally::{Tally, Tallying};
+use super::tally::{Settings, Tally, Tallying};
 use crate::problem::Problem;
 
 /// A program that the workload builds, runs and deletes must be opened while it is there.
 const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// One in a root of its own must be opened while it runs. After a new program the sleeps start again at this, and double.
+const SHORTEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000 };
 /// The bytes of records that may wait for the tally. Past that the rings fill, and the kernel counts what it drops.
 const LONGEST_BACKLOG: usize = 32 << 20;
 
@@ -50,7 +52,7 @@ impl Reader {
         binaries: Arc<Mutex<Binaries>>,
     ) -> Result<Self, Problem> {
         let failed = |error| Problem::io("the profiler cannot start", &error);
-        let mut rings = Rings::map(&sampler.cpus, sampler.has(Role::Stack))?;
+        let mut rings = Rings::map(&sampler.cpus, sampler.has(Role::Stack), sampler.ring_size)?;
         events.direct_to(&rings).map_err(failed)?;
         let (before, mut known) = (events.totals().map_err(failed)?, Vec::new());
         if let Some(service) = service {
@@ -61,10 +63,16 @@ impl Reader {
                 .extend(running::records(service, sampler.has_switches).into_iter().map(|record| (started, 0, record)));
         }
         let (ended, running) = io::pipe().map_err(failed)?;
-        let (keeps_timeline, wakee_offset) = (sampler.keeps_timeline(), sampler.wakee_offset.clone().ok());
+        let settings = Settings {
+            keeps_timeline: sampler.keeps_timeline(),
+            wakee_offset: sampler.wakee_offset.clone().ok(),
+            has_build_ids: sampler.asks_build_ids,
+            hidden: sampler.hidden.clone(),
+        };
+        let periodic = sampler.periodic();
         let work = move || {
             let mut binaries = binaries.lock().unwrap_or_else(PoisonError::into_inner);
-            let mut tallying = Tallying::new(&mut binaries, keeps_timeline, wakee_offset);
+            let mut tallying = Tallying::new(&mut binaries, &settings, periodic);
             let (backlog, (sender, batches)) = (AtomicUsize::new(0), mpsc::channel());
             let end = thread::scope(|scope| {
                 let work = || read(&mut rings.all, &mut events, known, &ended, sender, &backlog);
@@ -75,10 +83,7 @@ impl Reader {
                 }
                 reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })?;
-            let mut tally = tallying.finish(end);
-            let after = events.totals()?;
-            let [count, nanoseconds, lost] = std::array::from_fn(|at| after[at].saturating_sub(before[at]));
-            (tally.events, tally.nanoseconds, tally.lost) = (count, nanoseconds, tally.lost.max(lost));
+            let tally = tallying.finish(end, &events.totals()?.since(&before));
             // The kernel frees the rings' pages after a grace period, which must not end within a timed execution.
             drop(rings);
             membarrier(MembarrierCommand::Global).unwrap_or_else(|error| log::debug!("membarrier failed: {error}"));
@@ -121,8 +126,9 @@ fn read(
     backlog: &AtomicUsize,
 ) -> io::Result<u64> {
     let roles = HashMap::from_iter(events.roles());
+    let mut sleep = SHORTEST_SLEEP;
     loop {
-        let has_ended = wait(rings, ended)?;
+        let has_ended = wait(rings, ended, &sleep)?;
         let time = now();
         if has_ended {
             events.disable()?;
@@ -133,6 +139,8 @@ fn read(
         rings.iter_mut().for_each(|ring| drain(ring, &roles, horizon, &mut pending));
         pending.sort_by_key(|(time, ..)| *time);
         let due = Vec::from_iter(pending.drain(..pending.partition_point(|(time, ..)| *time <= horizon)));
+        let has_new_code = due.iter().any(|(.., record)| matches!(record, Record::Exec { .. }));
+        sleep = if has_new_code { SHORTEST_SLEEP } else { LONGEST_SLEEP.min(sleep + sleep) };
         backlog.fetch_add(due.iter().map(|(.., record)| record.size()).sum(), Relaxed);
         if tally.send(due).is_err() || has_ended {
             return Ok(time);
@@ -145,13 +153,13 @@ fn read(
 
 /// Sleeps until a ring has something to read, and tells whether the execution has ended. A lossy ring wakes nobody,
 /// which bounds the time that is spent on its stacks.
-fn wait(rings: &[Ring], ended: &PipeReader) -> io::Result<bool> {
+fn wait(rings: &[Ring], ended: &PipeReader, longest: &Timespec) -> io::Result<bool> {
     let watched = rings.iter().filter(|ring| !ring.is_lossy);
     // SAFETY: each ring owns its descriptor, and is borrowed for longer than the list lives.
     let files = watched.map(|ring| unsafe { BorrowedFd::borrow_raw(ring.memory.as_raw_fd()) });
     let mut files: Vec<_> = files.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN)).collect();
     files.insert(0, PollFd::new(ended, PollFlags::IN));
-    rustix::io::retry_on_intr(|| poll(&mut files, Some(&LONGEST_SLEEP)))?;
+    rustix::io::retry_on_intr(|| poll(&mut files, Some(longest)))?;
     Ok(!files[0].revents().is_empty())
 }
 

@@ -40,8 +40,6 @@ pub struct Recorder<'s> {
 struct Progress {
     merged: Merged,
     counts: Sampling,
-    /// The truncated samples whose callers are beyond the copy of the stack.
-    too_deep: u64,
     /// The sum of all events, sampled or not.
     counted: f64,
     variation: Variation<Labels>,
@@ -60,19 +58,16 @@ impl<'s> Recorder<'s> {
         for (stack, sum) in tally.sums.iter() {
             let outermost = tally.places[stack[stack.len() - 1] as usize];
             progress.counts.samples += sum.samples;
-            if let Place::Truncated | Place::TooDeep = outermost {
+            if let Place::Truncated(_) = outermost {
                 progress.counts.truncated += sum.samples;
-                progress.too_deep += if outermost == Place::TooDeep { sum.samples } else { 0 };
             }
         }
-        let is_cycles = self.sampler.measures_time() && self.sampler.event.kind != EventKind::Clock;
-        let scale = if is_cycles { tally.nanoseconds as f64 / tally.events.max(1) as f64 } else { 1.0 };
-        progress.counted += tally.events as f64 * scale;
+        progress.counted += tally.counted;
 
         // Names are looked up at once, since the next hook may replace the binaries.
         let mut binaries = self.binaries.lock().unwrap_or_else(PoisonError::into_inner);
         progress.merged.is_of_waits = !self.sampler.has(Role::Periodic);
-        let own = progress.merged.add(tally, scale, &mut binaries);
+        let own = progress.merged.add(tally, &mut binaries);
         binaries.close_files();
         progress.variation.add(own);
     }
@@ -134,7 +129,7 @@ impl Collector for Recorder<'_> {
         };
         let coverage = unsampled.map(|_| total / progress.counted);
         let title = format!("the profile `{name}` of {label}");
-        warnings.extend(warnings::all(&title, sampler, &sampling, progress.too_deep, coverage, &progress.merged));
+        warnings.extend(warnings::all(&title, sampler, &sampling, coverage, &progress.merged));
         self.runtimes.amend(&title, warnings);
         let comment = match kind {
             DiagnosticType::Wait => format!("Executions: {executions}, summed. Every wait is timed"),

@@ -85,6 +85,26 @@ pub struct Sample {
     pub registers: Option<Registers>,
     /// The memory from the stack pointer up. A 32-bit process's is left out, since nothing here can read it.
     pub stack: Vec<u8>,
+    pub extent: Extent,
+}
+
+/// Why a copy of a stack ends where it does.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Extent {
+    /// It has the size that was asked for.
+    #[default]
+    Full,
+    /// The stack ends there, or its next page is not in memory.
+    Short,
+    Of32Bit,
+}
+
+/// What the kernel tells of a mapped file beside its name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Identity {
+    BuildId(Vec<u8>),
+    Inode(u64),
+    Unknown,
 }
 
 /// Memory that became executable.
@@ -92,7 +112,7 @@ pub struct Mapped {
     pub pid: u32,
     pub addresses: Range<u64>,
     pub offset: u64,
-    pub inode: Option<u64>,
+    pub identity: Identity,
     pub path: PathBuf,
 }
 
@@ -104,13 +124,15 @@ pub fn parse(kind: u32, misc: u32, body: &[u8], roles: &HashMap<u64, Role>) -> O
         sys::PERF_RECORD_MMAP2 => {
             let (pid, _thread, start, length, offset) =
                 (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?, fields.u64()?);
-            let (_device, inode, _generation, _access) = (fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?);
+            let (file, _access) = (fields.bytes(24)?, fields.u64()?);
             Record::Mapped(Mapped {
                 pid,
                 addresses: start..start.checked_add(length)?,
                 offset,
-                // Some kernels write a build id there for every event, once another profiler has asked for it.
-                inode: (misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID == 0).then_some(inode),
+                identity: match misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID {
+                    0 => Identity::Inode(Fields(&file[8..]).u64()?),
+                    _ => file[4..].get(..file[0].into()).map_or(Identity::Unknown, |id| Identity::BuildId(id.to_vec())),
+                },
                 path: OsStr::from_bytes(CStr::from_bytes_until_nul(fields.0).ok()?.to_bytes()).into(),
             })
         }
@@ -164,6 +186,9 @@ fn sample(role: Role, mut fields: Fields<'_>) -> Option<(u64, Record)> {
     if room > 0 && abi == sys::PERF_SAMPLE_REGS_ABI_64 {
         let (stack, used) = (fields.bytes(room)?, fields.u64()?);
         sample.stack = stack.get(..usize::try_from(used).ok()?)?.to_vec();
+        sample.extent = if used < room { Extent::Short } else { Extent::Full };
+    } else if abi == sys::PERF_SAMPLE_REGS_ABI_32 {
+        sample.extent = Extent::Of32Bit;
     }
     Some((time, Record::Sample(role, sample)))
 }

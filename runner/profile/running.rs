@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::Pid;
 
-use super::records::{Mapped, Record};
+use super::records::{Identity, Mapped, Record};
 use crate::host::tasks;
 
 /// A record for each of the service's threads and executable mappings. A process that has gone meanwhile is left out.
@@ -48,7 +48,7 @@ pub fn code(pid: u32, line: &[u8]) -> Option<Mapped> {
     let (range, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
     let (hex, (start, end)) = (|text| u64::from_str_radix(text, 16).ok(), range.split_once('-')?);
     let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
-    let mapped =
-        Mapped { pid, addresses: hex(start)?..hex(end)?, offset: hex(offset)?, inode: inode.parse().ok(), path };
+    let identity = inode.parse().map_or(Identity::Unknown, Identity::Inode);
+    let mapped = Mapped { pid, addresses: hex(start)?..hex(end)?, offset: hex(offset)?, identity, path };
     access.contains('x').then_some(mapped)
 }

@@ -20,6 +20,7 @@ use super::jit_names::PYTHON_TAG;
 pub use super::jit_names::{ANONYMOUS, is_library};
 use super::nameless::{self, NODE_FLAGS, Nameless, PYTHON_VARIABLE};
 use crate::format::{Map, Warning};
+use crate::host::keeper::Kept;
 use crate::instrument::{Additions, Binding};
 use crate::plan::Work;
 use crate::symbols::JitMap;
@@ -43,7 +44,7 @@ pub struct Runtimes {
     asked: Vec<Runtime>,
     cwd: PathBuf,
     /// The script that `NODE_OPTIONS` names.
-    _preload: Option<NamedTempFile>,
+    _preload: Option<(NamedTempFile, Kept)>,
     executions: Cell<u32>,
     has_met_runtime: Cell<bool>,
     is_withdrawn: Cell<bool>,
@@ -84,7 +85,7 @@ impl Runtimes {
             env,
             asked: asked.map(|(runtime, _)| runtime).collect(),
             cwd: around.cwd.clone(),
-            _preload: preload,
+            _preload: preload.map(|file| (Kept::new(file.path()), file)).map(|(kept, file)| (file, kept)),
             ..Self::default()
         }
     }
@@ -164,8 +165,9 @@ impl Drop for Cleanup<'_> {
     fn drop(&mut self) {
         let mut binaries = self.binaries.lock().unwrap_or_else(PoisonError::into_inner);
         let mut nodes = Vec::new();
+        let perf_maps = std::mem::take(&mut binaries.generated.perf_maps);
         for (pid, runtime) in std::mem::take(&mut binaries.generated.processes) {
-            let path = JitMap::path(pid);
+            let path = perf_maps.get(&pid).map_or_else(|| JitMap::path(pid), |map| map.path.clone());
             // A process that Python forks maps no file of its own, and one that embeds it can have any name.
             let runtime =
                 runtime.filter(|it| *it != Runtime::Python).or_else(|| is_pythons(&path).then_some(Runtime::Python));

@@ -1,12 +1,18 @@
 //! Turns the records of one execution, in their order, into stacks and their sums.
 
+use std::sync::Arc;
+
 use indexmap::IndexSet;
 
 use super::binaries::Binaries;
+use super::periodic::Periodic;
 use super::processes::{Place, Processes};
-use super::records::{Record, Role, Sample};
-use super::sums::{Stack, Sum, Sums};
+use super::records::{Identity, Mapped, Record, Role, Sample};
+use super::rings::Totals;
+use super::sums::{Stack, Sums};
 use super::timeline::{Tick, Timeline, Waker};
+use super::truncation::Cause;
+use super::uprobes::{HiddenAddresses, Notes};
 use super::waits::{Finished, Waited, Waits};
 use super::{events, unwind};
 
@@ -22,16 +28,22 @@ const IN_SOFT_INTERRUPT: u8 = 0x10;
 pub struct Tally {
     /// A stack's frames are positions in this.
     pub places: IndexSet<Place>,
-    /// Their values are the events that their samples stand for, or the nanoseconds of their waits.
+    /// Their values are the events that their samples stand for, or nanoseconds.
     pub sums: Sums,
     /// If one was asked for, it takes the place of `sums`. With it come the stacks that it refers to.
     pub timeline: Option<(Timeline, Vec<Stack>)>,
     pub lost: u64,
     pub throttled: u64,
-    /// All the periodic events that happened, sampled or not.
-    pub events: u64,
-    /// The time in which they happened, summed over the CPUs.
-    pub nanoseconds: u64,
+    /// All the periodic events that happened, sampled or not, in the unit of `sums`.
+    pub counted: f64,
+}
+
+/// What a sampler's records hold, and what is to be kept of them.
+pub struct Settings {
+    pub keeps_timeline: bool,
+    pub wakee_offset: Option<usize>,
+    pub has_build_ids: bool,
+    pub hidden: Option<Arc<HiddenAddresses>>,
 }
 
 pub struct Tallying<'b> {
@@ -39,23 +51,25 @@ pub struct Tallying<'b> {
     binaries: &'b mut Binaries,
     processes: Processes,
     waits: Waits,
-    keeps_timeline: bool,
-    wakee_offset: Option<usize>,
+    periodic: Periodic,
+    settings: &'b Settings,
     longest_chain: usize,
+    hidden: Option<Notes<'b>>,
     /// The latest stack, as places and as their positions.
     frames: Vec<Place>,
     stack: Vec<u32>,
 }
 
 impl<'b> Tallying<'b> {
-    pub fn new(binaries: &'b mut Binaries, keeps_timeline: bool, wakee_offset: Option<usize>) -> Self {
+    pub fn new(binaries: &'b mut Binaries, settings: &'b Settings, periodic: Periodic) -> Self {
         Self {
             tally: Tally::default(),
             binaries,
             processes: Processes::default(),
-            waits: Waits::new(keeps_timeline),
-            keeps_timeline,
-            wakee_offset,
+            waits: Waits::new(settings.keeps_timeline),
+            periodic,
+            settings,
+            hidden: settings.hidden.as_ref().map(|hidden| hidden.notes()),
             longest_chain: events::longest_chain(),
             frames: Vec::new(),
             stack: Vec::new(),
@@ -65,6 +79,10 @@ impl<'b> Tallying<'b> {
     pub fn add(&mut self, time: u64, cpu: u32, record: Record) {
         match record {
             Record::Sample(role, sample) => self.sample(time, cpu, role, &sample),
+            // Some kernels mark every event's record as having a build id, once another profiler has asked for it.
+            Record::Mapped(mapped @ Mapped { identity: Identity::BuildId(_), .. }) if !self.settings.has_build_ids => {
+                self.add(time, cpu, Record::Mapped(Mapped { identity: Identity::Unknown, ..mapped }));
+            }
             Record::Mapped(mapped) => self.processes.get(mapped.pid).map(&mapped, self.binaries.identify(&mapped)),
             Record::Exec { pid } => {
                 self.processes.exec(pid);
@@ -97,21 +115,24 @@ impl<'b> Tallying<'b> {
         let id_at = |offset: usize| Some(u32::from_ne_bytes(*sample.raw.get(offset..)?.first_chunk()?));
         if role != Role::Wake {
             let process = self.processes.get(sample.pid);
-            unwind::stack(sample, process, self.binaries, self.longest_chain, &mut self.frames);
+            let hidden = &mut |place| self.hidden.as_mut()?.address(time, cpu, place);
+            unwind::stack(sample, process, self.binaries, self.longest_chain, hidden, &mut self.frames);
+            if let (Role::Switch, Some(Place::Truncated(cause @ Cause::TooDeep))) = (role, self.frames.last_mut()) {
+                *cause = Cause::TopOnly;
+            }
             self.stack.clear();
             self.stack.extend(self.frames.iter().map(|place| self.tally.places.insert_full(*place).0 as u32));
         }
         match role {
-            Role::Periodic if self.keeps_timeline => {
+            Role::Periodic if self.settings.keeps_timeline => {
                 let stack = self.waits.number(&self.stack);
                 self.waits.tick(sample.pid, sample.thread, Tick { time, period: sample.period, cpu, stack });
             }
-            Role::Periodic => {
-                self.tally.sums.add(self.stack[..].into(), Sum { samples: 1, value: sample.period as f64 })
-            }
+            Role::Periodic => self.periodic.add(time, sample.thread, cpu, self.stack[..].into(), sample.period),
             Role::Stack => self.waits.whole(sample.thread, &self.stack, sample.kernel_chain.len()),
             Role::Switch => {
-                let (stack, outer_id) = (self.waits.number(&self.stack), self.wakee_offset.and(id_at(THREAD_OFFSET)));
+                let (stack, outer_id) =
+                    (self.waits.number(&self.stack), self.settings.wakee_offset.and(id_at(THREAD_OFFSET)));
                 self.waits.top(sample.thread, outer_id, stack, sample.registers.map_or(0, |registers| registers.sp));
             }
             Role::Wake => {
@@ -120,7 +141,7 @@ impl<'b> Tallying<'b> {
                     flags if flags & IN_SOFT_INTERRUPT != 0 => Waker::SoftInterrupt(sample.thread),
                     _ => Waker::Thread(sample.thread),
                 };
-                self.wakee_offset.and_then(id_at).inspect(|wakee| self.waits.wake(*wakee, waker, time));
+                self.settings.wakee_offset.and_then(id_at).inspect(|wakee| self.waits.wake(*wakee, waker, time));
             }
         }
     }
@@ -130,9 +151,11 @@ impl<'b> Tallying<'b> {
     }
 
     /// The sampling has ended at `time`.
-    pub fn finish(mut self, time: u64) -> Tally {
+    pub fn finish(mut self, time: u64, totals: &Totals) -> Tally {
+        self.tally.lost = self.tally.lost.max(totals.lost);
+        self.tally.counted = std::mem::take(&mut self.periodic).finish(&totals.by_cpu, &mut self.tally.sums);
         let Finished { stacks, waited, timeline } = std::mem::take(&mut self.waits).finish(time);
-        if self.keeps_timeline {
+        if self.settings.keeps_timeline {
             return Tally { timeline: Some((timeline, stacks)), ..self.tally };
         }
         for Waited { stack, blocked, runnable } in waited {

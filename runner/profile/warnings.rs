@@ -1,29 +1,24 @@
 //! The warnings about a profile that is incomplete or imprecise.
 
+use indexmap::IndexMap;
+
 use super::events::Sampler;
-use super::merged::{IN_GENERATED_CODE, Merged};
+use super::merged::Merged;
+use super::truncation::Truncation;
 use crate::format::{Sampling, Warning, WarningKind};
-use crate::plan::{EventKind, LARGEST_STACK_SIZE};
+use crate::plan::EventKind;
 
 /// A flaw in less of a profile than this is plain to see in it, and misleads nobody.
 const NOTABLE: f64 = 0.1;
 /// Below this, a share of the samples says little.
 const FEW_SAMPLES: u64 = 100;
 
-/// `too_deep` counts the truncated samples that outgrew their copy of the stack. `coverage` is the share of all events
-/// that the samples stand for.
-pub fn all(
-    title: &str,
-    sampler: &Sampler,
-    counts: &Sampling,
-    too_deep: u64,
-    coverage: Option<f64>,
-    merged: &Merged,
-) -> Vec<Warning> {
+/// `coverage` is the share of all events that the samples stand for.
+pub fn all(title: &str, sampler: &Sampler, counts: &Sampling, coverage: Option<f64>, merged: &Merged) -> Vec<Warning> {
     let mut warnings = Vec::from_iter(merged.nameless.warnings(title, (counts.samples as f64 * NOTABLE) as u64));
     let is_runtime_blamed = !warnings.is_empty();
     let mut warn = |kind: WarningKind, message: String, advice: &str| {
-        warnings.push(Warning::new(kind, message).advice(advice));
+        warnings.push(Warning { advice: (!advice.is_empty()).then(|| advice.into()), ..Warning::new(kind, message) });
     };
     let &Sampling { samples, lost, throttled, truncated, .. } = counts;
     // Waits are timed one by one, at no frequency.
@@ -61,22 +56,16 @@ pub fn all(
     }
     let percent =
         |count: u64| Some(count as f64 / samples as f64).filter(|share| *share >= NOTABLE).map(|it| it * 100.0);
-    if let Some(percent) = percent(truncated) {
-        let [size, largest] = [sampler.stack_size, LARGEST_STACK_SIZE].map(|size| size >> 10);
-        let advice = if 2 * too_deep < truncated {
-            "own times still hold; for callers, build with unwind tables (-fasynchronous-unwind-tables)".to_owned()
-        } else if size < largest {
-            format!("they are deeper than {size}KiB: raise `stack-size`, up to {largest}KiB")
-        } else {
-            format!(
-                "they are deeper than the {largest}KiB that a sample can copy; own times and inner callers still hold"
-            )
-        };
-        warn(
-            WarningKind::TruncatedStacks,
-            format!("{percent:.0}% of the stacks in {title} lack their outer callers"),
-            &advice,
-        );
+    if percent(truncated).is_some() {
+        // Beside the main cause, only one that would be worth a warning by itself is told.
+        for (at, (count, worst)) in by_cause(&merged.truncated).into_iter().enumerate() {
+            let (why, advice) = worst.explain(sampler.stack_size);
+            let share = count as f64 / samples as f64 * 100.0;
+            if at == 0 || percent(count).is_some() {
+                let message = format!("{share:.0}% of the stacks in {title} lack their outer callers: {why}");
+                warn(WarningKind::TruncatedStacks, message, &advice);
+            }
+        }
     }
     if let rare @ 1.. = merged.rare_samples() {
         let message =
@@ -89,16 +78,31 @@ pub fn all(
     }
     let unnamed = &merged.unnamed;
     if let Some((percent, (why, _))) = percent(unnamed.values().sum()).zip(unnamed.iter().max_by_key(|(_, n)| **n))
-        && !(is_runtime_blamed && why.starts_with(IN_GENERATED_CODE))
+        && !(is_runtime_blamed && why.is_generated)
     {
-        let message = format!("{percent:.0}% of the samples in {title} have no function's name: {why}");
+        let message = format!("{percent:.0}% of the samples in {title} have no function's name: {}", why.reason);
+        warn(WarningKind::UnnamedCode, message, why.advice.as_deref().unwrap_or_default());
+    }
+    for (percent, why) in merged.without_dwarf.iter().filter_map(|(why, count)| Some((percent(*count)?, why))) {
+        let message = format!("{percent:.0}% of the samples in {title} lack their lines and inlined calls, as {why}");
         warn(
-            WarningKind::UnnamedCode,
+            WarningKind::UnreadableDwarf,
             message,
-            "keep the binary's symbols or install its debug package; let a JIT write a perf map",
+            "put its debug files beside it, or in a folder of RUNNER_DEBUG_PATH",
         );
     }
     warnings
+}
+
+/// The samples of each cause, most first, with the function in which most of them end.
+fn by_cause(truncated: &IndexMap<Truncation, u64>) -> Vec<(u64, &Truncation)> {
+    let mut all = Vec::from_iter(truncated);
+    all.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let mut causes = IndexMap::new();
+    all.into_iter().for_each(|(it, count)| causes.entry(it.cause).or_insert((0, it)).0 += count);
+    let mut causes = Vec::from_iter(causes.into_values());
+    causes.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+    causes
 }
 
 /// Warns if a profile, whoever made it, has too few samples.

@@ -31,6 +31,7 @@ impl<'p> Host<'p> {
     /// For a plan that `is_trusted`, it stops at the first job that is refused. For any other it finds all lacks, and
     /// starts no program that the scenario chooses.
     pub fn vet(plan: &'p Plan<'p>, is_trusted: bool) -> Result<Self, Problem> {
+        crate::host::root::note_mounts();
         let mut vetting = Vetting { is_trusted, ..Vetting::default() };
         let cpus = vetting.need(step_aside(&plan.schedule.cpus, &plan.schedule.cpus_origin));
         let mut instruments = Vec::from_iter(INSTRUMENTS.iter().flat_map(|make| make(plan, &mut vetting)));

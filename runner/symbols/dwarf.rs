@@ -3,56 +3,34 @@
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
-use gimli::{AbbreviationsCacheStrategy, DW_AT_low_pc, DwarfPackage, SectionId, UnitOffset};
+use gimli::{AbbreviationsCacheStrategy, DW_AT_low_pc, UnitOffset};
 
-use super::elf::Elf;
 use super::frame::{Frame, Frames};
-use super::sections::{self, Reader, Sections};
-use super::{clones, debug_file, demangle};
+use super::section::Reader;
+use super::sections::Sections;
+use super::{clones, demangle};
 
 self_cell::self_cell!(
     pub struct Dwarf {
-        owner: Files,
+        owner: Sections,
         #[not_covariant]
         dependent: Index,
     }
 );
 
-struct Files {
-    main: Sections,
-    /// What `dwz` has moved to a file that several binaries share.
-    supplement: Option<Sections>,
-    /// The `.dwp` file of split DWARF.
-    package: Option<Sections>,
-}
-
 struct Index<'a> {
     context: Context<Reader<'a>>,
-    package: Option<DwarfPackage<Reader<'a>>>,
+    sections: &'a Sections,
 }
 
 impl Dwarf {
-    /// `None` if the file has no DWARF. An error says why what it has cannot be read.
-    pub fn open(elf: &Elf) -> Result<Option<Self>, String> {
-        if !sections::has_dwarf(elf) {
-            return Ok(None);
-        }
-        let package = debug_file::package(elf);
-        if package.is_none() && sections::is_split(elf) {
-            return Err("it is split into .dwo files; pack them beside the binary with `llvm-dwp -e`".to_owned());
-        }
-        let files = Files {
-            main: Sections::read(elf.clone())?,
-            supplement: debug_file::supplement(elf).map(Sections::read).transpose()?,
-            package: package.map(Sections::read).transpose()?,
-        };
-        Self::try_new(files, |files| Index::new(files)).map(Some).map_err(|error| format!("it is corrupt: {error}"))
+    /// An error says why it cannot be read.
+    pub fn open(sections: Sections) -> Result<Self, String> {
+        Self::try_new(sections, |sections| Index::new(sections)).map_err(|error| format!("it is corrupt: {error}"))
     }
 
-    /// The files that are mapped beside the one that was opened.
-    pub fn other_files(&self) -> impl Iterator<Item = &Elf> {
-        let Files { supplement, package, .. } = self.borrow_owner();
-        supplement.iter().chain(package).map(|sections| &sections.elf)
+    pub fn sections(&self) -> &Sections {
+        self.borrow_owner()
     }
 
     /// `symbol` is the function that the symbol table says contains the address. It names the outermost frame, since
@@ -65,23 +43,23 @@ impl Dwarf {
 }
 
 impl<'a> Index<'a> {
-    fn new(files: &'a Files) -> gimli::Result<Self> {
-        let mut dwarf = files.main.dwarf();
-        dwarf.sup = files.supplement.as_ref().map(|sections| Arc::new(sections.dwarf()));
+    fn new(sections: &'a Sections) -> gimli::Result<Self> {
+        let mut dwarf = sections.dwarf();
         dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
-        let load = |sections: &'a Sections| {
-            DwarfPackage::load(|id: SectionId| gimli::Result::Ok(sections.get(id)), Reader::default())
-        };
-        Ok(Self { context: Context::from_dwarf(dwarf)?, package: files.package.as_ref().map(load).transpose()? })
+        Ok(Self { context: Context::from_dwarf(dwarf)?, sections })
     }
 
     fn frames<'f>(&self, address: u64, symbol: Option<&str>) -> gimli::Result<Frames<'f>> {
-        let (mut found, mut inlined) = (self.complete(self.context.find_frames(address))??, Vec::new());
+        let (mut found, mut inlined) = (self.complete(self.context.find_frames(address))?, Vec::new());
         while let Some(frame) = found.next()? {
             inlined.push(frame);
         }
         let Some(outermost) = inlined.pop() else { return Ok(Frames::new()) };
-        if outermost.dw_die_offset.map_or(Ok(false), |function| self.is_discarded(address, function))? {
+        let is_misleading = match outermost.dw_die_offset {
+            Some(function) => self.is_discarded(address, function)?,
+            None => self.lacks_split_half(address),
+        };
+        if is_misleading {
             return Ok(Frames::new());
         }
         let name = |frame: &addr2line::Frame<'_, Reader<'a>>| {
@@ -99,22 +77,25 @@ impl<'a> Index<'a> {
 
     /// A function that the linker discarded stays in DWARF at address zero, where a large one covers real code.
     fn is_discarded(&self, address: u64, function: UnitOffset) -> gimli::Result<bool> {
-        let Some(unit) = self.complete(self.context.find_dwarf_and_unit(address))? else { return Ok(false) };
+        let Some(unit) = self.complete(self.context.find_dwarf_and_unit(address)) else { return Ok(false) };
         let Some(start) = unit.entry(function)?.attr_value(DW_AT_low_pc) else { return Ok(false) };
         Ok(unit.attr_address(start)? == Some(0))
     }
 
+    /// Without its other half, split DWARF gives lines of inlined code under the name of the function around it.
+    fn lacks_split_half(&self, address: u64) -> bool {
+        let unit = self.complete(self.context.find_dwarf_and_unit(address));
+        unit.is_some_and(|unit| unit.dwo_id.is_some() && unit.dwarf.file_type == gimli::DwarfFileType::Main)
+    }
+
     /// Gives a lookup each split unit that it asks for.
-    fn complete<L: LookupContinuation<Buf = Reader<'a>>>(
-        &self,
-        mut lookup: LookupResult<L>,
-    ) -> gimli::Result<L::Output> {
+    fn complete<L: LookupContinuation<Buf = Reader<'a>>>(&self, mut lookup: LookupResult<L>) -> L::Output {
         loop {
             lookup = match lookup {
-                LookupResult::Output(output) => return Ok(output),
+                LookupResult::Output(output) => return output,
                 LookupResult::Load { load, continuation } => {
-                    let unit = self.package.as_ref().map_or(Ok(None), |it| it.find_cu(load.dwo_id, &load.parent))?;
-                    continuation.resume(unit.map(Arc::new))
+                    let half = self.sections.split_half(&load.parent, load.dwo_id, load.comp_dir, load.path);
+                    continuation.resume(half.map(Arc::new))
                 }
             };
         }

@@ -13,6 +13,7 @@ use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader};
 use object::{Endianness, Object, ObjectSection, SectionKind};
 
 use crate::format::Binary;
+use crate::host::root::{self, Root};
 use crate::problem::Problem;
 
 /// A 64-bit ELF file that is whole.
@@ -24,6 +25,8 @@ pub struct Elf {
     /// `None` for an image that is no file.
     pub stamp: Option<Stamp>,
     pub(super) segments: Vec<Segment>,
+    /// The root of the process that it was found in, where its debug files may be too.
+    pub(super) root: Option<Arc<Root>>,
     data: Data,
 }
 
@@ -31,6 +34,7 @@ pub struct Elf {
 enum Data {
     Mapped(Arc<Mmap>),
     Resident(&'static [u8]),
+    Inflated(Arc<Vec<u8>>),
 }
 
 /// The part of a loaded segment that the file holds.
@@ -72,11 +76,26 @@ impl Elf {
             return Err(not_elf(name));
         }
         let file = File::open(path).map_err(unreadable)?;
+        Self::map(&file, path, name, Root::behind(path).map(Arc::new))
+    }
+
+    /// Takes a file that may have no path here.
+    pub fn of_file(file: &File, name: &str, root: Option<Arc<Root>>) -> Result<Self, Problem> {
+        Self::map(file, &root::name_behind(&root::link_to(file)).unwrap_or_else(|_| name.into()), name, root)
+    }
+
+    fn map(file: &File, path: &Path, name: &str, root: Option<Arc<Root>>) -> Result<Self, Problem> {
+        let unreadable = |error| Problem::of_file(&format!("cannot read {name}"), &error);
         let stamp = Stamp::of(&file.metadata().map_err(unreadable)?);
         // SAFETY: the mapping is only read, with every offset checked. Whoever keeps an `Elf` while other programs run
         // compares its stamp before it goes on reading, so that a file that was cut short meanwhile is not touched.
-        let data = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
-        Self::parse(path, name, Some(stamp), Data::Mapped(Arc::new(data)))
+        let data = unsafe { Mmap::map(file) }.map_err(unreadable)?;
+        Ok(Self { root, ..Self::parse(path, name, Some(stamp), Data::Mapped(Arc::new(data)))? })
+    }
+
+    /// A file that this one holds in a compressed form.
+    pub(super) fn embedded(&self, image: Vec<u8>) -> Result<Self, Problem> {
+        Self::parse(&self.path, &self.name, self.stamp, Data::Inflated(Arc::new(image)))
     }
 
     pub(super) fn resident(image: &'static [u8], name: &str) -> Result<Self, Problem> {
@@ -84,7 +103,8 @@ impl Elf {
     }
 
     fn parse(path: &Path, name: &str, stamp: Option<Stamp>, data: Data) -> Result<Self, Problem> {
-        let mut elf = Self { path: path.to_owned(), name: name.to_owned(), stamp, segments: Vec::new(), data };
+        let mut elf =
+            Self { path: path.to_owned(), name: name.to_owned(), stamp, segments: Vec::new(), root: None, data };
         if elf.bytes().starts_with(b"#!") {
             return Err(not_elf(name).help("it is a script; name its interpreter, or a program that it runs"));
         }
@@ -97,10 +117,24 @@ impl Elf {
     }
 
     pub fn describe(&self) -> Binary {
-        Binary {
-            path: self.path.canonicalize().as_ref().unwrap_or(&self.path).to_string_lossy().into_owned(),
-            build_id: self.build_id(),
-        }
+        let home = self.home();
+        let folder = home.parent().filter(|_| home.starts_with("/proc")).and_then(|link| root::name_behind(link).ok());
+        let path = folder.zip(home.file_name()).map_or(home.clone(), |(folder, name)| folder.join(name));
+        Binary { path: path.to_string_lossy().into_owned(), build_id: self.build_id() }
+    }
+
+    /// The file's name, with no links in it. It may be that in its root.
+    pub(super) fn home(&self) -> PathBuf {
+        let name = match self.path.starts_with("/proc") {
+            true => root::name_behind(&self.path).ok(),
+            false => self.path.canonicalize().ok().filter(|_| self.root.is_none()),
+        };
+        name.unwrap_or_else(|| self.path.clone())
+    }
+
+    /// Whether the file has changed. What is mapped of it may then be gone, and must not be read.
+    pub(super) fn is_stale(&self) -> bool {
+        Stamp::at(&self.path) != self.stamp
     }
 
     pub fn is_go(&self) -> bool {
@@ -173,6 +207,7 @@ impl Elf {
         match &self.data {
             Data::Mapped(mapping) => mapping,
             Data::Resident(image) => image,
+            Data::Inflated(image) => image,
         }
     }
 }

@@ -3,10 +3,11 @@
 use std::cell::OnceCell;
 
 use super::dwarf::Dwarf;
-use super::elf::{Elf, Stamp};
+use super::elf::Elf;
 use super::frame::{Frame, Frames, Resolved, Unresolved};
 use super::functions::{self, ByAddress, Function};
-use super::{debug_file, demangle, go, plt, unsized_code};
+use super::sections::Sections;
+use super::{debug_file, demangle, go, plt, section, unsized_code};
 
 /// A program or library, with whatever names its code.
 pub struct Image {
@@ -73,17 +74,25 @@ impl Image {
         self.go_table().into_iter().flat_map(go::Table::stack_frames).collect()
     }
 
-    /// Why the answers so far lack the files and lines that the binary has.
-    pub fn dwarf_error(&self) -> Option<&str> {
-        self.native.get()?.dwarf.as_ref().err().map(String::as_str)
+    /// Why the answers so far lack files, lines or inlined calls that the binary has.
+    pub fn dwarf_error(&self) -> Option<String> {
+        match &self.native.get()?.dwarf {
+            Ok(dwarf) => dwarf.as_ref()?.sections().gap(),
+            Err(why) => Some(why.clone()),
+        }
     }
 
     /// Whether its file or one of its debug files has changed. What is mapped of them may then be gone, and must not be read.
     pub fn is_stale(&self) -> bool {
         let debug_files = self.native.get().into_iter().flat_map(|native| {
-            native.debug_file.iter().chain(native.dwarf.iter().flatten().flat_map(Dwarf::other_files))
+            native.debug_file.iter().chain(native.dwarf.iter().flatten().flat_map(|dwarf| dwarf.sections().files()))
         });
-        [&self.elf].into_iter().chain(debug_files).any(|file| Stamp::at(&file.path) != file.stamp)
+        [&self.elf].into_iter().chain(debug_files).any(Elf::is_stale)
+    }
+
+    /// Whether it keeps the root of another process in use.
+    pub(super) fn holds_root(&self) -> bool {
+        self.elf.root.is_some()
     }
 
     fn native(&self) -> &Native {
@@ -97,10 +106,10 @@ impl Image {
 
 impl Native {
     fn load(elf: &Elf) -> Self {
-        let debug_file = if elf.has_section(".debug_info") { None } else { debug_file::find(elf) };
+        let debug_file = if section::has_dwarf(elf) { None } else { debug_file::find(elf) };
         Self {
             functions: ByAddress::new(all_functions(elf, debug_file.as_ref())),
-            dwarf: Dwarf::open(debug_file.as_ref().unwrap_or(elf)),
+            dwarf: Sections::read(elf, debug_file.as_ref()).and_then(|found| found.map(Dwarf::open).transpose()),
             is_stripped: !elf.has_section(".symtab")
                 && !debug_file.as_ref().is_some_and(|it| it.has_section(".symtab")),
             debug_file,

@@ -1,117 +1,159 @@
-//! Finds a binary's DWARF, in itself or its debug file, and inflates it.
+//! All of a binary's DWARF, wherever its parts are: in a debug file, in the file that `dwz` shares between binaries,
+//! and in the `.dwo` files or the `.dwp` package of split DWARF.
 
-use std::convert::Infallible;
-use std::io::Read;
-use std::ops::Range;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use gimli::{EndianSlice, NativeEndian, SectionId};
-use object::{CompressedFileRange, CompressionFormat, Object, ObjectSection};
+use gimli::{AttributeValue, DwarfPackage, DwoId, SectionId, UnitHeader, UnitType, constants as dw};
 
 use super::debug_file;
 use super::elf::Elf;
-
-pub type Reader<'a> = EndianSlice<'a, NativeEndian>;
-
-/// The sections that describe code. The location lists of variables, which are as large again, are left out.
-const NEEDED: [SectionId; 11] = [
-    SectionId::DebugInfo,
-    SectionId::DebugAbbrev,
-    SectionId::DebugAddr,
-    SectionId::DebugAranges,
-    SectionId::DebugCuIndex,
-    SectionId::DebugLine,
-    SectionId::DebugLineStr,
-    SectionId::DebugRanges,
-    SectionId::DebugRngLists,
-    SectionId::DebugStr,
-    SectionId::DebugStrOffsets,
-];
-
-/// Nothing reads these, but a unit of a `.dwp` package cannot be had without them.
-const NEEDED_IN_PACKAGE: [SectionId; 4] =
-    [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacinfo, SectionId::DebugMacro];
+use super::section::{self, FileSections, Reader};
 
 pub struct Sections {
-    pub(super) elf: Elf,
-    held: Vec<(SectionId, Content)>,
-}
-
-enum Content {
-    InFile(Range<usize>),
-    Inflated(Vec<u8>),
+    binary: Elf,
+    main: FileSections,
+    /// The error is the name of a file that is missing.
+    supplement: Result<Option<FileSections>, PathBuf>,
+    packages: Vec<FileSections>,
+    /// The `.dwo` file of each unit that has one. It is read when it is first needed.
+    split: HashMap<DwoId, OnceLock<Option<FileSections>>>,
+    /// The first `.dwo` file that was needed and not found.
+    missing: OnceLock<PathBuf>,
 }
 
 impl Sections {
-    /// `None` if the binary has no DWARF. An error says why what it has cannot be read.
+    /// `None` if the binary has no DWARF. An error says why not all that it has can be read.
     pub fn of(binary: &Elf) -> Result<Option<Self>, String> {
-        let elf = if has_dwarf(binary) { Some(binary.clone()) } else { debug_file::find(binary).filter(has_dwarf) };
-        let Some(elf) = elf else { return Ok(None) };
-        if is_split(&elf) {
-            return Err("it is split into .dwo files, by `-gsplit-dwarf`".to_owned());
+        let debug_file = if section::has_dwarf(binary) { None } else { debug_file::find(binary) };
+        let Some(sections) = Self::read(binary, debug_file.as_ref())? else { return Ok(None) };
+        if !sections.split.is_empty() {
+            let dwarf = sections.dwarf();
+            for skeleton in units(&dwarf).filter_map(|header| dwarf.unit(header).ok()) {
+                sections.split_half_of(&dwarf, &skeleton);
+            }
         }
-        if elf.has_section(".gnu_debugaltlink") || elf.has_section(".debug_sup") {
-            return Err("`dwz` has moved part of it to a file that several binaries share".to_owned());
-        }
-        Self::read(elf).map(Some)
+        sections.gap().map_or(Ok(Some(sections)), Err)
     }
 
-    /// Takes the sections of this very file, which may be a `.dwp` package or a supplementary file.
-    pub(super) fn read(elf: Elf) -> Result<Self, String> {
-        let read = |id: &SectionId| {
-            let plain = NEEDED.contains(id).then(|| range(&elf, id.name())).flatten();
-            let range = plain.or_else(|| range(&elf, id.dwo_name()?))?;
-            Some(content(&elf, range).map(|content| (*id, content)))
+    /// As [`Self::of`], but a part that is missing is only a [`Self::gap`].
+    pub(super) fn read(binary: &Elf, debug_file: Option<&Elf>) -> Result<Option<Self>, String> {
+        let Some(elf) = debug_file.or(Some(binary)).filter(|elf| section::has_dwarf(elf)) else { return Ok(None) };
+        let main = FileSections::plain(elf.clone())?;
+        let split = HashMap::from_iter(skeletons(&main.dwarf()).into_iter().map(|id| (id, OnceLock::new())));
+        let packages = if split.is_empty() { Vec::new() } else { debug_file::packages(binary, elf) };
+        Ok(Some(Self {
+            binary: binary.clone(),
+            main,
+            supplement: match debug_file::supplement(elf) {
+                Ok(found) => Ok(found.map(FileSections::plain).transpose()?),
+                Err(name) => Err(name),
+            },
+            packages: packages.into_iter().map(FileSections::package).collect::<Result<_, _>>()?,
+            split,
+            missing: OnceLock::new(),
+        }))
+    }
+
+    /// Which of the parts that have been needed so far is missing.
+    pub(super) fn gap(&self) -> Option<String> {
+        let (why, file) = match (&self.supplement, self.missing.get()) {
+            (Err(file), _) => ("`dwz` has moved part of it to", file),
+            (_, Some(file)) => ("`-gsplit-dwarf` has put part of it in", file),
+            _ => return None,
         };
-        let held = NEEDED.iter().chain(&NEEDED_IN_PACKAGE).filter_map(read).collect::<Result<_, _>>()?;
-        Ok(Self { elf, held })
+        Some(format!("{why} {}, which is missing or from another build", file.display()))
+    }
+
+    /// The files that are mapped.
+    pub(super) fn files(&self) -> impl Iterator<Item = &Elf> {
+        [&self.main].into_iter().chain(self.supplement.iter().flatten()).chain(&self.packages).flat_map(|it| &it.elf)
     }
 
     pub(super) fn dwarf(&self) -> gimli::Dwarf<Reader<'_>> {
-        let Ok(dwarf) = gimli::Dwarf::load(|id| Ok::<_, Infallible>(self.get(id)));
-        dwarf
+        let sup = self.supplement.iter().flatten().next().map(|sections| Arc::new(sections.dwarf()));
+        gimli::Dwarf { sup, ..self.main.dwarf() }
     }
 
-    pub(super) fn get(&self, id: SectionId) -> Reader<'_> {
-        let bytes = match self.held.iter().find(|(held, _)| *held == id) {
-            Some((_, Content::InFile(range))) => self.elf.bytes().get(range.clone()).unwrap_or_default(),
-            Some((_, Content::Inflated(bytes))) => bytes,
-            None => &[],
+    /// The DWARF that holds a unit's entries and nothing else, if the unit is a skeleton and they can be found.
+    pub(super) fn split_half_of<'a>(
+        &'a self,
+        parent: &gimli::Dwarf<Reader<'a>>,
+        skeleton: &gimli::Unit<Reader<'a>>,
+    ) -> Option<gimli::Dwarf<Reader<'a>>> {
+        let id = skeleton.dwo_id?;
+        let name = skeleton.dwo_name().ok().flatten().and_then(|name| parent.attr_string(skeleton, name).ok());
+        self.split_half(parent, id, skeleton.comp_dir, name)
+    }
+
+    /// The same, for the unit that was compiled in `folder` and whose `.dwo` file was called `name`.
+    pub(super) fn split_half<'a>(
+        &'a self,
+        parent: &gimli::Dwarf<Reader<'a>>,
+        id: DwoId,
+        folder: Option<Reader<'a>>,
+        name: Option<Reader<'a>>,
+    ) -> Option<gimli::Dwarf<Reader<'a>>> {
+        // clang refers to its precompiled modules in the same way, and they hold no code.
+        let file = self.split.get(&id)?;
+        let [folder, name] = [folder, name].map(|it| Path::new(OsStr::from_bytes(it.map_or(&[], |it| it.slice()))));
+        let in_package = |sections: &'a FileSections| {
+            let package = DwarfPackage::load(|id: SectionId| gimli::Result::Ok(sections.get(id)), Reader::default());
+            only_unit(package.ok()?.find_cu(id, parent).ok()??, id)
         };
-        EndianSlice::new(bytes, NativeEndian)
+        let in_own_file = || {
+            let is_it = |sections: &FileSections| only_unit(sections.dwarf(), id).is_some();
+            let found = debug_file::split_units(&self.binary, folder, name);
+            let sections = file.get_or_init(|| found.filter_map(|elf| FileSections::split(elf).ok()).find(is_it));
+            let mut dwarf = only_unit(sections.as_ref()?.dwarf(), id)?;
+            dwarf.make_dwo(parent);
+            Some(dwarf)
+        };
+        let found = self.packages.iter().find_map(in_package).or_else(in_own_file);
+        if found.is_none() {
+            self.missing.get_or_init(|| folder.join(name));
+        }
+        found
     }
 }
 
-pub(super) fn has_dwarf(elf: &Elf) -> bool {
-    range(elf, SectionId::DebugInfo.name()).is_some()
+/// The call frame information that a binary built with `-g` and without unwind tables has, or that its debug file has.
+pub fn debug_frame(binary: &Elf) -> Option<Vec<u8>> {
+    let name = SectionId::DebugFrame.name();
+    section::copy(binary, name).or_else(|| section::copy(&debug_file::at_hand(binary)?, name))
 }
 
-/// Without its other half, split DWARF gives lines of inlined code under the name of the function around it.
-pub(super) fn is_split(elf: &Elf) -> bool {
-    let strings = elf.file().and_then(|file| file.section_by_name(".debug_str")?.data().ok());
-    elf.has_section(".debug_addr") && strings.is_some_and(|strings| memchr::memmem::find(strings, b".dwo\0").is_some())
+fn units<'a>(dwarf: &gimli::Dwarf<Reader<'a>>) -> impl Iterator<Item = UnitHeader<Reader<'a>>> + use<'a> {
+    let mut headers = dwarf.units();
+    std::iter::from_fn(move || headers.next().ok()?)
 }
 
-fn range(elf: &Elf, name: &str) -> Option<CompressedFileRange> {
-    let file = elf.file()?;
-    let section = file.section_by_name(name).or_else(|| file.section_by_name(&name.replacen('.', ".z", 1)))?;
-    section.compressed_file_range().ok().filter(|range| range.compressed_size > 0)
+/// The ids of the units whose entries are in another file. Such units need `.debug_addr`.
+fn skeletons(dwarf: &gimli::Dwarf<Reader<'_>>) -> Vec<DwoId> {
+    let may_be_split = !gimli::Section::reader(&dwarf.debug_addr).is_empty();
+    units(dwarf).take_while(|_| may_be_split).filter_map(|header| dwo_id(dwarf, &header)).collect()
 }
 
-fn content(elf: &Elf, range: CompressedFileRange) -> Result<Content, String> {
-    let within = range.offset as usize..range.offset.saturating_add(range.compressed_size) as usize;
-    match range.format {
-        CompressionFormat::None => Ok(Content::InFile(within)),
-        CompressionFormat::Zlib => {
-            let mut bytes = Vec::new();
-            let stream = flate2::bufread::ZlibDecoder::new(elf.bytes().get(within).unwrap_or_default());
-            match stream.take(range.uncompressed_size).read_to_end(&mut bytes) {
-                Ok(size) if size as u64 == range.uncompressed_size => Ok(Content::Inflated(bytes)),
-                _ => Err("a compressed section is corrupt".to_owned()),
-            }
+fn dwo_id<'a>(dwarf: &gimli::Dwarf<Reader<'a>>, header: &UnitHeader<Reader<'a>>) -> Option<DwoId> {
+    match header.type_() {
+        UnitType::Skeleton(id) | UnitType::SplitCompilation(id) => Some(id),
+        UnitType::Compilation if header.version() < 5 => {
+            let root = header.entry(&*dwarf.abbreviations(header).ok()?, header.root_offset()).ok()?;
+            let AttributeValue::DwoId(id) = root.attr_value(dw::DW_AT_GNU_dwo_id)? else { return None };
+            Some(id)
         }
-        CompressionFormat::Zstandard => {
-            Err("it is compressed with zstd, which `objcopy --decompress-debug-sections` undoes".to_owned())
-        }
-        _ => Err("it is compressed with something other than zlib".to_owned()),
+        _ => None,
     }
+}
+
+/// Narrows split DWARF to the unit with this id, which may come after units of types.
+fn only_unit(mut dwarf: gimli::Dwarf<Reader<'_>>, id: DwoId) -> Option<gimli::Dwarf<Reader<'_>>> {
+    let header = units(&dwarf).find(|header| dwo_id(&dwarf, header) == Some(id))?;
+    let start = header.offset().0;
+    let unit = gimli::Section::reader(&dwarf.debug_info).slice().get(start..start + header.length_including_self())?;
+    dwarf.debug_info = gimli::DebugInfo::new(unit, gimli::NativeEndian);
+    Some(dwarf)
 }

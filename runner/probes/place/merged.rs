@@ -8,13 +8,10 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-use super::x86;
+use super::{source_text, x86};
 use crate::format::{Warning, WarningKind};
 use crate::problem::listed;
 use crate::symbols::{Code, DebugInfo, Declaration, Sections, Wanted, rust};
-use crate::text;
-
-const LARGEST_SOURCE: u64 = 16 << 20;
 
 const ADVICE: &str =
     "for an exact count, build with `RUSTC_BOOTSTRAP=1` and `-Zmerge-functions=disabled` among the compiler's flags";
@@ -113,10 +110,8 @@ fn read_files(
     let folders = BTreeSet::from_iter(declared.values().filter_map(|function| crate_folder(&function.file)));
     let (mut files, mut units) = (BTreeMap::new(), BTreeSet::new());
     for (path, its_units) in source.files().ok()? {
-        // Reading a pipe would wait for a writer.
         if folders.iter().any(|folder| path.starts_with(folder))
-            && path.is_file()
-            && let Ok(text) = text::read(&path, LARGEST_SOURCE)
+            && let Some(text) = source_text::read(&path)
         {
             files.insert(path, SourceFile { text, ..SourceFile::default() });
             units.extend(its_units);
@@ -154,23 +149,8 @@ impl SourceFile {
         let line_at = |offset: usize| self.text[..offset].matches('\n').count() as u64 + 1;
         let starts = Vec::from_iter(self.text.match_indices(&header).map(|(at, _)| at + header.len()));
         starts.into_iter().filter(|at| self.text[*at..].starts_with(['(', '<'])).filter_map(move |start| {
-            let (first, last) = (line_at(start), line_at(start + body_end(&self.text[start..])?));
+            let (first, last) = (line_at(start), line_at(start + source_text::body_end(&self.text[start..])?));
             self.lines_with_code.range(first..=last).next().is_none().then_some(first)
         })
     }
-}
-
-/// Where the function ends whose parameters `text` starts with. `None` if it has no body, as in a trait.
-fn body_end(text: &str) -> Option<usize> {
-    let mut depth = 0_usize;
-    for (at, byte) in text.bytes().enumerate() {
-        match byte {
-            b'(' | b'[' | b'{' => depth += 1,
-            b'}' if depth == 1 => return Some(at),
-            b')' | b']' | b'}' => depth = depth.checked_sub(1)?,
-            b';' if depth == 0 => return None,
-            _ => {}
-        }
-    }
-    None
 }

@@ -14,9 +14,11 @@ mod inlined;
 mod kernel;
 mod merged;
 mod passes;
+mod recursion;
 mod region;
 mod role;
 mod same_name;
+mod source_text;
 mod usdt;
 mod x86;
 

@@ -8,6 +8,7 @@ use crate::profile::hotspot::{self, Code, HotSpot};
 use crate::profile::jit_names::PYTHON_TAG;
 use crate::profile::machine::Registers;
 use crate::profile::processes::Place;
+use crate::profile::truncation::Cause;
 
 /// How far below its frame pointer a frame of the JVM's interpreter keeps its caller's stack pointer, and its method.
 const CALLER_SP: u64 = 8;
@@ -38,7 +39,7 @@ impl Walk<'_> {
         let returning = |slot: u64, fp| Some(Registers { pc: memory.word(slot)?, sp: slot + 8, fp, link: None });
         let caller = match layout {
             Layout::Trampoline if cfg!(target_arch = "x86_64") && fp != sp => {
-                return returning(sp | 8, fp).map_or(Step::TooDeep, Step::Caller);
+                return returning(sp | 8, fp).map_or(Step::Lost(memory.lack(sp | 8)), |it| Step::Caller(it.into()));
             }
             Layout::JvmInterpreter => {
                 let caller_sp = memory.word(fp.wrapping_sub(CALLER_SP)).filter(|caller_sp| *caller_sp > fp);
@@ -52,8 +53,8 @@ impl Walk<'_> {
             Layout::Trampoline | Layout::FramePointer => None,
         };
         match caller.filter(|caller| self.is_code(caller.pc)) {
-            Some(caller) => Step::Caller(caller),
-            None => self.by_frame_pointer(registers, memory),
+            Some(caller) => Step::Caller(caller.into()),
+            None => self.by_frame_pointer(registers, memory, Cause::NoFramePointer),
         }
     }
 
@@ -65,7 +66,8 @@ impl Walk<'_> {
         }
         let unnamed = Place::Jit(self.process.pid, address);
         // A JVM writes its map as it exits, so whatever the file says of its code now is out of date.
-        let name = self.process.listed_at(address).filter(|name| !is_jvm || name.starts_with(PYTHON_TAG));
+        let name = self.process.listed_at(address, |pid| self.binaries.perf_map(pid).to_owned());
+        let name = name.filter(|name| !is_jvm || name.starts_with(PYTHON_TAG));
         self.frames.push(name.map_or(unnamed, |name| Place::Generated(self.binaries.generated.add_listed(name))));
         if name.is_some_and(|name| name.starts_with(PYTHON_TAG)) { Layout::Trampoline } else { Layout::FramePointer }
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use gimli::{DebuggingInformationEntry, constants as dw};
 
-use super::{DebugInfo, EntryId, Reader, Unit, number, referent};
+use super::{DebugInfo, EntryId, Reader, Unit, number};
 use crate::symbols::Code;
 
 pub struct Body {
@@ -106,7 +106,7 @@ impl<'a> DebugInfo<'a> {
         let firsts = Vec::from_iter(numbered.map(|(number, path)| *files.entry(path).or_insert(number)));
         let files = Rc::new(files);
         let file = |number: u64| firsts.get(number as usize).copied().unwrap_or(usize::MAX);
-        let rows = rows(unit, file)?;
+        let rows = rows(&self.skeleton(unit), file)?;
         let producer = unit.entry(unit.header.root_offset())?.attr_value(dw::DW_AT_producer);
         let producer = producer.and_then(|value| self.text(unit, value)).unwrap_or_default();
         let marks_statements = producer.starts_with("GNU ") || producer.starts_with("Go ");
@@ -150,7 +150,7 @@ impl<'a> DebugInfo<'a> {
             unit.entries_raw(Some(offset))?.read_entry(&mut entry)?;
             let mut scope = self.scope(unit, &entry, &file)?;
             if is_function {
-                scope.origin = scope.origin.or(Some(EntryId(unit.header.offset().0 + offset.0)));
+                scope.origin = scope.origin.or(Some(EntryId(unit.number, offset)));
                 around.push((depth, functions.len(), 0));
                 functions.push(vec![scope]);
             } else if let Some(&(_, function, parent)) = around.last() {
@@ -171,23 +171,23 @@ impl<'a> DebugInfo<'a> {
         entry: &DebuggingInformationEntry<Reader<'a>>,
         file: impl Fn(u64) -> usize,
     ) -> gimli::Result<Scope> {
-        let (mut listed, mut ranges) = (self.dwarf.die_ranges(unit, entry)?, Vec::new());
+        let (mut listed, mut ranges) = (unit.dwarf.die_ranges(unit, entry)?, Vec::new());
         while let Some(range) = listed.next()? {
             ranges.extend(Some(range.begin..range.end).filter(|it| is_linked(it.start) && it.start <= it.end));
         }
         let [call_file, line, column] =
             [dw::DW_AT_call_file, dw::DW_AT_call_line, dw::DW_AT_call_column].map(|it| number(entry.attr_value(it)));
         Ok(Scope {
-            origin: entry.attr_value(dw::DW_AT_abstract_origin).and_then(|value| referent(unit, value)),
+            origin: entry.attr_value(dw::DW_AT_abstract_origin).and_then(|value| self.referent(unit, value)),
             ranges,
-            entry: entry.attr_value(dw::DW_AT_entry_pc).and_then(|value| self.dwarf.attr_address(unit, value).ok()?),
+            entry: entry.attr_value(dw::DW_AT_entry_pc).and_then(|value| unit.dwarf.attr_address(unit, value).ok()?),
             call: Position { file: file(call_file), line, column },
             ..Scope::default()
         })
     }
 }
 
-fn rows(unit: &Unit<'_>, file: impl Fn(u64) -> usize) -> gimli::Result<Vec<Row>> {
+pub(super) fn rows(unit: &gimli::Unit<Reader<'_>>, file: impl Fn(u64) -> usize) -> gimli::Result<Vec<Row>> {
     let Some(program) = unit.line_program.clone() else { return Ok(Vec::new()) };
     let (mut listed, mut rows, mut sequence) = (program.rows(), Vec::new(), Vec::<Row>::new());
     while let Some((_, row)) = listed.next_row()? {

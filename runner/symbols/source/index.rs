@@ -7,7 +7,8 @@ use gimli::{DebuggingInformationEntry, constants as dw};
 use rayon::prelude::*;
 
 use super::DebugInfo;
-use super::body::{Row, rows};
+use super::body::{Body, Row, rows};
+use crate::symbols::Code;
 
 impl DebugInfo<'_> {
     /// Those of `names` that the source defines as functions. An alias is none.
@@ -30,6 +31,16 @@ impl DebugInfo<'_> {
         };
         let found: gimli::Result<Vec<_>> = (0..self.units.len()).into_par_iter().map(in_unit).collect();
         Ok(found?.into_iter().flatten().collect())
+    }
+
+    /// The function whose code starts at an address.
+    pub fn body_at(&self, entry: u64, code: &Code) -> gimli::Result<Option<Body>> {
+        for unit in 0..self.own_units {
+            if !self.in_unit(unit, &[entry].into())?.is_empty() {
+                return Ok(self.bodies(unit, code)?.into_iter().find(|body| body.scopes[0].holds(entry)));
+            }
+        }
+        Ok(None)
     }
 
     /// A unit's files, and its line table by address. Each row has its file's position among them.

@@ -136,7 +136,7 @@ impl<'a> DebugInfo<'a> {
     }
 
     /// The `addresses` at which a unit has code.
-    fn in_unit(&self, number: usize, addresses: &BTreeSet<u64>) -> gimli::Result<Vec<u64>> {
+    pub(super) fn in_unit(&self, number: usize, addresses: &BTreeSet<u64>) -> gimli::Result<Vec<u64>> {
         let (mut ranges, mut found) = (self.skeleton(self.unit(number)?).unit_ranges()?, Vec::new());
         while let Some(range) = ranges.next()? {
             if range.begin != 0 && range.begin < range.end {

@@ -11,15 +11,14 @@ fn a_file_is_read_again_once_it_has_changed() {
     let (offset, path) = (scratch.offset("first", "f"), scratch.path("app"));
     let mut symbolizer = Symbolizer::default();
     for (change, expected) in [
-        ("true", "?? cannot read"),
         ("cp first app", "f"),
         ("cp second new; mv new app", "g"),
         ("truncate -s 100 app", "is truncated or corrupt"),
         ("cat first >app", "f"),
-        ("rm app", "?? cannot read"),
     ] {
         scratch.run(change);
-        let found = name(symbolizer.file_offset(&path, offset));
+        let found = name(symbolizer.image(&File::open(&path).unwrap(), None).and_then(|it| it.resolve_offset(offset)));
+        symbolizer.end_execution();
         assert!(found == expected || expected.len() > 1 && found.contains(expected), "after `{change}`: {found}");
     }
 }
@@ -74,5 +73,5 @@ fn a_jit_map_is_found_by_process_id() {
     let name_of_map = format!("perf-{pid}.map");
     let mut map = tempfile::Builder::new().prefix(&name_of_map).rand_bytes(0).tempfile_in("/tmp").unwrap();
     writeln!(map, "1000 10 generated").unwrap();
-    assert_eq!(name(Symbolizer::default().jit(pid, 0x1008)), "generated");
+    assert_eq!(name(Symbolizer::default().jit(&JitMap::path(pid), 0x1008)), "generated");
 }

@@ -122,3 +122,28 @@ fn the_parts_and_renamed_copies_of_a_c_function_count_as_its_source_does() {
     shell(&folder, "clang -O2 -g -flto -fuse-ld=lld -o app a.c b.c && nm app | grep 'step\\.[0-9]'");
     expect(&folder, &json!({"step": 3}), "numbered at link time");
 }
+
+#[test]
+fn recursion_that_became_a_loop_is_warned_of_and_other_recursion_and_loops_are_not() {
+    if !has_root() {
+        return;
+    }
+    let source = "volatile int sink;
+        #define NOINLINE __attribute__((noinline))
+        NOINLINE int fib(int n) { sink++; return n < 2 ? n : fib(n - 1) + fib(n - 2); }
+        NOINLINE void down(int n) { sink++; if (n) down(n - 1); }
+        NOINLINE void tree(int n) { for (int i = 0; i < n; i++) tree(n - 1), sink++; }
+        NOINLINE void flat(int n) { while (n--) sink++; /* flat(n) */ }
+        int main(void) { volatile int n = 4; sink = fib(n), down(n), tree(n), flat(n); }";
+    let folder = Folder::new();
+    folder.write("app.c", source);
+    let probes = ["fib", "down", "tree", "flat"].map(|name| (name, json!({"uprobe": format!("./app:{name}")})));
+    for compiler in ["cc", "clang"] {
+        shell(&folder, &format!("{compiler} -O2 -g -o app app.c"));
+        observe(&folder, LINKS[0], &probes.iter().cloned().collect()).exits(0);
+        assert_eq!(warned(&folder, "probe-misses-calls"), ["fib", "down"], "{compiler}");
+        shell(&folder, &format!("{compiler} -O2 -g -fno-optimize-sibling-calls -o app app.c"));
+        expect(&folder, &json!({"fib": 9, "down": 5, "tree": 65, "flat": 1}), compiler);
+        assert_eq!(warned(&folder, "probe-misses-calls"), [""; 0], "{compiler}");
+    }
+}
