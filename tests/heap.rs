@@ -145,6 +145,8 @@ fn an_allocator_that_cannot_be_seen_is_missing_and_not_zero() {
         ("./checked", "AddressSanitizer"),
         ("./setuid some", "setuid"),
         ("gofmt", "is a Go program"),
+        ("node --version", "is Node"),
+        ("java -version", "is a JVM"),
         ("env -i ./app some", "`./app` did not load"),
         ("./app spawn-bare", "`./app` did not load"),
         ("./app system-bare", "`/bin/sh` did not load"),
@@ -153,6 +155,16 @@ fn an_allocator_that_cannot_be_seen_is_missing_and_not_zero() {
     }
     let required = scenario("./static").replace("type: heap", "type: heap, required: true");
     folder.run(&required, &[]).exits(3).says("is required, but `static` is linked statically");
+}
+
+#[test]
+fn pythons_objects_are_counted_only_if_it_takes_them_from_malloc() {
+    let folder = Folder::new();
+    let python = Outcome::of(&mut folder.shell("python3 -c 'import sys; print(sys.executable)'")).exits(0).stdout;
+    let command = format!("{} -S -c 'list(map(str, range(100000)))'", python.trim());
+    assert_unseen(&folder, &command, "is Python");
+    let scenario = scenario(&command).replace("command:", "env: {PYTHONMALLOC: malloc}, command:");
+    assert!(totals(&folder.run(&scenario, &["--rounds", "1", "--plugin", "json"]).exits(0).json())[0] > 100_000.0);
 }
 
 #[test]

@@ -61,7 +61,7 @@ impl Tracker {
         if target.builtin.is_some() {
             return Err(Problem::run("the allocations of a built-in workload are not counted"));
         }
-        let mut allocators = Allocators::default();
+        let mut allocators = Allocators::new(&target.surroundings);
         allocators.check(&target.program)?;
         let (folder, library) = install()?;
         let user = target.surroundings.user.as_ref();
