@@ -249,6 +249,35 @@ workloads: {w: {builtin: idle, with: {duration: 50ms}}}";
 }
 
 #[test]
+fn the_time_that_one_observer_takes_to_come_and_go_is_in_no_other() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_program();
+    let server = start(&folder, "tick", "a");
+    // This perf attaches last and finishes first, and takes a second for each.
+    let nap = format!("case $* in *'--pid {} '*) sleep 1;; esac", server.0.id());
+    folder.write("perf", format!("#!/bin/sh\n{nap}\nPATH=${{PATH#*:}} perf \"$@\"\n{nap}"));
+    Outcome::of(&mut folder.shell("chmod +x perf")).exits(0);
+    let scenario = "services: {api: {pidfile: a.pid}}
+workloads: {w: {builtin: idle, with: {duration: 300ms}}}
+diagnostics:
+  raw: {target: api, type: perf, flags: --no-bpf-event --no-buildid-cache -e cpu-clock}
+  waits: {target: api, type: wait}
+  calls: {target: api, type: syscalls}
+run: {rounds: 1, warmup: 0, observe: together}";
+    let path = format!("{}:{}", folder.path("").display(), std::env::var("PATH").unwrap());
+    let request = Outcome::of(folder.run_command(scenario, &["--plugin", "json"]).env("PATH", path)).exits(0).json();
+    let calls = request["profiles"].as_array().unwrap().iter().find(|it| it["name"] == "calls").unwrap();
+    let sleeps = calls["syscalls"].as_array().unwrap().iter().find(|it| it["name"] == "clock_nanosleep").unwrap();
+    let observed = values(&folder.record(), "default", "wall-time")[0];
+    // The server's first thread has ended, which takes nothing from the names.
+    for asleep in [under(&request, "waits", "nap"), sleeps["time"].as_f64().unwrap()] {
+        assert!(asleep > 0.0 && asleep < observed + 0.8, "{asleep} s of {observed} s");
+    }
+}
+
+#[test]
 fn a_plan_and_a_pack_describe_it() {
     let folder = Folder::new();
     folder.write("s.yaml", "version: 1\nservices: {api: {pidfile: a.pid}}\nworkloads: {w: {command: 'true'}}");

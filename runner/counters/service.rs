@@ -10,7 +10,7 @@ use super::counting::{Counting, Readings, covers};
 use super::{Counters, running};
 use crate::format::Sample;
 use crate::host::tasks;
-use crate::instrument::{Attached, Collector, Execution};
+use crate::instrument::{Attached, Collector, Execution, deferred};
 
 /// A running thread's CPU time is brought up to date at each tick, so this much from before a window can show in it.
 const LONGEST_TICK: f64 = 0.01;
@@ -35,27 +35,8 @@ impl<'c> ServiceCounters<'c> {
         let all: Vec<Readings> = followed.iter_mut().chain(own).map(Counting::read).collect::<Result<_>>()?;
         all.into_iter().reduce(Readings::plus).context("a service has ended")
     }
-}
 
-impl Collector for ServiceCounters<'_> {
-    fn follow(&self, pid: Pid) -> Result<()> {
-        self.followed.replace(Some(Counting::start(&self.counters.groups, &self.counters.derived, pid)?));
-        Ok(())
-    }
-
-    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
-        let opened = if self.followed.borrow().is_some() { Ok(Vec::new()) } else { running::count(self.counters, pid) };
-        let mut own = match opened {
-            Ok(own) => own,
-            Err(why) if why.is_shortage => return Err(why.into()),
-            Err(why) => {
-                return Ok(Box::new(move |_: &Execution, sample: &mut Sample| {
-                    sample.missing.extend(self.counters.names().map(|name| (name, why.message.clone())));
-                    Ok(())
-                }));
-            }
-        };
-        let processes = tasks::of_service(pid);
+    fn start(&self, mut own: Vec<Counting<'c>>, processes: Vec<Pid>) -> Result<Box<dyn Attached + '_>> {
         let before = self.read(&mut own)?;
         let cpu_times = Vec::from_iter(processes.into_iter().filter_map(|pid| Some((pid, tasks::cpu_time(pid)?))));
         Ok(Box::new(move |_: &Execution, sample: &mut Sample| {
@@ -72,5 +53,27 @@ impl Collector for ServiceCounters<'_> {
             sample.running.extend(part.running.into_iter().map(|(name, share)| (named(name), share)));
             Ok(())
         }))
+    }
+}
+
+impl Collector for ServiceCounters<'_> {
+    fn follow(&self, pid: Pid) -> Result<()> {
+        self.followed.replace(Some(Counting::start(&self.counters.groups, &self.counters.derived, pid)?));
+        Ok(())
+    }
+
+    fn attach(&self, pid: Pid) -> Result<Box<dyn Attached + '_>> {
+        let opened = if self.followed.borrow().is_some() { Ok(Vec::new()) } else { running::count(self.counters, pid) };
+        match opened {
+            Ok(own) => {
+                let processes = tasks::of_service(pid);
+                Ok(deferred(move || self.start(own, processes)))
+            }
+            Err(why) if why.is_shortage => Err(why.into()),
+            Err(why) => Ok(Box::new(move |_: &Execution, sample: &mut Sample| {
+                sample.missing.extend(self.counters.names().map(|name| (name, why.message.clone())));
+                Ok(())
+            })),
+        }
     }
 }

@@ -81,10 +81,7 @@ impl Collector for Native<'_> {
                     Some(_) => counter.attach_running(|| tasks::of_service(pid)),
                     None => counter.attach(pid),
                 };
-                Box::new(move |_: &Execution, sample: &mut Sample| {
-                    self.add(counting.and_then(Counting::finish).map(|calls| syscalls::to_pprof(&calls)), sample);
-                    Ok(())
-                })
+                Box::new(Calls { native: self, counting })
             }
             Means::Heap(tracker) => {
                 let tracking = tracker.as_ref().map_err(Problem::clone).and_then(|tracker| tracker.attach(pid));
@@ -106,5 +103,37 @@ impl Collector for Native<'_> {
 
     fn conclude(&self, journal: &mut Journal, label: &str, warnings: &mut Vec<Warning>) -> Result<()> {
         self.parts.borrow_mut().conclude(journal, label, warnings)
+    }
+}
+
+/// The system calls of one execution. The error is the reason that they are missing.
+struct Calls<'a, 'd> {
+    native: &'a Native<'d>,
+    counting: Result<Counting<'a>, Problem>,
+}
+
+impl<'a> Calls<'a, '_> {
+    fn step(&mut self, step: fn(&Counting<'a>) -> Result<(), Problem>) {
+        if let Ok(Err(why)) = self.counting.as_ref().map(step) {
+            self.counting = Err(why);
+        }
+    }
+}
+
+impl Attached for Calls<'_, '_> {
+    fn start(&mut self) -> Result<()> {
+        if self.native.diagnostic.target.is_some() {
+            self.step(Counting::restart);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        self.step(Counting::stop);
+    }
+
+    fn finish(self: Box<Self>, _: &Execution, sample: &mut Sample) -> Result<()> {
+        self.native.add(self.counting.and_then(Counting::finish).map(|calls| syscalls::to_pprof(&calls)), sample);
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use indexmap::IndexSet;
 use rustix::process::{Pid, getpid};
 
 use super::files::{number_after, read};
@@ -28,7 +29,10 @@ const LEAVING: u64 = 0x4 | 0x200 | 0x400;
 /// helper has adopted.
 pub fn of_service(pid: Pid) -> Vec<Pid> {
     let is_ours = |helper: &Pid| is_named(*helper, SERVICE_HELPER.to_bytes()) && parent(*helper) == Some(getpid());
-    parent(pid).filter(is_ours).map_or_else(|| [vec![pid], descendants(pid)].concat(), descendants)
+    let helper = parent(pid).filter(is_ours);
+    // A list of children can skip one if another ends while it is read.
+    let twice = (0..2).flat_map(|_| trees(helper.map_or_else(|| vec![pid], children)));
+    IndexSet::<Pid>::from_iter(twice).into_iter().collect()
 }
 
 /// `None` for the first process of a PID namespace, and for one that has gone.
@@ -56,17 +60,22 @@ pub fn name(pid: Pid) -> Option<String> {
     read(folder(pid).join("comm"))
 }
 
-/// A path that leads to the file that it runs. Any thread can tell, and the first may have ended.
+/// A thread whose folder in `/proc` tells of the process's memory. The first one's no longer does once it has ended.
+pub fn live_thread(pid: Pid) -> Pid {
+    let has_memory = |thread: &Pid| folder(*thread).join("exe").exists();
+    Some(pid).filter(has_memory).or_else(|| thread_ids(pid).into_iter().find(has_memory)).unwrap_or(pid)
+}
+
+/// A path that leads to the file that it runs.
 pub fn program(pid: Pid) -> io::Result<PathBuf> {
-    let link = [folder(pid)].into_iter().chain(threads(pid)).map(|task| task.join("exe")).find(|link| link.exists());
-    let link = link.unwrap_or_else(|| folder(pid).join("exe"));
+    let link = folder(live_thread(pid)).join("exe");
     Ok(reachable(&link, &link.read_link()?))
 }
 
 /// Each file that it maps: the name that it opened, and a path that leads to that very file. The two differ for a file
 /// that has been replaced since, or is in a container, and the second then needs root.
 pub fn mapped_files(pid: Pid) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-    folder(pid).join("map_files").read_dir().into_iter().flatten().flatten().filter_map(|entry| {
+    folder(live_thread(pid)).join("map_files").read_dir().into_iter().flatten().flatten().filter_map(|entry| {
         let name = entry.path().read_link().ok()?;
         let name = name.to_str().and_then(|name| name.strip_suffix(" (deleted)")).map_or(name.clone(), PathBuf::from);
         let path = reachable(&entry.path(), &name);

@@ -10,7 +10,7 @@ mod vetting;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::Pid;
 
 pub use running::RunningProcess;
@@ -94,7 +94,7 @@ pub enum Rank {
     /// Attaching and finishing make work for the target, which no other collector should see.
     Snapshot,
     Recording,
-    /// It counts what a running service does, so it must leave out the work of attaching the others.
+    /// It counts what a running service does, so it starts last and finishes first.
     Service,
 }
 
@@ -178,7 +178,12 @@ pub struct Wrapper {
 
 /// A collector at work. Dropping it lets go of the process.
 pub trait Attached {
-    /// Called on all before any finishes. A service goes on, and must not be measured while others take their time.
+    /// Called on all once the last has attached. A service goes on, and must not be measured while others take their time.
+    fn start(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called on all before any finishes, for the same reason.
     fn stop(&mut self) {}
 
     /// Adds what was measured to the sample, once the workload's whole process tree has ended.
@@ -189,6 +194,31 @@ pub trait Attached {
 impl<F: FnOnce(&Execution, &mut Sample) -> Result<()>> Attached for F {
     fn finish(self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()> {
         self(execution, sample)
+    }
+}
+
+/// Leaves the last step of attaching to a service, which must be a quick one, to [`Attached::start`].
+pub fn deferred<'a>(start: impl FnOnce() -> Result<Box<dyn Attached + 'a>> + 'a) -> Box<dyn Attached + 'a> {
+    Box::new(Deferred { start: Some(start), started: None })
+}
+
+struct Deferred<'a, F> {
+    start: Option<F>,
+    started: Option<Box<dyn Attached + 'a>>,
+}
+
+impl<'a, F: FnOnce() -> Result<Box<dyn Attached + 'a>>> Attached for Deferred<'a, F> {
+    fn start(&mut self) -> Result<()> {
+        self.started = self.start.take().map(|start| start()).transpose()?;
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        self.started.iter_mut().for_each(|started| started.stop());
+    }
+
+    fn finish(self: Box<Self>, execution: &Execution, sample: &mut Sample) -> Result<()> {
+        self.started.context("a collector was never started")?.finish(execution, sample)
     }
 }
 

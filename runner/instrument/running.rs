@@ -19,6 +19,9 @@ use crate::text;
 /// Some file systems round the time of a write down by this much.
 const COARSEST_FILE_TIME: Duration = Duration::from_secs(2);
 
+const NOT_RUNNING: &str =
+    "check that it runs, with `pgrep -a NAME`; in a scenario, only the service's own `setup` can start it in time";
+
 /// When a `pid` was first looked up, which vetting does before anything runs.
 static FIRST_LOOKUP: LazyLock<Duration> = LazyLock::new(since_boot);
 
@@ -51,11 +54,7 @@ impl RunningProcess {
 
     /// `named` is the time since boot by which the process had this id.
     fn open(number: i32, named: Duration) -> Result<Self, Problem> {
-        let missing = || {
-            let help =
-                "check that it runs, with `pgrep -a NAME`; only a service's own `setup` comes in time to start it";
-            Problem::input(format!("there is no process {number}")).help(help)
-        };
+        let missing = || Problem::input(format!("there is no process {number}")).help(NOT_RUNNING);
         let pid = Pid::from_raw(number).ok_or_else(missing)?;
         let process = tasks::process_of(pid).ok_or_else(missing)?;
         if process == getpid() {
@@ -115,7 +114,7 @@ fn read_pidfile(path: &Path) -> Result<(i32, Duration), Problem> {
                 io::ErrorKind::PermissionDenied => {
                     Problem::run(problem.message).help(format!("run `{}`", user::sudo_command()))
                 }
-                _ => problem.help("check that the server runs; only a service's own `setup` comes in time to start it"),
+                _ => problem.help(NOT_RUNNING),
             }
         })?;
     // Opening a pipe would wait for a writer.

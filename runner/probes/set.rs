@@ -17,7 +17,7 @@ use super::health::{self, Health};
 use super::object::ObjectProbe;
 use super::place::{KernelPlace, Place};
 use crate::format::{self, Sample, Warning};
-use crate::instrument::{Attached, Collector, Execution, Target};
+use crate::instrument::{Attached, Collector, Execution, Target, deferred};
 use crate::plan::Probe;
 use crate::problem::Problem;
 use crate::scenario::Action;
@@ -249,12 +249,19 @@ impl Collector for ProbeSet<'_> {
             })?;
         }
         let objects: Vec<_> = self.objects.iter().map(|object| object.attach(pid)).collect::<Result<_>>()?;
-        Ok(Box::new(move |execution: &Execution, sample: &mut Sample| {
+        let finish = Box::new(move |execution: &Execution, sample: &mut Sample| {
             // A service goes on, and must not change the figures while they are read.
             drop((links, counting));
             let first_hit = sample.hits.len();
             objects.into_iter().try_for_each(|object| object.finish(execution, sample))?;
             self.read(first_hit, execution, sample)
+        });
+        if self.process.service.is_none() {
+            return Ok(finish);
+        }
+        Ok(deferred(move || {
+            (0..).zip(&*self.prepared.borrow()).try_for_each(|(slot, prepared)| prepared.program.clear(slot))?;
+            Ok(finish)
         }))
     }
 }

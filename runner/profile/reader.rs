@@ -42,16 +42,20 @@ type Finished = (Tally, Events);
 type Timed = (u64, u32, Record);
 
 impl Reader {
+    /// The slow part of starting.
+    pub fn prepare(sampler: &Sampler, events: Events) -> Result<(Events, Rings), Problem> {
+        let rings = Rings::map(&sampler.cpus, sampler.has(Role::Stack))?;
+        events.direct_to(&rings).map_err(failed)?;
+        Ok((events, rings))
+    }
+
     /// The thread gets the CPUs of the caller, which has stepped off the workload's. A service's events start here.
     pub fn start(
         sampler: &Sampler,
-        mut events: Events,
+        (mut events, mut rings): (Events, Rings),
         service: Option<Pid>,
         binaries: Arc<Mutex<Binaries>>,
     ) -> Result<Self, Problem> {
-        let failed = |error| Problem::io("the profiler cannot start", &error);
-        let mut rings = Rings::map(&sampler.cpus, sampler.has(Role::Stack))?;
-        events.direct_to(&rings).map_err(failed)?;
         let (before, mut known) = (events.totals().map_err(failed)?, Vec::new());
         if let Some(service) = service {
             // In this order nothing is missed: what changes while `/proc` is read comes as a record too.
@@ -109,6 +113,10 @@ impl Drop for Reader {
             log::debug!("the profiler of an abandoned execution failed: {error}");
         }
     }
+}
+
+fn failed(error: io::Error) -> Problem {
+    Problem::io("the profiler cannot start", &error)
 }
 
 /// Sends the records on in order, and adds their sizes to `backlog`. It gives the time at which the sampling ended.

@@ -17,7 +17,7 @@ use super::runtimes::{Cleanup, Runtimes};
 use super::tally::Tally;
 use super::{Variation, stacks, warnings};
 use crate::format::{Artifact, Sample, Sampling, Warning};
-use crate::instrument::{Additions, Attached, Binding, Collector, Execution};
+use crate::instrument::{Additions, Attached, Binding, Collector, Execution, deferred};
 use crate::plan::EventKind;
 use crate::problem::Problem;
 use crate::record::{Entry, Journal};
@@ -100,11 +100,15 @@ impl Collector for Recorder<'_> {
             None if self.is_of_service => self.sampler.open_running(pid, execution),
             None => self.sampler.open_held(pid, execution, true),
         };
-        let (service, binaries) = (self.is_of_service.then_some(pid), Arc::clone(&self.binaries));
-        let reader = events.and_then(|events| Reader::start(self.sampler, events, service, binaries));
-        let reader = reader.map_err(|why| refused(if self.is_of_service { "service" } else { "workload" }, why))?;
-        let _cleanup = self.runtimes.cleanup(Arc::clone(&self.binaries));
-        Ok(Box::new(Recording { recorder: self, reader, _cleanup, is_followed }))
+        let failed = |why| refused(if self.is_of_service { "service" } else { "workload" }, why);
+        let ready = events.and_then(|events| Reader::prepare(self.sampler, events)).map_err(failed)?;
+        let start = move || -> Result<Box<dyn Attached + '_>> {
+            let (service, binaries) = (self.is_of_service.then_some(pid), Arc::clone(&self.binaries));
+            let reader = Reader::start(self.sampler, ready, service, binaries).map_err(failed)?;
+            let _cleanup = self.runtimes.cleanup(Arc::clone(&self.binaries));
+            Ok(Box::new(Recording { recorder: self, reader, _cleanup, is_followed }))
+        };
+        if self.is_of_service { Ok(deferred(start)) } else { start() }
     }
 
     fn reset(&self) {

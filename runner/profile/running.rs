@@ -13,13 +13,14 @@ use crate::host::tasks;
 /// Only `with_waits` are the threads that are blocked marked so.
 pub fn records(service: Pid, with_waits: bool) -> Vec<Record> {
     let mut records = Vec::new();
-    for pid in tasks::of_service(service).into_iter().map(|pid| pid.as_raw_pid() as u32) {
-        records.extend(threads_of(pid).map(|thread| Record::Found {
+    for process in tasks::of_service(service) {
+        let pid = process.as_raw_pid() as u32;
+        records.extend(threads_of(process).map(|thread| Record::Found {
             pid,
             thread,
             is_blocked: with_waits && is_blocked(pid, thread),
         }));
-        let maps = fs::read(format!("/proc/{pid}/maps"));
+        let maps = fs::read(format!("/proc/{}/maps", tasks::live_thread(process)));
         let maps =
             maps.inspect_err(|error| log::debug!("cannot read the mappings of {pid}: {error}")).unwrap_or_default();
         records.extend(maps.split(|byte| *byte == b'\n').filter_map(|line| code(pid, line)).map(Record::Mapped));
@@ -28,12 +29,11 @@ pub fn records(service: Pid, with_waits: bool) -> Vec<Record> {
 }
 
 pub fn threads(service: Pid) -> Vec<u32> {
-    tasks::of_service(service).into_iter().flat_map(|pid| threads_of(pid.as_raw_pid() as u32)).collect()
+    tasks::of_service(service).into_iter().flat_map(threads_of).collect()
 }
 
-fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+fn threads_of(process: Pid) -> impl Iterator<Item = u32> {
+    tasks::thread_ids(process).into_iter().map(|thread| thread.as_raw_pid() as u32)
 }
 
 fn is_blocked(pid: u32, thread: u32) -> bool {

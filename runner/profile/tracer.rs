@@ -59,7 +59,8 @@ impl Tracer {
         let (sampler, execution) = (self.sampler.borrow(), self.executions.replace(self.executions.get() + 1));
         let events =
             if is_service { sampler.open_running(pid, execution) } else { sampler.open_held(pid, execution, true) }?;
-        let reader = Reader::start(&sampler, events, is_service.then_some(pid), Arc::clone(&self.binaries))?;
+        let ready = Reader::prepare(&sampler, events)?;
+        let reader = Reader::start(&sampler, ready, is_service.then_some(pid), Arc::clone(&self.binaries))?;
         Ok(Tracing { tracer: self, reader, _cleanup: self.runtimes.cleanup(Arc::clone(&self.binaries)) })
     }
 }

@@ -71,13 +71,17 @@ impl Counter {
     fn begin(&self) -> Result<Counting<'_>, Problem> {
         self.executions.set(self.executions.get() + 1);
         step(|| {
-            let zeros = vec![vec![0; size_of::<totals>()]; libbpf_rs::num_possible_cpus()?];
-            let sums = self.map("sums");
-            (0..slot::SLOTS.0).try_for_each(|at| sums.update_percpu(&at.to_ne_bytes(), &zeros, MapFlags::ANY))?;
+            self.clear_below(slot::SLOTS)?;
             let links = self.object.progs_mut().map(|program| program.attach()).collect::<Result<_, _>>()?;
             self.set_execution(self.executions.get())?;
             Ok(Counting { counter: self, _links: links, missed_before: self.missed()? })
         })
+    }
+
+    fn clear_below(&self, end: slot) -> libbpf_rs::Result<()> {
+        let (sums, zeros) = (self.map("sums"), vec![vec![0; size_of::<totals>()]; libbpf_rs::num_possible_cpus()?]);
+        // The usual calls have low numbers, and come last.
+        (0..end.0).rev().try_for_each(|at| sums.update_percpu(&at.to_ne_bytes(), &zeros, MapFlags::ANY))
     }
 
     /// Puts a process in the tree, unless it has ended.
@@ -122,10 +126,21 @@ impl Counter {
 }
 
 impl Counting<'_> {
+    /// Forgets the calls so far.
+    pub fn restart(&self) -> Result<(), Problem> {
+        step(|| self.counter.clear_below(slot::LOST))
+    }
+
+    /// Counts no further calls.
+    pub fn stop(&self) -> Result<(), Problem> {
+        step(|| self.counter.set_execution(0))
+    }
+
     /// Each call that has returned at least once. The error's message is a reason.
     pub fn finish(self) -> Result<Vec<Syscall>, Problem> {
         let (counter, sums, mut calls) = (self.counter, self.counter.map("sums"), Vec::new());
-        let mut lost = step(|| counter.set_execution(0).and_then(|()| counter.missed()))? - self.missed_before;
+        self.stop()?;
+        let mut lost = step(|| counter.missed())? - self.missed_before;
         for number in 0..slot::SLOTS.0 {
             let cpus = step(|| sums.lookup_percpu(&number.to_ne_bytes(), MapFlags::ANY))?.unwrap_or_default();
             match sum(&cpus, offset_of!(totals, calls)) {

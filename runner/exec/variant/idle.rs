@@ -20,6 +20,7 @@ impl Variant<'_> {
             let pid = service.and_then(|name| self.services.get(name)?.pid());
             attached.push(collector.attach(pid.context("a service has ended")?)?);
         }
+        attached.iter_mut().try_for_each(|collector| collector.start())?;
         let started = Instant::now();
         let waited = self.wait(duration.map(|duration| started + duration));
         let execution = Execution { wall_time: started.elapsed().as_secs_f64(), cpu_time: 0.0 };
