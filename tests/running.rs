@@ -278,6 +278,20 @@ run: {rounds: 1, warmup: 0, observe: together}";
 }
 
 #[test]
+fn threads_that_never_wake_have_their_stacks() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    folder.compile("running.c", "running", &["-O2", "-fomit-frame-pointer"]);
+    let _server = start(&folder, "serve", "a");
+    let flags = ["profile", "--pidfile", "a.pid", "--for", "300ms", "--out", "out", "--plugin", "json"];
+    let request = folder.runner(&flags).exits(0).json();
+    // Three of its four tasks wait for a job, and the first for a client.
+    assert!(under(&request, "wait", "obey") > 0.6 && under(&request, "wait", "accept") > 0.2, "{request}");
+}
+
+#[test]
 fn a_plan_and_a_pack_describe_it() {
     let folder = Folder::new();
     folder.write("s.yaml", "version: 1\nservices: {api: {pidfile: a.pid}}\nworkloads: {w: {command: 'true'}}");

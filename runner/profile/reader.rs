@@ -61,8 +61,7 @@ impl Reader {
             // In this order nothing is missed: what changes while `/proc` is read comes as a record too.
             let started = now();
             events.enable().map_err(failed)?;
-            known
-                .extend(running::records(service, sampler.has_switches).into_iter().map(|record| (started, 0, record)));
+            known.extend(running::records(service, sampler).into_iter().map(|record| (started, 0, record)));
         }
         let (ended, running) = io::pipe().map_err(failed)?;
         let (keeps_timeline, wakee_offset) = (sampler.keeps_timeline(), sampler.wakee_offset.clone().ok());

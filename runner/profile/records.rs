@@ -43,7 +43,8 @@ pub enum Record {
     Found {
         pid: u32,
         thread: u32,
-        is_blocked: bool,
+        /// Where it is blocked, if it is. The registers are missing if they could not be read.
+        blocked: Option<Sample>,
     },
     SwitchOut {
         pid: u32,
@@ -65,7 +66,12 @@ pub enum Record {
 impl Record {
     /// About the bytes that it takes up.
     pub fn size(&self) -> usize {
-        size_of::<Self>() + if let Self::Sample(_, sample) = self { sample.stack.len() } else { 0 }
+        match self {
+            Self::Sample(_, sample) | Self::Found { blocked: Some(sample), .. } => {
+                size_of::<Self>() + sample.stack.len()
+            }
+            _ => size_of::<Self>(),
+        }
     }
 }
 

@@ -2,28 +2,32 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::IoSliceMut;
 use std::os::unix::ffi::OsStrExt;
 
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustix::process::Pid;
 
-use super::records::{Mapped, Record};
+use super::events::Sampler;
+use super::machine::Registers;
+use super::records::{Mapped, Record, Sample};
 use crate::host::tasks;
 
 /// A record for each of the service's threads and executable mappings. A process that has gone meanwhile is left out.
-/// Only `with_waits` are the threads that are blocked marked so.
-pub fn records(service: Pid, with_waits: bool) -> Vec<Record> {
+pub fn records(service: Pid, sampler: &Sampler) -> Vec<Record> {
     let mut records = Vec::new();
     for process in tasks::of_service(service) {
         let pid = process.as_raw_pid() as u32;
-        records.extend(threads_of(process).map(|thread| Record::Found {
-            pid,
-            thread,
-            is_blocked: with_waits && is_blocked(pid, thread),
-        }));
         let maps = fs::read(format!("/proc/{}/maps", tasks::live_thread(process)));
         let maps =
             maps.inspect_err(|error| log::debug!("cannot read the mappings of {pid}: {error}")).unwrap_or_default();
         records.extend(maps.split(|byte| *byte == b'\n').filter_map(|line| code(pid, line)).map(Record::Mapped));
+        records.extend(threads_of(process).map(|thread| {
+            // A timeline has no use for the waits that began before it.
+            let copy = || if sampler.keeps_timeline() { None } else { copy_stack(thread, sampler.stack_size) };
+            let blocked = (sampler.has_switches && is_blocked(pid, thread)).then(|| copy().unwrap_or_default());
+            Record::Found { pid, thread, blocked }
+        }));
     }
     records
 }
@@ -39,6 +43,20 @@ fn threads_of(process: Pid) -> impl Iterator<Item = u32> {
 fn is_blocked(pid: u32, thread: u32) -> bool {
     let status = fs::read(format!("/proc/{pid}/task/{thread}/status")).unwrap_or_default();
     status.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"State:\tS") || line.starts_with(b"State:\tD"))
+}
+
+/// Reads a blocked thread's stack without stopping it, if this user could attach a debugger.
+fn copy_stack(thread: u32, size: u32) -> Option<Sample> {
+    /// It is not told. This one leads nowhere, and 0 would mark the outermost frame.
+    const FRAME_POINTER: u64 = 1;
+    let call = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
+    let mut words = call.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let (pc, sp, mut stack) = (words.next()??, words.next()??, vec![0; size as usize]);
+    let (from, thread) =
+        (RemoteIoVec { base: sp as usize, len: stack.len() }, nix::unistd::Pid::from_raw(thread as i32));
+    let copied = process_vm_readv(thread, &mut [IoSliceMut::new(&mut stack)], &[from]).ok()?;
+    let registers = Some(Registers { pc, sp, fp: FRAME_POINTER, link: None });
+    Some(Sample { registers, stack: stack[..copied].to_vec(), ..Sample::default() })
 }
 
 /// Reads a line of `maps`, if it is executable.

@@ -74,10 +74,10 @@ impl<'b> Tallying<'b> {
                 self.processes.fork(pid, parent, thread);
                 self.waits.fork(pid, thread, parent_thread, time);
             }
-            Record::Found { pid, thread, is_blocked } => {
+            Record::Found { pid, thread, blocked } => {
                 self.processes.fork(pid, pid, thread);
-                if is_blocked {
-                    let stack = [self.position(Place::Earlier)];
+                if let Some(sample) = blocked {
+                    let stack = self.stack_of_blocked(pid, &sample);
                     let stack = self.waits.number(&stack);
                     self.waits.found_blocked(thread, stack, time);
                 }
@@ -123,6 +123,15 @@ impl<'b> Tallying<'b> {
                 self.wakee_offset.and_then(id_at).inspect(|wakee| self.waits.wake(*wakee, waker, time));
             }
         }
+    }
+
+    /// The frame pointer of a blocked thread is not known, so its stack may end early.
+    fn stack_of_blocked(&mut self, pid: u32, sample: &Sample) -> Vec<u32> {
+        let mut frames = Vec::new();
+        unwind::stack(sample, self.processes.get(pid), self.binaries, self.longest_chain, &mut frames);
+        frames.retain(|place| *place != Place::Unknown);
+        let frames = frames.into_iter().map(|place| if place == Place::Truncated { Place::Earlier } else { place });
+        frames.map(|place| self.position(place)).collect()
     }
 
     fn position(&mut self, place: Place) -> u32 {
