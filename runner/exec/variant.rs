@@ -392,6 +392,7 @@ impl<'e> Variant<'e> {
         }
         let followed = started.held_pid().filter(|_| lists_mappings);
         let mappings = followed.and_then(|workload| self.files.follow(workload, self.executor.cpus));
+        attached.iter_mut().try_for_each(|collector| collector.start())?;
         let released = Instant::now();
         let finished = match started.wait(timeout, &self.services.ends()) {
             // There is no sample, but the profiles so far are kept.
