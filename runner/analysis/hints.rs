@@ -6,7 +6,7 @@ use super::grid::{Column, Grid, Row};
 use super::lockstep::PARALLEL;
 use super::metrics;
 use super::series::Series;
-use crate::format::{CPU_TIME, Comparison, Method, Order, SEC_PER_OP, Status, WALL_TIME};
+use crate::format::{CPU_TIME, Comparison, Method, Order, SEC_PER_OP, Status, WALL_TIME, WarningKind};
 
 /// A workload that is on a CPU for this share of its time is bound by it.
 const CPU_BOUND: f64 = 0.8;
@@ -38,10 +38,12 @@ fn offer_to_explain(grid: &Grid, comparisons: &[Comparison]) -> Option<String> {
     if record.status != Status::Complete || !record.inputs.is_empty() || record.baseline.is_some() {
         return None;
     }
-    let observed: HashSet<&str> = record.observations.iter().map(|it| &*it.case).collect();
+    let refused = record.warnings.iter().filter(|it| it.kind == WarningKind::NotExplained);
+    let refused = refused.filter_map(|it| it.case.as_deref());
+    let tried: HashSet<&str> = record.observations.iter().map(|it| &*it.case).chain(refused).collect();
     let is_unexplained = |found: &&Comparison| {
         let is_its_time = |row: &&Row| found.metric == row.main_metric() && can_be_explained(row, &found.metric);
-        found.significant && !observed.contains(&*found.case) && grid.row(&found.case).filter(is_its_time).is_some()
+        found.significant && !tried.contains(&*found.case) && grid.row(&found.case).filter(is_its_time).is_some()
     };
     let times = comparisons.iter().filter(|it| [WALL_TIME, CPU_TIME].contains(&&*it.metric));
     let times: HashMap<_, _> = times.map(|it| ((&*it.case, &*it.metric, &*it.variant), it)).collect();

@@ -5,6 +5,7 @@
 
 mod code;
 mod counts;
+mod harness;
 mod names;
 mod observed;
 mod observer;

@@ -10,8 +10,8 @@ use rustix::process::Pid;
 
 use super::code::Owners;
 use super::observed::Observed;
-use super::path;
 use super::site::{self, Site};
+use super::{harness, path};
 use crate::format::{CPU_TIME, CauseKind, Observation, SEC_PER_OP, Sample};
 use crate::instrument::{Additions, Attached, Binding, Collector, Execution};
 use crate::problem::Problem;
@@ -39,6 +39,8 @@ pub struct Part {
     threads: HashMap<u32, Thread>,
     sites: Vec<Site>,
     notes: Vec<String>,
+    /// A runtime ran code whose functions have no names.
+    lacks_names: bool,
 }
 
 impl Observer {
@@ -61,12 +63,13 @@ impl Observer {
     }
 
     fn part(&self, trace: Trace) -> Part {
-        let sites = site::all(&trace, &Owners::new(&self.program, &trace.calls));
+        let sites = site::all(&trace, &Owners::new(&self.program, &trace.calls), self.metric.get() == SEC_PER_OP);
         let lost =
             (trace.lost > 0).then_some("the kernel dropped some samples; leave the runner a CPU with `run.cpus`");
         let cut = trace.timeline.is_cut.then_some("an execution had too many waits to follow to its end; shorten it");
+        let lacks_names = !trace.advice.is_empty();
         let notes = lost.into_iter().chain(cut).map(str::to_owned).chain(trace.advice).collect();
-        Part { threads: trace.timeline.threads, sites, notes }
+        Part { threads: trace.timeline.threads, sites, notes, lacks_names }
     }
 
     fn add(&self, mut whole: Part, pid: Pid, execution: &Execution) {
@@ -75,11 +78,19 @@ impl Observer {
             (path::on_cpu(&whole.threads), execution.cpu_time)
         } else {
             services.into_iter().for_each(|part| whole.join(part));
-            (path::critical(&whole.threads, &whole.sites, pid.as_raw_pid() as u32), execution.wall_time)
+            let worker = (metric == SEC_PER_OP).then(|| harness::worker(&whole.threads, &whole.sites)).flatten();
+            (
+                path::critical(&whole.threads, &whole.sites, worker.unwrap_or(pid.as_raw_pid() as u32)),
+                execution.wall_time,
+            )
         };
         // A harness's own work is no part of an operation.
         if metric == SEC_PER_OP {
             spent.at.retain(|(_, site, waiter), _| !whole.sites[waiter.unwrap_or(*site) as usize].frames.is_empty());
+            // Code with no names may be the benchmark itself, and then the user's functions are no shares of it.
+            if whole.lacks_names && spent.at.values().sum::<f64>() / 1e9 < (total - spent.displaced / 1e9) / 2.0 {
+                spent.at.clear();
+            }
             spent.waiting = spent.at.iter().filter(|((kind, ..), _)| *kind == CauseKind::Wait).map(|(_, it)| it).sum();
             (total, spent.displaced) = (spent.at.values().sum::<f64>() / 1e9, 0.0);
         }

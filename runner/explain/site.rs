@@ -1,6 +1,7 @@
 //! Reduces a stack to the user's own functions, what the last of them has called, and what that is doing.
 
 use super::code::{Code, Owners};
+use super::harness;
 use super::names::as_called;
 use crate::format::ObservedFunction;
 use crate::profile::Trace;
@@ -56,9 +57,12 @@ pub fn calls_of(system_call: &str) -> String {
     format!("{system_call} calls")
 }
 
-/// The site of each of a trace's stacks.
-pub fn all(trace: &Trace, owners: &Owners<'_>) -> Vec<Site> {
-    let codes = Vec::from_iter(trace.calls.iter().map(|call| owners.code(call)));
+/// The site of each of a trace's stacks. In a suite, the harness's own work has none of the user's functions.
+pub fn all(trace: &Trace, owners: &Owners<'_>, is_suite: bool) -> Vec<Site> {
+    let codes = Vec::from_iter(trace.calls.iter().map(|call| match owners.code(call) {
+        code if is_suite => harness::as_library(code, &call.binary),
+        code => code,
+    }));
     let one = |stack: &Vec<usize>| {
         let (mut frames, mut callees) = (Vec::<(ObservedFunction, u32)>::new(), Vec::new());
         for (call, code) in stack.iter().map(|at| (&trace.calls[*at], &codes[*at])) {
@@ -75,6 +79,9 @@ pub fn all(trace: &Trace, owners: &Owners<'_>) -> Vec<Site> {
             frames.truncate(frames.iter().position(|(known, _)| *known == function).unwrap_or(usize::MAX));
             frames.push((function, call.line));
             callees.clear();
+        }
+        if is_suite && harness::is_overhead(&callees) {
+            frames.clear();
         }
         // A thread starts in libc, whatever it runs.
         let binaries = stack.iter().map(|at| &*trace.calls[*at].binary).filter(|binary| !binary.is_empty());

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::{criterion, jmh, libtest, pyperf};
 use crate::docs::examples;
-use crate::support::{Folder, Outcome, column, repo};
+use crate::support::{Folder, Outcome, column, has_root, repo};
 
 /// Runs the recipe under a heading, which must fail its gate, and gives the report's request. Programs are looked for
 /// in the folder's `bin` and then among the system's own, for which `./dev test` installs the harnesses.
-fn gate(folder: &Folder, heading: &str) -> Value {
+fn gate(folder: &Folder, heading: &str, more: &str) -> Value {
     let page = read_to_string(repo("docs/suites.md")).unwrap();
     let recipe = examples(page.split_once(&format!("## {heading}\n")).unwrap().1).next().unwrap();
-    folder.write("change/gate.yaml", format!("{recipe}run: {{warmup: 0}}\n"));
+    folder.write("change/gate.yaml", format!("{recipe}run: {{warmup: 0}}\n{more}"));
     let mut command = folder.command(&["run", "change/gate.yaml", "--rounds", "6", "--plugin", "json"]);
     Outcome::of(command.env("PATH", format!("{}:/usr/bin:/bin", folder.path("bin").display()))).exits(1).json()
 }
@@ -34,17 +34,22 @@ fn least(request: &Value, metric: &str) -> f64 {
 fn the_real_google_benchmark() {
     let folder = Folder::new();
     let source = repo("tests/fixtures/suites/google.cc");
-    for (tree, pause) in [("main", 0), ("change", 40_000)] {
-        let rule = format!("bench:\n\tc++ -DPAUSE={pause} -o bench {} -lbenchmark -pthread\n", source.display());
+    for (tree, pause) in [("main", 1000), ("change", 40_000)] {
+        let rule = format!("bench:\n\tc++ -g -DPAUSE={pause} -o bench {} -lbenchmark -pthread\n", source.display());
         folder.write(&format!("{tree}/Makefile"), rule);
     }
-    let request = gate(&folder, "Google Benchmark");
+    let request = gate(&folder, "Google Benchmark", "explain: {max-time: 1ms}");
     let wait = "suite/wait/8/iterations:1/repeats:3/real_time";
     assert_eq!(checks(&request), json!([[wait, "suite/broken"], ["fail", "inconclusive"]]));
     assert!(request["analysis"]["checks"][1]["reason"].as_str().unwrap().ends_with("it failed: no such device"));
     assert!((0.04..4.0).contains(&least(&request, "sec/op")));
     assert!((2.0..200.0).contains(&least(&request, "B/s")));
     assert_eq!(least(&request, "pause"), 40_000.0);
+    if has_root() {
+        let found = &request["analysis"]["explanations"][0];
+        let cause = ["kind", "function", "via"].map(|key| &found["causes"][0][key]);
+        assert_eq!(json!([found["case"], cause]), json!([wait, ["wait", "wait", "usleep"]]), "{found:#}");
+    }
 }
 
 #[test]
@@ -55,7 +60,7 @@ fn the_real_pytest_benchmark() {
             format!("import time\ndef test_wait(benchmark): benchmark.pedantic(time.sleep, [{pause}], rounds=3)\n");
         folder.write(&format!("{tree}/test_suite.py"), test);
     }
-    let request = gate(&folder, "pytest-benchmark");
+    let request = gate(&folder, "pytest-benchmark", "");
     assert_eq!(checks(&request), json!([["suite/test_suite.py::test_wait"], ["fail"]]));
     assert!((0.03..3.0).contains(&least(&request, "sec/op")));
 }
@@ -89,6 +94,6 @@ fn the_other_harnesses() {
                 folder.write(&format!("{tree}/{name}"), text);
             }
         }
-        assert_eq!(checks(&gate(&folder, heading))[1], json!(["fail"]), "{heading}");
+        assert_eq!(checks(&gate(&folder, heading, ""))[1], json!(["fail"]), "{heading}");
     }
 }
