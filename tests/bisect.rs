@@ -48,6 +48,7 @@ fn a_regression_and_a_speed_up_are_found_past_commits_that_do_not_build_or_run()
          step 8 'rm cost.0'; add 9 -600; steps 10 12",
     );
     let found = bisect(&folder, &[]).exits(0).says("skipping").says(": different: cost of app");
+    assert!(!found.stdout.contains("geomean"));
     found.prints("\"c3\" moved cost of app by +20.0%").prints("\"c9\" moved cost of app by -5.0%").prints("Skipped: ");
     assert_eq!(
         [named(&folder, "culprits", "commit"), named(&folder, "culprits", "parent")],
@@ -148,6 +149,67 @@ fn a_signal_keeps_the_range_that_was_reached() {
     assert_eq!(folder.record()["status"], "interrupted");
     assert_eq!([named(&folder, "ranges", "old"), named(&folder, "ranges", "new")], [["c4"], ["c8"]]);
     assert_eq!(column(&folder.record()["bisect"]["ranges"], "reason"), json!(["unfinished"]));
+}
+
+#[test]
+fn what_was_found_before_a_signal_is_only_a_suspect() {
+    let folder = history("add 1 3000; steps 2 5; step 6 'touch slow'; step 7 'rm slow'; add 8 1000");
+    let wait = "if test -e slow; then touch {{ scenario_dir }}/waiting; sleep 600; fi; ! test";
+    let mut command =
+        folder.write("s.yaml", SCENARIO.replace("! test", wait)).command(&["bisect", "s.yaml", "c0", "main"]);
+    let mut runner = Background::start(own_cache(&folder, command.args(["--out", "out"])));
+    eventually("the second culprit is being looked for", || folder.path("waiting").exists());
+    runner.signal(Signal::INT);
+    assert_eq!(runner.0.wait().unwrap().code(), Some(130));
+    assert_eq!(named(&folder, "culprits", "commit"), ["c1"]);
+    let report = folder.runner(&["report", "out"]).exits(0).prints("Suspect, not yet measured afresh: ");
+    assert!(!report.stdout.contains("Culprit"));
+}
+
+#[test]
+fn a_step_waits_only_for_its_own_benchmark_and_a_commit_is_skipped_only_where_it_fails() {
+    let folder =
+        history("step 1 'echo 1 > a; echo 1 > b'; step 2 'echo 2 > b; rm a'; step 3 'echo 2 > a'; git tag -f c0 c1");
+    // `noisy` is the same at both ends, and never settles between others.
+    let scenario = r#"version: 1
+source: {repo: repo}
+workloads:
+  go: {cwd: "{{ source_dir }}", shell: true, parse: gobench,
+       command: 'test -e a && echo Benchmark_a 1 $(cat a) ns/op; echo Benchmark_b 1 $(cat b) ns/op
+                 ; n=100; test -e a || n=$((10 + $$ * $$ % 181)); echo Benchmark_noisy 1 $n ns/op'}
+run: {warmup: 0, settle: 0, max-rounds: 60}"#;
+    let found = bisect(folder.write("s.yaml", scenario), &[]).exits(0);
+    assert_eq!([named(&folder, "culprits", "commit"), named(&folder, "ranges", "new")], [["c2"], ["c3"]]);
+    assert!(!found.stderr.contains("60 rounds"), "{}", found.stderr);
+}
+
+#[test]
+fn the_command_that_history_prints_finds_the_commit_and_its_record_is_no_input() {
+    let folder = history("steps 1 2; add 3 150; steps 4 4");
+    let scenario = SCENARIO.replace("{{ source_dir }}/app", "{{ source_dir }}/{{ program }}");
+    let variants = "params: {program: {required: true}}\nvariants: {a: , b: {env: {B: b}}}";
+    folder.write("s.yaml", format!("{scenario}\n{variants}\n"));
+    let nights = "for n in c0 c1 c2 c4 c4 main; do git -C repo checkout -q $n
+                  $0 run s.yaml --set program=app --rounds 1 --out results/$((i += 1)) >&2 || exit; done";
+    Outcome::of(own_cache(&folder, &mut folder.shell(nights))).exits(0);
+    let shifts = || folder.runner(&["history", "results", "--metric", "cost", "--plugin", "json"]).exits(0);
+    let before = shifts().json()["analysis"]["shifts"].clone();
+    let command = before[1]["bisect"].as_str().unwrap().replacen("runner", "$0", 1);
+    assert!(command.contains("--metric cost --variant b --set program=app --min-change 0.7"), "{command}");
+    Outcome::of(own_cache(&folder, &mut folder.shell(&command))).exits(0).prints("\"c3\" moved cost of app by +1.5%");
+    assert_eq!(shifts().says("it is the record of a bisection").json()["analysis"]["shifts"], before);
+}
+
+#[test]
+fn what_the_fresh_measurement_refutes_is_no_finding() {
+    // The cost of `c3` shows in all runs but the last. The first finds no file `over`, and the last no record.
+    let passing = r#"step 3 "echo 'test -e \$1/over -a ! -e \$1/out/record.json || cost=\$((cost + 900))' > cost.3""#;
+    let scenario = SCENARIO.replace("parse: json", "parse: json, cleanup: touch over");
+    for (first, culprits, ranges) in [("add 1 1000", &["c1"][..], &[][..]), ("steps 1 1", &[], &["c4"])] {
+        let folder = history(&format!("{first}; steps 2 2; {passing}; steps 4 4"));
+        bisect(folder.write("s.yaml", &scenario), &[]).exits(0);
+        assert_eq!([named(&folder, "culprits", "commit"), named(&folder, "ranges", "new")], [culprits, ranges]);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use super::bisect::{Resolution, Shift};
 use super::grid::{CaseSoFar, Column, Grid, Row};
 use super::summary::median_half_width;
 use super::{carry_over, comparison, decided, looks, slow_tail};
+use crate::format::Comparison;
 
 /// A goal is tested about this many times while the rounds double, since each test takes time in proportion to them.
 const LOOKS_PER_DOUBLING: u32 = 50;
@@ -56,8 +57,9 @@ impl StoppingRule {
                 rounds >= self.most || rounds >= earliest && is_decided() && !is_in_doubt()
             }
             Some(Goal::Resolved(Resolution { threshold, earliest })) if looks::number(rounds).is_some() => {
-                let is_settled =
-                    || decided::main_comparisons(&case.grid()).all(|it| Shift::of(&it).is_settled(threshold));
+                let is_followed = |it: &Comparison| case.followed.is_empty() || case.followed.contains(&it.case);
+                let followed = || decided::main_comparisons(case.grid()).filter(is_followed);
+                let is_settled = || followed().all(|it| Shift::of(&it).is_settled(threshold));
                 rounds >= self.most || rounds >= earliest && is_settled() && !is_in_doubt()
             }
             Some(Goal::Decided { .. } | Goal::Resolved(_)) => has_ended(),

@@ -12,9 +12,8 @@ use indexmap::IndexSet;
 use self::runs::{Purpose, lineup, main_comparisons};
 pub use self::runs::{Runs, Watcher};
 use self::steps::{Following, Series, Steps};
-use crate::analysis::bisect::{Commits, Finding, Shift, search};
+use crate::analysis::bisect::{self, Commits, Finding, Shift, search};
 use crate::analysis::validate_main_metrics;
-use crate::exec::Interrupted;
 use crate::format::{Bisect, CommitRange, Comparison, Culprit, Map, RangeReason, Record, Status};
 use crate::git::Commit;
 use crate::plan::{Lineup, Plan, labelled};
@@ -35,6 +34,7 @@ struct Found {
     series: Series,
     finding: Finding,
     comparison: Option<Comparison>,
+    is_refuted: bool,
 }
 
 impl<'a> Bisection<'a> {
@@ -55,11 +55,14 @@ impl<'a> Bisection<'a> {
         let (mut steps, mut found) = (Steps::new(&self.runs), Vec::new());
         let searched = self.search(&outcome.record, &mut steps, &mut found);
         if let Err(error) = searched.and_then(|()| self.confirm(&steps, &mut found, &mut outcome)) {
-            let is_signal = error.is::<Interrupted>() || self.runs.builder.interrupt.has_fired();
+            // Ctrl-C reaches git too, whose failure may be noticed before the signal is.
+            let interrupt = self.runs.builder.interrupt;
+            let is_signal = interrupt.check().is_err() || interrupt.has_fired();
             outcome.record.status = if is_signal { Status::Interrupted } else { Status::Failed };
             outcome.failure = (!is_signal).then_some(error);
             outcome.record.error = outcome.failure.as_ref().map(|error| format!("{error:#}"));
         }
+        self.drop_refuted(&steps, &mut found);
         outcome.record.bisect = Some(self.describe(&steps, found));
         outcome.saved = record::replace(&outcome.record, &outcome.folder);
         Ok(outcome)
@@ -91,7 +94,7 @@ impl<'a> Bisection<'a> {
             case: parents.get(name).map_or(name, |parent| parent).clone(),
             metric: comparison.metric.clone(),
         }));
-        steps.learn(old, new, comparisons, threshold);
+        steps.learn(old, new, comparisons, |_| threshold);
         let mut result = Ok(());
         for series in all {
             let suspects = Vec::from_iter(found.iter().flat_map(|it| [it.finding.old, it.finding.new]));
@@ -109,7 +112,7 @@ impl<'a> Bisection<'a> {
             }
             found.extend(findings.into_iter().map(|finding| {
                 let comparison = steps.comparison(&series, finding.old, finding.new).cloned();
-                Found { series: series.clone(), finding, comparison }
+                Found { series: series.clone(), finding, comparison, is_refuted: false }
             }));
         }
         result
@@ -139,7 +142,12 @@ impl<'a> Bisection<'a> {
             return Ok(());
         }
         (self.runs.builder.say)("measuring what was found afresh");
+        let row_of = |found: &Found| {
+            let Series { name, case, .. } = &found.series;
+            lineup_of(found).label.map_or_else(|| name.clone(), |label| name.replacen(case, &labelled(case, &label), 1))
+        };
         let mut plan = self.runs.plan(lineups, self.threshold(), Purpose::Final)?;
+        plan.schedule.followed = clear.iter().map(|it| row_of(it)).collect();
         let _trees = self.runs.build(&mut plan)?;
         record::remove(&mut outcome.record, &outcome.folder)?;
         *outcome = self.runs.measure(&plan, Some(&outcome.folder))?;
@@ -148,20 +156,28 @@ impl<'a> Bisection<'a> {
         }
         let fresh = main_comparisons(&outcome.record);
         for it in &mut clear {
-            let Series { name, case, .. } = &it.series;
-            let row = lineup_of(it)
-                .label
-                .map_or_else(|| name.clone(), |label| name.replacen(case, &labelled(case, &label), 1));
-            it.comparison = fresh.get(&row).cloned();
-            if !it
-                .comparison
-                .as_ref()
-                .is_some_and(|fresh| Shift::of(fresh).confirms(it.finding.shift, self.threshold()))
-            {
+            it.comparison = fresh.get(&row_of(it)).cloned();
+            let shift = it.comparison.as_ref().map_or(Shift::UNKNOWN, Shift::of);
+            if !shift.confirms(it.finding.shift, self.threshold()) {
                 it.finding.reason = Some(RangeReason::Noise);
+                it.is_refuted = shift.outcome(self.threshold()) == bisect::Outcome::Same;
             }
         }
         Ok(())
+    }
+
+    /// Drops what the fresh measurement showed to be the same. A series whose ends differ keeps that as its finding.
+    fn drop_refuted(&self, steps: &Steps<'_>, found: &mut Vec<Found>) {
+        let (old, new) = (0, self.line.len() - 1);
+        for at in 0..found.len() {
+            let is_explained = found.iter().any(|it| it.series.name == found[at].series.name && !it.is_refuted);
+            let Found { series, finding, comparison, is_refuted } = &mut found[at];
+            if !is_explained && (finding.old, finding.new) != (old, new) {
+                (finding.old, finding.new, finding.commits) = (old, new, new);
+                (*comparison, *is_refuted) = (steps.comparison(series, old, new).cloned(), false);
+            }
+        }
+        found.retain(|it| !it.is_refuted);
     }
 
     fn describe(&self, steps: &Steps<'_>, found: Vec<Found>) -> Bisect {
@@ -169,7 +185,7 @@ impl<'a> Bisection<'a> {
         let [old, new] = self.ends().map(|end| end.hash.clone());
         let skipped = steps.skipped.iter().copied().map(hash).collect();
         let mut bisect = Bisect { old, new, min_change: self.min_change, skipped, ..Bisect::default() };
-        for Found { series, finding: Finding { old, new, commits, reason, .. }, comparison } in found {
+        for Found { series, finding: Finding { old, new, commits, reason, .. }, comparison, .. } in found {
             let comparison = comparison.filter(|it| it.withheld.is_none());
             let Comparison { metric, change, low, high, .. } =
                 comparison.unwrap_or(Comparison { metric: series.metric, ..Comparison::default() });

@@ -1,6 +1,6 @@
 //! Builds and measures the commits that the search asks for, and remembers what it has learnt of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use indexmap::IndexSet;
@@ -28,7 +28,9 @@ pub struct Steps<'a> {
     runs: &'a Runs<'a>,
     /// By hash. A commit's number is its position here.
     pub commits: Map<Commit>,
+    /// Those that did not build, or did not run for some series.
     pub skipped: IndexSet<usize>,
+    unbuilt: HashSet<usize>,
     /// By case and commit, for those that have been built.
     fingerprints: HashMap<(String, usize), Option<Fingerprint>>,
     /// By series and pair of commits, with the threshold that it was measured for.
@@ -47,6 +49,7 @@ impl<'a> Steps<'a> {
             runs,
             commits: Map::new(),
             skipped: IndexSet::new(),
+            unbuilt: HashSet::new(),
             fingerprints: HashMap::new(),
             measured: HashMap::new(),
         }
@@ -56,9 +59,14 @@ impl<'a> Steps<'a> {
         commits.into_iter().map(|commit| self.commits.insert_full(commit.hash.clone(), commit).0).collect()
     }
 
-    /// Keeps what a run of two commits has shown of each series.
-    pub fn learn(&mut self, old: usize, new: usize, comparisons: Map<Comparison>, threshold: f64) {
-        self.measured.extend(comparisons.into_iter().map(|(name, it)| ((name, old, new), (it, threshold))));
+    /// Keeps what a run of two commits has shown of each series. `asked` gives the threshold that a series was measured for.
+    pub fn learn(&mut self, old: usize, new: usize, comparisons: Map<Comparison>, asked: impl Fn(&str) -> f64) {
+        for (name, comparison) in comparisons {
+            let (threshold, key) = (asked(&name), (name, old, new));
+            if self.measured.get(&key).is_none_or(|(_, before)| threshold <= *before) {
+                self.measured.insert(key, (comparison, threshold));
+            }
+        }
     }
 
     pub fn comparison(&self, series: &Series, old: usize, new: usize) -> Option<&Comparison> {
@@ -84,6 +92,7 @@ impl<'a> Steps<'a> {
 
     /// Steps around a commit if the error may be its own, and not the host's, the scenario's or a signal's.
     fn skip(&mut self, commit: usize, error: anyhow::Error) -> Result<()> {
+        self.runs.builder.interrupt.check()?;
         let problem = Problem::of(&error);
         if error.is::<Interrupted>() || problem.is_shortage || problem.fault == Fault::Input {
             return Err(error);
@@ -108,6 +117,7 @@ impl Following<'_, '_> {
         let Series { name, case, .. } = self.series;
         let mut plan =
             runs.plan(vec![lineup(Some(case), &[&commits[old], &commits[new]])], threshold, Purpose::Step)?;
+        plan.schedule.followed = vec![name.clone()];
         let (_trees, folder) = (runs.build(&mut plan)?, Scratch::new()?);
         let outcome = runs.measure(&plan, Some(folder.path()))?;
         if outcome.record.status != Status::Complete {
@@ -124,11 +134,12 @@ impl Commits for Following<'_, '_> {
         if self.steps.fingerprints.contains_key(&key) {
             return Ok(true);
         }
-        if !self.steps.skipped.contains(&commit) {
+        if !self.steps.unbuilt.contains(&commit) {
             match self.try_to_build(commit) {
                 Ok(fingerprint) => return Ok(self.steps.fingerprints.insert(key, fingerprint).is_none()),
                 Err(error) => self.steps.skip(commit, error)?,
             }
+            self.steps.unbuilt.insert(commit);
         }
         Ok(false)
     }
@@ -144,7 +155,8 @@ impl Commits for Following<'_, '_> {
             match self.try_to_measure(old, new, threshold) {
                 Ok(found) => {
                     self.steps.tell(&found[&self.series.name], threshold);
-                    self.steps.learn(old, new, found, threshold);
+                    let asked = |name: &str| if name == self.series.name { threshold } else { f64::INFINITY };
+                    self.steps.learn(old, new, found, asked);
                 }
                 Err(error) => return self.steps.skip(new, error).map(|()| None),
             }

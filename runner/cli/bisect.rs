@@ -52,8 +52,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         let problem = Problem::input(format!("`{}` and `{}` are the same commit", args.old, args.new));
         return Err(problem.help("name a revision from before the change, and one from after it").into());
     }
-    let head = if repository.is_bare { None } else { repository.head()? };
-    let uncommitted = head.and_then(|head| builds::warning(&[line.last().cloned()], &head));
+    let uncommitted = repository.head()?.and_then(|head| builds::warning(&[line.last().cloned()], &head));
 
     let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;
     let builder =

@@ -90,7 +90,7 @@ impl Resolved {
     /// Builds the plan's trees, which stay for as long as the entries do.
     pub fn build(&self, plan: &mut Plan<'_>) -> Result<Vec<Entry>> {
         let Self { repository, commits } = self;
-        let head = if repository.is_bare { None } else { repository.head()? };
+        let head = repository.head()?;
         plan.warnings.extend(head.as_ref().and_then(|head| builds::warning(commits, head)));
         let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;
         let builder = Builder { repository, cache: Cache::of_user()?, interrupt: &interrupt, say: &console::note };

@@ -96,6 +96,7 @@ pub struct Rounds {
     pub settling: Settling,
     case: String,
     rule: StoppingRule,
+    followed: Vec<String>,
     blocks: usize,
     blocks_done: usize,
     /// Where the case's samples start in the record.
@@ -129,6 +130,7 @@ impl Rounds {
             settling: Settling::new(pace.settle, least == most),
             case: case.name.clone(),
             rule: StoppingRule { least, most, max_time, goal: decided.or(precision.map(Goal::Precision)) },
+            followed: plan.schedule.followed.clone(),
             blocks,
             blocks_done: 0,
             first_sample,
@@ -165,7 +167,7 @@ impl Rounds {
                 *gated = gates.gated;
             }
         }
-        let case = &CaseSoFar::new(record, &self.case, self.first_sample);
+        let case = &CaseSoFar::new(record, &self.case, self.first_sample).following(&self.followed);
         let elapsed = pause::elapsed(self.started);
         let kind = match &mut self.mix {
             Some(mix) => mix.next(self.rule, elapsed, case)?,

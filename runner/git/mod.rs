@@ -5,7 +5,7 @@ mod heads;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -135,11 +135,24 @@ impl Repository {
         Ok(branches)
     }
 
-    /// The commit that is checked out, and the number of tracked files that differ from it. A new repository has none.
+    /// The commit that is checked out, and the number of tracked files that differ from it. A new repository has none,
+    /// nor has a bare one.
     pub fn head(&self) -> Result<Option<(Commit, usize)>, Problem> {
-        let Ok(commit) = self.resolve("HEAD") else { return Ok(None) };
+        let Some(commit) = self.resolve("HEAD").ok().filter(|_| !self.is_bare) else { return Ok(None) };
         let changes = self.ask(&["status", "--porcelain", "--untracked-files=no"])?;
         Ok(Some((commit, changes.lines().count())))
+    }
+
+    /// The hashes of some commits and of their ancestors back to `since`, each before its parents. It fails unless the
+    /// repository has them all.
+    pub fn newest_first(&self, hashes: &[&str], since: Option<jiff::Timestamp>) -> anyhow::Result<Vec<String>> {
+        let mut list = tempfile::tempfile()?;
+        list.write_all((hashes.join("\n") + "\n").as_bytes())?;
+        list.rewind()?;
+        let mut command = query(&self.top);
+        command.args(["rev-list", "--date-order", "--stdin"]).stdin(list);
+        command.args(since.map(|date| format!("--max-age={}", date.as_second())));
+        Ok(text(&mut command, "rev-list")?.lines().map(str::to_owned).collect())
     }
 
     /// What `git rev-list` lists, the newest first.

@@ -31,6 +31,8 @@ pub struct Schedule {
     pub max_rounds: Option<u32>,
     /// In a bisection, what `until` waits for in place of the checks.
     pub resolution: Option<Resolution>,
+    /// The cases and benchmarks that must reach the `resolution`. With none, all must.
+    pub followed: Vec<String>,
     /// After this time a case adds no rounds beyond those that it needs.
     pub max_time: Duration,
     pub observe: Observe,
@@ -89,6 +91,7 @@ impl Schedule {
             min_rounds,
             max_rounds,
             resolution: None,
+            followed: Vec::new(),
             max_time: scope.optional(&run.max_time)?.unwrap_or(default_time),
             observe: scope.optional(&run.observe)?.unwrap_or(Observe::Apart),
             page_cache: scope.optional(&run.page_cache)?.unwrap_or(PageCache::Level),

@@ -141,7 +141,8 @@ pub(super) fn unused(case: &Case<'_>, jobs: &[Job]) -> Option<Warning> {
     (differ && !jobs.iter().any(|job| format!("{job:?}").contains(NO_SOURCE))).then(|| {
         let message =
             format!("`{}` does not use `{{{{ source_dir }}}}`, so it runs the same thing at every revision", case.name);
-        let advice = "write it into the command, as in `\"{{ source_dir }}/app\"`, or make it the `cwd`";
+        let advice = "write it into the command, as in `\"{{ source_dir }}/app\"`, or make it the `cwd`, \
+                      and build each tree with `source: {build: COMMAND}`";
         Warning { case: Some(case.name.clone()), ..Warning::new(WarningKind::SameCommand, message).advice(advice) }
     })
 }

@@ -1,6 +1,6 @@
 //! What a bisection found, in sentences.
 
-use runner_sdk::{Bisect, CommitRange, Culprit, RangeReason, Record, Status, figure};
+use runner_sdk::{Bisect, CommitRange, Culprit, Order, RangeReason, Record, Status, figure};
 
 use crate::names::{count, line, quoted};
 
@@ -12,7 +12,11 @@ pub fn findings(record: &Record) -> Vec<String> {
     let Some(Bisect { old, new, min_change, culprits, skipped, ranges, .. }) = &record.bisect else {
         return Vec::new();
     };
-    let mut findings = Vec::from_iter(culprits.iter().map(culprit).chain(ranges.iter().map(range)));
+    // The last step of a bisection is to measure its culprits afresh.
+    let lead = if record.status == Status::Complete { "Culprit" } else { "Suspect, not yet measured afresh" };
+    let mut findings = Vec::from_iter(
+        culprits.iter().map(|it| culprit(lead, it)).chain(ranges.iter().map(|it| range(it, record.run.order))),
+    );
     if findings.is_empty() && record.status == Status::Complete {
         let least = (min_change * 1e8).round() / 1e6;
         findings.push(format!("No culprit: {old:.7} and {new:.7} differ by less than {least}%."));
@@ -25,18 +29,20 @@ pub fn findings(record: &Record) -> Vec<String> {
     findings.iter().map(|finding| line(finding)).collect()
 }
 
-fn culprit(Culprit { commit, subject, case, metric, change, low, high, .. }: &Culprit) -> String {
+fn culprit(lead: &str, Culprit { commit, subject, case, metric, change, low, high, .. }: &Culprit) -> String {
     format!(
-        "Culprit: {commit:.7} \"{subject}\" moved {metric} of {}{}.",
+        "{lead}: {commit:.7} \"{subject}\" moved {metric} of {}{}.",
         quoted(case),
         figures(" by ", [change, low, high])
     )
 }
 
-fn range(CommitRange { old, new, commits, reason, case, metric, change, low, high, .. }: &CommitRange) -> String {
+fn range(range: &CommitRange, order: Order) -> String {
+    let CommitRange { old, new, commits, reason, case, metric, change, low, high, .. } = range;
     let why = match reason {
         RangeReason::Creep => "No one commit has enough of that change.",
         RangeReason::Skipped => "The commits in between do not build or run.",
+        RangeReason::Noise if order == Order::Lockstep => "It is too noisy to tell more; allow a longer --max-time.",
         RangeReason::Noise => "It is too noisy to tell more; allow a longer --max-time, or try --order lockstep.",
         _ => "The search did not finish.",
     };

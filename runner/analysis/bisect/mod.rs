@@ -211,14 +211,27 @@ impl Search<'_> {
             return Ok(outer.is_empty());
         }
         let first = findings.len();
-        for branch in branches.iter().filter(|branch| branch.len() > 1) {
-            if self.commits.build(branch[0])? && self.commits.build(branch[branch.len() - 1])? {
+        for branch in &branches {
+            let branch = self.between_builds(branch)?;
+            if branch.len() > 1 && self.measure(branch, (0, branch.len() - 1), self.threshold)?.is_some() {
                 self.line(branch, &mainline, findings)?;
             }
         }
         let inside: f64 =
             findings[first..].iter().filter(|it| it.shift.is_significant()).map(|it| it.shift.value).sum();
         Ok(inside / culprit.shift.value < 0.5)
+    }
+
+    /// A line without the commits at its ends that do not build.
+    fn between_builds<'l>(&mut self, mut line: &'l [usize]) -> Result<&'l [usize]> {
+        while let [first, .., last] = line {
+            line = match self.commits.build(*first)? {
+                false => &line[1..],
+                true if !self.commits.build(*last)? => &line[..line.len() - 1],
+                true => break,
+            };
+        }
+        Ok(line)
     }
 
     fn are_identical(&self, line: &[usize], (start, end): Span) -> bool {

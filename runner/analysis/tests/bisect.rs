@@ -183,6 +183,11 @@ fn a_guilty_merge_gives_way_to_the_commit_in_its_branch() {
     assert_eq!(merged([0.0, 0.0, 0.1, 0.1], None), [203]);
     assert_eq!(merged([0.0; 4], None), [50]);
     assert_eq!(merged([0.0, 0.0, 0.1, 0.1], Some(203)), [50]);
+
+    let mut history = History { broken: vec![40, 204], ..History::quiet(&[(50, 0.1)]) };
+    history.levels.extend([0.0, 0.0, 0.1, 0.1]);
+    history.branches.insert(50, vec![vec![40, 201, 202, 203, 204]]);
+    assert_eq!(history.culprits(), [203]);
 }
 
 #[test]
