@@ -205,6 +205,22 @@ fn scenarios_that_take_turns_have_series_of_their_own() {
 }
 
 #[test]
+fn lockstep_rounds_are_left_out() {
+    let folder = nights(1, |night| {
+        let mut record = record(night, 1.0);
+        record["run"]["order"] = json!("lockstep");
+        let sample = |round: u8| {
+            let (lockstep, seconds) = if round < 8 { (false, 1.0) } else { (true, 1.2) };
+            let metrics = json!({"wall-time": seconds, "cpu-time": seconds});
+            json!({"case": "parse", "variant": "default", "round": round, "lockstep": lockstep, "metrics": metrics})
+        };
+        record["samples"] = Value::from_iter((0..24).map(sample));
+        record
+    });
+    assert_eq!(request(&folder, &["--metric", "cpu-time"])["analysis"]["series"][0]["values"], json!([1.0]));
+}
+
+#[test]
 fn real_runs_make_a_history() {
     let folder = Folder::new();
     let workload = r#"{command: "echo '{\"size\": {{ size }}}'", parse: json}"#;

@@ -32,19 +32,20 @@ pub fn shifts(bench: &mut Bench) {
         "  this machine's runs differ by {:.1}%",
         100.0 * median(recorded.iter().map(|it| spread(it).1).collect())
     );
-    // The noise keeps its tails and spikes, and gets the size for which the steps were chosen.
-    let scaled = recorded.iter().cycle().take(SERIES).map(|logarithms| {
+    let centered = |logarithms: &Vec<f64>, is_scaled: bool| {
         let (center, spread) = spread(logarithms);
-        Vec::from_iter(logarithms.iter().map(|it| (it - center) / spread * NOISE))
-    });
-    let in_order = Vec::from_iter(scaled);
-    // Nightly runs are too far apart to share a slow spell of the machine, as these do.
-    let mut shuffled = in_order.clone();
-    shuffled.iter_mut().for_each(|noise| random.shuffle(noise));
-    let (ours, peer) = race(bench, shuffled, &mut random);
-    bench.report("F1 on this machine's noise, shuffled", ours, AtLeast(0.9), &peer);
-    let (ours, peer) = race(bench, in_order, &mut random);
-    bench.report("F1 on this machine's noise, back to back", ours, AtLeast(0.9), &peer);
+        Vec::from_iter(logarithms.iter().map(|it| (it - center) * if is_scaled { NOISE / spread } else { 1.0 }))
+    };
+    // Scaled noise keeps its tails and spikes, and has the size for which the steps were chosen. Shuffling breaks up the
+    // slow spells of the machine, which these runs share and nightly ones would not.
+    for (what, is_scaled, is_shuffled) in
+        [("as recorded", false, false), ("scaled to 1%", true, false), ("scaled and shuffled", true, true)]
+    {
+        let mut noise = Vec::from_iter(recorded.iter().cycle().take(SERIES).map(|it| centered(it, is_scaled)));
+        noise.iter_mut().filter(|_| is_shuffled).for_each(|noise| random.shuffle(noise));
+        let (ours, peer) = race(bench, noise, &mut random);
+        bench.report(&format!("F1 on this machine's noise, {what}"), ours, AtLeast(0.9), &peer);
+    }
 }
 
 /// Logarithms with an autocorrelation of 0.3, of which 3% are spikes of 10% on average.
@@ -63,8 +64,13 @@ fn made_up_noise(random: &mut Rng) -> Vec<f64> {
 fn record_noise(bench: &Bench) -> Vec<Vec<f64>> {
     bench.run(&["sh", "-c", "seq 30000 >numbers"]);
     let scenario = "version: 1
-workloads: {gzip: {command: gzip -c numbers}, sort: {command: sort -r numbers}, sum: {command: sha256sum numbers}}
-run: {rounds: 5, warmup: 1}";
+workloads:
+  gzip: {command: gzip -c numbers}
+  sort: {command: sort -r numbers}
+  sum: {command: sha256sum numbers}
+  sed: {command: sed s/1/2/g numbers}
+  awk: {command: awk /1/ numbers}
+run: {rounds: 10, warmup: 1}";
     fs::write(bench.path("s.yaml"), scenario).expect("a scenario");
     for run in 0..POINTS {
         bench.run(&[RUNNER, "run", "s.yaml", "--out", &format!("runs/{run}")]);
@@ -140,7 +146,8 @@ pub fn many_records(bench: &mut Bench) {
         for sample in record["samples"].as_array_mut().expect("samples") {
             sample["metrics"]["wall-time"] = json!(0.001 * (1.0 + 0.1 * random.f64()));
         }
-        fs::write(bench.path(format!("{copy}.json")), record.to_string()).expect("a record");
+        // Indented, as a run writes it.
+        fs::write(bench.path(format!("{copy}.json")), format!("{record:#}")).expect("a record");
     }
     let [few, many] = [USUAL, 10 * USUAL].map(|records| {
         for run in 0..records {

@@ -112,6 +112,12 @@ pub struct ScenarioInfo {
     pub description: Option<String>,
     /// The top-level params, after `--set` and with their templates left as written.
     pub params: Map<String>,
+    /// The values of `--set`, as they were given.
+    #[serde(skip_serializing_if = "is_default")]
+    pub set: Vec<String>,
+    /// The values of `--variant`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub variant_globs: Vec<String>,
     /// The limits that make the run a gate.
     pub checks: Vec<Check>,
     /// What the verdict and checks with no metric go by, in the cases that have it and name none of their own.

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use super::super::differences::{self, Pair};
 use super::entry::{COMMIT, COMMIT_TIME, DATE, Entry};
 use super::order::is_hash;
-use crate::format::{Case, InputFormat, Revision, Shift, WarningKind};
+use crate::format::{Case, InputFormat, Revision, ScenarioInfo, Shift, WarningKind};
 use crate::record::SCENARIO_FILE;
 use crate::shell::quote;
 
 /// The digits of a commit that a command shows.
 const ABBREVIATED: usize = 12;
+/// `bisect` is sure to find a change of twice its usual `--min-change`. A smaller one needs that flag.
+const SMALL: f64 = 0.04;
 
 pub fn describe(shift: &mut Shift, entries: &[Entry], ignored: &[String]) {
     let [old, new] = shift.between.map(|position| &entries[position]);
@@ -69,8 +71,26 @@ fn command(shift: &Shift, entry: &Entry, case: Option<&Case>, commits: [&str; 2]
         command += &format!(" --{flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, quote(value));
     };
     add("metric", &shift.metric);
-    if let Some(case) = case.filter(|_| is_record && entry.setup.cases.len() > 1) {
-        add("case", case.parent.as_ref().unwrap_or(&case.name));
+    // A benchmark of a suite is run by its parent.
+    let case = case.filter(|_| is_record);
+    let case = case.map(|own| entry.setup.cases.iter().find(|it| Some(&it.name) == own.parent.as_ref()).unwrap_or(own));
+    if let Some(case) = case.filter(|_| entry.setup.cases.len() > 1) {
+        add("case", &case.name);
+    }
+    let ScenarioInfo { set, variant_globs, .. } = &entry.setup.scenario;
+    match case.filter(|case| variants_differ(case)) {
+        Some(_) => add("variant", &shift.variant),
+        None => variant_globs.iter().for_each(|glob| add("variant", glob)),
+    }
+    set.iter().for_each(|setting| add("set", setting));
+    if let Some(size) = shift.change.map(f64::abs).filter(|size| *size < SMALL) {
+        add("min-change", &format!("{}%", (size / 2.0 * 1e4).ceil() / 1e2));
     }
     Some(command)
+}
+
+/// Whether they differ in more than their revisions, so that `bisect` must be told which one to run.
+fn variants_differ(case: &Case) -> bool {
+    let mut runs = case.variants.iter().map(|variant| (&variant.command, &variant.params, &variant.settings));
+    runs.next().is_some_and(|first| runs.any(|other| other != first))
 }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::super::spec::Spec;
 use super::super::{LoadedInput, Options, read};
 use crate::analysis::history::{self, Median};
-use crate::format::{Input, InputFormat, Map, Record, Revision, RunInfo, Warning, WarningKind};
+use crate::format::{Input, InputFormat, Map, Order, Record, Revision, RunInfo, Warning, WarningKind};
 use crate::gobench;
 use crate::problem::Problem;
 
@@ -91,6 +91,14 @@ pub fn read_all(
 
 fn reduce(spec: &Spec, options: &Options) -> Result<Reduced> {
     let LoadedInput { mut info, mut record, .. } = read::samples_of(spec.clone(), options)?;
+    if record.bisect.is_some() {
+        // It lands among the results by default, and its variants are commits from anywhere in the history.
+        return Err(Problem::input("it is the record of a bisection").into());
+    }
+    if record.run.order == Order::Lockstep {
+        // Only ordinary rounds mean the same in every run, whether or not lockstep was found fit in it.
+        record.samples.retain(|sample| !sample.lockstep);
+    }
     let known =
         |typed: &String| if record.metrics.contains_key(typed) { typed.clone() } else { gobench::metric_name(typed) };
     let chosen = Vec::from_iter(options.metrics.iter().map(known));

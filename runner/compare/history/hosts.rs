@@ -52,7 +52,7 @@ pub fn tell_apart(entries: &[Entry], ignored: &[String], warnings: &mut Vec<Warn
     all.iter().map(describe).collect()
 }
 
-pub fn facts(input: &Input) -> Facts<'static> {
+fn facts(input: &Input) -> Facts<'static> {
     let of_record = input.host.iter().flat_map(host_facts);
     let of_harness = OF_HARNESSES.map(|key| (key, input.config.get(key).cloned()));
     of_record.chain(of_harness).filter_map(|(key, value)| Some((key, value?))).collect()

@@ -1,11 +1,11 @@
 //! Puts the inputs in order: by their revisions, else by their dates, else as they were given.
 
-use std::collections::HashMap;
-use std::process::{Command, Stdio};
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
 use super::entry::Entry;
+use crate::git::Repository;
 
 /// Returns a sentence that says which order it is.
 pub fn sort(entries: &mut [Entry]) -> &'static str {
@@ -40,17 +40,12 @@ pub fn is_hash(text: &str) -> bool {
 /// mislead, since a rebase gives many commits the same one.
 fn ancestry(entries: &[Entry], oldest: Option<Timestamp>) -> Option<HashMap<String, usize>> {
     let commits = entries.iter().map(commit).collect::<Option<Vec<_>>>()?;
-    let list = tempfile::NamedTempFile::new().ok()?;
-    std::fs::write(&list, commits.join("\n") + "\n").ok()?;
-    let mut git = Command::new("git");
-    git.args(["rev-list", "--date-order", "--stdin"]).env("GIT_NO_LAZY_FETCH", "1");
-    git.args(oldest.map(|date| format!("--max-age={}", date.as_second())));
-    let output = git.stdin(list.into_file()).stderr(Stdio::null()).output().ok()?;
-    let listed = String::from_utf8_lossy(&output.stdout);
+    let repository = Repository::find(&std::env::current_dir().ok()?).ok()?;
+    let listed = repository.newest_first(&commits, oldest).inspect_err(|why| log::debug!("{why:#}")).ok()?;
     // A commit may be abbreviated.
-    let lengths = std::collections::HashSet::<usize>::from_iter(commits.iter().map(|commit| commit.len()));
+    let lengths = HashSet::<usize>::from_iter(commits.iter().map(|commit| commit.len()));
     let names =
-        listed.lines().zip(0..).flat_map(|(hash, at)| lengths.iter().map(move |length| (hash.get(..*length), at)));
+        listed.iter().zip(0..).flat_map(|(hash, at)| lengths.iter().map(move |length| (hash.get(..*length), at)));
     let places = HashMap::<_, _>::from_iter(names);
     commits.into_iter().map(|commit| Some((commit.to_owned(), *places.get(&Some(commit))?))).collect()
 }
