@@ -156,6 +156,7 @@ fn a_flag_that_means_nothing_or_something_else_here_gets_advice() {
         ("-m 3 -M 2 true", 2, "more than the maximum"),
         ("-M 5 true true --max-regression 5% --until decided", 2, "cannot fail"),
         ("-P n 1 1001 true", 2, "the limit is 1000"),
+        ("-P n 1 3 -D -1 true", 2, "must be more than zero"),
         ("-L n 1 -L n 2 true", 2, "given twice"),
         ("true --export-csv .", 2, "it is a folder"),
     ] {

@@ -16,6 +16,11 @@ fn google_taking(nanoseconds: f64) -> String {
     google(json!([{"name": "a", "run_type": "iteration", "real_time": nanoseconds, "cpu_time": 1, "time_unit": "ns"}]))
 }
 
+/// The same where `a` has failed.
+fn google_failing() -> String {
+    google(json!([{"name": "a", "error_occurred": true, "error_message": "no disk"}]))
+}
+
 /// JMH's entry for the method `a`, with the scores of each fork's iterations.
 fn jmh(mode: &str, unit: &str, forks: &[&[f64]]) -> Value {
     let all = forks.concat();

@@ -112,7 +112,7 @@ pub fn matching_rows<'a>(grid: &'a Grid<'a>, check: &Check) -> impl Iterator<Ite
     rows.iter().filter(move |row| matches(row.name))
 }
 
-/// A process that runs Go benchmarks takes a fixed time however fast the code is. So a check applies to it only if it
+/// A process that runs benchmarks takes a fixed time however fast the code is. So a check applies to it only if it
 /// names that case exactly, or a metric that the benchmarks do not have.
 pub fn applies_to(row: &Row, check: &Check) -> bool {
     row.benchmark_metrics.as_ref().is_none_or(|theirs| {

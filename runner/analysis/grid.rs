@@ -32,12 +32,12 @@ pub struct Row<'a> {
     /// Measured or missing, with the main one first.
     pub metrics: IndexSet<&'a str>,
     pub columns: Vec<Column<'a>>,
-    /// What the record says of the case, and for a Go benchmark of the case that printed it.
+    /// What the record says of the case, and for a benchmark of the case that printed it.
     pub listed: Option<&'a Case>,
     pub parent: Option<&'a Case>,
     /// What `main-metric` asks for. It is the main metric only if the case has it.
     pub named_main_metric: Option<&'a str>,
-    /// For a process that ran Go benchmarks, the metrics that those benchmarks have.
+    /// For a process that ran benchmarks, the metrics that those benchmarks have.
     pub benchmark_metrics: Option<HashSet<&'a str>>,
     /// What its ordinary rounds say of its lockstep rounds, if it has any.
     pub lockstep: Option<Assessment<'a>>,
@@ -52,7 +52,7 @@ pub struct Column<'a> {
     pub earlier: bool,
     /// The number of its samples, less those of lockstep rounds.
     pub samples: usize,
-    /// For a benchmark, they are those of the process that was to print it.
+    /// For a benchmark, they include those of the process that was to print it.
     pub failures: Failures<'a>,
     /// The histograms of every sample, with their names.
     pub histograms: Vec<(&'a String, &'a Histogram)>,
@@ -69,13 +69,19 @@ pub struct CaseSoFar<'a> {
     pub name: &'a str,
     /// Where its samples start in the record.
     pub first_sample: usize,
+    /// The rows that a bisection's step is about. With none, it is about all.
+    pub(super) followed: &'a [String],
     /// Built for the first question that needs it, and kept for the others.
     grid: OnceCell<Grid<'a>>,
 }
 
 impl<'a> CaseSoFar<'a> {
     pub fn new(record: &'a Record, name: &'a str, first_sample: usize) -> Self {
-        Self { record, name, first_sample, grid: OnceCell::new() }
+        Self { record, name, first_sample, followed: &[], grid: OnceCell::new() }
+    }
+
+    pub fn following(self, followed: &'a [String]) -> Self {
+        Self { followed, ..self }
     }
 
     pub(super) fn grid(&self) -> &Grid<'a> {
@@ -89,7 +95,7 @@ impl<'a> Grid<'a> {
         Self::of(record, &record.cases, &record.samples, &earlier)
     }
 
-    /// The last case of a run that is under way, with its Go benchmarks. Its samples start at `first_sample`.
+    /// The last case of a run that is under way, with its benchmarks. Its samples start at `first_sample`.
     pub fn of_last_case(record: &'a Record, case: &str, first_sample: usize) -> Self {
         let first_case = record.cases.iter().rposition(|listed| listed.name == case).unwrap_or(0);
         let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples);
@@ -114,7 +120,7 @@ impl<'a> Grid<'a> {
         let mut rows: Vec<Row> = cases.par_iter().with_min_len(ROWS_WORTH_A_THREAD).map(row).collect();
         mark_harnesses(listed, &mut rows);
         let places = rows.iter().map(|row| row.name).zip(0..).collect();
-        inherit_failures(&mut rows, &places);
+        add_benchmarks_failures(&mut rows, &places);
         Self { record, rows, places }
     }
 
@@ -189,15 +195,26 @@ fn mark_harnesses<'a>(listed: &'a [Case], rows: &mut [Row<'a>]) {
     }
 }
 
-/// A process that has failed leaves no sample of its benchmarks.
-fn inherit_failures(rows: &mut [Row<'_>], places: &HashMap<&str, usize>) {
+/// A process that has failed leaves no sample of its benchmarks, and a benchmark may fail in a process that does not.
+/// One that never gave a figure is simply missing.
+fn add_benchmarks_failures(rows: &mut [Row<'_>], places: &HashMap<&str, usize>) {
     for at in 0..rows.len() {
-        let Some(&parent) = rows[at].parent.and_then(|parent| places.get(&*parent.name)) else { continue };
-        for column in 0..rows[at].columns.len() {
-            let theirs = rows[parent].columns.iter().find(|it| it.name == rows[at].columns[column].name);
-            if let Some(failures) = theirs.map(|it| it.failures) {
-                rows[at].columns[column].failures = failures;
+        let row = &rows[at];
+        let parent = row.parent.and_then(|parent| places.get(&*parent.name)).copied();
+        if parent.is_none() && row.listed.is_none_or(|case| case.format.is_none()) {
+            continue;
+        }
+        let metric = if row.metrics.contains(SEC_PER_OP) { SEC_PER_OP } else { row.main_metric() };
+        for position in 0..row.columns.len() {
+            let own = &rows[at].columns[position];
+            let process = parent.and_then(|parent| rows[parent].columns.iter().find(|it| it.name == own.name));
+            let mut failures = process.unwrap_or(own).failures;
+            if let Some(series) = own.measured(metric) {
+                let ended_well = process.and_then(|it| it.measured(WALL_TIME)).map_or(0, |it| it.values.len());
+                let failed = series.missing.map_or(0, |_| own.samples.saturating_sub(series.values.len()));
+                failures.add_of_benchmark(ended_well.saturating_sub(own.samples) + failed, series.missing);
             }
+            rows[at].columns[position].failures = failures;
         }
     }
 }

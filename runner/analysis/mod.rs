@@ -52,6 +52,7 @@ mod words;
 pub use carry_over::{carry_over, record_carry_over};
 pub use caveats::can_withhold;
 pub use design::{method, rounds_needed};
+pub use failures::LEFT_OUT;
 pub use grid::CaseSoFar;
 pub use lockstep::warning as lockstep_unfit;
 pub use looks::AT_THE_END;
@@ -109,7 +110,10 @@ pub fn analyze(record: &Record) -> Analysis {
     analysis.hints = hints::collect(&grid, &analysis.comparisons);
     analysis.hints.extend(sequence::hint(record));
     analysis.ordered = sequence::is_ordered(record);
-    analysis.geomeans = geomean::geomeans(&analysis);
+    // The cases of a bisection are different pairs of commits, whose changes do not average.
+    if record.bisect.is_none() {
+        analysis.geomeans = geomean::geomeans(&analysis);
+    }
     analysis.checks = checks::evaluate(&grid, &gated.gates, &caveats);
     if record.status == Status::Complete {
         analysis.checks_error = validate::validate(&grid, &record.scenario.checks).err().map(|problem| problem.message);

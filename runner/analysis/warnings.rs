@@ -95,8 +95,9 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
         warnings.push(warning(WarningKind::Sequential, record, message.to_owned()));
     }
     for row in &grid.rows {
-        // A benchmark's failures are those of its process, whose warning bears on it too.
-        for column in row.columns.iter().filter(|_| row.parent.is_none_or(|it| grid.row(&it.name).is_none())) {
+        // The warning of a process that failed bears on its benchmarks too.
+        let has_process = row.parent.is_some_and(|it| grid.row(&it.name).is_some());
+        for column in row.columns.iter().filter(|it| !has_process || it.failures.lost_by_benchmark > 0) {
             let placed = |it| Warning { case: Some(row.name.to_owned()), variant: Some(column.name.clone()), ..it };
             warnings.extend(column.failures.warnings(|| words::place(row.name, &column.name)).map(placed));
         }

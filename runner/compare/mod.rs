@@ -83,6 +83,7 @@ fn narrow(record: &mut Record, wanted: &[String]) -> Result<Vec<String>, Problem
             names.push(name);
         }
     }
+    suite::list_gaps(record, &names);
     record.metrics = names.iter().filter_map(|name| record.metrics.swap_remove_entry(name)).collect();
     for named in record.cases.iter_mut().map(|case| &mut case.main_metric).chain([&mut record.scenario.main_metric]) {
         named.take_if(|name| !names.contains(name));

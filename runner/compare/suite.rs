@@ -1,13 +1,15 @@
 //! Makes a record of what a parser plugin reads. Each process that measured a benchmark gives one sample.
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::spec::Spec;
 use super::{LoadedInput, Options};
+use crate::analysis::LEFT_OUT;
 use crate::format::{
-    Case, InputFormat, Map, Order, ParserFile, ParserResult, Record, Sample, Variant, Warning, WarningKind,
+    Case, InputFormat, Map, Order, ParserFile, ParserResult, Record, Sample, Variant, WALL_TIME, Warning, WarningKind,
 };
 use crate::parser::{Suite, files};
 use crate::plan::{AUTO, ParserSpec};
@@ -65,6 +67,33 @@ pub fn differing_config(inputs: &[LoadedInput], ignored: &[String]) -> Option<Wa
         let advice = format!("if that is the change under test, `--ignore {key}` says so");
         Some(Warning::new(WarningKind::ConfigDiffers, message).advice(advice))
     })
+}
+
+/// Only a harness's own samples show the executions that lack a benchmark. This gives the benchmark a missing sample for
+/// each, where the harness has none of `metrics` and so will lose its samples.
+pub fn list_gaps(record: &mut Record, metrics: &[String]) {
+    let mut by_case = HashMap::<&str, Vec<&Sample>>::new();
+    record.samples.iter().for_each(|sample| by_case.entry(&sample.case).or_default().push(sample));
+    let mut gaps = Vec::new();
+    for case in &record.cases {
+        let samples_of = |name: &str| by_case.get(name).map_or(&[][..], Vec::as_slice);
+        let (own, processes) = (samples_of(&case.name), case.parent.as_deref().map_or(&[][..], samples_of));
+        if processes.iter().any(|process| metrics.iter().any(|name| process.metrics.contains_key(name))) {
+            continue;
+        }
+        let given = HashSet::<_>::from_iter(own.iter().map(|sample| (&sample.variant, sample.round)));
+        let owed = Vec::from_iter(metrics.iter().filter(|name| own.iter().any(|it| it.metrics.contains_key(*name))));
+        // One that has no time and has not failed was paused.
+        let counted = processes.iter().filter(|it| it.is_lost() || it.metrics.contains_key(WALL_TIME));
+        gaps.extend(counted.filter(|it| !given.contains(&(&it.variant, it.round))).filter_map(|process| {
+            let has_any = own.iter().any(|sample| sample.variant == process.variant);
+            let why = process.failure.as_deref().filter(|_| process.is_lost()).unwrap_or(LEFT_OUT);
+            let missing = owed.iter().map(|name| ((*name).clone(), why.to_owned())).collect();
+            let (case, variant) = (case.name.clone(), process.variant.clone());
+            has_any.then_some(Sample { case, variant, round: process.round, missing, ..Sample::default() })
+        }));
+    }
+    record.samples.extend(gaps);
 }
 
 fn record(suite: &Suite, variant: &str) -> Record {

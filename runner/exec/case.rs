@@ -12,9 +12,9 @@ use super::rounds::{Gates, Rounds};
 use super::same_output::Printed;
 use super::spawn::Spawner;
 use super::variant::{self, Spawners, Variant};
-use super::{Executor, Progress, Stage, labels, prepared, process_metrics, results};
+use super::{Executor, Progress, Stage, labels, prepared, process_metrics};
 use crate::analysis::{self, RoundKind};
-use crate::format::{self, CPU_TIME, Map, Metric, Order, Sample, Warning, WarningKind};
+use crate::format::{self, CPU_TIME, GOBENCH, Map, Metric, Order, Sample, Warning, WarningKind};
 use crate::host::open_files;
 use crate::plan::{Case, CaseVariant, cost};
 use crate::problem::Problem;
@@ -34,8 +34,8 @@ pub struct RunState<'r> {
     case_names: HashSet<String>,
     /// No variant so far has a `cpu-time` of its own. A name has one meaning in a record, so one that has ends this.
     has_builtin_cpu_time: bool,
-    /// The first of [`Parsed::units`] for each metric.
-    implied_units: Map<&'static str>,
+    /// The unit of each parsed metric's first value.
+    units: Map<String>,
 }
 
 struct CaseRun<'a, 'r> {
@@ -63,7 +63,7 @@ impl<'r> RunState<'r> {
             random: fastrand::Rng::with_seed(seed),
             case_names: executor.plan.cases.iter().map(|case| case.name.clone()).collect(),
             has_builtin_cpu_time: true,
-            implied_units: Map::new(),
+            units: Map::new(),
             journal,
         }
     }
@@ -327,7 +327,7 @@ impl CaseRun<'_, '_> {
     }
 
     /// Journals an execution's sample, and one for each benchmark that it ran.
-    fn keep(&mut self, variant: &Variant<'_>, mut sample: Sample, parsed: Parsed) -> Result<()> {
+    fn keep(&mut self, variant: &Variant<'_>, mut sample: Sample, mut parsed: Parsed) -> Result<()> {
         let metrics = &self.executor.plan.metrics;
         if self.announced.insert((sample.case.clone(), sample.variant.clone())) {
             let variants = vec![variant.described.clone()];
@@ -343,18 +343,14 @@ impl CaseRun<'_, '_> {
         } else if !variant.names_cpu_time && !self.run.has_builtin_cpu_time {
             process_metrics::remove_cpu_time(&mut sample);
         }
-        results::check_units(&parsed, &self.run.journal.record().metrics, metrics)
-            .with_context(|| variant.label.clone())?;
-        self.adopt_units(&parsed.units).with_context(|| variant.label.clone())?;
-        self.add(sample, |name| match variant.metrics.get(name) {
+        self.hold_units(&sample, &parsed).with_context(|| variant.label.clone())?;
+        self.add(sample, |name| match variant.metrics.get(name).or(metrics.measured().get(name)) {
             None if name == CPU_TIME && !variant.names_cpu_time => cost("s"),
-            None if parsed.is_from_plugin && !metrics.is_measured(name) && parsed.meanings.contains_key(name) => {
-                parsed.meanings[name].clone()
-            }
-            described => described.cloned().unwrap_or_else(|| metrics.describe(name)),
+            None => parsed.meaning(name, metrics).unwrap_or_else(|| metrics.describe(name)),
+            Some(measured) => measured.clone(),
         })?;
 
-        for (name, benchmark) in parsed.benchmarks {
+        for (name, benchmark) in std::mem::take(&mut parsed.benchmarks) {
             let case = format!("{parent}/{name}");
             if self.announced.insert((case.clone(), String::new())) {
                 if !self.run.case_names.insert(case.clone()) {
@@ -382,11 +378,7 @@ impl CaseRun<'_, '_> {
                 missing: benchmark.missing,
                 ..Sample::default()
             };
-            // The harness says what unit a value is in, but the scenario may know which way is better.
-            self.add(sample, |name| {
-                let printed = parsed.meanings.get(name).cloned().unwrap_or_default();
-                Metric { better: metrics.known(name).and_then(|known| known.better).or(printed.better), ..printed }
-            })?;
+            self.add(sample, |name| parsed.meaning(name, metrics).unwrap_or_default())?;
         }
         if let Some(line) = parsed.malformed.first().filter(|_| round == 0) {
             self.run.journal.add(Entry::Warning(Warning::new(
@@ -403,20 +395,26 @@ impl CaseRun<'_, '_> {
         Ok(())
     }
 
-    /// Gives each metric the unit that its first value was printed in, and holds the later ones to it.
-    fn adopt_units(&mut self, units: &Map<&'static str>) -> Result<()> {
-        for (name, unit) in units {
-            match self.run.implied_units.insert(name.clone(), unit) {
-                None if !unit.is_empty() => {
-                    let metric = Metric { unit: (*unit).to_owned(), ..self.executor.plan.metrics.describe(name) };
-                    self.run.journal.add(Entry::Metric(name.clone(), metric))?;
-                }
-                Some(first) if first != *unit => {
-                    let [first, now] = [first, unit].map(|it| if it.is_empty() { "no unit" } else { it });
-                    let problem = Problem::run(format!("`{name}` changed its unit, from {first} to {now}"));
-                    return Err(problem.help("say under `metrics` what `unit` its plain numbers are in").into());
-                }
-                _ => {}
+    /// Gives each parsed metric the unit of its first value, and holds the later ones to it. In Go a name is its unit.
+    fn hold_units(&mut self, sample: &Sample, parsed: &Parsed) -> Result<()> {
+        let (planned, is_go) = (&self.executor.plan.metrics, parsed.format.as_deref() == Some(GOBENCH));
+        let values = || parsed.benchmarks.values().map(|it| &it.metrics).chain([&sample.metrics]);
+        let has_value = |name: &str| values().any(|values| values.contains_key(name));
+        for (name, Metric { unit, .. }) in parsed.meanings.iter().filter(|(name, _)| !is_go && has_value(name)) {
+            let recorded = self.run.journal.record().metrics.get(name);
+            let known = recorded.or(planned.measured().get(name)).map(|it| &it.unit);
+            let known = known.filter(|known| !known.is_empty() && !unit.is_empty());
+            let first = self.run.units.entry(name.clone()).or_insert_with(|| known.unwrap_or(unit).clone());
+            if first != unit {
+                let [first, now] = [&*first, unit].map(|it| if it.is_empty() { "no unit" } else { it });
+                let problem = Problem::run(format!("`{name}` changed its unit, from {first} to {now}"));
+                let help =
+                    "say under `metrics` what `unit` its plain numbers are in; another quantity needs another name";
+                return Err(problem.help(help).into());
+            }
+            // It was missing until now.
+            if recorded.is_some_and(|it| it.unit.is_empty() && !unit.is_empty()) {
+                self.run.journal.add(Entry::Metric(name.clone(), parsed.meaning(name, planned).unwrap_or_default()))?;
             }
         }
         Ok(())

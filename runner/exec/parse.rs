@@ -11,26 +11,23 @@ use super::spawn::{Output, STDOUT_LIMIT};
 use crate::analysis::median;
 use crate::format::{GOBENCH, Map, Metric};
 use crate::gobench;
-use crate::plan::{Job, Parse, Work};
+use crate::plan::{Job, Metrics, Parse, Work};
 use crate::problem::Problem;
 
+/// Times are in seconds, and sizes in bytes.
 #[derive(Default)]
 pub struct Parsed {
     pub metrics: Map<f64>,
     pub missing: Map<String>,
-    /// For each metric of a pattern that has no declared `unit`, the one that its text implied, which may be none.
-    pub units: Map<&'static str>,
     /// Benchmarks by name. Each becomes a case.
     pub benchmarks: Map<Benchmark>,
-    /// What the metrics of the benchmarks mean.
+    /// What the output says of its metrics.
     pub meanings: Map<Metric>,
     /// Why lines that look like results could not be used.
     pub malformed: Vec<String>,
     /// The format that the benchmarks were found in.
     pub format: Option<String>,
-    /// A parser plugin has read it. Its values are then in base units, and `meanings` covers every metric.
-    pub is_from_plugin: bool,
-    /// What that plugin has to say about its input.
+    /// What a parser plugin has to say about its input.
     pub warnings: Vec<String>,
 }
 
@@ -38,6 +35,14 @@ pub struct Benchmark {
     pub package: Option<String>,
     pub metrics: Map<f64>,
     pub missing: Map<String>,
+}
+
+impl Parsed {
+    /// The output says what unit a value is in, but the scenario may know which way is better.
+    pub fn meaning(&self, name: &str, planned: &Metrics) -> Option<Metric> {
+        let printed = self.meanings.get(name)?.clone();
+        Some(Metric { better: planned.known(name).and_then(|known| known.better).or(printed.better), ..printed })
+    }
 }
 
 pub fn parse(format: &Parse, output: &Output, job: &Job, executor: &Executor<'_>) -> Result<Parsed, Problem> {

@@ -11,7 +11,7 @@ use super::Executor;
 use super::parse::{self, Benchmark, Parsed};
 use super::process::last_lines;
 use super::spawn::{Output, STDOUT_LIMIT};
-use crate::format::{Map, Metric, ParserFile};
+use crate::format::{Metric, ParserFile};
 use crate::gobench;
 use crate::parser::files::{self, Found};
 use crate::parser::{KNOWN, Suite, combine};
@@ -92,20 +92,6 @@ impl Reader {
     }
 }
 
-/// Refuses a metric that a parser gives in another unit than it has had so far in the run.
-pub fn check_units(parsed: &Parsed, recorded: &Map<Metric>, planned: &Metrics) -> Result<(), Problem> {
-    for (name, Metric { unit, .. }) in parsed.meanings.iter().filter(|_| parsed.is_from_plugin) {
-        let known = recorded.get(name).or(planned.measured().get(name)).map_or("", |known| &known.unit);
-        if !unit.is_empty() && !known.is_empty() && unit != known {
-            let message = format!("the parser gave `{name}` in `{unit}`, but the run has it in `{known}`");
-            return Err(
-                Problem::run(message).help("a metric has one unit throughout a run: give one of them another name")
-            );
-        }
-    }
-    Ok(())
-}
-
 fn stamp(file: &Found) -> Stamp {
     (file.metadata.ino(), file.metadata.ctime(), file.metadata.ctime_nsec())
 }
@@ -149,7 +135,7 @@ fn read_suite(spec: &ParserSpec, what: &str, files: Vec<ParserFile>, executor: &
 /// One execution is one sample, so the forks of a harness count as their median.
 fn one_sample(suite: Suite, planned: &Metrics) -> Parsed {
     let format = suite.format.clone();
-    let mut parsed = Parsed { format, is_from_plugin: true, ..Parsed::default() };
+    let mut parsed = Parsed { format, ..Parsed::default() };
     for (name, processes) in suite.by_process() {
         let mut result = combine(&processes);
         for (metric, value) in result.metrics.iter_mut().filter(|(metric, _)| suite.metrics[*metric].unit.is_empty()) {
@@ -163,11 +149,10 @@ fn one_sample(suite: Suite, planned: &Metrics) -> Parsed {
             None => (parsed.metrics, parsed.missing) = (metrics, missing),
         }
     }
-    // The scenario may know which way is better, and the unit of a counter that the harness gives none.
+    // The scenario may know the unit of a counter that the harness gives none.
     let describe = |(name, parsed): (String, Metric)| {
-        let known = planned.known(&name).unwrap_or_default();
-        let unit = if parsed.unit.is_empty() { known.unit } else { parsed.unit };
-        (name, Metric { unit, better: known.better.or(parsed.better), exact: parsed.exact })
+        let unit = if parsed.unit.is_empty() { planned.describe(&name).unit } else { parsed.unit };
+        (name, Metric { unit, ..parsed })
     };
     Parsed { meanings: suite.metrics.into_iter().map(describe).collect(), warnings: suite.warnings, ..parsed }
 }

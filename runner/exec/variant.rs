@@ -462,11 +462,6 @@ impl<'e> Variant<'e> {
                 return Err(Problem::run(format!("`parse` found a metric `{name}`, which the runner measures itself"))
                     .help("give the parsed metric another name"));
             }
-            let is_in_base_unit = matches!(
-                (&self.job.work, &self.job.parse),
-                (Work::Builtin(_), _) | (_, Some(Parse::Plugin(_) | Parse::Regex(_)))
-            );
-            let value = if is_in_base_unit { value } else { metrics.normalize(&name, value) };
             sample.metrics.insert(name, value);
         }
         Ok(())

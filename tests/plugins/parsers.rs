@@ -121,12 +121,22 @@ fn a_parser_that_breaks_the_contract_ends_the_run() {
         (with(json!({}), json!([{"name": "a"}])), "gave `a` no metric"),
         (with(json!({"n": {"unit": "TB"}}), json!([{"metrics": {"n": 1e300}}])), "not a finite number"),
         (with(json!({}), json!([{"metrics": {"wall-time": 1}}])), "which the runner measures itself"),
-        (with(json!({"max-rss": {"unit": "s"}}), json!([{"name": "a", "metrics": {"max-rss": 1}}])), "has it in `B`"),
+        (with(json!({"max-rss": {"unit": "s"}}), json!([{"name": "a", "metrics": {"max-rss": 1}}])), "from B to s"),
         (command("oh no", "(call $say (i32.const 2)) unreachable"), "oh no"),
     ];
     for (wasm, message) in not_finite.into_iter().chain(others.map(|(wasm, message)| (wasm, message.to_owned()))) {
         run(&with_parser(&wasm, ""), &[]).exits(3).says(&message).says("case `w`");
     }
+}
+
+#[test]
+fn a_metric_keeps_its_unit_from_one_parser_to_the_next() {
+    let giving = |metrics| responding(json!({"version": 1, "metrics": metrics, "results": [{"metrics": {"t": 5}}]}));
+    let folder = with_parser(&giving(json!({"t": {"unit": "ms"}})), "");
+    let other = "{command: echo, parse: {plugin: bare.wasm}}";
+    let scenario = folder.read("s.yaml").replace("}}}", &format!("}}}}, other: {other}}}"));
+    folder.write("bare.wasm", giving(json!({}))).write("s.yaml", scenario);
+    run(&folder, &[]).exits(3).says("`t` changed its unit, from s to no unit");
 }
 
 #[test]

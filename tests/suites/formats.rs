@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::{criterion, google, google_taking, jmh, libtest, pyperf};
+use super::{criterion, google, google_failing, google_taking, jmh, libtest, pyperf};
 use crate::support::{Folder, Outcome, column};
 
 fn compare(folder: &Folder, arguments: &str) -> Outcome {
@@ -68,6 +68,18 @@ fn pytest_benchmark_gives_its_median() {
                            "stats": {"mean": 0.5, "data": [0.25, 0.25, 1], "median": 0.25}});
     let file = json!({"machine_info": {}, "benchmarks": [benchmark], "version": "4.0.0"});
     assert_eq!(read(format!("{file:#}")), json!([["t.py::test_a[1]", {"sec/op": 0.25, "rows": 3.0}]]));
+}
+
+#[test]
+fn pytest_benchmarks_saved_runs_of_different_commits_are_not_pooled_in_silence() {
+    let folder = Folder::new();
+    for commit in ["abc", "def"] {
+        let benchmarks = json!([{"name": "a", "stats": {"median": 1}}]);
+        let file = json!({"commit_info": {"id": commit}, "benchmarks": benchmarks});
+        folder.write(&format!("saved/{commit}.json"), file.to_string());
+    }
+    compare(&folder, "saved").exits(0).says("differ in their commit: `abc` and `def`");
+    assert!(!compare(&folder, "saved/abc.json saved/def.json").exits(0).stderr.contains("commit"));
 }
 
 #[test]
@@ -202,6 +214,9 @@ fn a_folder_of_runs_or_their_joined_files_are_samples_that_can_be_gated() {
     let failed = compare(&folder, "old new --max-regression 5%").exits(1).says("no results could be read from notes");
     assert_eq!(failed.json()["analysis"]["comparisons"][0]["baseline-n"], 6);
     assert_eq!(column(&failed.json()["record"]["inputs"], "format"), json!(["google-benchmark", "google-benchmark"]));
+
+    folder.write("flaky", String::from_iter(runs(100.0)) + &google_failing());
+    compare(&folder, "old flaky --max-regression 50% --strict").exits(1).says("failed in 1 of 7 rounds: no disk");
 
     compare(folder.write("old/more/0.json", google_taking(1.0)), "old").exits(2).says("in different folders");
     compare(folder.write("old/6.json", pyperf(&[&[1.0]])), "old").exits(2).says("in different formats");

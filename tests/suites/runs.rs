@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{criterion, google, google_taking, jmh};
-use crate::support::{Folder, Outcome, column};
+use super::{criterion, google, google_failing, google_taking, jmh, pyperf};
+use crate::support::{Folder, Outcome, column, has_root};
 
 fn run(folder: &Folder, script: &str, parse: &str) -> Outcome {
     let workload = json!({"shell": true, "command": script});
@@ -72,6 +72,30 @@ checks: [{max-regression: 5%}]";
 }
 
 #[test]
+fn a_benchmark_that_only_some_executions_give_passes_no_check() {
+    let steady = google_taking(5.0).replace("\"a\"", "\"steady\"");
+    let scenario = "workloads: {w: {shell: true, parse: auto}}
+variants:
+  old: {command: cat steady good}
+  new: {command: 'echo >>n; [ $(($(wc -l <n) % 4)) = 0 ] && cat steady rare || cat steady usual'}
+run: {warmup: 0, rounds: 8}
+checks: [{max-regression: 5%}]";
+    for (usual, rare, reason) in [
+        (google_taking(5.0), google_failing(), "it failed in 2 of 8 rounds: no disk"),
+        (google_taking(5.0), String::new(), "it failed in 2 of 8 rounds: the harness left it out"),
+        (String::new(), google_taking(5.0), "it failed in 6 of 8 rounds: the harness left it out"),
+    ] {
+        let folder = Folder::new();
+        folder.write("steady", &steady).write("good", google_taking(5.0)).write("usual", usual).write("rare", rare);
+        let outcome = folder.run(scenario, &["--plugin", "json"]).exits(0).says("`w/a` (new) failed in ");
+        let checks = &outcome.json()["analysis"]["checks"];
+        assert_eq!(column(checks, "status"), json!(["pass", "inconclusive"]));
+        assert_eq!(checks[1]["reason"], reason);
+        folder.runner(&["compare", "out", "--metric", "sec/op", "--max-regression", "5%"]).exits(0).says(reason);
+    }
+}
+
+#[test]
 fn of_a_folder_only_what_the_execution_wrote_is_read() {
     let folder = Folder::new();
     for (name, text) in criterion(Some(5e8), 1.0) {
@@ -102,6 +126,36 @@ fn results_that_go_wrong_end_the_run_and_keep_the_finished_samples() {
         run(&folder, &script, parse).exits(3).says(message).says("2 finished samples are kept");
         assert_eq!(times(&folder, "w/a"), json!([0.5]));
     }
+}
+
+#[test]
+fn a_benchmark_whose_code_has_no_names_is_not_charged_to_what_else_the_harness_runs() {
+    if has_root() {
+        let harness = "import subprocess, sys, time
+subprocess.run(['./helper', '0.005'])
+while time.process_time() < 0.06: pass
+print('BenchmarkA 1', sys.argv[1], 'ns/op')";
+        let scenario = "workloads:
+  w: {setup: cp /bin/sleep helper, command: '/usr/bin/python3 -IS harness.py {{ time }}', parse: gobench}
+variants: {old: {params: {time: 100}}, new: {params: {time: 200}}}
+run: {warmup: 0, rounds: 6}
+explain: {max-time: 1ms}";
+        let outcome = Folder::new().write("harness.py", harness).run(scenario, &["--plugin", "json"]).exits(0);
+        let found = &outcome.json()["analysis"]["explanations"][0];
+        assert_eq!(found["unexplained"], found["delta"], "{found:#}");
+        assert!(found["notes"][0].as_str().unwrap().contains("lacks the names of Python functions"), "{found:#}");
+    }
+}
+
+#[test]
+fn a_benchmark_that_cannot_run_alone_says_so_and_is_not_offered_an_explanation() {
+    let folder = Folder::new();
+    folder.write("other", pyperf(&[&[1.0]]).replace("\"a\"", "\"b\""));
+    folder.write("old", pyperf(&[&[1.0]])).write("new", pyperf(&[&[2.0]]));
+    let scenario = "workloads: {w: {parse: pyperf}}
+variants: {old: {command: cat old other}, new: {command: cat new other}}";
+    let outcome = folder.run(scenario, &["--rounds", "6", "--explain"]).exits(0).says("cannot be made to run it alone");
+    assert!(!outcome.stdout.contains("--explain"), "{}", outcome.stdout);
 }
 
 #[test]

@@ -12,6 +12,10 @@ pub fn read(document: &Value, suite: &mut Suite) -> Result<()> {
     let machine = &document["machine_info"];
     suite.configure("cpu", &machine["cpu"]["brand_raw"]);
     suite.configure("python", &machine["python_version"]);
+    // `--benchmark-autosave` puts the runs of every commit in one folder.
+    if let Some(commit) = document["commit_info"]["id"].as_str() {
+        suite.expect_same("commit", commit);
+    }
     for benchmark in items(&document["benchmarks"]) {
         suite.begin(text(benchmark, "fullname").or_else(|_| text(benchmark, "name"))?);
         suite.add(TIME, benchmark["stats"]["median"].as_f64());

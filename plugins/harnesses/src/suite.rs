@@ -17,6 +17,8 @@ pub struct Suite {
     pub response: ParserResponse,
     /// The program that first gave each benchmark, for a harness that names it.
     pub programs: Map<String>,
+    /// The first value of each fact that pooled results should share.
+    facts: Map<String>,
     process: u32,
 }
 
@@ -45,8 +47,14 @@ impl Suite {
     /// Notes a fact about the machine or the runtime, if the harness states it.
     pub fn configure(&mut self, key: &str, value: &Value) {
         let Some(text) = value.as_str().map(str::to_owned).or(value.as_u64().map(|it| it.to_string())) else { return };
-        let first = self.response.config.entry(key.to_owned()).or_insert_with(|| text.clone());
-        if *first != text {
+        self.expect_same(key, &text);
+        self.response.config.entry(key.to_owned()).or_insert(text);
+    }
+
+    /// Warns if the results of this input differ in a fact.
+    pub fn expect_same(&mut self, key: &str, text: &str) {
+        let first = self.facts.entry(key.to_owned()).or_insert_with(|| text.to_owned());
+        if first != text {
             let message = format!("results are pooled that differ in their {key}: `{first}` and `{text}`");
             self.warn(message);
         }

@@ -9,7 +9,7 @@ use crate::format::Warning;
 use crate::problem::Problem;
 use crate::shell::quote;
 
-const OTHER_SHELL: &str = "`--shell` runs /bin/sh, and takes no shell's name; for another, time `bash -c '…'`";
+const OTHER_SHELL: &str = "there is no shell by default, and `--shell` runs /bin/sh; for another, time `bash -c '…'`";
 const ONE_TREE: &str = "counters follow the command's own threads and children; `--cpus LIST` pins them";
 const RUNNING: &str = "to observe a server while a command drives it, make it a `service` of a scenario";
 

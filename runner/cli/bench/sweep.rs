@@ -20,7 +20,7 @@ pub struct Sweep {
     )]
     parameter_scan: Vec<String>,
     /// The step of --parameter-scan [default: 1]
-    #[arg(short = 'D', long, value_name = "STEP", requires = "parameter_scan")]
+    #[arg(short = 'D', long, value_name = "STEP", requires = "parameter_scan", allow_negative_numbers = true)]
     parameter_step_size: Option<String>,
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Parsed, without_colors};
 use crate::format::Map;
-use crate::plan::{Job, Metrics};
+use crate::plan::{Job, Metrics, Work};
 use crate::problem::Problem;
 
 /// An object with more nested numbers than this gives only those that the scenario names.
@@ -29,7 +29,9 @@ pub fn parse(text: &str, job: &Job, metrics: &Metrics) -> Result<Parsed, Problem
     let mut parsed = Parsed::default();
     for (name, value) in object.iter().map(|(name, value)| (name.clone(), value)).chain(nested) {
         if let Some(number) = value.as_f64() {
-            parsed.metrics.insert(name, number);
+            // A built-in workload prints base units, whatever the scenario declares.
+            let value = if matches!(job.work, Work::Builtin(_)) { number } else { metrics.normalize(&name, number) };
+            parsed.metrics.insert(name, value);
         } else if value.is_null() {
             parsed.missing.insert(name, "the workload printed null".to_owned());
         }

@@ -4,7 +4,7 @@ use regex::{Match, Regex};
 
 use super::{Parsed, without_colors};
 use crate::exec::spawn::{Output, STDOUT_LIMIT};
-use crate::format::Map;
+use crate::format::{Map, Metric};
 use crate::plan::Metrics;
 use crate::problem::Problem;
 use crate::units;
@@ -27,7 +27,7 @@ pub fn parse(patterns: &Map<Regex>, output: &Output, metrics: &Metrics) -> Resul
         let (value, unit) = quantity(name, found.as_str().trim(), metrics)?;
         parsed.metrics.insert(name.clone(), value);
         if metrics.printed_unit(name).is_empty() {
-            parsed.units.insert(name.clone(), unit);
+            parsed.meanings.insert(name.clone(), Metric { unit: unit.to_owned(), ..Metric::default() });
         }
     }
     if parsed.metrics.is_empty() {
