@@ -89,6 +89,16 @@ fn a_sleep_is_a_wait_of_its_own_length() {
 }
 
 #[test]
+fn a_function_that_ends_in_a_tail_call_is_named() {
+    if has_root() {
+        let folder = Folder::new();
+        folder.compile("causes.c", "causes", &["-g", "-fno-inline", "-foptimize-sibling-calls"]);
+        let found = explanation(&folder, "./causes naps_first {{ version }}", "explain: {max-time: 1s}");
+        assert!(found["causes"][0]["function"] == "nap" && found["causes"][0]["via"] == "usleep", "{found:#}");
+    }
+}
+
+#[test]
 fn a_convoy_is_charged_to_the_function_that_takes_the_lock() {
     if has_root() {
         let cause = first_cause("convoy", "convoy");

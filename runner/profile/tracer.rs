@@ -9,6 +9,7 @@ use rustix::process::Pid;
 use super::binaries::Binaries;
 use super::events::Sampler;
 use super::merged::{Call, Merged};
+use super::processes::Place;
 use super::reader::Reader;
 use super::runtimes::{Cleanup, Runtimes};
 use super::sums::Stack;
@@ -70,16 +71,30 @@ impl Tracing<'_> {
         let (tally, _) = self.reader.finish().context("cannot read the profiler's samples")?;
         let (timeline, stacks) = tally.timeline.unwrap_or_default();
         let mut binaries = self.tracer.binaries.lock().unwrap_or_else(PoisonError::into_inner);
-        let places = self.tracer.names.borrow_mut().calls(&tally.places, &mut binaries);
+        let (mut names, mut places) = (self.tracer.names.borrow_mut(), tally.places.clone());
+        let callee = |place: &Place| Some(places.insert_full(names.callee(*place, &mut binaries)?).0);
+        let callees = Vec::from_iter(tally.places.iter().map(callee));
+        let places = names.calls(&places, &mut binaries);
         binaries.close_files();
         drop(binaries);
-        let (mut calls, mut ranges) = (Vec::new(), Vec::new());
+        let (mut calls, mut ranges) = (Vec::<Call>::new(), Vec::new());
         for place in places {
             ranges.push(calls.len()..calls.len() + place.len());
             calls.extend(place);
         }
-        let positions = |stack: &Stack| stack.iter().flat_map(|at| ranges[*at as usize].clone()).rev().collect();
-        let advice = self.tracer.runtimes.advice(&self.tracer.names.borrow().nameless_among(&tally.places, &stacks));
+        let positions = |stack: &Stack| {
+            let mut found = Vec::<usize>::new();
+            for at in stack.iter().map(|at| *at as usize) {
+                // A function that ended in a tail call has left the stack, but its caller's code still names it.
+                let callee = callees[at].map(|callee| ranges[callee].end - 1).zip(found.last().copied());
+                let is_gone = |(callee, inner): &(usize, usize)| !calls[*callee].is_in_same_function(&calls[*inner]);
+                found.extend(callee.filter(is_gone).map(|(callee, _)| callee));
+                found.extend(ranges[at].clone());
+            }
+            found.reverse();
+            found
+        };
+        let advice = self.tracer.runtimes.advice(&names.nameless_among(&tally.places, &stacks));
         Ok(Trace { timeline, lost: tally.lost, stacks: stacks.iter().map(positions).collect(), calls, advice })
     }
 }

@@ -92,6 +92,10 @@ impl ByAddress {
         Self(spans.collect())
     }
 
+    pub fn has_start(&self, address: u64) -> bool {
+        self.0.binary_search_by_key(&address, |span| span.start).is_ok()
+    }
+
     pub fn find(&self, address: u64) -> Option<&str> {
         let before = &self.0[..self.0.partition_point(|span| span.start <= address)];
         let mut near = before.iter().rev().take_while(|span| address < span.reach);

@@ -6,7 +6,7 @@ use super::dwarf::Dwarf;
 use super::elf::{Elf, Stamp};
 use super::frame::{Frame, Frames, Resolved, Unresolved};
 use super::functions::{self, ByAddress, Function};
-use super::{debug_file, demangle, go, plt, unsized_code};
+use super::{debug_file, demangle, direct_call, go, plt, unsized_code};
 
 /// A program or library, with whatever names its code.
 pub struct Image {
@@ -58,6 +58,15 @@ impl Image {
 
     pub fn resolve_offset(&self, offset: u64) -> Resolved<'_> {
         self.resolve(self.elf.address_of(offset).ok_or(Unresolved::Outside)?)
+    }
+
+    /// The offset of the function that is called directly by the instruction whose last byte is at `offset`. Go has no
+    /// tail calls to look for.
+    pub fn callee(&self, offset: u64) -> Option<u64> {
+        let address = self.elf.address_of(offset)?;
+        let is_go = self.go_table().is_some_and(|table| table.covers(address));
+        let target = direct_call::target(&self.elf, address.checked_add(1)?).filter(|_| !is_go)?;
+        self.elf.offset_of(target).filter(|_| self.native().functions.has_start(target))
     }
 
     /// A Go binary's Go functions, or any other's symbols.

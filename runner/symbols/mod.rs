@@ -6,6 +6,7 @@ pub mod clones;
 mod code;
 mod debug_file;
 mod demangle;
+mod direct_call;
 mod dwarf;
 mod elf;
 mod frame;

@@ -27,6 +27,10 @@ struct Opened {
 impl Symbolizer {
     /// An offset in the file that is at `path` now.
     pub fn file_offset(&mut self, path: &Path, offset: u64) -> Resolved<'_> {
+        self.image(path)?.resolve_offset(offset)
+    }
+
+    pub fn image(&mut self, path: &Path) -> Result<&Image, Unresolved> {
         let is_stale = |opened: &Opened| match &opened.image {
             Ok(image) => image.is_stale(),
             Err(_) => opened.stamp != Stamp::at(path),
@@ -37,7 +41,7 @@ impl Symbolizer {
             let image = elf.map(Image::new).map_err(|problem| Unresolved::Unreadable(problem.message));
             self.files.insert(path.to_owned(), Opened { stamp, image });
         }
-        self.files[path].image.as_ref().map_err(Unresolved::clone)?.resolve_offset(offset)
+        self.files[path].image.as_ref().map_err(Unresolved::clone)
     }
 
     /// An offset in the vDSO of a 64-bit process.

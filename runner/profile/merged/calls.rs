@@ -8,6 +8,7 @@ use crate::profile::nameless::Nameless;
 use crate::profile::pprof::Line;
 use crate::profile::processes::Place;
 use crate::profile::sums::Stack;
+use crate::symbols::clones;
 
 /// One frame of a stack. What is not known is empty, or 0.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,13 @@ pub struct Call {
     pub binary: String,
 }
 
+impl Call {
+    pub fn is_in_same_function(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| (&it.binary, clones::without_clones(&it.function, &it.file)));
+        own == others
+    }
+}
+
 impl Merged {
     /// The runtimes that gave no names in one execution's `stacks`, whose `places` have been through `calls`.
     pub fn nameless_among(&self, places: &IndexSet<Place>, stacks: &[Stack]) -> Nameless {
@@ -26,6 +34,13 @@ impl Merged {
         let mut nameless = Nameless::default();
         stacks.iter().for_each(|stack| nameless.add(stack.iter().map(|at| clues[*at as usize]), 1));
         nameless
+    }
+
+    /// The start of the function that a caller's place has called, if the code there names it.
+    pub fn callee(&mut self, place: Place, binaries: &mut Binaries) -> Option<Place> {
+        let Place::Binary(id, offset) = place else { return None };
+        let image = self.symbolizer.image(&binaries.get(id).readable_path()?).ok()?;
+        Some(Place::Binary(id, image.callee(offset)?))
     }
 
     /// For each place of one execution its calls, innermost first and never none.
