@@ -23,16 +23,23 @@ pub fn planted_regressions(bench: &mut Bench) {
     let list = std::fs::read_to_string(repo("tests/fixtures/planted/cases.txt")).expect("the list of cases");
     let cases = Vec::from_iter(list.lines().filter(|line| !line.starts_with('#')).map(|line| build(bench, line)));
     let (mut named, mut sized, mut delays) = (0, 0, Vec::new());
+    // The machine's speed drifts, and the truth with it. These tell that from a fault in the explanation.
+    let (mut steady, mut as_timed) = (0, 0);
+    let is_near = |size: f64, truth: f64| (size / truth - 1.0).abs() <= TOLERANCE;
     for Planted { source, function, commands } in &cases {
-        let mut rounds = time(bench, commands);
+        let before = time(bench, commands);
         let (analysis, delay) = explain(bench, commands);
-        rounds.extend(time(bench, commands));
+        let after = time(bench, commands);
+        steady += usize::from(is_near(difference(&after), difference(&before)));
+        let rounds = [before, after].concat();
         let [old, truth] = [median(rounds.iter().map(|[old, _]| *old).collect()), difference(&rounds)];
 
         let cause = &analysis["explanations"][0]["causes"][0];
         let (found, size) = (cause["function"].as_str().unwrap_or("nothing"), cause["delta"].as_f64().unwrap_or(0.0));
         let is_named = is_called(found, function);
-        let is_sized = is_named && (size / truth - 1.0).abs() <= TOLERANCE;
+        let is_sized = is_named && is_near(size, truth);
+        as_timed +=
+            usize::from(is_named && is_near(size, analysis["explanations"][0]["delta"].as_f64().unwrap_or(0.0)));
         named += usize::from(is_named);
         sized += usize::from(is_sized);
         delays.push(delay);
@@ -46,6 +53,8 @@ pub fn planted_regressions(bench: &mut Bench) {
         let percent = (1e3 * count as f64 / cases.len() as f64).round() / 10.0;
         bench.report(what, percent, AtLeast(90.0), &format!("{count} of {}", cases.len()));
     }
+    println!("  within 30% of the change in the runner's own timed rounds: {as_timed}");
+    println!("  hyperfine's change afterwards is within 30% of its change before: {steady}");
     let (longest, usual) = (delays.iter().copied().fold(0.0, f64::max), median(delays));
     bench.report(
         "from the verdict to the explanation, longest, s",
