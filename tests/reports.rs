@@ -232,7 +232,7 @@ fn wrong_options_are_refused_with_the_choices() {
         ("markdown", "max-length=100", 2, "from 4000"),
         ("table", "width=3", 2, "from 40 to 10000"),
         ("table", "harness=yes", 2, "takes true or false"),
-        ("csv", "rows=all", 2, "takes `summaries`, `samples`, `checks` or `histograms`"),
+        ("csv", "rows=all", 2, "takes `summaries`, `samples`, `checks`, `histograms`, `series` or `shifts`"),
         ("table", "width", 2, "NAME=VALUE"),
         ("table", "metrics=time", 3, "no metric `time`; it has `wall-time`, "),
         ("gobench", "variant=newer", 3, "no variant `newer`; it has `old`, `new`"),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::code::Code;
-use super::site::Site;
+use crate::format::ObservedFunction;
 use crate::profile::timeline::Thread;
 
 /// They are installed in the user's own folders, and so pass for the user's programs.
@@ -49,8 +49,11 @@ pub fn is_overhead(callees: &[&Code]) -> bool {
 }
 
 /// The thread that runs a benchmark of JMH. No other waits for it: they sleep until its time is up.
-pub fn worker(threads: &HashMap<u32, Thread>, sites: &[Site]) -> Option<u32> {
-    let is_in_loop = Vec::from_iter(sites.iter().map(|it| it.frames.iter().any(|(it, _)| it.name.contains(JMH_LOOP))));
+pub fn worker<'a>(
+    threads: &HashMap<u32, Thread>,
+    stacks: impl Iterator<Item = &'a [(ObservedFunction, u32)]>,
+) -> Option<u32> {
+    let is_in_loop = Vec::from_iter(stacks.map(|frames| frames.iter().any(|(it, _)| it.name.contains(JMH_LOOP))));
     let sightings = |thread: &Thread| {
         let stacks = thread.ticks.iter().map(|tick| tick.stack).chain(thread.waits.iter().filter_map(|it| it.stack));
         stacks.filter(|stack| is_in_loop[*stack as usize]).count()
@@ -66,7 +69,6 @@ fn is_built_in(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::ObservedFunction;
     use crate::profile::timeline::Tick;
 
     #[test]
@@ -97,13 +99,10 @@ mod tests {
 
     #[test]
     fn jmhs_worker_is_the_thread_in_its_loop() {
-        let site = |name: &str| {
-            let function = ObservedFunction { name: name.to_owned(), file: None };
-            Site { frames: vec![(function, 0)], ..Site::default() }
-        };
+        let stack = |name: &str| [(ObservedFunction { name: name.to_owned(), file: None }, 0)];
         let thread = |stack| Thread { ticks: vec![Tick { time: 0, period: 1, cpu: 0, stack }], ..Thread::default() };
         let threads = HashMap::from([(7, thread(1)), (8, thread(0))]);
-        assert_eq!(worker(&threads, &[site("main"), site("a.jmh_generated.B_jmhTest.stub")]), Some(7));
-        assert_eq!(worker(&threads, &[site("main"), site("sort")]), None);
+        let found = |name| worker(&threads, [&stack("main")[..], &stack(name)].into_iter());
+        assert_eq!([found("a.jmh_generated.B_jmhTest.stub"), found("sort")], [Some(7), None]);
     }
 }

@@ -78,11 +78,10 @@ impl Observer {
             (path::on_cpu(&whole.threads), execution.cpu_time)
         } else {
             services.into_iter().for_each(|part| whole.join(part));
-            let worker = (metric == SEC_PER_OP).then(|| harness::worker(&whole.threads, &whole.sites)).flatten();
-            (
-                path::critical(&whole.threads, &whole.sites, worker.unwrap_or(pid.as_raw_pid() as u32)),
-                execution.wall_time,
-            )
+            let stacks = whole.sites.iter().map(|site| &site.frames[..]);
+            let worker = (metric == SEC_PER_OP).then(|| harness::worker(&whole.threads, stacks)).flatten();
+            let last = worker.unwrap_or(pid.as_raw_pid() as u32);
+            (path::critical(&whole.threads, &whole.sites, last), execution.wall_time)
         };
         // A harness's own work is no part of an operation.
         if metric == SEC_PER_OP {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::warning::Kind;
-use super::{Explanation, Histogram, Map, Series, Shift, Statistic, Warning, is_default};
+use super::{Explanation, Histogram, Map, Series, Shift, Statistic, Verdict, Warning, is_default};
 
 /// Ends the name of each variant of the run that `--baseline` named.
 pub const BASELINE_SUFFIX: &str = "@baseline";
@@ -178,19 +178,6 @@ pub enum Method {
     #[cfg(not(schema))]
     #[serde(other)]
     Unknown,
-}
-
-/// What a difference means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    /// A significant improvement.
-    Better,
-    /// A significant worsening.
-    Worse,
-    /// No difference stands out from the noise, or the verdict is withheld.
-    Unclear,
 }
 
 /// The geometric mean of a variant's medians over the cases.

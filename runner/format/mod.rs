@@ -20,6 +20,7 @@ mod probe;
 mod profile;
 mod record;
 mod revision;
+mod verdict;
 mod warning;
 #[doc(hidden)]
 pub mod words;
@@ -39,6 +40,7 @@ pub use probe::*;
 pub use profile::*;
 pub use record::*;
 pub use revision::*;
+pub use verdict::*;
 pub use warning::*;
 
 /// The version of the record and of the plugin protocol.

@@ -14,7 +14,6 @@ mod prober;
 mod set;
 
 pub use abi::sum;
-pub use bpf::libbpf::capture;
-pub use bpf::program::Aligned;
+pub use bpf::libbpf::{Aligned, capture};
 pub use instrument::instruments;
 pub use prober::{Prober, refused};

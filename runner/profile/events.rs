@@ -5,11 +5,12 @@ use std::io;
 use perf_event::{Builder, Clock, SampleFlag};
 use rustix::process::Pid;
 
+use super::machine;
 use super::records::Role;
 use super::rings::{Events, Rings};
-use super::{machine, running};
 use crate::counters;
 use crate::format::{Warning, WarningKind};
+use crate::host::tasks;
 use crate::plan::{Code, Diagnostic, Event, EventKind, LARGEST_STACK_SIZE, Mode, generic};
 use crate::problem::Problem;
 use crate::scenario::{DiagnosticType, Origin};
@@ -118,10 +119,14 @@ impl Sampler {
     /// Opens stopped events on each thread of a running service. A thread that appears meanwhile may or may not have
     /// inherited them, and adding its own could count it twice, so all are opened again.
     pub(super) fn open_running(&self, service: Pid, execution: u32) -> Result<Events, Problem> {
-        let mut threads = running::threads(service);
+        let list = || {
+            let threads = tasks::of_service(service).into_iter().flat_map(tasks::thread_ids);
+            Vec::from_iter(threads.map(|thread| thread.as_raw_pid() as u32))
+        };
+        let mut threads = list();
         for _ in 1..MOST_TRIES {
             let events = self.open(&threads, execution, false)?;
-            let before = std::mem::replace(&mut threads, running::threads(service));
+            let before = std::mem::replace(&mut threads, list());
             if threads.iter().all(|thread| before.contains(thread)) {
                 return Ok(events);
             }

@@ -22,7 +22,8 @@ pub fn records(service: Pid, sampler: &Sampler) -> Vec<Record> {
         let maps =
             maps.inspect_err(|error| log::debug!("cannot read the mappings of {pid}: {error}")).unwrap_or_default();
         records.extend(maps.split(|byte| *byte == b'\n').filter_map(|line| code(pid, line)).map(Record::Mapped));
-        records.extend(threads_of(process).map(|thread| {
+        records.extend(tasks::thread_ids(process).into_iter().map(|thread| {
+            let thread = thread.as_raw_pid() as u32;
             // A timeline has no use for the waits that began before it.
             let copy = || if sampler.keeps_timeline() { None } else { copy_stack(thread, sampler.stack_size) };
             let blocked = (sampler.has_switches && is_blocked(pid, thread)).then(|| copy().unwrap_or_default());
@@ -30,14 +31,6 @@ pub fn records(service: Pid, sampler: &Sampler) -> Vec<Record> {
         }));
     }
     records
-}
-
-pub fn threads(service: Pid) -> Vec<u32> {
-    tasks::of_service(service).into_iter().flat_map(threads_of).collect()
-}
-
-fn threads_of(process: Pid) -> impl Iterator<Item = u32> {
-    tasks::thread_ids(process).into_iter().map(|thread| thread.as_raw_pid() as u32)
 }
 
 fn is_blocked(pid: u32, thread: u32) -> bool {

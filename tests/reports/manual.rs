@@ -93,7 +93,7 @@ fn the_options_are_those_in_the_manual() {
 #[test]
 fn the_columns_of_csv_are_those_in_the_manual() {
     let kinds = rows("csv", "rows");
-    assert_eq!(kinds.len(), 4);
+    assert_eq!(kinds.len(), 6);
     for row in kinds {
         let option = format!("rows={}", quoted(&row[0]).next().unwrap());
         let columns = quoted(&row[2]).collect::<Vec<_>>().join(",");

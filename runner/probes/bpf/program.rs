@@ -10,6 +10,7 @@ use libbpf_rs::{ErrorKind, Link, Map, MapCore, MapFlags, Object, ObjectBuilder, 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::adopt::adopt_tasks;
+use super::libbpf::Aligned;
 use super::link::LinkKind;
 use crate::plan::MOST_COUNTERS;
 use crate::probes::abi::{self, field, sum};
@@ -20,9 +21,6 @@ pub const SLOTS: usize = abi::limit::SLOTS.0 as usize;
 /// The most `latency` probes in one execution.
 pub const LATENCY_SLOTS: usize = abi::limit::LATENCY_SLOTS.0 as usize;
 const SWITCH_PROGRAM: &str = "runner_switch";
-
-#[repr(C, align(8))]
-pub struct Aligned<T: ?Sized>(pub T);
 
 static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/probes.bpf.o")));
 
