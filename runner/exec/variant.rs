@@ -394,6 +394,7 @@ impl<'e> Variant<'e> {
         }
         let followed = started.held_pid().filter(|_| lists_mappings);
         let mappings = followed.and_then(|workload| self.files.follow(workload, self.executor.cpus));
+        attached.iter_mut().try_for_each(|collector| collector.start())?;
         let released = Instant::now();
         let finished = match started.wait(timeout, &self.services.ends()) {
             // There is no sample, but the profiles so far are kept.
@@ -463,11 +464,6 @@ impl<'e> Variant<'e> {
                 return Err(Problem::run(format!("`parse` found a metric `{name}`, which the runner measures itself"))
                     .help("give the parsed metric another name"));
             }
-            let is_in_base_unit = matches!(
-                (&self.job.work, &self.job.parse),
-                (Work::Builtin(_), _) | (_, Some(Parse::Plugin(_) | Parse::Regex(_)))
-            );
-            let value = if is_in_base_unit { value } else { metrics.normalize(&name, value) };
             sample.metrics.insert(name, value);
         }
         Ok(())

@@ -7,6 +7,7 @@ mod code;
 mod debug_file;
 pub mod debuginfod;
 mod demangle;
+mod direct_call;
 mod dwarf;
 mod elf;
 mod frame;

@@ -10,15 +10,13 @@ use libbpf_rs::{ErrorKind, Link, Map, MapCore, MapFlags, Object, ObjectBuilder, 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::adopt::adopt_tasks;
+use super::libbpf::Aligned;
 use super::link::LinkKind;
 use crate::plan::MOST_COUNTERS;
 use crate::probes::abi::{self, field, sum};
 use crate::scenario::Action;
 
 const SWITCH_PROGRAM: &str = "runner_switch";
-
-#[repr(C, align(8))]
-pub struct Aligned<T: ?Sized>(pub T);
 
 static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/probes.bpf.o")));
 
