@@ -149,9 +149,9 @@ impl<'b> Tallying<'b> {
     /// The frame pointer of a blocked thread is not known, so its stack may end early.
     fn stack_of_blocked(&mut self, pid: u32, sample: &Sample) -> Vec<u32> {
         let mut frames = Vec::new();
-        unwind::stack(sample, self.processes.get(pid), self.binaries, self.longest_chain, &mut frames);
+        unwind::stack(sample, self.processes.get(pid), self.binaries, self.longest_chain, &mut |_| None, &mut frames);
         frames.retain(|place| *place != Place::Unknown);
-        let frames = frames.into_iter().map(|place| if place == Place::Truncated { Place::Earlier } else { place });
+        let frames = frames.into_iter().map(|place| if matches!(place, Place::Truncated(_)) { Place::Earlier } else { place });
         frames.map(|place| self.position(place)).collect()
     }
 
