@@ -48,7 +48,7 @@ pub fn shape(values: &[f64], least: f64) -> Option<Shape> {
     /// The most that the first fit takes the noise to be, in variances between neighbours.
     const AT_FIRST: f64 = 6.0;
     /// The variances by which a ramp must fit better than a step.
-    const SMOOTHER: f64 = 4.0;
+    const SMOOTHER: f64 = 3.0;
     if values.len() < FEWEST {
         return None;
     }

@@ -92,7 +92,7 @@ impl Fitter {
     pub fn smooth(&self, segments: Vec<Segment>, margin: f64) -> Vec<Segment> {
         const MOST_STAIRS: usize = 5;
         /// The share of the penalty that each segment past two must gain.
-        const PER_STAIR: f64 = 0.3;
+        const PER_STAIR: f64 = 0.6;
         let mut done: Vec<Segment> = Vec::new();
         for next in segments {
             done.push(next);
