@@ -97,8 +97,9 @@ fn secondary(key: &str, metric: &Value) -> Option<Column> {
 /// The file does not say how a secondary score was made of its iterations, so this finds the way that gives it.
 /// If none does, as for a percentile, there is only the one score of all forks.
 fn secondary_scores(metric: &Value) -> Vec<f64> {
+    type Way = fn(&[(f64, f64)]) -> f64;
     let (forks, score) = (forks(metric), score(metric));
-    let ways: [fn(&[(f64, f64)]) -> f64; 3] = [
+    let ways: [Way; 3] = [
         mean,
         |values| values.iter().map(|(value, _)| value).sum(),
         |values| values.iter().map(|(value, _)| *value).fold(f64::NAN, f64::max),
