@@ -39,11 +39,11 @@ func parse(r request) (response, error) {
 	// Each file is the output of another process, and so a sample of its own.
 	for process, file := range r.Files {
 		for _, line := range strings.Split(file.Text, "\n") {
-			line, isResult := strings.CutSuffix(line, " ns")
 			at := strings.LastIndex(line, ": ")
-			if !isResult || at < 0 {
+			if at < 0 || !strings.HasSuffix(line[at+2:], " ns") {
 				continue
 			}
+			line = strings.TrimSuffix(line, " ns")
 			time, err := strconv.ParseFloat(line[at+2:], 64)
 			if err != nil {
 				return parsed, fmt.Errorf("%s: `%s` is not a number", file.Name, line[at+2:])
