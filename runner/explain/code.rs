@@ -81,6 +81,7 @@ impl<'a> Owners<'a> {
 
     pub fn code(&self, call: &Call) -> Code {
         let Call { function, file, binary, .. } = call;
+        let function = function.strip_prefix(runtimes::PYTHON_TAG).filter(|_| binary == JIT).unwrap_or(function);
         let name = if function.is_empty() { self.name_of(binary) } else { names::plain(function, file) };
         match &**binary {
             "" => Code::Unknown,
@@ -181,7 +182,7 @@ mod tests {
             ["Py_RunMain", "main.c", "/home/a/env/bin/python3.12"],
             ["inflate", "", "/home/a/env/lib/libz.so.1"],
             ["kernel", "fast.c", "/home/a/project/fast.so"],
-            ["load", "/home/a/project/app.py", JIT],
+            ["py::load", "/home/a/project/app.py", JIT],
         ];
         assert_eq!(own("/home/a/env/bin/python3.12", &lines), ["kernel", "load"]);
     }

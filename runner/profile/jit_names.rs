@@ -45,8 +45,9 @@ pub fn is_library(function: &str, file: &str) -> bool {
 
 /// The function behind a name in a perf map. One that neither Python nor V8 wrote stays as it is.
 pub fn listed(name: &str) -> Frame<'static> {
+    // The tag stays, since it tells a script's functions from those of the interpreter around them.
     if let Some((function, file)) = name.strip_prefix(PYTHON_TAG).and_then(|rest| rest.split_once(':')) {
-        return frame(function, file, None);
+        return frame(&format!("{PYTHON_TAG}{function}"), file, None);
     }
     if let Some(parts) = V8_FUNCTION.captures(name) {
         let [function, file, line] = [1, 2, 3].map(|at| parts.get(at).map_or("", |part| part.as_str()));
@@ -96,10 +97,13 @@ mod tests {
     #[test]
     fn a_name_of_python_or_v8_loses_its_tier_and_keeps_its_script_apart() {
         for (name, expected) in [
-            ("py::Parser.parse:/a b/c:d.py", "Parser.parse|/a b/c:d.py|0|own"),
-            ("py::sun.rise:/app/lib/sky.py", "sun.rise|/app/lib/sky.py|0|own"),
-            ("py::dumps:/usr/lib/python3.12/json/__init__.py", "dumps|/usr/lib/python3.12/json/__init__.py|0|library"),
-            ("py::_load:<frozen importlib._bootstrap>", "_load|<frozen importlib._bootstrap>|0|library"),
+            ("py::Parser.parse:/a b/c:d.py", "py::Parser.parse|/a b/c:d.py|0|own"),
+            ("py::sun.rise:/app/lib/sky.py", "py::sun.rise|/app/lib/sky.py|0|own"),
+            (
+                "py::dumps:/usr/lib/python3.12/json/__init__.py",
+                "py::dumps|/usr/lib/python3.12/json/__init__.py|0|library",
+            ),
+            ("py::_load:<frozen importlib._bootstrap>", "py::_load|<frozen importlib._bootstrap>|0|library"),
             ("JS:~crunch /old/a.js:2:16", "crunch|/old/a.js|2|own"),
             ("JS:*'crunch file:///new/a.mjs:2:16", "crunch|/new/a.mjs|2|own"),
             ("LazyCompile:*get size /my app/a.js:7:1", "get size|/my app/a.js|7|own"),

@@ -16,8 +16,7 @@ use tempfile::NamedTempFile;
 
 use super::binaries::Binaries;
 use super::generated::Runtime;
-use super::jit_names::PYTHON_TAG;
-pub use super::jit_names::{ANONYMOUS, is_library};
+pub use super::jit_names::{ANONYMOUS, PYTHON_TAG, is_library};
 use super::nameless::{self, NODE_FLAGS, Nameless, PYTHON_VARIABLE};
 use crate::format::{Map, Warning};
 use crate::instrument::{Additions, Binding};

@@ -59,10 +59,10 @@ fn python_has_whole_stacks_from_a_shebang_and_in_a_forked_child() {
         Outcome::of(&mut folder.shell("chmod +x start")).exits(0);
         let outcome = run(&folder, "command: ./start", "").exits(0);
         let stacks = Stacks::of(&outcome);
-        let under = |method| stacks.value(&format!("^;_start;.*;<module>.*;caller;.*;Work.{method};.*;spin;"));
-        assert_whole(&stacks, ";spin;", "^;_start;.*;<module>.*;caller;.*;spin;");
+        let under = |method| stacks.value(&format!(";py::<module>.*;py::caller;.*;py::Work.{method};.*;py::spin;"));
+        assert_whole(&stacks, ";py::spin;", "^;_start;.*;py::<module>.*;py::caller;.*;py::spin;");
         assert!((2.3..4.0).contains(&(under("heavy") / under("light"))), "{stacks:#?}");
-        assert!(function(&outcome.json()["profiles"][0], "spin")["file"].as_str().unwrap().ends_with("/split.py"));
+        assert!(function(&outcome.json()["profiles"][0], "py::spin")["file"].as_str().unwrap().ends_with("/split.py"));
         assert!(!stacks.warnings.contains("lacks the names"), "{}", stacks.warnings);
         assert_eq!(take_maps(&folder), 0);
     }
@@ -85,7 +85,7 @@ def spin(): sum(i for i in range(1000000))
 print(os.getpid(), file=open('pids', 'a')); nap(); spin(); sys.exit(int(sys.argv[1]))";
     let profile = |code| folder.runner(&["profile", "--plugin", "json", "--", &python, "-S", "-c", script, code]);
     let request = profile("0").exits(0).json();
-    for (profile, name) in request["profiles"].as_array().unwrap().iter().zip(["spin", "nap"]) {
+    for (profile, name) in request["profiles"].as_array().unwrap().iter().zip(["py::spin", "py::nap"]) {
         assert!(function(profile, name).is_object(), "{} lacks {name}", profile["name"]);
     }
     profile("7").exits(3);
@@ -171,7 +171,7 @@ fn a_wait_has_the_users_function_in_each_runtime() {
     folder.write("a.js", format!("function nap() {{ {nap}; }}\nnap();\n"));
     Outcome::of(folder.shell("javac -d . \"$1\"").arg(repo("tests/fixtures/runtimes/Convoy.java"))).exits(0);
     for (command, waits) in [
-        (&*format!("{python} -S a.py"), &["^;_start;.*;nap;.*k:[^;]*nanosleep;"][..]),
+        (&*format!("{python} -S a.py"), &["^;_start;.*;py::nap;.*k:[^;]*nanosleep;"][..]),
         ("node a.js", &["^;_start;.*;nap;.*k:[^;]*futex"]),
         (
             "java -cp . Convoy",
