@@ -139,6 +139,7 @@ fn files_that_would_give_wrong_lines_are_refused_or_give_none() {
     tool(&folder, &["sh", "-c", "rm *.dwo"]);
     let listed = Outcome::of(std::process::Command::new("nm").arg(folder.path("split"))).stdout;
     let address = listed.lines().find_map(|line| line.strip_suffix(" T work")).unwrap();
-    let answer = folder.runner(&["symbolize", "split", address, "--json"]).exits(0).says(".dwo, which is missing").json();
+    let answer =
+        folder.runner(&["symbolize", "split", address, "--json"]).exits(0).says(".dwo, which is missing").json();
     assert!(answer["function"] == "work" && answer["line"].is_null(), "{answer}");
 }

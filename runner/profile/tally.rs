@@ -151,7 +151,8 @@ impl<'b> Tallying<'b> {
         let mut frames = Vec::new();
         unwind::stack(sample, self.processes.get(pid), self.binaries, self.longest_chain, &mut |_| None, &mut frames);
         frames.retain(|place| *place != Place::Unknown);
-        let frames = frames.into_iter().map(|place| if matches!(place, Place::Truncated(_)) { Place::Earlier } else { place });
+        let frames =
+            frames.into_iter().map(|place| if matches!(place, Place::Truncated(_)) { Place::Earlier } else { place });
         frames.map(|place| self.position(place)).collect()
     }
 

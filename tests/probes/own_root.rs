@@ -29,7 +29,7 @@ fn a_probe_reaches_the_file_that_the_workload_runs() {
         let probes =
             String::from_iter(places.iter().zip(0..).map(|(place, at)| format!("p{at}: {{uprobe: '{place}'}}, ")));
         let scenario = format!("workloads: {{w: {{command: \"{command}\"}}}}\nprobes: {{{probes}}}");
-        folder.run(&scenario, &["--rounds", "2", "--warmup", "0"]).exits(0);
+        folder.run(&scenario, &["--rounds", "2"]).exits(0);
         for (at, place) in places.iter().enumerate() {
             assert_eq!(values(&folder.record(), "default", &format!("p{at}.calls")), [7.0; 2], "{command}: {place}");
         }

@@ -35,11 +35,11 @@ fn code_is_read_from_the_root_of_its_process() {
 fn a_file_with_no_build_id_is_found_in_an_overlay_after_a_copy_up() {
     if has_root() {
         let folder = with_jail();
-        let text = "objcopy --remove-section .note.gnu.build-id jail/split
-            mount -t tmpfs none upper; mkdir upper/changed upper/work
+        Outcome::of(&mut folder.shell("objcopy --remove-section .note.gnu.build-id jail/split")).exits(0);
+        let text = "mount -t tmpfs none upper; mkdir upper/changed upper/work
             mount -t overlay none -o lowerdir=jail,upperdir=upper/changed,workdir=upper/work app
-            touch app/split; exec app/split plain 100";
-        profile(&folder, script(&folder, text), QUICK).assert_share(&format!("{WHOLE}|objcopy|mount"), 1.0);
+            touch app/split; exec app/split plain 300";
+        profile(&folder, script(&folder, text), QUICK).assert_share(WHOLE, 1.0);
     }
 }
 

@@ -71,7 +71,7 @@ fn every_form_gives_inlined_calls_and_lines_to_addresses_and_to_probes() {
         assert_eq!(answer(&folder), EXPECTED, "{script}");
         if is_probed {
             let scenario = "workloads: {w: {command: ./app}}\nprobes: {p: {uprobe: './app:tucked_in'}}";
-            folder.run(scenario, &["--rounds", "1", "--warmup", "0", "--plugin", "json"]).exits(0);
+            folder.run(scenario, &["--rounds", "1", "--plugin", "json"]).exits(0);
             assert_eq!(values(&folder.record(), "default", "p.calls"), [5.0], "{script}");
         }
     }
