@@ -21,7 +21,7 @@ static FIRST_MOUNTS: LazyLock<HashSet<u64>> = LazyLock::new(|| {
 pub struct Root {
     folder: OwnedFd,
     /// A namespace that nothing refers to loses its mounts.
-    _namespace: File,
+    _namespace: Option<File>,
     tmp: OnceLock<Option<OwnedFd>>,
     /// The ids of the folder's mount and of the folder.
     id: (u64, u64),
@@ -33,7 +33,14 @@ impl Root {
         static OWN: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| id_of(&find(Path::new("/")).ok()?));
         let folder = find(format!("/proc/{pid}/root").as_ref()).ok()?;
         let id = id_of(&folder).filter(|id| Some(*id) != *OWN)?;
-        Some(Self { folder, _namespace: File::open(format!("/proc/{pid}/ns/mnt")).ok()?, tmp: OnceLock::new(), id })
+        let namespace = File::open(format!("/proc/{pid}/ns/mnt")).ok()?;
+        Some(Self { folder, _namespace: Some(namespace), tmp: OnceLock::new(), id })
+    }
+
+    /// A folder here that a process has made its root.
+    pub fn at(path: &Path) -> Option<Self> {
+        let folder = find(path).ok()?;
+        Some(Self { id: id_of(&folder)?, folder, _namespace: None, tmp: OnceLock::new() })
     }
 
     /// The root of the process whose folder in `/proc` holds `path`.

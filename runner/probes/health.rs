@@ -17,6 +17,8 @@ const MOST_OWN_SHARE: f64 = 0.2;
 pub struct Health {
     /// `None` until an execution has finished.
     was_hit: Option<bool>,
+    /// An execution has put another file at the probed one's path.
+    pub was_replaced: bool,
     /// The most calls in one execution whose return was not seen.
     unreturned: u64,
     dropped: u64,
@@ -70,6 +72,13 @@ impl Health {
         for caveat in point.place().iter().flat_map(|place| &place.caveats) {
             warn(caveat.kind.clone(), caveat.message.clone(), caveat.advice.as_deref());
         }
+        let (file, _) = probe.parts();
+        let location = target.located.get(file);
+        if self.was_replaced || location.is_some_and(|it| it.has_namesake) {
+            let what = format!("sees only one of the files that `{file}` stands for within an execution of {label}");
+            let advice = "give each file a path of its own, and make it in `setup` or `prepare`";
+            warn(WarningKind::ProbeMissesCalls, what, Some(advice));
+        }
         let is_region = probe.kind == ProbeKind::Region;
         if let Some(why) = point.misses_children(target) {
             let what = format!("sees the workload's threads but not its children: {why}");
@@ -81,6 +90,9 @@ impl Health {
         if self.was_hit == Some(false) {
             let advice = match probe.kind {
                 ProbeKind::Tracepoint | ProbeKind::Kprobe | ProbeKind::Kretprobe => None,
+                _ if location.is_some() => Some(
+                    "if each execution makes a new copy of that file in its root, make it once in `setup`, and bind it there",
+                ),
                 ProbeKind::Region | ProbeKind::Usdt => Some("check that the workload runs that code, from that file"),
                 _ => Some("check that the workload calls that function; inlined calls are seen only with `-g`"),
             };

@@ -6,7 +6,7 @@ use super::place::KernelPlace;
 use super::set::ProbeSet;
 use crate::format::{Map, Metric, Warning, WarningKind};
 use crate::instrument::{Binding, Bound, Effect, Instrument, Instruments, Pass, Target, Vetting, files_to_locate};
-use crate::plan::{Job, Plan, Probe};
+use crate::plan::{Job, Plan, Probe, ProbeKind};
 use crate::problem::{Fault, Problem};
 use crate::scenario::Observe;
 
@@ -28,9 +28,9 @@ impl Probes {
         // A bare name is for PATH or the loader to find.
         let (binary, _) = probe.parts();
         let is_located_later = service.is_none() && !probe.is_in_kernel() && !files_to_locate(job).is_empty();
-        if binary.contains('/') && probe.object.is_none() && !is_located_later {
-            vetting.file("binary to probe", &service.map_or(&job.cwd, |service| &service.cwd).join(binary));
-        }
+        let path = (binary.contains('/') && probe.object.is_none() && !is_located_later)
+            .then(|| service.map_or(&job.cwd, |service| &service.cwd).join(binary));
+        path.iter().for_each(|path| vetting.file("binary to probe", path));
         probe.object.iter().for_each(|object| vetting.file("BPF object", &object.path));
 
         let (why, what) = match self.prober.get_or_insert_with(Prober::new) {
@@ -40,8 +40,13 @@ impl Probes {
             }
             Ok(prober) => match lack(prober, probe)? {
                 Some(why) => (why, format!("the probe `{}` is", probe.name)),
+                None if vetting.files_may_change || is_located_later => return Ok(()),
                 // Finding a library runs the loader that the target's binary names.
-                None if vetting.files_may_change || is_located_later || !vetting.is_trusted => return Ok(()),
+                None if !vetting.is_trusted => {
+                    let is_function = matches!(probe.kind, ProbeKind::Uprobe | ProbeKind::Uretprobe);
+                    let path = path.filter(|path| is_function && path.is_file());
+                    return path.map_or(Ok(()), |path| prober.finder.check_function(probe, &path));
+                }
                 None => {
                     let target = service.map_or_else(|| Target::workload(job), |it| Target::service(it, None))?;
                     return check_place(prober, probe, &target);

@@ -155,6 +155,7 @@ impl<'p> ProbeSet<'p> {
                 sample.metrics.extend(probe.metrics().map(|(name, _)| (name, counts.calls as f64)));
                 counts.hits
             };
+            health.was_replaced |= prepared.point.place().is_some_and(Place::is_replaced);
             sample.hits.insert(probe.name.clone(), hits);
         }
         let floor_of = |name: &str| probes().find(|(probe, _)| probe.name == name)?.1.floor;

@@ -70,6 +70,13 @@ pub fn multiversioned(symbol: &str) -> Option<&str> {
     symbol.strip_suffix(".resolver")
 }
 
+/// The function that `symbol` is a vector version of, as `_ZGVbN4v_f` is of `f`.
+pub fn scalar(symbol: &str) -> Option<&str> {
+    // The guard of a C++ static variable has a capital there, where this has the instruction set.
+    let (_, name) = symbol.strip_prefix("_ZGV")?.strip_prefix(|it: char| it.is_ascii_lowercase())?.split_once('_')?;
+    Some(original(name))
+}
+
 pub fn is_cold(symbol: &str) -> bool {
     marks(symbol).any(|(_, mark)| mark == Mark::Cold)
 }

@@ -255,6 +255,12 @@ impl Code {
         symbols.filter_map(|symbol| Some((symbol.name().ok()?.split('@').next()?, symbol.is_undefined()))).collect()
     }
 
+    /// How many C files the symbol table names, less the compiler's own.
+    pub fn c_files(&self) -> usize {
+        let names = self.symbols().into_iter().map(|(name, _)| name);
+        names.filter(|name| name.ends_with(".c") && *name != "crtstuff.c").count()
+    }
+
     /// Whether the binary has code to run during unwinding, and no symbols to say in which language.
     pub fn has_unnamed_handlers(&self) -> bool {
         self.elf.has_section(".gcc_except_table") && !self.elf.has_section(".symtab") && self.debug_file.is_none()

@@ -69,7 +69,7 @@ impl<'a> Index<'a> {
         let symbol = symbol.unwrap_or(&own_name);
         let inlined = inlined.iter().map(|call| match name(call) {
             // gcc inlines part of a function into the rest. DWARF may know both by an alias, such as `__GI___libc_write`.
-            name if name == own_name => frame(clones::original(symbol), &call.location),
+            name if name == own_name && !name.is_empty() => frame(clones::original(symbol), &call.location),
             name => frame(&name, &call.location),
         });
         Ok(inlined.chain([frame(symbol, &outermost.location)]).collect())

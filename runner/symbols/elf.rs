@@ -26,7 +26,7 @@ pub struct Elf {
     pub stamp: Option<Stamp>,
     pub(super) segments: Vec<Segment>,
     /// The root of the process that it was found in, where its debug files may be too.
-    pub(super) root: Option<Arc<Root>>,
+    pub root: Option<Arc<Root>>,
     data: Data,
 }
 
@@ -69,7 +69,7 @@ impl Elf {
     pub(super) fn open_any(path: &Path, name: &str) -> Result<Self, Problem> {
         let unreadable = |error| {
             Problem::of_file(&format!("cannot read {name}"), &error)
-                .help("a path starts from the workload's folder; `setup` can build the file")
+                .help("a path is the host's, and starts from the workload's folder; `setup` can build the file")
         };
         // Opening a pipe would wait for a writer.
         if !path.metadata().map_err(unreadable)?.is_file() {
@@ -215,6 +215,10 @@ impl Elf {
 impl Stamp {
     pub fn at(path: &Path) -> Option<Self> {
         path.metadata().ok().as_ref().map(Self::of)
+    }
+
+    pub fn is_same_file(self, other: Self) -> bool {
+        self.file == other.file
     }
 
     pub fn of(file: &Metadata) -> Self {

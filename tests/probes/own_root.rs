@@ -47,3 +47,38 @@ fn a_file_that_is_in_neither_root_is_an_error() {
         folder.run(&scenario("absent"), &[]).exits(3).says("in the execution that finds the files to probe");
     }
 }
+
+#[test]
+fn one_name_for_two_files_is_warned_of() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_jail();
+    folder.write("inner.sh", "#!/bin/sh\nunshare -m sh -c 'mount --bind jail/bin host && host/app'\n");
+    for (script, is_warned) in [
+        ("sh inner.sh", false),
+        ("host/app; sh inner.sh", true),
+        ("host/app; cp host/app new; mv new host/app; host/app", true),
+    ] {
+        Outcome::of(&mut folder.shell("cp jail/bin/app host")).exits(0);
+        folder.write("run.sh", format!("#!/bin/sh\n{script}\n"));
+        let scenario = "workloads: {w: {command: sh run.sh}}\nprobes: {p: {uprobe: './host/app:work'}}";
+        let outcome = folder.run(scenario, &["--rounds", "1"]).exits(0);
+        assert_eq!(outcome.stderr.contains("sees only one of the files"), is_warned, "{script}: {}", outcome.stderr);
+        assert_eq!(values(&folder.record(), "default", "p.calls"), [7.0], "{script}");
+    }
+}
+
+#[test]
+fn a_debug_file_in_the_workloads_root_names_a_function() {
+    if has_root() {
+        let folder = with_jail();
+        let strip = "id=$(readelf -n jail/bin/app | sed -n 's/.*Build ID: \\(..\\)/\\1\\//p')
+            debug=jail/usr/lib/debug/.build-id/$id.debug
+            mkdir -p ${debug%/*}; objcopy --only-keep-debug jail/bin/app $debug; strip jail/bin/app";
+        Outcome::of(&mut folder.shell(strip)).exits(0);
+        let scenario = "workloads: {w: {command: chroot jail /bin/app}}\nprobes: {p: {uprobe: '/bin/app:work'}}";
+        folder.run(scenario, &["--rounds", "1"]).exits(0);
+        assert_eq!(values(&folder.record(), "default", "p.calls"), [7.0]);
+    }
+}

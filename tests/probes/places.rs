@@ -76,6 +76,21 @@ fn described(folder: &Folder, probe: &str) -> Value {
 
 /// The program prints its own semaphore, so this rests on nothing that the runner says.
 #[test]
+fn plan_tells_of_a_glob_with_too_many_matches_and_of_a_function_that_is_not_there() {
+    if has_root() {
+        let folder = Folder::new();
+        let functions = String::from_iter((0..1001).map(|number| format!("void f{number}(void) {{}}\n")));
+        shell(folder.write("app.c", functions + "int main(void) {}"), "cc -o app app.c");
+        for (name, said) in
+            [("f*", "narrow it to at most 1000"), ("absent", "has no function"), ("f1*", "lacks nothing")]
+        {
+            let scenario = format!("workloads: {{w: {{command: ./app}}}}\nprobes: {{p: {{uprobe: './app:{name}'}}}}");
+            folder.write("s.yaml", format!("version: 1\n{scenario}")).runner(&["plan", "s.yaml"]).prints(said);
+        }
+    }
+}
+
+#[test]
 fn a_static_probe_counts_all_its_sites_and_raises_its_semaphore_only_while_attached() {
     if !has_root() {
         return;

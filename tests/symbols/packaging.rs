@@ -83,7 +83,12 @@ fn a_part_that_is_missing_or_from_another_build_is_named() {
     for (script, part) in [(&*format!("{DWZ}; rm common"), "/common"), (other, "/app.dwo")] {
         let folder = built(script);
         let outcome = folder.runner(&["symbolize", "app", &format!("{:x}", outer(&folder))]).exits(0);
-        assert!(!outcome.stdout.contains("other") && !outcome.stdout.contains("outer at shared.h"), "{outcome:?}");
+        assert!(
+            !outcome.stdout.contains("other")
+                && !outcome.stdout.contains("inlined into")
+                && !outcome.stdout.contains("outer at shared.h"),
+            "{outcome:?}"
+        );
         outcome.prints("outer").says(&format!("{part}, which is missing or from another build"));
     }
 }

@@ -113,33 +113,42 @@ fn twins<'c>(code: &Code, asked: &Wanted<'_>, names: &BTreeMap<u64, BTreeSet<&'c
             asked.has(symbol) || asked.has(thunks::target(function).as_deref().unwrap_or(function))
         };
         let (own, others): (Vec<&str>, Vec<&str>) = symbols.iter().copied().partition(is_asked);
-        let others = others.into_iter().filter(|other| !own.is_empty() && !own.iter().any(|own| is_alias(own, other)));
-        let (mangled, plain): (Vec<&str>, Vec<&str>) = others.partition(|it| is_mangled(it));
+        let is_new = |other: &&str| own.iter().all(|own| thunks::source_name(own) != thunks::source_name(other));
+        let (mangled, plain): (Vec<&str>, Vec<&str>) =
+            others.into_iter().filter(|_| !own.is_empty()).filter(is_new).partition(|it| is_mangled(it));
         twins.extend(mangled);
-        unsure.extend((!plain.is_empty()).then_some((symbols, plain)));
+        unsure.extend((!plain.is_empty()).then_some((own, plain)));
     }
     // In C, only debug information tells a second function from a second name.
-    let all = BTreeSet::from_iter(unsure.iter().flat_map(|(symbols, _)| *symbols).map(|it| clones::unnumbered(it)));
-    let defined = || DebugInfo::new(&Sections::of(&code.elf).ok()??).ok()?.defined(&all).ok();
-    let defined = if all.is_empty() { None } else { defined() }.unwrap_or_default();
-    for (symbols, plain) in unsure {
-        let functions = BTreeSet::from_iter(symbols.iter().map(|it| clones::unnumbered(it)));
-        if functions.iter().filter(|name| defined.contains(**name)).count() != 1 {
-            twins.extend(plain);
-        }
+    let all = unsure.iter().flat_map(|(own, plain)| own.iter().chain(plain));
+    let all = BTreeSet::from_iter(all.map(|it| clones::unnumbered(it)));
+    let read = || {
+        let sections = Sections::of(&code.elf).ok()??;
+        let source = DebugInfo::new(&sections).ok()?;
+        Some((source.defined(&all).ok()?, source.own_units >= code.c_files()))
+    };
+    let (defined, is_whole) = if all.is_empty() { None } else { read() }.unwrap_or_default();
+    let is_defined = |symbol: &&&str| defined.contains(clones::unnumbered(symbol));
+    for (own, plain) in &unsure {
+        let functions =
+            BTreeSet::from_iter(own.iter().chain(plain).filter(is_defined).map(|it| clones::unnumbered(it)));
+        let is_twin = |other: &&&str| match functions.len() {
+            1 if is_whole => false,
+            2.. if is_defined(other) => true,
+            _ => !own.iter().any(|own| is_alias(own, other)),
+        };
+        twins.extend(plain.iter().filter(is_twin));
     }
     twins
 }
 
-/// Whether two symbols are, by their spelling alone, of one function: as `malloc` and `__libc_malloc` are.
+/// Whether two symbols are spelled as a C library spells the names of one function: as `malloc` and `__libc_malloc`.
 fn is_alias(own: &str, other: &str) -> bool {
-    let is_internal = |symbol: &str| symbol.starts_with('_') && !is_mangled(symbol);
-    is_internal(other)
-        || is_internal(own) && own.contains(other.trim_end_matches("64"))
-        || own.trim_end_matches("64") == other.trim_end_matches("64")
-            && !own.ends_with("_64")
-            && !other.ends_with("_64")
-        || thunks::source_name(own) == thunks::source_name(other)
+    let is_reserved = |symbol: &str| symbol.starts_with("__") || symbol.starts_with("_IO_");
+    let [own_stem, other_stem] = [own, other].map(|it| it.trim_start_matches('_').trim_end_matches("64"));
+    is_reserved(other)
+        || is_reserved(own) && own.contains(other_stem)
+        || own_stem.eq_ignore_ascii_case(other_stem) && !own_stem.ends_with('_')
 }
 
 fn is_mangled(symbol: &str) -> bool {

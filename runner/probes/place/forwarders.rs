@@ -57,7 +57,7 @@ impl Forwarders {
             // A clone that calls its original recurses, and so does an instance of a Rust generic that calls another.
             let others = variants.iter().filter(|(_, symbol)| !symbols.contains(symbol));
             let others = BTreeSet::from_iter(others.map(|(address, _)| *address));
-            if others.is_empty() && !only_forwards || !only_forwards && rust::spellings(symbols[0]).is_some() {
+            if !only_forwards && (others.is_empty() || rust::spellings(symbols[0]).is_some()) {
                 continue;
             }
             let leads_to_other = |it: &Instruction| match x86::target(code, it) {

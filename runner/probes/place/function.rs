@@ -6,7 +6,7 @@ use super::folded::Folded;
 use super::forwarders::Forwarders;
 use super::inlined::{Inlined, Query};
 use super::role::Roles;
-use super::{coroutines, ifunc, merged, recursion, same_name, x86};
+use super::{coroutines, ifunc, merged, recursion, same_name, simd, x86};
 use crate::format::{Warning, WarningKind};
 use crate::plan::Probe;
 use crate::problem::Problem;
@@ -82,6 +82,7 @@ impl Function {
         function.caveats.extend(caveats.into_iter().chain(folded.caveats));
         function.caveats.extend(merged::caveat(code, name, &asked, &function.addresses));
         function.caveats.extend(coroutines::caveat(code, probe, &function.addresses, inlined));
+        function.caveats.extend(simd::caveat(code, &function.addresses));
         function.caveats.extend(is_counted.then(|| recursion::caveat(code, &function.addresses)).flatten());
         Ok(function)
     }

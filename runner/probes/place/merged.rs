@@ -63,6 +63,7 @@ fn twins(code: &Code, asked: &Wanted<'_>, functions: &[(u64, String)]) -> Option
     let declared = source.declarations_at(&addresses).ok().filter(|all| all.len() == addresses.len())?;
     let files = read_files(code, &source, &declared)?;
     let called = Regex::new(r"^(?:\w+::|<[^()]*>::)*(\w+)(?:::<[^()]*>)?\(").ok()?;
+    let passed = passed_without_code(&files)?;
     let mut twins = BTreeSet::new();
     for (address, name) in functions {
         let (path, identifier) = name.rsplit_once("::")?;
@@ -90,12 +91,31 @@ fn twins(code: &Code, asked: &Wanted<'_>, functions: &[(u64, String)]) -> Option
                 let word = called.captures(&text).map(|found| found[1].to_owned());
                 twins.extend(word.filter(|word| !is_known(word)).map(|word| place(&word, line)));
             }
-            // A call does not say whose method it is.
+            // A call does not say whose method it is, nor which function was passed to the caller.
             let is_own = |line: &u64| declared.values().any(|it| (&it.file, it.line) == (file, *line));
-            twins.extend(content.vanished(identifier).filter(|line| !is_own(line)).map(|line| place(identifier, line)));
+            for word in passed.iter().copied().chain([identifier]) {
+                twins.extend(content.vanished(word).filter(|line| !is_own(line)).map(|line| place(word, line)));
+            }
         }
     }
     Some(twins)
+}
+
+/// The functions that have no code, although code that is there passes them on by name, as in `map(parse)`.
+fn passed_without_code(files: &BTreeMap<PathBuf, SourceFile>) -> Option<BTreeSet<&str>> {
+    let defined = Regex::new(r"\bfn (\w+)").ok()?;
+    let passed = Regex::new(r"[(\[,=]\s*(?:\w+::)*(\w+)\b(?:\s*[(!.:])?").ok()?;
+    let (mut gone, mut words) = (BTreeSet::new(), BTreeSet::new());
+    for file in files.values() {
+        let names = BTreeSet::from_iter(defined.captures_iter(&file.text).filter_map(|it| Some(it.get(1)?.as_str())));
+        gone.extend(names.into_iter().filter(|name| file.vanished(name).next().is_some()));
+        let lines = file.text.lines().zip(1..).filter(|(_, number)| file.lines_with_code.contains(number));
+        let found = lines.flat_map(|(line, _)| passed.captures_iter(line));
+        words.extend(
+            found.filter_map(|it| it.get(1).filter(|word| word.end() == it.get_match().end())).map(|it| it.as_str()),
+        );
+    }
+    Some(&gone & &words)
 }
 
 /// Reads the source of the crates in which some functions are declared.

@@ -18,6 +18,7 @@ mod recursion;
 mod region;
 mod role;
 mod same_name;
+mod simd;
 mod source_text;
 mod usdt;
 mod x86;
@@ -37,6 +38,7 @@ use role::Roles;
 
 use super::errors::check_spare_files;
 use crate::format::{Addresses, Binary, Warning};
+use crate::host::scout::Location;
 use crate::host::{OWN_EXECUTABLE, tasks};
 use crate::instrument::Target;
 use crate::plan::{Builtin, Probe, ProbeKind};
@@ -99,6 +101,11 @@ impl Place {
         Stamp::at(&self.path) != self.stamp
     }
 
+    /// Whether its path now leads to a file that has none of the breakpoints.
+    pub fn is_replaced(&self) -> bool {
+        Stamp::at(&self.path).zip(self.stamp).is_some_and(|(now, then)| !now.is_same_file(then))
+    }
+
     /// Whether `other` rewrites a return address that this place reads to tell calls apart.
     pub fn is_disturbed_by(&self, other: &Self) -> bool {
         let Returns::Exits { functions, .. } = &self.returns else { return false };
@@ -149,6 +156,20 @@ impl Finder {
         self.search(probe, process, false, false).map_err(|problem| located(problem, probe))
     }
 
+    /// Fails if a probe's function is not in the file at `path`, or stands for too many. It runs no loader.
+    pub fn check_function(&self, probe: &Probe, path: &Path) -> Result<(), Problem> {
+        let is_measured = matches!(probe.action, Action::Count | Action::Latency);
+        let find = |elf| self.function(&Code::new(elf), probe, is_measured);
+        Elf::open(path, probe.parts().0).and_then(find).map(drop).map_err(|problem| located(problem, probe))
+    }
+
+    fn function(&self, code: &Code, probe: &Probe, is_measured: bool) -> Result<Function, Problem> {
+        let is_counted = counts_calls(probe, is_measured);
+        let key = (code.elf.stamp, probe.place.clone(), [is_measured, is_counted, probe.action == Action::Latency]);
+        let find = || Function::find(code, probe, is_measured, is_counted);
+        self.functions.borrow_mut().entry(key).or_insert_with(find).clone()
+    }
+
     fn search(
         &self,
         probe: &Probe,
@@ -168,7 +189,9 @@ impl Finder {
             };
             return Place::own(workloads::target(*instruction), returns);
         }
-        let code = Code::new(Elf::open(&binary(file, process)?, file)?);
+        let mut elf = Elf::open(&binary(file, process)?, file)?;
+        elf.root = process.located.get(file).and_then(Location::root).or(elf.root);
+        let code = Code::new(elf);
         if let Some(region) = &probe.region {
             return region::place(&code, probe, region);
         }
@@ -181,17 +204,14 @@ impl Finder {
             return Ok(place);
         }
 
-        let is_counted = is_measured && !is_timed && !probe.on_return();
-        let key = (code.elf.stamp, probe.place.clone(), [is_measured, is_counted, is_timed]);
-        let find = || Function::find(&code, probe, is_measured, is_counted);
-        let function = self.functions.borrow_mut().entry(key).or_insert_with(find).clone();
+        let function = self.function(&code, probe, is_measured);
         let function = function.map_err(|problem| elsewhere::advise(problem, &code, probe, process))?;
         let mut breakpoints = Breakpoints::choose(&code, &function.addresses, probe, process, may_use_uretprobe)?;
         if is_timed {
             for (address, role) in &mut breakpoints.roles {
                 role.amount = code.extent(*address).and_then(|it| (it.end - address).try_into().ok()).unwrap_or(0);
             }
-        } else if is_counted {
+        } else if counts_calls(probe, is_measured) {
             breakpoints.count_calls(&code, &function);
         }
         let addresses = Addresses { inlined: starts(&function.inlined), ..Addresses::default() };
@@ -202,6 +222,10 @@ impl Finder {
             ..Place::new(&code, breakpoints)?
         })
     }
+}
+
+fn counts_calls(probe: &Probe, is_measured: bool) -> bool {
+    is_measured && probe.action != Action::Latency && !probe.on_return()
 }
 
 /// Points a problem at the probe, unless it already points at one end of a region.

@@ -25,7 +25,7 @@ pub struct DebugInfo<'a> {
     sections: &'a Sections,
     /// The binary's own, then those that `dwz` has moved to a supplementary file.
     units: Vec<LazyUnit<'a>>,
-    own_units: usize,
+    pub own_units: usize,
 }
 
 struct LazyUnit<'a> {

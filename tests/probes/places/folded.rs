@@ -49,6 +49,52 @@ fn functions_at_one_address_are_named_and_an_alias_or_a_tail_call_is_no_twin() {
 }
 
 #[test]
+fn a_twin_is_no_alias_for_its_spelling_or_for_lack_of_debug_information() {
+    if !has_root() {
+        return;
+    }
+    for twin in ["_do_often", "do_seldom64", "__do_seldom"] {
+        let folder = with_twins("static __attribute__((noinline))");
+        shell(&folder, &format!("cc -O2 -g -Ddo_often={twin} -o app app.c"));
+        expect(&folder, &json!({"do_seldom": 103}), twin).says(&format!("also sees the calls of `{twin}`"));
+    }
+    let (folder, body) = (Folder::new(), "(int x) { sink += x * 3; }");
+    folder.write("b.c", format!("extern volatile int sink; void put{body}"));
+    folder
+        .write("a.c", format!("volatile int sink; void put(int); void get{body} int main(void) {{ get(1), put(2); }}"));
+    shell(
+        &folder,
+        "cc -ffunction-sections -c b.c; cc -ffunction-sections -g a.c b.o -fuse-ld=lld -Wl,--icf=all -o app",
+    );
+    expect(&folder, &json!({"get": 2}), "in part").says("also sees the calls of `put`");
+}
+
+#[test]
+fn a_rust_twin_that_is_only_passed_by_name_is_found() {
+    if has_root() {
+        let folder = Folder::new();
+        let source = "use std::hint::black_box;
+            #[inline(never)] fn a(x: u64) -> u64 { black_box(x) * 37 }
+            #[inline(never)] fn b(x: u64) -> u64 { black_box(x) * 37 }
+            fn main() { black_box(a(black_box(1)) + (0..black_box(10)).map(b).sum::<u64>()); }";
+        shell(folder.write("app.rs", source), "rustc -O -g app.rs");
+        expect(&folder, &json!({"app::a": 11}), "passed").says("calls of `b` at app.rs:3");
+    }
+}
+
+#[test]
+fn vector_versions_of_a_function_are_warned_of() {
+    if has_root() {
+        let folder = Folder::new();
+        let source = "#pragma omp declare simd notinbranch
+            __attribute__((noinline)) int f(int x) { return x * x + 3; }
+            int main(int count, char **words) { return f(count) == 0; }";
+        shell(folder.write("app.c", source), "cc -O2 -g -fopenmp-simd -o app app.c");
+        expect(&folder, &json!({"f": 1}), "simd").says("the vector versions of `f`");
+    }
+}
+
+#[test]
 fn a_region_in_shared_code_is_warned_of() {
     if !has_root() {
         return;
