@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Folder, Outcome, has_root, skip, values};
+use crate::support::{Folder, Outcome, has_root, skip};
 
 /// Two CPUs that the tests may use.
 fn two_cpus() -> Option<[usize; 2]> {
@@ -46,7 +46,8 @@ fn a_call_is_counted_by_the_pmu_of_its_kind_of_core_even_with_the_other_kind_off
 probes: {p: {uprobe: './app:touch', action: latency, counters: [misses, cpu_core/misses/]}}";
     let run = |cpu, each: f64| {
         let record = run_on(&folder, cpu, scenario);
-        let [calls, misses] = ["p.calls", "p.misses"].map(|metric| values(&record, "default", metric)[0]);
+        let [calls, misses] =
+            ["p.calls", "p.misses"].map(|metric| crate::support::values(&record, "default", metric)[0]);
         // A thread's first call may fault in the page on which the kernel single-steps.
         assert!(calls > 100.0 && (0.0..=4.0).contains(&(misses - each * calls)), "{misses} in {calls} on CPU {cpu}");
         record["samples"][0]["missing"]["p.cpu_core/misses/"].clone()

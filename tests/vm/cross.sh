@@ -10,7 +10,7 @@ system=$1/arm64 rust=$1/rust triple=aarch64-unknown-linux-gnu
 shift
 
 "$here/unpack.sh" "$system" arm64 system base-files base-passwd bash coreutils dash diffutils findutils g++ golang-go \
-    grep gzip libc-bin libelf-dev mawk mount procps sed strace systemtap-sdt-dev time util-linux zlib1g-dev
+    grep gzip libc-bin libelf-dev mawk mount procps sed strace systemtap-sdt-dev time util-linux valgrind zlib1g-dev
 # What the packages' own scripts would have made.
 cp "$system/usr/share/base-passwd/passwd.master" "$system/etc/passwd"
 cp "$system/usr/share/base-passwd/group.master" "$system/etc/group"

@@ -36,7 +36,7 @@ impl Walk<'_> {
         // The trampoline is a breakpoint, or on x86-64 pushes three registers, makes a system call and pops two. That
         // call puts the return address where the first was.
         let pushed = match offset {
-            SLOT.. => return Step::Lost(Cause::ReturnProbe),
+            _ if offset >= SLOT => return Step::Lost(Cause::ReturnProbe),
             0 => 0,
             1 if !self.sample.kernel_chain.is_empty() => 0,
             1 | 16 => 8,
