@@ -28,6 +28,11 @@ fn resident(folder: &Folder, file: &str) -> f64 {
     Outcome::of(&mut folder.shell(&format!("./resident {file}"))).exits(0).json()["resident"].as_f64().unwrap()
 }
 
+/// The kernel may reclaim a few pages at any time.
+fn are_cached(shares: impl IntoIterator<Item = f64>) -> bool {
+    shares.into_iter().all(|share| share > 0.95)
+}
+
 fn page_cache_warnings(record: &Value) -> Vec<&Value> {
     record["warnings"].as_array().into_iter().flatten().filter(|warning| warning["kind"] == "page-cache").collect()
 }
@@ -62,11 +67,11 @@ fn each_kind_of_file_in_which_variants_differ_is_levelled_after_setup() {
         ["a", "b"].map(|variant| resident(&folder, &format!("{variant}/{file}")))
     };
     for (file, workload) in cases {
-        assert_eq!(run(file, workload, ""), [1.0; 2], "{workload}");
+        assert!(are_cached(run(file, workload, "")), "{workload}");
         assert_eq!(resident(&folder, "common"), 0.0, "{workload}");
         assert_eq!(page_cache_warnings(&folder.record()), [""; 0], "{workload}");
     }
-    assert_eq!(run("app", cases[0].1, "order: sequential"), [1.0; 2]);
+    assert!(are_cached(run("app", cases[0].1, "order: sequential")));
     for (file, workload) in [cases[0], cases[3], cases[8]] {
         assert!(run(file, workload, "page-cache: keep").iter().all(|share| *share < 0.9), "{workload}");
     }
@@ -89,7 +94,7 @@ fn code_that_only_a_warm_up_shows_is_levelled_unless_it_is_shared_or_built_there
         let workload = format!("{{command: '{command}', setup: 'sh drop common {{{{ v }}}}/{file}'}}");
         let scenario = format!("workloads: {{w: {workload}}}\n{TWO}\nrun: {{rounds: 1}}");
         folder.unprivileged(&folder.run_command(&scenario, &[])).exits(0);
-        assert_eq!(["a", "b"].map(|it| resident(&folder, &format!("{it}/{file}"))), [1.0; 2], "{command}");
+        assert!(are_cached(["a", "b"].map(|it| resident(&folder, &format!("{it}/{file}")))), "{command}");
         assert!(resident(&folder, "common") < 0.9, "{command}");
         assert_eq!(page_cache_warnings(&folder.record()), [""; 0], "{command}");
     }
@@ -128,7 +133,7 @@ fn a_service_is_levelled_before_it_starts() {
     let scenario =
         format!("services: {{s: {service}}}\nworkloads: {{w: {{command: 'true'}}}}\n{TWO}\nrun: {{rounds: 3}}");
     folder.run(&scenario, &[]).exits(0);
-    assert_eq!(["a/sleep", "b/sleep"].map(|file| resident(&folder, file)), [1.0; 2]);
+    assert!(are_cached(["a/sleep", "b/sleep"].map(|file| resident(&folder, file))));
     assert_eq!(page_cache_warnings(&folder.record()), [""; 0]);
 }
 
