@@ -16,6 +16,7 @@ mod sensitivity;
 mod support;
 mod symbols;
 mod verdicts;
+mod waits;
 
 use std::process::ExitCode;
 
@@ -29,6 +30,7 @@ const GROUPS: &[Group] = &[
     ("uprobe", harness::first_report),
     ("probes", probes::cost_and_start),
     ("profile", profile::time_and_memory),
+    ("waits", waits::many_switches),
     ("merge", merge::hundred_profiles),
     ("verdicts", verdicts::false_alarms_and_power),
     ("bias", bias::identical_bytes),

@@ -5,6 +5,7 @@
 //! ended, `merged` names its addresses and adds it to the earlier ones.
 
 mod binaries;
+mod budget;
 mod cfi;
 mod code;
 mod copied;

@@ -16,6 +16,7 @@ use rustix::thread::{MembarrierCommand, membarrier};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::binaries::Binaries;
+use super::budget::Budget;
 use super::events::Sampler;
 use super::records::{self, Record, Role};
 use super::rings::{Events, Ring, Rings};
@@ -134,6 +135,7 @@ fn read(
 ) -> io::Result<u64> {
     let roles = HashMap::from_iter(events.roles());
     let mut sleep = SHORTEST_SLEEP;
+    let (mut budget, mut takes_stacks) = (Budget::default(), true);
     loop {
         let has_ended = wait(rings, ended, &sleep)?;
         let time = now();
@@ -148,6 +150,11 @@ fn read(
         let due = Vec::from_iter(pending.drain(..pending.partition_point(|(time, ..)| *time <= horizon)));
         let has_new_code = due.iter().any(|(.., record)| matches!(record, Record::Exec { .. }));
         sleep = if has_new_code { SHORTEST_SLEEP } else { LONGEST_SLEEP.min(sleep + sleep) };
+        let stacks = due.iter().filter(|(.., record)| matches!(record, Record::Sample(Role::Stack, _))).count();
+        if !has_ended && budget.allows_more(stacks, time) != takes_stacks {
+            takes_stacks = !takes_stacks;
+            events.take_whole_stacks(takes_stacks)?;
+        }
         backlog.fetch_add(due.iter().map(|(.., record)| record.size()).sum(), Relaxed);
         if tally.send(due).is_err() || has_ended {
             return Ok(time);
@@ -158,8 +165,7 @@ fn read(
     }
 }
 
-/// Sleeps until a ring has something to read, and tells whether the execution has ended. A lossy ring wakes nobody,
-/// which bounds the time that is spent on its stacks.
+/// Sleeps until a ring has something to read, and tells whether the execution has ended. A lossy ring wakes nobody.
 fn wait(rings: &[Ring], ended: &PipeReader, longest: &Timespec) -> io::Result<bool> {
     let watched = rings.iter().filter(|ring| !ring.is_lossy);
     // SAFETY: each ring owns its descriptor, and is borrowed for longer than the list lives.

@@ -171,6 +171,12 @@ impl Events {
         self.0.iter_mut().try_for_each(|event| event.counter.disable())
     }
 
+    /// Stops or restarts the events that take the whole stacks of waits, in all threads.
+    pub fn take_whole_stacks(&mut self, is_on: bool) -> io::Result<()> {
+        let mut counters = self.0.iter_mut().filter(|event| event.role == Role::Stack).map(|event| &mut event.counter);
+        counters.try_for_each(|counter| if is_on { counter.enable() } else { counter.disable() })
+    }
+
     pub fn totals(&mut self) -> io::Result<Totals> {
         let mut totals = Totals::default();
         for event in self.0.iter_mut().filter(|event| event.role != Role::Stack) {
