@@ -70,8 +70,9 @@ fn hardware_events_are_counted_or_missing_with_the_reason() {
     let outcome = folder.run(scenario, &["--rounds", "1"]).exits(0);
     let record = folder.record();
     let sample = &record["samples"][0];
-    if record["host"]["hardware-counters"] == true {
-        assert!(sample["metrics"]["instructions:u"].as_f64().unwrap() > 10_000.0);
+    // An emulator may count cycles and nothing else.
+    if let Some(instructions) = sample["metrics"]["instructions:u"].as_f64() {
+        assert!(record["host"]["hardware-counters"] == true && instructions > 10_000.0);
     } else {
         let reason = sample["missing"]["instructions:u"].as_str().unwrap();
         assert!(sample["metrics"]["instructions:u"].is_null() && !reason.is_empty());
@@ -160,11 +161,11 @@ fn a_derived_figure_is_a_metric_that_a_check_can_gate() {
     let sample = &record["samples"][0];
     assert_eq!(record["metrics"][name]["better"], "higher");
     let gated = folder.run(&format!("{start}\nchecks: [{{metric: '{name}', min: 100}}]"), &[]);
-    if let Some(cycles) = sample["metrics"]["cycles:u"].as_f64() {
-        assert_eq!(sample["metrics"][name], sample["metrics"]["instructions:u"].as_f64().unwrap() / cycles);
+    if let Some(instructions) = sample["metrics"]["instructions:u"].as_f64() {
+        assert_eq!(sample["metrics"][name], instructions / sample["metrics"]["cycles:u"].as_f64().unwrap());
         gated.exits(1);
     } else {
-        assert_eq!(sample["missing"][name], sample["missing"]["cycles:u"]);
+        assert_eq!(sample["missing"][name], sample["missing"]["instructions:u"]);
         gated.exits(2).says("cannot fail").says(sample["missing"][name].as_str().unwrap());
     }
     for (counters, code) in [("branches, branch-misses", 0), ("branches:u, branch-misses", 2)] {

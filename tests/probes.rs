@@ -129,6 +129,7 @@ run: {rounds: 3}";
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_bystander_is_neither_counted_nor_harmed() {
     if !has_root() {
@@ -146,6 +147,7 @@ variants: {v: {probes: {in: {uprobe: './throws:work'}, out: {uretprobe: './throw
 }
 
 /// Older kernels run a return probe in every process that has the breakpoint, whatever its link's filter says.
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_return_probe_counts_no_process_that_another_tracer_probes() {
     if !has_root() {

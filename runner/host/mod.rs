@@ -1,5 +1,6 @@
 //! What this machine is and allows.
 
+mod aligned;
 pub mod cgroup;
 pub mod cpus;
 mod facts;
@@ -17,6 +18,7 @@ pub mod usage;
 pub mod user;
 pub mod worker;
 
+pub use aligned::Aligned;
 pub use facts::{facts, perf_event_paranoid};
 pub use scratch::Scratch;
 pub use surroundings::Surroundings;

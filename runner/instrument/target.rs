@@ -16,6 +16,8 @@ use crate::scenario::Origin;
 #[derive(Clone)]
 pub struct Target {
     pub program: PathBuf,
+    /// The words of its command, if the runner starts it.
+    pub words: Vec<String>,
     pub builtin: Option<Builtin>,
     pub surroundings: Surroundings,
     /// For a service, a number that no other one which runs at the same time has.
@@ -29,14 +31,14 @@ pub struct Target {
 impl Target {
     pub fn workload(job: &Job) -> Result<Self, Problem> {
         let around = |user| Surroundings::new(&job.cwd, &job.env, user);
-        let (program, builtin, surroundings) = match &job.work {
-            Work::Builtin(builtin) => (OWN_EXECUTABLE.into(), Some(builtin.clone()), around(None)),
+        let (program, words, builtin, surroundings) = match &job.work {
+            Work::Builtin(builtin) => (OWN_EXECUTABLE.into(), Vec::new(), Some(builtin.clone()), around(None)),
             Work::Command(command) => {
                 let surroundings = around(account(&job.user)?);
-                (find_program(command, &surroundings)?, None, surroundings)
+                (find_program(command, &surroundings)?, command.words.clone(), None, surroundings)
             }
         };
-        Ok(Self { program, builtin, surroundings, service: None, running: None, located: Located::new() })
+        Ok(Self { program, words, builtin, surroundings, service: None, running: None, located: Located::new() })
     }
 
     /// `number` is `None` for a service that is only being vetted.
@@ -47,6 +49,7 @@ impl Target {
                 let program = find_program(command, &surroundings)?;
                 Ok(Self {
                     program,
+                    words: command.words.clone(),
                     builtin: None,
                     surroundings,
                     service: number,
@@ -65,6 +68,7 @@ impl Target {
         let service = number.map(|number| (process.pid.as_raw_pid() as usize) << 32 | number);
         Self {
             program: process.program.clone(),
+            words: Vec::new(),
             builtin: None,
             surroundings,
             service,

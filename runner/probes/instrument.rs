@@ -23,11 +23,17 @@ pub fn instruments<'p>(plan: &'p Plan<'p>, _: &mut Vetting) -> Instruments<'p> {
 }
 
 impl Probes {
-    fn vet_probe(&mut self, probe: &Probe, job: &Job, vetting: &mut Vetting) -> Result<(), Problem> {
+    fn vet_probe(
+        &mut self,
+        probe: &Probe,
+        job: &Job,
+        has_own_root: bool,
+        vetting: &mut Vetting,
+    ) -> Result<(), Problem> {
         let service = job.services.iter().find(|service| Some(&service.name) == probe.target.as_ref());
         // A bare name is for PATH or the loader to find.
         let (binary, _) = probe.parts();
-        let is_located_later = service.is_none() && !probe.is_in_kernel() && !files_to_locate(job).is_empty();
+        let is_located_later = service.is_none() && !probe.is_in_kernel() && has_own_root;
         let path = (binary.contains('/') && probe.object.is_none() && !is_located_later)
             .then(|| service.map_or(&job.cwd, |service| &service.cwd).join(binary));
         path.iter().for_each(|path| vetting.file("binary to probe", path));
@@ -94,8 +100,9 @@ fn check_place(prober: &Prober, probe: &Probe, process: &Target) -> Result<(), P
 
 impl Instrument for Probes {
     fn vet(&mut self, job: &Job, vetting: &mut Vetting) {
+        let has_own_root = !files_to_locate(job).is_empty();
         for probe in job.probes.iter().chain(&job.observers) {
-            let vetted = self.vet_probe(probe, job, vetting);
+            let vetted = self.vet_probe(probe, job, has_own_root, vetting);
             vetting.need(vetted);
         }
     }

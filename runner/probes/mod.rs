@@ -14,7 +14,7 @@ mod prober;
 mod set;
 
 pub use abi::sum;
-pub use bpf::libbpf::{Aligned, capture};
+pub use bpf::libbpf::capture;
 pub use errors::refused;
 pub use instrument::instruments;
 pub use prober::Prober;

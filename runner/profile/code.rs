@@ -9,7 +9,7 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, Object};
 
 use super::cfi::Tables;
-use crate::symbols::{Elf, Image, StackFrame};
+use crate::symbols::{Elf, Image, StackFrame, hex};
 
 /// The code at a program's entry point is this short, and often has no call frame information.
 const ENTRY_SIZE: u64 = 128;
@@ -42,7 +42,7 @@ impl Code {
         let go = may_be_go.then(mapped).flatten().filter(Elf::is_go);
         Some(Self {
             segments,
-            build_id: build_id.iter().map(|byte| format!("{byte:02x}")).collect(),
+            build_id: hex(build_id),
             entry: elf.entry(),
             go_frames: go.map(|elf| Image::new(elf).go_stack_frames()).unwrap_or_default(),
             tables: Mutex::new(Tables::of(&elf)),

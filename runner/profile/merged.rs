@@ -42,6 +42,8 @@ pub struct Merged {
     mappings: IndexMap<MappingKey, Mapping>,
     strings: Strings,
     known: HashMap<Place, u32>,
+    /// The answers of `callee`.
+    callees: HashMap<Place, Option<Place>>,
     /// It is taken when the first address is named.
     symbolizer: Option<Rc<RefCell<Symbolizer>>>,
     /// For each reason that code has no name, the samples that fell in such code.
@@ -259,10 +261,11 @@ impl Merged {
                 }
                 let Found { file, root } = binary.readable().map_err(|why| Unnamed::absent(&binary.path, why))?;
                 let image = symbolizer.image(file, root.as_ref()).map_err(in_binary)?;
-                let frames = image.resolve_offset(offset).map_err(in_binary)?;
-                let error = frames[0].line.is_none().then(|| image.dwarf_error()).flatten();
+                let frames = image.resolve_offset(offset).map_err(in_binary);
+                let has_line = frames.as_ref().is_ok_and(|frames| frames[0].line.is_some());
+                let error = (!has_line).then(|| image.dwarf_error()).flatten();
                 *dwarf_error = error.map(|why| format!("the DWARF of {} cannot be read: {why}", binary.path.display()));
-                Ok(frames)
+                frames
             }
         }
     }

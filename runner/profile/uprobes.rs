@@ -7,6 +7,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use libbpf_rs::{MapCore, MapHandle, ObjectBuilder};
 
+use crate::host::Aligned;
+
+static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/hidden.bpf.o")));
+
 /// A note and its sample are taken in one interrupt, and so at most this many nanoseconds apart.
 const SLACK: u64 = 1_000_000;
 
@@ -25,9 +29,7 @@ pub struct Notes<'h> {
 impl HiddenAddresses {
     /// It needs root, and a kernel with BTF.
     pub fn load() -> libbpf_rs::Result<Self> {
-        // On the heap it is aligned, as libelf wants.
-        let image = include_bytes!(concat!(env!("OUT_DIR"), "/hidden.bpf.o")).to_vec();
-        let object = ObjectBuilder::default().name("runner")?.open_memory(&image)?.load()?;
+        let object = ObjectBuilder::default().name("runner")?.open_memory(&OBJECT.0)?.load()?;
         let lacking = || libbpf_rs::Error::from_raw_os_error(libc::ENOENT);
         Ok(Self {
             program: object.progs().next().ok_or_else(lacking)?.as_fd().try_clone_to_owned()?,

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use object::{Object, ObjectSection};
 
 use super::debuginfod;
-use super::elf::Elf;
+use super::elf::{Elf, hex};
 
 /// More folders to search, separated by colons.
 const SEARCH_PATH: &str = "RUNNER_DEBUG_PATH";
@@ -27,6 +27,11 @@ pub fn find(elf: &Elf) -> Option<Elf> {
 /// The debug file, if it can be had without waiting for a server.
 pub fn at_hand(elf: &Elf) -> Option<Elf> {
     installed(elf).or_else(|| from_server(elf, &elf.build_id()?, debuginfod::downloaded))
+}
+
+/// A file that would be the debug file, if it were not from another build.
+pub fn stale(elf: &Elf) -> Option<Elf> {
+    by_link(elf, false)
 }
 
 /// The debug file, if the binary lacks a symbol table of its own.
@@ -64,7 +69,7 @@ pub fn supplement(elf: &Elf) -> Result<Option<Elf>, PathBuf> {
         Some((_, checksum)) => checksum == id,
         None => found.file().is_some_and(|file| file.build_id() == Ok(Some(id))),
     };
-    let hex = String::from_iter(id.iter().map(|byte| format!("{byte:02x}")));
+    let hex = hex(id);
     let found = open_all(elf, paths).find(is_it).or_else(|| by_build_id(elf, &hex));
     found.or_else(|| from_server(elf, &hex, debuginfod::download)).map(Some).ok_or_else(|| name.to_owned())
 }
@@ -85,7 +90,7 @@ fn folders() -> Vec<PathBuf> {
 }
 
 fn installed(elf: &Elf) -> Option<Elf> {
-    elf.build_id().and_then(|id| by_build_id(elf, &id)).or_else(|| by_link(elf))
+    elf.build_id().and_then(|id| by_build_id(elf, &id)).or_else(|| by_link(elf, true))
 }
 
 fn by_build_id(elf: &Elf, id: &str) -> Option<Elf> {
@@ -98,7 +103,8 @@ fn from_server(elf: &Elf, id: &str, get: fn(&str) -> Option<PathBuf>) -> Option<
     open_all(elf, get(id)).find(|debug| debug.build_id().as_deref() == Some(id))
 }
 
-fn by_link(elf: &Elf) -> Option<Elf> {
+/// The first file with the name that the binary gives its debug file, that is or is not from the same build.
+fn by_link(elf: &Elf, is_same_build: bool) -> Option<Elf> {
     let (name, checksum) = elf.file()?.gnu_debuglink().ok()??;
     let binary = elf.home();
     let home = binary.parent()?;
@@ -108,8 +114,8 @@ fn by_link(elf: &Elf) -> Option<Elf> {
     let paths = folders.map(|folder| folder.join(Path::new(OsStr::from_bytes(name)))).filter(|path| *path != binary);
     let id = elf.build_id();
     // Equal build ids spare reading a file that may be gigabytes.
-    open_all(elf, paths)
-        .find(|debug| id.is_some() && debug.build_id() == id || crc32fast::hash(debug.bytes()) == checksum)
+    let belongs = |debug: &Elf| id.is_some() && debug.build_id() == id || crc32fast::hash(debug.bytes()) == checksum;
+    open_all(elf, paths).find(|debug| belongs(debug) == is_same_build)
 }
 
 /// MiniDebugInfo is an ELF file, compressed with xz, with the functions that the binary does not export.

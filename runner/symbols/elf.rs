@@ -191,10 +191,10 @@ impl Elf {
     }
 
     pub(super) fn build_id(&self) -> Option<String> {
-        Some(self.file()?.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect())
+        self.file()?.build_id().ok()?.map(hex)
     }
 
-    pub(super) fn has_section(&self, name: &str) -> bool {
+    pub fn has_section(&self, name: &str) -> bool {
         self.file().is_some_and(|file| file.section_by_name(name).is_some())
     }
 
@@ -252,4 +252,9 @@ fn segments(data: &[u8]) -> Option<Vec<Segment>> {
 
 fn not_elf(name: &str) -> Problem {
     Problem::input(format!("{name} is not a 64-bit ELF program or library"))
+}
+
+/// A build id as it is written.
+pub fn hex(build_id: &[u8]) -> String {
+    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -37,7 +37,7 @@ mod variants;
 mod vdso;
 
 pub use code::Code;
-pub use elf::{Elf, Stamp};
+pub use elf::{Elf, Stamp, hex};
 pub use frame::{Frame, Frames, Resolved, Unresolved};
 pub use functions::Function;
 pub use glob::Glob;

@@ -41,7 +41,10 @@ impl Sections {
 
     /// As [`Self::of`], but a part that is missing is only a [`Self::gap`].
     pub(super) fn read(binary: &Elf, debug_file: Option<&Elf>) -> Result<Option<Self>, String> {
-        let Some(elf) = debug_file.or(Some(binary)).filter(|elf| section::has_dwarf(elf)) else { return Ok(None) };
+        let Some(elf) = debug_file.or(Some(binary)).filter(|elf| section::has_dwarf(elf)) else {
+            let stale = debug_file::stale(binary);
+            return stale.map_or(Ok(None), |file| Err(format!("its debug file {} is from another build", file.name)));
+        };
         let main = FileSections::plain(elf.clone())?;
         let split = HashMap::from_iter(skeletons(&main.dwarf()).into_iter().map(|id| (id, OnceLock::new())));
         let packages = if split.is_empty() { Vec::new() } else { debug_file::packages(binary, elf) };

@@ -61,7 +61,9 @@ impl Code {
 
     /// The symbols of what runs when a C++ coroutine is resumed.
     pub fn coroutines(&self) -> Vec<&str> {
-        self.functions().map(|it| it.name).filter(|symbol| clones::is_resumed(symbol)).collect()
+        // That of an `extern "C"` one has no mangled name to know it by.
+        let is_body = |symbol: &&str| clones::is_resumed(symbol) || symbol.ends_with(".resume");
+        self.functions().map(|it| it.name).filter(is_body).collect()
     }
 
     /// The start and the size of each function.

@@ -16,7 +16,8 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use self::skeleton::types::{member, slot, state, totals};
 pub use self::table::{from_pprof, to_pprof};
 use crate::format::Syscall;
-use crate::probes::{Aligned, capture, refused, sum};
+use crate::host::Aligned;
+use crate::probes::{capture, refused, sum};
 use crate::problem::Problem;
 
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]

@@ -142,6 +142,7 @@ variants:
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_bystander_is_neither_counted_nor_harmed_and_a_return_probe_that_could_crash_is_refused() {
     if !has_root() {

@@ -222,10 +222,13 @@ fn a_place_in_another_file_that_is_loaded_is_pointed_to() {
     }
     let folder = Folder::new();
     folder.write("linked.c", "#include <sys/sdt.h>\nvoid deep(void) { DTRACE_PROBE(shop, order); }");
-    folder.write("opened.c", "void late(void) {}");
+    folder.write(
+        "opened.c",
+        "static volatile int sink; static inline void tucked(void) { sink++; } void late(void) { tucked(); }",
+    );
     let main = r#"void deep(void), *dlopen(const char *, int); void own(void) {}
         int main(void) { deep(); dlopen("./opened.so", 2); }"#;
-    let build = "cc -shared -fPIC -o liblinked.so linked.c && cc -shared -fPIC -o opened.so opened.c
+    let build = "cc -shared -fPIC -o liblinked.so linked.c && cc -O2 -g -shared -fPIC -o opened.so opened.c
         cc -o app app.c -L. -llinked -Wl,-rpath,'$ORIGIN'";
     shell(folder.write("app.c", main), build);
     for (kind, place, right) in [
@@ -233,11 +236,15 @@ fn a_place_in_another_file_that_is_loaded_is_pointed_to() {
         ("uprobe", "./app:dee?", "liblinked.so:dee?"),
         ("uprobe", "liblinked.so:own", "self:own"),
         ("uprobe", "./app:late", "./opened.so:late"),
+        ("uprobe", "./app:tucked", "./opened.so:tucked"),
         ("usdt", "./app:shop:order", "liblinked.so:shop:order"),
     ] {
         observe(&folder, LINKS[0], &json!({"p": {kind: place}})).exits(2).says(&format!("write `{right}`"));
         observe(&folder, LINKS[0], &json!({"p": {kind: right}})).exits(0);
     }
+    shell(folder.write("told.c", "void told(void) {}"), "cc -shared -fPIC -o told.so told.c");
+    let scenario = "workloads: {w: {command: ./app --plugin=told.so}}\nprobes: {p: {uprobe: './app:told'}}";
+    folder.run(scenario, &[]).exits(2).says("write `./told.so:told`");
 }
 
 #[test]

@@ -198,6 +198,7 @@ fn a_debug_file_is_found_by_its_link_unless_it_is_from_another_build() {
 
         folder.compile("symbols/native.cc", ".debug/app.debug", &["-g", "-O0", build_id]);
         assert_eq!(answer()["reason"], "the file is stripped");
+        folder.runner(&["symbolize", "app", &format!("{address:x}")]).says(".debug/app.debug is from another build");
     }
 }
 

@@ -9,8 +9,9 @@ here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 system=$1/arm64 rust=$1/rust triple=aarch64-unknown-linux-gnu
 shift
 
-"$here/unpack.sh" "$system" arm64 system base-files base-passwd bash coreutils dash diffutils findutils g++ golang-go \
-    grep gzip libc-bin libelf-dev mawk mount procps sed strace systemtap-sdt-dev time util-linux valgrind zlib1g-dev
+"$here/unpack.sh" "$system" arm64 system base-files base-passwd bash clang coreutils dash diffutils findutils g++ \
+    golang-go grep gzip libc-bin libelf-dev mawk mount procps sed strace systemtap-sdt-dev time util-linux \
+    valgrind zlib1g-dev
 # What the packages' own scripts would have made.
 cp "$system/usr/share/base-passwd/passwd.master" "$system/etc/passwd"
 cp "$system/usr/share/base-passwd/group.master" "$system/etc/group"

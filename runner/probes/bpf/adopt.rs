@@ -6,7 +6,8 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, bail};
 use libbpf_rs::{Iter, Map, ObjectBuilder};
 
-use super::libbpf::{Aligned, capture};
+use super::libbpf::capture;
+use crate::host::Aligned;
 
 /// A pass adds at least one generation, and meets a task in the midst of its birth only by chance.
 const MOST_PASSES: usize = 1000;

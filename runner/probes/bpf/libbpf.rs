@@ -12,10 +12,6 @@ const LOG_LINES: usize = 15;
 const VERIFIER_BEGIN: &str = "': -- BEGIN PROG LOAD LOG --\n";
 const VERIFIER_END: &str = "-- END PROG LOAD LOG --";
 
-/// An embedded object, at an address from which libbpf can read it.
-#[repr(C, align(8))]
-pub struct Aligned<T: ?Sized>(pub T);
-
 thread_local! {
     static WARNINGS: RefCell<String> = const { RefCell::new(String::new()) };
 }

@@ -10,8 +10,8 @@ use libbpf_rs::{ErrorKind, Link, Map, MapCore, MapFlags, Object, ObjectBuilder, 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::adopt::adopt_tasks;
-use super::libbpf::Aligned;
 use super::link::LinkKind;
+use crate::host::Aligned;
 use crate::plan::MOST_COUNTERS;
 use crate::probes::abi::{self, field, sum};
 use crate::scenario::Action;

@@ -45,7 +45,7 @@ pub fn caveat(code: &Code, probe: &Probe, addresses: &BTreeSet<u64>, inlined: &[
 /// gcc names the body after its parameter, which is a pointer to the ramp's frame.
 fn is_part_of(body: &str, ramp: &str) -> bool {
     let ramp = clones::original(ramp);
-    clones::original(body) == ramp || body.contains(&format!("{ramp}.Frame"))
+    clones::original(body).trim_end_matches(".resume") == ramp || body.contains(&format!("{ramp}.Frame"))
 }
 
 /// The first of some closures that is the body of an `async fn`, whether it has code of its own or was inlined.

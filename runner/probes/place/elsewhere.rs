@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection};
 
-use super::function;
+use super::function::{self, Function};
 use crate::host::tasks;
 use crate::instrument::Target;
 use crate::plan::{Probe, ProbeKind};
@@ -30,7 +30,10 @@ pub fn advise(problem: Problem, code: &Code, probe: &Probe, process: &Target) ->
     for (written, path) in loaded_files(code, process) {
         let Some(elf) = open(&path).filter(|elf| !seen.contains(&elf.stamp)) else { continue };
         seen.push(elf.stamp);
-        if has_place(&Code::new(elf)) {
+        let is_inlined =
+            |code: &Code| code.elf.has_section(".debug_info") && Function::find(code, probe, true, true).is_ok();
+        let other = Code::new(elf);
+        if has_place(&other) || probe.kind != ProbeKind::Usdt && is_inlined(&other) {
             places.push(format!("`{written}:{name}`"));
         }
     }
@@ -49,6 +52,12 @@ fn loaded_files(named: &Code, process: &Target) -> Vec<(String, PathBuf)> {
         return mapped.into_iter().map(|(opened, path)| (by_file_name(&opened), path)).collect();
     }
     let mut files = vec![("self".to_owned(), process.program.clone())];
+    // A program may be told which library to load, or which program to run.
+    let arguments = process.words.iter().skip(1).filter_map(|word| word.rsplit('=').next());
+    let as_place = |word: &str| if word.contains('/') { word.to_owned() } else { format!("./{word}") };
+    files.extend(
+        arguments.map(|word| (as_place(word), process.surroundings.cwd.join(word))).filter(|(_, path)| path.is_file()),
+    );
     // The workload may be a script that starts the named program.
     for program in open(&process.program).iter().chain(named.is_program().then_some(&named.elf)) {
         let Some(loader) = program.interpreter() else { continue };

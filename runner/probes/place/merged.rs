@@ -1,11 +1,13 @@
-//! Notices Rust functions that rustc merged because their code was the same.
+//! Notices functions that LLVM merged because their code was the same: in rustc, or in clang with `-fmerge-functions`.
 //!
 //! It deletes all but one, and leaves neither a symbol nor debug information for the others. The line table still leads
 //! from each call to the source, though, and that says which function was meant.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use object::{Object, ObjectSection};
 use regex::Regex;
 
 use super::{source_text, x86};
@@ -16,7 +18,7 @@ use crate::symbols::{Code, DebugInfo, Declaration, Sections, Wanted, rust};
 const ADVICE: &str =
     "for an exact count, build with `RUSTC_BOOTSTRAP=1` and `-Zmerge-functions=disabled` among the compiler's flags";
 
-/// One file of the crates that hold the probed functions.
+/// A source file that may call the probed functions.
 #[derive(Default)]
 struct SourceFile {
     text: String,
@@ -29,10 +31,13 @@ struct SourceFile {
 pub fn caveat(code: &Code, name: &str, asked: &Wanted<'_>, addresses: &BTreeSet<u64>) -> Option<Warning> {
     let functions = code.names_among(addresses).filter_map(|(at, symbol)| Some((at, rust::spellings(symbol)?.pop()?)));
     let functions = Vec::from_iter(functions.filter(|(_, name)| rust::shimmed(name).is_none()));
-    if functions.is_empty() {
-        return None;
-    }
     let warning = |what: String, advice: &str| Some(Warning::new(WarningKind::ProbeSharesCode, what).advice(advice));
+    if functions.is_empty() {
+        let twins = twins_by_clang(code, addresses).filter(|twins| !twins.is_empty())?;
+        let what =
+            format!("also sees the calls of {}, which clang merged into the same code", listed(twins.into_iter()));
+        return warning(what, "for an exact count, build without `-fmerge-functions`");
+    }
     let unsure = "may also see the calls of any function with the same code, since rustc merges those".to_owned();
     match twins(code, asked, &functions) {
         Some(twins) if !twins.is_empty() => warning(
@@ -61,8 +66,11 @@ fn twins(code: &Code, asked: &Wanted<'_>, functions: &[(u64, String)]) -> Option
     let source = DebugInfo::new(&sections).ok()?;
     let addresses = BTreeSet::from_iter(functions.iter().map(|(address, _)| *address));
     let declared = source.declarations_at(&addresses).ok().filter(|all| all.len() == addresses.len())?;
-    let files = read_files(code, &source, &declared)?;
-    let called = Regex::new(r"^(?:\w+::|<[^()]*>::)*(\w+)(?:::<[^()]*>)?\(").ok()?;
+    fn crate_folder(file: &Path) -> Option<&Path> {
+        file.ancestors().find(|folder| folder.ends_with("src")).or(file.parent())
+    }
+    let crates = BTreeSet::from_iter(declared.values().filter_map(|function| crate_folder(&function.file)));
+    let files = read_files(code, &source, &declared, &crates)?;
     let passed = passed_without_code(&files)?;
     let mut twins = BTreeSet::new();
     for (address, name) in functions {
@@ -79,16 +87,12 @@ fn twins(code: &Code, asked: &Wanted<'_>, functions: &[(u64, String)]) -> Option
         // Otherwise a macro wrote it, or the file has changed.
         own_line.split("fn ").skip(1).filter_map(|rest| rest.split(['(', '<']).next()).find(|word| is_known(word))?;
         for (file, content) in &files {
-            let place = |word: &str, line: u64| {
-                format!("`{word}` at {}:{line}", file.file_name().unwrap_or_default().display())
-            };
+            let place = |word: &str, line: u64| place(word, file, line);
             // Operators and `for` call the methods of the standard traits without naming them.
             for &(line, column, _) in
                 content.calls.iter().filter(|(.., to)| to == address && !name.contains(" as core::"))
             {
-                let text = content.text.lines().nth(line as usize - 1).unwrap_or_default();
-                let text = String::from_iter(text.chars().skip(column as usize - 1));
-                let word = called.captures(&text).map(|found| found[1].to_owned());
+                let word = content.called_at(line, column);
                 twins.extend(word.filter(|word| !is_known(word)).map(|word| place(&word, line)));
             }
             // A call does not say whose method it is, nor which function was passed to the caller.
@@ -99,6 +103,33 @@ fn twins(code: &Code, asked: &Wanted<'_>, functions: &[(u64, String)]) -> Option
         }
     }
     Some(twins)
+}
+
+/// The functions of the same file whose calls lead to one of `addresses`, and that have no code of their own.
+fn twins_by_clang(code: &Code, addresses: &BTreeSet<u64>) -> Option<BTreeSet<String>> {
+    let compilers = code.elf.file()?.section_by_name(".comment")?.data().ok()?;
+    memchr::memmem::find(compilers, b"clang")?;
+    let sections = Sections::of(&code.elf).ok()??;
+    let source = DebugInfo::new(&sections).ok()?;
+    let declared = source.declarations_at(addresses).ok()?;
+    let homes = BTreeSet::from_iter(declared.values().map(|function| &*function.file));
+    let mut twins = BTreeSet::new();
+    for (file, content) in read_files(code, &source, &declared, &homes)? {
+        let words =
+            BTreeSet::from_iter(content.calls.iter().filter_map(|(line, column, _)| content.called_at(*line, *column)));
+        for word in words.iter().filter(|word| declared.values().all(|own| own.identifier != **word)) {
+            let headers = Regex::new(&format!(r"\w[\s*&:]+{word}(\([^;{{}}]*\)[\s\w]*\{{)")).ok()?;
+            let starts = headers.captures_iter(&content.text).filter_map(|it| Some(it.get(1)?.start()));
+            twins.extend(
+                starts.filter_map(|start| content.line_if_vanished(start)).map(|line| place(word, &file, line)),
+            );
+        }
+    }
+    Some(twins)
+}
+
+fn place(function: &str, file: &Path, line: u64) -> String {
+    format!("`{function}` at {}:{line}", file.file_name().unwrap_or_default().display())
 }
 
 /// The functions that have no code, although code that is there passes them on by name, as in `map(parse)`.
@@ -118,16 +149,13 @@ fn passed_without_code(files: &BTreeMap<PathBuf, SourceFile>) -> Option<BTreeSet
     Some(&gone & &words)
 }
 
-/// Reads the source of the crates in which some functions are declared.
+/// Reads the source files that are, or are in, one of `folders`, and finds their calls of the `declared` functions.
 fn read_files(
     code: &Code,
     source: &DebugInfo<'_>,
     declared: &BTreeMap<u64, Declaration>,
+    folders: &BTreeSet<&Path>,
 ) -> Option<BTreeMap<PathBuf, SourceFile>> {
-    fn crate_folder(file: &Path) -> Option<&Path> {
-        file.ancestors().find(|folder| folder.ends_with("src")).or(file.parent())
-    }
-    let folders = BTreeSet::from_iter(declared.values().filter_map(|function| crate_folder(&function.file)));
     let (mut files, mut units) = (BTreeMap::new(), BTreeSet::new());
     for (path, its_units) in source.files().ok()? {
         if folders.iter().any(|folder| path.starts_with(folder))
@@ -166,11 +194,24 @@ impl SourceFile {
     /// The lines at which a function of this name is defined that has no code in the binary.
     fn vanished<'s>(&'s self, identifier: &str) -> impl Iterator<Item = u64> + use<'s> {
         let header = format!("fn {identifier}");
-        let line_at = |offset: usize| self.text[..offset].matches('\n').count() as u64 + 1;
         let starts = Vec::from_iter(self.text.match_indices(&header).map(|(at, _)| at + header.len()));
-        starts.into_iter().filter(|at| self.text[*at..].starts_with(['(', '<'])).filter_map(move |start| {
-            let (first, last) = (line_at(start), line_at(start + source_text::body_end(&self.text[start..])?));
-            self.lines_with_code.range(first..=last).next().is_none().then_some(first)
-        })
+        let starts = starts.into_iter().filter(|at| self.text[*at..].starts_with(['(', '<']));
+        starts.filter_map(|start| self.line_if_vanished(start))
+    }
+
+    /// The line of the function whose parameters begin at the offset `start`, if it has no code in the binary.
+    fn line_if_vanished(&self, start: usize) -> Option<u64> {
+        let line_at = |offset: usize| self.text[..offset].matches('\n').count() as u64 + 1;
+        let (first, last) = (line_at(start), line_at(start + source_text::body_end(&self.text[start..])?));
+        self.lines_with_code.range(first..=last).next().is_none().then_some(first)
+    }
+
+    /// The last part of the name of the function whose call starts there.
+    fn called_at(&self, line: u64, column: u64) -> Option<String> {
+        static CALL: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"^(?:\w+::|<[^()]*>::)*(\w+)(?:::<[^()]*>)?\(").expect("the pattern is valid")
+        });
+        let text = String::from_iter(self.text.lines().nth(line as usize - 1)?.chars().skip(column as usize - 1));
+        CALL.captures(&text).map(|found| found[1].to_owned())
     }
 }

@@ -40,9 +40,11 @@ impl Merged {
     /// The start of the function that a caller's place has called, if the code there names it.
     pub fn callee(&mut self, place: Place, binaries: &mut Binaries) -> Option<Place> {
         let Place::Binary(id, offset) = place else { return None };
-        let Found { file, root } = binaries.get(id).readable().ok()?;
-        let mut symbolizer = self.symbolizer.get_or_insert_with(Symbolizer::shared).borrow_mut();
-        Some(Place::Binary(id, symbolizer.image(file, root.as_ref()).ok()?.callee(offset)?))
+        *self.callees.entry(place).or_insert_with(|| {
+            let Found { file, root } = binaries.get(id).readable().ok()?;
+            let mut symbolizer = self.symbolizer.get_or_insert_with(Symbolizer::shared).borrow_mut();
+            Some(Place::Binary(id, symbolizer.image(file, root.as_ref()).ok()?.callee(offset)?))
+        })
     }
 
     /// For each place of one execution its calls, innermost first and never none.

@@ -49,6 +49,23 @@ fn functions_at_one_address_are_named_and_an_alias_or_a_tail_call_is_no_twin() {
 }
 
 #[test]
+fn what_clang_merged_is_found_in_the_source() {
+    if !has_root() {
+        return;
+    }
+    let folder = with_twins("static __attribute__((noinline))");
+    shell(&folder, "clang -O2 -g -Xclang -fmerge-functions -o app app.c");
+    let kept = shell(&folder, "nm app | grep -o 'do_.*'").stdout;
+    let gone = if kept.trim() == "do_often" { "do_seldom" } else { "do_often" };
+    expect(&folder, &json!({kept.trim(): 103, "alone": 2}), "merged").says(&format!("calls of `{gone}` at app.c:"));
+    assert_eq!(warned(&folder, "probe-shares-code"), ["p0"]);
+
+    shell(&folder, "clang -O2 -g -o app app.c");
+    expect(&folder, &json!({"do_often": 100, "do_seldom": 3}), "as advised");
+    assert_eq!(warned(&folder, "probe-shares-code"), [""; 0]);
+}
+
+#[test]
 fn a_twin_is_no_alias_for_its_spelling_or_for_lack_of_debug_information() {
     if !has_root() {
         return;

@@ -30,6 +30,17 @@ fn cpp_counts_as_its_source_does() {
 }
 
 #[test]
+fn a_coroutine_with_a_c_name_is_warned_of_too() {
+    if has_root() {
+        let folder = Folder::new();
+        let source = std::fs::read_to_string(fixture("variants.cc")).unwrap();
+        folder.write("app.cc", source.replace("NOINLINE Task steps", "extern \"C\" NOINLINE Task steps"));
+        shell(&folder, "clang++ -std=c++20 -w -o app app.cc");
+        time(&folder, &["steps"]).says("times the coroutine `steps` only until it first suspends");
+    }
+}
+
+#[test]
 fn a_destructor_that_a_library_calls_through_its_own_table_counts_once() {
     if !has_root() {
         return;
