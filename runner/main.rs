@@ -27,9 +27,11 @@ mod record;
 mod report;
 mod run;
 mod scenario;
+mod shards;
 mod shell;
 #[cfg(test)]
 mod skip;
+mod slurm;
 mod symbols;
 mod syscalls;
 mod text;

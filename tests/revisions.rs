@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{Background, Folder, NOBODY, Outcome, column, eventually, has_root, values};
 
 /// Each build is logged, and makes a program that prints the file `cost`, and the path that it was started by.
-const SCENARIO: &str = r#"
+pub const SCENARIO: &str = r#"
 source: {repo: repo, build: "echo built >> {{ scenario_dir }}/builds; cp app.sh app && chmod +x app && cp cost built"}
 workloads: {app: {command: "{{ source_dir }}/app", parse: json}}
 run: {rounds: 1, warmup: 0}"#;
@@ -38,7 +38,7 @@ pub fn own_cache<'c>(folder: &Folder, command: &'c mut Command) -> &'c mut Comma
 }
 
 /// `main` has the costs 1, 2 and 4, and `topic`, which is checked out, leaves it at 2 for 3.
-fn repository() -> Folder {
+pub fn repository() -> Folder {
     let folder = Folder::new();
     folder.write("repo/app.sh", APP).write("repo/.gitignore", "app\nbuilt\n");
     git(

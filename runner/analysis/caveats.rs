@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::grid::{Column, Grid, Row};
-use super::{math, metrics, sequence};
+use super::{hosts, math, metrics, sequence};
 use crate::format::{
-    Analysis, BASELINE_SUFFIX, Better, CPU_TIME, Comparison, Method, Statistic, Verdict, WALL_TIME, Warning,
+    Agreement, Analysis, BASELINE_SUFFIX, Better, CPU_TIME, Comparison, Method, Statistic, Verdict, WALL_TIME, Warning,
     WarningKind,
 };
 
@@ -35,6 +35,8 @@ pub enum Effect {
     Note,
     /// It shifts a change by up to a known amount, so a result stands only if it is further than that from being reversed.
     Shifts,
+    /// The change differs from host to host: a verdict or a pass stands only if it would on each of them.
+    Varies,
     /// A difference may be larger than it reads: no check passes, and only a significant difference gets a verdict.
     HidesDifference,
     /// The variant may be better than it reads: no check fails, and the only verdict is `better`.
@@ -59,6 +61,7 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         SlowTail => (Varying, HidesWorsening, "one side has slow runs that its median does not show"),
         CpuThrottled => (WallClock, HidesDifference, "a CPU quota paused the workload, which distorts times"),
         PageCache => (Varying, Shifts, "the variants' files lie differently in the page cache"),
+        HostsDisagree => (All, Varies, "the hosts disagree on the change"),
         BetweenRuns => (All, Shifts, "separate runs differ by more than the samples within them suggest"),
 
         BusyHost => (WallClock, Note, "other work took much of the CPU during the run"),
@@ -119,6 +122,8 @@ pub struct Caveat<'a> {
     pub meaning: &'static str,
     /// The most that [`Effect::Shifts`] may shift a change by, as a fraction.
     pub shift: f64,
+    /// For [`Effect::Varies`], the lowest and the highest change on any host.
+    pub range: Option<[f64; 2]>,
     /// It slowed one side of an unpaired comparison, and not the other.
     is_one_sided: bool,
 }
@@ -131,6 +136,8 @@ pub struct Caveats<'a> {
     warnings: HashMap<Place<'a>, Vec<&'a Warning>>,
     /// By case and metric, where a warning says that it matters.
     noise_between_runs: HashMap<(&'a str, &'a str), f64>,
+    /// By case, metric and variant, where hosts disagree.
+    ranges: HashMap<[String; 3], [f64; 2]>,
 }
 
 impl<'a> Caveats<'a> {
@@ -148,7 +155,17 @@ impl<'a> Caveats<'a> {
         };
         let of_kind = warnings.values().flatten().filter(|it| it.kind == WarningKind::BetweenRuns);
         let noise_between_runs = of_kind.filter_map(noise).collect();
-        Self { grid, warnings, noise_between_runs }
+        Self { grid, warnings, noise_between_runs, ranges: HashMap::new() }
+    }
+
+    pub fn with_agreements(self, agreements: &[Agreement]) -> Self {
+        let range = |it: &Agreement| {
+            Some((
+                [&it.case, &it.metric, &it.variant].map(String::clone),
+                hosts::extremes(it)?.map(|(_, change)| change),
+            ))
+        };
+        Self { ranges: agreements.iter().filter_map(range).collect(), ..self }
     }
 
     /// The caveats of a variant's figure, or of its comparison with a baseline. The gravest is first.
@@ -206,16 +223,23 @@ impl<'a> Caveats<'a> {
                 _ if is_harmless => Effect::Note,
                 _ => one_sided.unwrap_or(effect),
             };
-            caveats.extend(is_reached.then_some(Caveat {
-                kind: &warning.kind,
-                effect,
-                meaning,
-                shift: match warning.kind {
-                    WarningKind::BetweenRuns => self.noise_between_runs.get(&(row.name, metric)).map_or(0.0, |it| *it),
-                    _ => page_cache_shift(variant),
-                },
-                is_one_sided: one_sided.is_some(),
-            }));
+            caveats.extend(
+                is_reached.then_some(Caveat {
+                    kind: &warning.kind,
+                    effect,
+                    meaning,
+                    shift: match warning.kind {
+                        WarningKind::BetweenRuns => {
+                            self.noise_between_runs.get(&(row.name, metric)).map_or(0.0, |it| *it)
+                        }
+                        _ => page_cache_shift(variant),
+                    },
+                    range: (effect == Effect::Varies)
+                        .then(|| self.ranges.get(&[row.name, metric, &variant.name].map(str::to_owned)).copied())
+                        .flatten(),
+                    is_one_sided: one_sided.is_some(),
+                }),
+            );
         }
         caveats.sort_by_key(|caveat| std::cmp::Reverse(caveat.effect));
         let mut seen = HashSet::new();
@@ -301,6 +325,7 @@ impl Caveat<'_> {
         match self.effect {
             Effect::Note => false,
             Effect::Shifts => comparison.significant && comparison.change.is_some_and(|it| it.abs() < self.shift),
+            Effect::Varies => self.range.is_some_and(|[low, high]| low <= 0.0 && high >= 0.0),
             Effect::HidesDifference => !comparison.significant,
             Effect::HidesImprovement => comparison.verdict != Some(Verdict::Better),
             Effect::HidesWorsening => comparison.verdict != Some(Verdict::Worse),

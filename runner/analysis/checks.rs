@@ -43,11 +43,17 @@ pub fn evaluate(grid: &Grid, gates: &[Gate], caveats: &Caveats) -> Vec<CheckResu
             too_few(gate, comparison.as_ref()).filter(|_| !gate.column.is_exact(gate.metric)).unwrap_or(outcome);
         let outcome = too_sparse(gate).filter(|_| outcome.status == CheckStatus::Pass).unwrap_or(outcome);
         let caveats = caveats.on(gate.row, gate.metric, baseline, gate.column, gate.of);
-        let withheld = caveats.iter().find_map(|caveat| withheld(caveat, gate, &outcome));
+        let withheld = caveats.iter().find_map(|caveat| withheld(caveat, gate, metric, &outcome));
         let adjusted_p = adjusted_p.filter(|_| withheld.is_none());
         let outcome = withheld.unwrap_or(outcome);
         let outcome = (outcome.status == CheckStatus::Pass).then(|| slow_runs(grid, gate)).flatten().unwrap_or(outcome);
         let outcome = with_failures(gate.column, baseline, outcome);
+        let outcome = match &grid.record.shards {
+            Some(shards) if !shards.incomplete.is_empty() && outcome.status == CheckStatus::Pass => {
+                inconclusive("not every shard has finished".to_owned())
+            }
+            _ => outcome,
+        };
         CheckResult {
             case: gate.row.name.to_owned(),
             variant: gate.column.name.clone(),
@@ -66,12 +72,16 @@ pub fn evaluate(grid: &Grid, gates: &[Gate], caveats: &Caveats) -> Vec<CheckResu
 }
 
 /// What takes the place of an outcome that the caveat could reverse.
-fn withheld(caveat: &Caveat, gate: &Gate, outcome: &Outcome) -> Option<Outcome> {
+fn withheld(caveat: &Caveat, gate: &Gate, metric: &Metric, outcome: &Outcome) -> Option<Outcome> {
     let could_reverse = match caveat.effect {
         Effect::Note => false,
         Effect::Shifts => {
             gate.kind == CheckKind::MaxRegression
                 && outcome.value.is_some_and(|it| (it - gate.limit).abs() < caveat.shift)
+        }
+        Effect::Varies => {
+            let worst = caveat.range.map(|[low, high]| if metric.better == Some(Better::Higher) { -low } else { high });
+            (gate.kind, outcome.status) == (CheckKind::MaxRegression, CheckStatus::Pass) && worst > Some(gate.limit)
         }
         Effect::HidesDifference | Effect::HidesWorsening => outcome.status != CheckStatus::Fail,
         Effect::HidesImprovement => outcome.status != CheckStatus::Pass,

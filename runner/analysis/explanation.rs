@@ -40,7 +40,9 @@ pub fn subjects(case: &CaseSoFar) -> Vec<Subject> {
         let differing = |metric: &str, least: f64| {
             let compared =
                 row.own_columns().filter_map(|it| comparison::compare(grid, row, metric, row.baseline_of(it)?, it));
-            Vec::from_iter(compared.filter(|it| it.significant && it.change.is_none_or(|change| change.abs() >= least)))
+            Vec::from_iter(
+                compared.filter(|it| may_differ(grid, it) && it.change.is_none_or(|change| change.abs() >= least)),
+            )
         };
         let (main, changes) = (row.main_metric(), differing(row.main_metric(), 0.0));
         let (_, [baseline, _]) = grid.sides(changes.first()?)?;
@@ -68,7 +70,12 @@ pub fn so_far(case: &CaseSoFar, subject: &Subject) -> Vec<Explanation> {
     let Some(row) = grid.row(&subject.case) else { return Vec::new() };
     let compare = |metric, column| comparison::compare(grid, row, metric, row.baseline_of(column)?, column);
     let compared = row.metrics.iter().flat_map(|metric| row.own_columns().filter_map(|column| compare(metric, column)));
-    all(grid, &Vec::from_iter(compared))
+    all(grid, &Vec::from_iter(compared.map(|it| Comparison { significant: may_differ(grid, &it), ..it })))
+}
+
+/// A shard with only some of the rounds cannot tell whether all of them will show a change.
+fn may_differ(grid: &Grid, comparison: &Comparison) -> bool {
+    comparison.significant || grid.record.has_share_of_rounds()
 }
 
 /// Whether more executions would add little.

@@ -8,8 +8,8 @@ use crate::format::{Host, Record, Sample};
 
 /// Says how the first two hosts that differ do so.
 pub fn hosts(record: &Record) -> Option<String> {
-    let baseline =
-        record.baseline.iter().flat_map(|baseline| [("the baseline", &baseline.host), ("this run", &record.host)]);
+    let own = || [&record.host].into_iter().chain(record.hosts.values()).map(|host| ("this run", host));
+    let baseline = record.baseline.iter().flat_map(|it| [("the baseline", &it.host)].into_iter().chain(own()));
     let inputs = record.inputs.iter().filter_map(|input| Some((input.label.as_str(), input.host.as_ref()?)));
     let mut sides = baseline.chain(inputs);
     let (first, first_host) = sides.next()?;

@@ -44,6 +44,13 @@ enum Need {
 }
 
 impl Mix {
+    /// For a case that has had these rounds already.
+    pub fn after(kinds: &[RoundKind]) -> Self {
+        let count = |kind| kinds.iter().filter(|own| **own == kind).count() as u32;
+        let last = kinds.last().copied().unwrap_or_default();
+        Self { ordinary: count(RoundKind::Ordinary), lockstep: count(RoundKind::Lockstep), last, need: Need::Few }
+    }
+
     /// The kind of the next round, if there is to be one. `rule` counts the rounds that decide.
     pub fn next(&mut self, rule: StoppingRule, elapsed: Duration, case: &CaseSoFar) -> Option<RoundKind> {
         let has_enough = |mix: &Self| mix.has_enough(rule, elapsed, case);

@@ -19,6 +19,7 @@ mod grid;
 mod hints;
 mod histograms;
 pub mod history;
+mod hosts;
 mod lockstep;
 mod looks;
 mod main_metric;
@@ -70,7 +71,7 @@ pub use words::some_of;
 
 use rayon::prelude::*;
 
-use crate::format::{Analysis, Record, Status};
+use crate::format::{Analysis, Record, Shard, Status};
 use caveats::Caveats;
 use gates::Gated;
 use grid::{Grid, Row};
@@ -95,9 +96,12 @@ pub fn analyze(record: &Record) -> Analysis {
         analysis.histograms.append(&mut part.histograms);
     }
     let gated = Gated::new(&grid);
-    let warnings = warnings::collect(&grid, &analysis, &gated);
+    let hosts = hosts::Hosts::new(record);
+    analysis.agreements = hosts.agreements(&grid, &gated, &analysis.comparisons);
+    let warnings = warnings::collect(&grid, &analysis, &gated, &hosts);
     let between_runs = sequence::warnings(&grid);
     let caveats = Caveats::new(&grid, record.warnings.iter().chain(&warnings.scoped).chain(&between_runs));
+    let caveats = caveats.with_agreements(&analysis.agreements);
     caveats.apply(&mut analysis);
     // A change that is withheld is no regression, so these come after the other caveats.
     notable::mark(&grid, &mut analysis.comparisons);
@@ -113,6 +117,11 @@ pub fn analyze(record: &Record) -> Analysis {
     // The cases of a bisection are different pairs of commits, whose changes do not average.
     if record.bisect.is_none() {
         analysis.geomeans = geomean::geomeans(&analysis);
+    }
+    if let Some(Shard { index, count, .. }) = &record.shard {
+        let why = format!("this is shard {index} of {count}, and `runner merge` applies them to all");
+        analysis.checks_error = (!record.scenario.checks.is_empty()).then_some(why);
+        return analysis;
     }
     analysis.checks = checks::evaluate(&grid, &gated.gates, &caveats);
     if record.status == Status::Complete {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::gates::Gated;
 use super::grid::{Column, Grid, Key, Row};
+use super::hosts::{self, Hosts};
 use super::series::Series;
 use super::summary::{FEWEST_FOR_INTERVAL, is_lone, median_half_width};
 use super::words::{self, count, percent};
@@ -23,6 +24,8 @@ struct MainSeries<'a> {
     row: &'a Row<'a>,
     column: &'a Column<'a>,
     series: &'a Series<'a>,
+    /// The same without the differences in speed between its hosts.
+    levelled: &'a Series<'a>,
 }
 
 /// The warnings of an analysis.
@@ -33,9 +36,13 @@ pub struct Warnings {
     pub scoped: Vec<Warning>,
 }
 
-pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
+pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated, hosts: &Hosts) -> Warnings {
     let record = grid.record;
-    let all_series = main_series(grid);
+    let mut all_series = main_series(grid);
+    let levelled = Vec::from_iter(all_series.iter().map(|main| hosts.levelled(main.row.name, main.series)));
+    for (main, levelled) in all_series.iter_mut().zip(&levelled) {
+        main.levelled = levelled.as_ref().unwrap_or(main.series);
+    }
     let (mut shown, mut scoped) = carry_over::warnings(grid, gated);
     let mut warnings = slow_tail::warnings(grid, analysis, gated);
     // Outliers that a slow tail or carry-over accounts for are not the machine's doing.
@@ -57,27 +64,32 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
     let is_told_of_one = record.warnings.iter().any(|warning| warning.kind == WarningKind::OneProcess);
     warn(WarningKind::FewSamples, 1, &|main| {
         let n = main.series.values.len();
-        (n < FEWEST_FOR_INTERVAL && !is_lone(main.row, n) && !(n == 1 && is_told_of_one))
+        (n < FEWEST_FOR_INTERVAL
+            && !record.has_share_of_rounds()
+            && !is_lone(main.row, n)
+            && !(n == 1 && is_told_of_one))
             .then(|| format!("has {}, too few for an interval", count(n, "sample")))
     });
     warn(WarningKind::SlowFirstRun, widespread, &|main| {
-        let factor = noise::slow_first(main.series).filter(|_| is_cost(&main))?;
+        let factor = noise::slow_first(main.levelled).filter(|_| is_cost(&main))?;
         Some(format!("had a slow first run, of {factor:.1} times the median"))
     });
     warn(WarningKind::Outliers, widespread, &|main| {
-        let skip = usize::from(noise::slow_first(main.series).is_some());
+        let skip = usize::from(noise::slow_first(main.levelled).is_some());
         let (outliers, factor) =
-            noise::outliers(main.series, skip).filter(|_| is_cost(&main) && !is_explained(&main))?;
+            noise::outliers(main.levelled, skip).filter(|_| is_cost(&main) && !is_explained(&main))?;
         let (outliers, n) = (count(outliers, "outlier"), main.series.values.len());
         Some(format!("has {outliers} in {n} samples, of up to {factor:.1} times the median"))
     });
     warn(WarningKind::Drift, 1, &|main| {
         let unpaired = !is_paired(record) && main.row.columns.len() > 1;
-        let change = noise::drift(main.series, if unpaired { DRIFT_WHEN_UNPAIRED } else { DRIFT }, all_series.len())?;
+        let change = noise::drift(main.levelled, if unpaired { DRIFT_WHEN_UNPAIRED } else { DRIFT }, all_series.len())?;
         let (metric, verb) = (main.row.main_metric(), if change > 0.0 { "rose" } else { "fell" });
         Some(format!("drifted: {metric} {verb} by {} from the first samples to the last", percent(change.abs())))
     });
-    if let Some(precision) = record.run.precision.filter(|_| record.status == Status::Complete) {
+    if let Some(precision) =
+        record.run.precision.filter(|_| record.status == Status::Complete && !record.has_share_of_rounds())
+    {
         let comparisons = comparison::by_key(&analysis.comparisons);
         warn(WarningKind::Precision, 1, &|main| {
             let reached = half_width(&comparisons, main).filter(|reached| *reached > precision)?;
@@ -104,6 +116,7 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated) -> Warnings {
     }
     let unfit = |row: &Row| Some(lockstep::warning(row.name, row.lockstep.as_ref()?.unfit.as_ref()?));
     warnings.extend(grid.rows.iter().filter_map(unfit));
+    warnings.extend(analysis.agreements.iter().filter_map(hosts::warning));
     warnings.extend(mismatch::hosts(record).map(|message| warning(WarningKind::HostsDiffer, record, message)));
     warnings.extend(mismatch::one_sided(grid).map(|message| warning(WarningKind::OneSided, record, message)));
     scoped.extend(warnings.iter().cloned());
@@ -123,8 +136,9 @@ fn on_main_metric(kind: &WarningKind, row: &Row, column: Option<&Column>) -> War
 fn main_series<'a>(grid: &'a Grid<'a>) -> Vec<MainSeries<'a>> {
     let rows = grid.rows.iter().filter(|row| !row.is_harness());
     let of_row = |row: &'a Row<'a>| {
-        (row.columns.iter())
-            .filter_map(move |column| Some(MainSeries { row, column, series: column.measured(row.main_metric())? }))
+        (row.columns.iter()).filter_map(move |column| {
+            column.measured(row.main_metric()).map(|series| MainSeries { row, column, series, levelled: series })
+        })
     };
     rows.flat_map(of_row).filter(|main| !main.series.is_exact).collect()
 }
@@ -139,7 +153,10 @@ fn is_imported(record: &Record) -> bool {
 }
 
 /// What `run.precision` is held against: the change from the baseline, or a lone variant's median.
-fn half_width(comparisons: &HashMap<Key, &Comparison>, MainSeries { row, column, series }: MainSeries) -> Option<f64> {
+fn half_width(
+    comparisons: &HashMap<Key, &Comparison>,
+    MainSeries { row, column, series, .. }: MainSeries,
+) -> Option<f64> {
     if row.baseline_of(column).is_none() {
         return median_half_width(&series.values).filter(|_| row.columns.len() == 1);
     }

@@ -66,6 +66,12 @@ impl Cache {
         Ok(Self { folder: base.join("runner/builds"), limit })
     }
 
+    /// One that belongs to a single run, and removes nothing.
+    pub fn unlimited(folder: PathBuf) -> Result<Self, Problem> {
+        let problem = Problem::input(format!("{} is not UTF-8", folder.display())).help("name another `--out DIR`");
+        if folder.to_str().is_some() { Ok(Self { folder, limit: u64::MAX }) } else { Err(problem) }
+    }
+
     /// The entry of a name. If it is missing or out of date, `fill` makes its tree. `waiting` is called while another
     /// runner is in the way.
     pub fn entry(

@@ -17,6 +17,15 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("runner run compress.yaml --case '*level=9' --rounds 30", "Look closer at one case"),
             ("runner run gate.yaml --against main", "Build the merge base with a branch, and compare with it"),
             ("runner run gate.yaml --baseline results/main --strict", "Compare with an earlier run, as a gate"),
+            ("runner run suite.yaml --on slurm --shards 8 --slurm-arg=--partition=bench", "Spread it over a cluster"),
+            ("runner run suite.yaml --resume results/suite", "Finish a run that was cut short"),
+        ],
+    ),
+    (
+        "merge",
+        &[
+            ("runner run suite.yaml --shard 1/2 --out parts/1", "On each machine, run one shard"),
+            ("runner merge parts/1 parts/2 --out results/suite", "Join them, and apply the checks"),
         ],
     ),
     (

@@ -12,6 +12,7 @@ mod history;
 mod list;
 mod logging;
 mod manual;
+mod merge;
 mod pack;
 mod plan;
 mod plugin;
@@ -37,7 +38,7 @@ use crate::host::open_files;
 use crate::plan::{ParseValue, RenderValue};
 use crate::problem::{Fault, Problem};
 use crate::report::{CompilePlugin, RenderTemplate};
-use crate::workloads;
+use crate::{slurm, workloads};
 
 /// Tells whether a change made a program faster or slower, by how much, and why.
 #[derive(Parser)]
@@ -53,13 +54,15 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a scenario, save its record, and print its reports
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Compare commands, with no scenario file
     Bench(Box<bench::Args>),
     /// Show where a command or a running process computes and waits
     Profile(Box<profile::Args>),
     /// Find the commits between two git revisions at which a metric moved
     Bisect(bisect::Args),
+    /// Join the shards of a run, apply its checks, and print its reports
+    Merge(merge::Args),
     /// Check scenarios, and run nothing
     Validate(scenario::ValidateArgs),
     /// Show all that a run would do, and what this host lacks; run nothing
@@ -113,8 +116,8 @@ fn parse() -> Result<Cli, Problem> {
     parsed.map_err(|error| bench::unknown_flag(&error).filter(|_| is_bench).unwrap_or_else(|| error.exit()))
 }
 
-/// The runner starts itself as the spawning helper, each built-in workload, the keeper of temporary files and each
-/// isolated task. This comes before clap, since each page that the helper touches adds to a workload's peak memory.
+/// The runner starts itself as the spawning helper, each built-in workload, the keeper of temporary files, each
+/// isolated task and each Slurm job. This comes before clap, since each page that the helper touches adds to a workload's peak memory.
 fn as_child() -> Option<Result<Exit>> {
     let mut args = std::env::args_os().skip(1);
     let result = match args.next()?.to_str()? {
@@ -124,6 +127,10 @@ fn as_child() -> Option<Result<Exit>> {
         RenderTemplate::ARGUMENT => isolate::serve::<RenderTemplate>(),
         ParseValue::ARGUMENT => isolate::serve::<ParseValue>(),
         RenderValue::ARGUMENT => isolate::serve::<RenderValue>(),
+        slurm::ARGUMENT => {
+            prepare(false);
+            return Some(run::slurm_job());
+        }
         workloads::ARGUMENT => {
             let builtin = serde_json::from_slice(args.next()?.as_encoded_bytes()).ok()?;
             let metrics = workloads::run(&builtin).map_err(anyhow::Error::from);
@@ -134,14 +141,19 @@ fn as_child() -> Option<Result<Exit>> {
     Some(result.map(|()| Exit::Done))
 }
 
-fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
+fn prepare(verbose: bool) {
     logging::start(verbose);
     open_files::raise();
+}
+
+fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
+    prepare(verbose);
     match command {
-        Command::Run(args) => run::run(&args),
+        Command::Run(args) => run::run(*args),
         Command::Bench(args) => bench::run(*args),
         Command::Profile(args) => profile::run(*args),
         Command::Bisect(args) => bisect::run(&args),
+        Command::Merge(args) => merge::run(&args),
         Command::Validate(args) => Ok(scenario::validate(&args)),
         Command::Plan(args) => plan::run(&args),
         Command::Pack(args) => pack::run(&args),

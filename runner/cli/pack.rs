@@ -35,7 +35,7 @@ pub fn run(Args { file, output }: &Args) -> Result<Exit> {
         Err(why) if needs_input => (None, vec![unchecked(&why)]),
         Err(error) => return Err(error),
     };
-    let contents = Contents::of(&document, output)?;
+    let contents = Contents::of(&document, output, &[])?;
     let manifest = pack::create(&contents, output)?;
     warnings.extend(plan.iter().flat_map(|plan| plan.warnings.iter().cloned().chain(left_behind(plan, &contents))));
     warnings.extend(running(&document));

@@ -6,6 +6,7 @@ use super::console;
 use crate::exec::{Progress, Stage};
 use crate::format::figure;
 use crate::format::words::line;
+use crate::slurm::Standing;
 
 const STEPS: u64 = 1000;
 const DRAWS_PER_SECOND: u8 = 10;
@@ -22,14 +23,40 @@ impl Bar {
         Self { bar: bar.with_style(style.progress_chars("━╸─")), cases }
     }
 
+    pub fn note(&self, text: &str) {
+        self.bar.suspend(|| console::note(text));
+    }
+
+    /// Where there is no terminal, it prints a line whenever the numbers change.
+    pub fn show_shards(&self, standings: &[Standing]) {
+        let number = |is_it: fn(&Standing) -> bool| standings.iter().filter(|it| is_it(it)).count();
+        let reason =
+            standings.iter().find_map(|it| if let Standing::Queued(reason) = it { reason.as_ref() } else { None });
+        let mut text = format!(
+            "shards: {} queued{}, {} running, {} finished",
+            number(|it| matches!(it, Standing::Queued(_))),
+            reason.map(|reason| format!(" ({})", line(reason))).unwrap_or_default(),
+            number(|it| *it == Standing::Running),
+            number(|it| *it == Standing::Finished),
+        );
+        if let failed @ 1.. = number(|it| matches!(it, Standing::Failed(_))) {
+            text += &format!(", {failed} failed");
+        }
+        if self.bar.is_hidden() && self.bar.message() != text {
+            console::note(&text);
+        }
+        self.bar.set_position(STEPS * number(Standing::is_final) as u64 / standings.len().max(1) as u64);
+        self.bar.set_message(text);
+        self.bar.force_draw();
+    }
+
     pub fn is_shown(&self) -> bool {
         !self.bar.is_hidden()
     }
 
     pub fn show(&self, Progress { case_index, case, stage }: Progress<'_>) {
         if let Stage::Stdin(stream) = stage {
-            let note = format!("waiting for the end of {}, which every execution is to read", stream.display());
-            self.bar.suspend(|| console::note(&note));
+            self.note(&format!("waiting for the end of {}, which every execution is to read", stream.display()));
         }
         if self.bar.is_hidden() {
             return;

@@ -62,9 +62,9 @@ pub fn run(args: &Args) -> Result<Exit> {
     if let Some(name) = &args.main_metric {
         analysis::set_main_metric(&mut record, name)?;
     }
-    let folder = if args.record.is_dir() { Some(args.record.as_path()) } else { args.record.parent() };
-    let profiles = folder.map(|folder| diagnostics::profiles(&mut record, folder)).unwrap_or_default();
-    render(&args.render.load()?, &record, &analysis::analyze(&record), &profiles, folder, &[])
+    let folder = record::folder_of(&args.record);
+    let profiles = diagnostics::profiles(&mut record, folder);
+    render(&args.render.load()?, &record, &analysis::analyze(&record), &profiles, Some(folder), &[])
 }
 
 /// Analyzes a record, renders its reports, and applies its checks if it is complete. The kinds of warning that were
@@ -78,7 +78,7 @@ pub fn publish(
 ) -> Result<Exit> {
     let analysis = analysis::analyze(record);
     let rendered = render(reports, record, &analysis, profiles, folder, printed)?;
-    if record.status != Status::Complete {
+    if record.status != Status::Complete || record.shard.is_some() {
         return Ok(rendered);
     }
     // The analysis keeps the message alone, without its advice.

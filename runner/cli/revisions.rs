@@ -19,10 +19,10 @@ const MOST_REVISIONS: usize = 100;
 pub struct RevisionArgs {
     /// Compare the working tree, `change`, with `base`, its merge base with this git revision
     #[arg(long, value_name = "REV")]
-    against: Option<String>,
+    pub against: Option<String>,
     /// Have a variant for each git revision; A..B is A and each first-parent commit up to B
     #[arg(long, value_name = "A,B|A..B", value_delimiter = ',', conflicts_with = "against")]
-    revisions: Vec<String>,
+    pub revisions: Vec<String>,
 }
 
 /// A plan's repository, and the commit of each of its trees, or `None` for the working tree.
@@ -88,12 +88,12 @@ pub fn repository(document: &Document, overrides: &Overrides) -> Result<Reposito
 
 impl Resolved {
     /// Builds the plan's trees, which stay for as long as the entries do.
-    pub fn build(&self, plan: &mut Plan<'_>) -> Result<Vec<Entry>> {
+    pub fn build(&self, plan: &mut Plan<'_>, cache: Cache) -> Result<Vec<Entry>> {
         let Self { repository, commits } = self;
         let head = repository.head()?;
         plan.warnings.extend(head.as_ref().and_then(|head| builds::warning(commits, head)));
         let interrupt = Interrupt::catch(Exit::Interrupted as i32).context("cannot catch signals")?;
-        let builder = Builder { repository, cache: Cache::of_user()?, interrupt: &interrupt, say: &console::note };
+        let builder = Builder { repository, cache, interrupt: &interrupt, say: &console::note };
         let entries = builder.place(plan, commits, head.as_ref())?;
         if let Some((commit, changes @ 1..)) = head.as_ref().filter(|_| commits.iter().any(Option::is_none)) {
             console::note(&format!(

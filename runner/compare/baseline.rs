@@ -31,7 +31,8 @@ pub struct Earlier {
 
 impl Earlier {
     /// `is_wanted` leaves out what this run skips on purpose, so that all else that it lacks can count against it.
-    pub fn load(path: &Path, is_wanted: impl Fn(&Sample) -> bool) -> Result<Self> {
+    /// Messages call it `shown`.
+    pub fn load(path: &Path, shown: &Path, is_wanted: impl Fn(&Sample) -> bool) -> Result<Self> {
         let mut record = record::load(path)?;
         // The analysis finds carry-over in a baseline itself, but only with the samples of all that ran in between.
         let thinned: HashSet<_> = record.samples.iter().filter(|it| !is_wanted(it)).map(|it| it.case.clone()).collect();
@@ -39,7 +40,7 @@ impl Earlier {
             record_carry_over(&mut record, &[]);
         }
         let Record { mut samples, host, run, status, metrics, scenario, cases, warnings: of_run, .. } = record;
-        let path = path.display().to_string();
+        let path = shown.display().to_string();
         if samples.is_empty() {
             let problem = Problem::input(format!("the baseline {path} has no samples"));
             return Err(problem.help("name the result folder of a run that finished").into());

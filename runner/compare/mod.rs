@@ -18,6 +18,7 @@ use crate::plan::ParserSpec;
 use crate::problem::Problem;
 use crate::{analysis, gobench};
 pub use baseline::Earlier;
+pub use merge::units_differ;
 use spec::Spec;
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::Errno;
 
-use super::sum::{Part, Sum};
+use super::sum::{Part, Sum, Summed};
 use crate::format::{Artifact, Profile, Record, Warning, WarningKind};
 use crate::profile::pprof;
 use crate::profile::stacks::{self, Budget};
@@ -36,7 +36,7 @@ pub fn profiles(record: &mut Record, folder: &Path) -> Vec<Profile> {
     profiles
 }
 
-/// The files of each profile: one, or the parts that a killed run left. The baseline's come first.
+/// The files of each profile: one, or the parts that a killed or resumed run left. The baseline's come first.
 fn groups(record: &Record) -> Vec<Vec<&Artifact>> {
     let is_profile = |it: &&Artifact| DiagnosticType::from_text(&it.kind).is_ok_and(DiagnosticType::merges);
     let mut groups = IndexMap::<_, Vec<&Artifact>>::new();
@@ -60,12 +60,7 @@ fn profile<'a>(
     let (source, executions, sampling) = if artifacts.len() == 1 && sampling.is_some() {
         (read(artifacts[0], folder, budget).map_err(of_first)?, executions.unwrap_or(1), sampling)
     } else {
-        let mut sum = Sum::default();
-        for artifact in artifacts {
-            let part = read(artifact, folder, budget).map(|profile| Part { profile, processes: artifact.processes });
-            part.and_then(|part| sum.add(part, budget)).map_err(|why| (*artifact, why))?;
-        }
-        let summed = sum.finish(1.0).map_err(of_first)?;
+        let summed = sum_up(&Vec::from_iter(artifacts.iter().map(|artifact| (folder, *artifact))), Some(budget))?;
         (summed.profile, summed.executions.max(executions.unwrap_or(1)), summed.sampling)
     };
     let stacks = stacks::extract(&source, executions, budget).map_err(of_first)?;
@@ -77,6 +72,25 @@ fn profile<'a>(
     let syscalls =
         if is_table { crate::syscalls::from_pprof(&source, executions).map_err(of_first)? } else { Vec::new() };
     Ok(Profile { case, variant, name, kind, sampling, syscalls, ..stacks })
+}
+
+/// The sum of some profiles, each with its result folder. With no `budget` for them all, each has one of its own. The
+/// error is a reason, with the file that it concerns.
+pub(super) fn sum_up<'a>(
+    files: &[(&Path, &'a Artifact)],
+    mut budget: Option<&mut Budget>,
+) -> Result<Summed, (&'a Artifact, String)> {
+    let mut sum = Sum::default();
+    for &(folder, artifact @ &Artifact { executions, processes, .. }) in files {
+        let mut own = Budget::default();
+        let budget = budget.as_deref_mut().unwrap_or(&mut own);
+        let added = read(artifact, folder, budget).and_then(|profile| match &artifact.sampling {
+            Some(sampling) => sum.add_sum(Part { profile, processes }, executions.unwrap_or(1), sampling, budget),
+            None => sum.add(Part { profile, processes }, budget),
+        });
+        added.map_err(|why| (artifact, why))?;
+    }
+    sum.finish(1.0).map_err(|why| (files[0].1, why))
 }
 
 fn read(artifact: &Artifact, folder: &Path, budget: &mut Budget) -> Result<pprof::Profile, String> {
@@ -95,7 +109,7 @@ fn read(artifact: &Artifact, folder: &Path, budget: &mut Budget) -> Result<pprof
 }
 
 /// Goes down one name at a time and follows no link, so that nothing can lead out of the folder.
-fn open_inside(folder: &Path, path: &Path) -> Result<File, String> {
+pub(super) fn open_inside(folder: &Path, path: &Path) -> Result<File, String> {
     if !path.components().all(|part| matches!(part, Component::Normal(_))) {
         return Err("its path leads out of the result folder".to_owned());
     }

@@ -1,6 +1,7 @@
 //! Collects each diagnostic of a run into one file for each case and variant, and reads those files for reports.
 
 mod align;
+mod combine;
 mod fetch;
 mod gather;
 mod load;
@@ -11,6 +12,7 @@ mod perf;
 mod sum;
 
 pub use align::align;
+pub use combine::combine;
 use gather::Gatherer;
 pub use load::profiles;
 use native::{Means, Native};

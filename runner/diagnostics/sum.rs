@@ -24,6 +24,8 @@ pub struct Sum {
     processes: Option<u32>,
     /// The latest heap profile, whose levels a later one of the same process replaces.
     latest: Option<(Profile, Own)>,
+    /// How the sums that were added were sampled. Its `unsampled` is that of all their executions.
+    sampled: Option<Sampling>,
 }
 
 /// What each function spent in its own code.
@@ -55,6 +57,26 @@ impl Sum {
         }
         self.processes = Some(self.processes.unwrap_or(0).saturating_add(processes).max(1));
         self.latest = Some((profile, own));
+        Ok(())
+    }
+
+    /// Adds what is itself the sum of some `executions`, such as a shard's. The error is a reason.
+    pub fn add_sum(&mut self, part: Part, executions: u32, own: &Sampling, budget: &mut Budget) -> Result<(), String> {
+        let all = self.sampled.get_or_insert_with(|| Sampling { event: own.event.clone(), ..Sampling::default() });
+        if all.event != own.event {
+            return Err(format!("it was sampled by {:.40}, but an earlier one by {:.40}", own.event, all.event));
+        }
+        let values = own_values(&part.profile, budget);
+        self.merger.add(part.profile)?;
+        self.variation.add_sum(executions, values, own.deviation, |label| own.function_deviations.get(label).copied());
+        self.processes = part.processes.map(|more| more.saturating_add(self.processes.unwrap_or(0))).or(self.processes);
+        for (sum, more) in
+            [(&mut all.lost, own.lost), (&mut all.throttled, own.throttled), (&mut all.truncated, own.truncated)]
+        {
+            *sum = sum.saturating_add(more);
+        }
+        all.frequency = all.frequency.max(own.frequency);
+        own.unsampled.inspect(|mean| *all.unsampled.get_or_insert(0.0) += mean * f64::from(executions));
         Ok(())
     }
 
@@ -94,6 +116,13 @@ impl Sum {
                 ..Sampling::default()
             })
         });
+        let sampling = match (sampling, self.sampled) {
+            (Some(Sampling { samples, deviation, function_deviations, .. }), Some(sums)) => {
+                let unsampled = sums.unsampled.map(|all| all / f64::from(executions.max(1)));
+                Some(Sampling { samples, unsampled, deviation, function_deviations, ..sums })
+            }
+            (sampling, _) => sampling,
+        };
         Ok(Summed { profile, executions, processes: self.processes, sampling })
     }
 }

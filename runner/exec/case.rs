@@ -52,7 +52,11 @@ struct CaseRun<'a, 'r> {
 }
 
 impl<'r> RunState<'r> {
-    pub fn new(executor: &Executor<'r>, journal: &'r mut Journal, gates: Gates, seed: u64) -> Self {
+    pub fn new(executor: &Executor<'r>, journal: &'r mut Journal, mut gates: Gates, seed: u64) -> Self {
+        gates.recall(journal.record());
+        // Shards and resumed runs that share a seed must not all start with the same order.
+        let parts = [executor.plan.shard.map_or(0, |shard| shard.index.into()), journal.record().samples.len() as u64];
+        let seed = seed.wrapping_add(parts[0] << 32).wrapping_add(parts[1]);
         Self {
             spawners: Spawners {
                 workloads: Spawner::new(executor.interrupt),
@@ -69,8 +73,10 @@ impl<'r> RunState<'r> {
     }
 }
 
-pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut RunState<'_>) -> Result<()> {
-    let plan = executor.plan;
+/// `index` counts the cases that remain.
+pub fn run(executor: &Executor<'_>, index: usize, run: &mut RunState<'_>) -> Result<()> {
+    let (plan, position) = (executor.plan, executor.remaining.cases[index]);
+    let (case, begun) = (&plan.cases[position], executor.remaining.first_sample.filter(|_| index == 0));
     let mut variants: Vec<_> =
         case.variants.iter().map(|it| Variant::new(executor, case, it)).collect::<Result<_>>()?;
     let described = variants.iter().map(|variant| variant.described.clone()).collect();
@@ -81,13 +87,22 @@ pub fn run(executor: &Executor<'_>, index: usize, case: &Case<'_>, run: &mut Run
         variants: described,
         ..Default::default()
     };
-    run.journal.add(Entry::Case(listed))?;
+    if begun.is_none() {
+        run.journal.add(Entry::Case(listed))?;
+    }
 
     files::introduce(&mut variants, &plan.schedule);
     executor.monitor.start_case();
     let together = if plan.schedule.order == Order::Sequential { 1 } else { variants.len() };
-    let mut rounds = Rounds::new(executor, case, variants.len() / together, run.journal.record().samples.len())?;
-    if plan.schedule.order == Order::Lockstep {
+    let record = run.journal.record();
+    let mut rounds = Rounds::new(executor, position, variants.len() / together, begun.unwrap_or(record.samples.len()))?;
+    let is_unfit = |it: &Warning| it.kind == WarningKind::LockstepUnfit && it.case.as_ref() == Some(&case.name);
+    let was_unfit = begun.is_some() && record.warnings.iter().any(is_unfit);
+    if let Some(listed) = record.cases.iter().rfind(|it| it.name == case.name).filter(|_| begun.is_some()) {
+        rounds.settling.executions =
+            listed.variants.iter().map(|it| it.settle).fold(rounds.settling.executions, u32::max);
+    }
+    if plan.schedule.order == Order::Lockstep && !was_unfit {
         match plan.lockstep_misfit(case, run.journal.record().baseline.is_some())? {
             Some(why) => run.journal.add(Entry::Warning(analysis::lockstep_unfit(&case.name, why)))?,
             None => drop(rounds.set_lockstep(true)),
@@ -166,7 +181,7 @@ impl CaseRun<'_, '_> {
     }
 
     fn explain(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
-        let Some(max_time) = self.executor.plan.explain else { return Ok(()) };
+        let Some(max_time) = self.executor.plan.explain.filter(|_| self.rounds.is_leading()) else { return Ok(()) };
         let (case_index, case, RunState { journal, spawners, random, .. }) =
             (self.index, &*self.case.name, &mut *self.run);
         let show = &|round| (self.executor.show)(Progress { case_index, case, stage: Stage::Explaining(round) });
@@ -250,7 +265,8 @@ impl CaseRun<'_, '_> {
     fn take_rounds(&mut self, variants: &mut [Variant<'_>], leveller: &mut Leveller) -> Result<bool> {
         let (mut order, cases) = (Vec::from_iter(0..variants.len()), self.executor.plan.cases.len());
         variants.iter_mut().for_each(|variant| variant.described.settle = self.rounds.settling.executions);
-        self.rounds.start_block();
+        self.rounds.start_block(self.run.journal.record());
+        let mut is_first = true;
         self.executor.monitor.start_rounds(variants.iter().flat_map(|it| it.services.observed()).collect());
         while let Some((round, kind)) = self.rounds.next(self.run.journal.record(), &mut self.run.gates) {
             leveller.before_round(variants);
@@ -263,11 +279,11 @@ impl CaseRun<'_, '_> {
             while take(self, variants, &order, round)? == Decision::Retake {
                 self.run.journal.add(Entry::Discard(first_sample))?;
                 // What the spoiled round has added to a profile stays, with its own warnings.
-                if round == 0 && variants.iter().flat_map(|it| it.collectors.iter()).any(|it| it.works_once()) {
+                if is_first && variants.iter().flat_map(|it| it.collectors.iter()).any(|it| it.works_once()) {
                     self.forget_collected(variants, first_artifact)?;
                 }
             }
-            if round == 0 {
+            if std::mem::take(&mut is_first) {
                 self.vet_prepared(variants)?;
             }
             if self.rounds.must_settle(self.run.journal.record(), cases, false) {

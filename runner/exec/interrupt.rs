@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 /// sudo and timeout deliver one signal twice, and the echo must not cut `cleanup` short.
@@ -51,6 +52,13 @@ impl Interrupt {
             }
         }
         if !self.is_deferring.get() && self.is_pending.take() { Err(Interrupted) } else { Ok(()) }
+    }
+
+    /// Sleeps, unless a signal comes first.
+    pub fn sleep(&self, time: Duration) -> Result<(), Interrupted> {
+        // It fails only if a signal ends it.
+        let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], Timespec::try_from(time).ok().as_ref());
+        self.check()
     }
 
     /// Lets work that undoes something finish. The first signal fails the next check after it, and only a second

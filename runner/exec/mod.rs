@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-pub use files::used_files;
+pub use files::{files_of, newer_code, used_files};
 pub use interrupt::{Interrupt, Interrupted};
 pub use monitor::Monitor;
 pub use process::run_hook;
@@ -44,6 +44,7 @@ use crate::record::Journal;
 /// What stays the same throughout a run.
 pub struct Executor<'a> {
     pub plan: &'a Plan<'a>,
+    pub remaining: &'a Remaining,
     pub instruments: &'a Instruments<'a>,
     /// All the CPUs that the runner was given. Hooks may use every one.
     pub cpus: &'a [usize],
@@ -56,6 +57,14 @@ pub struct Executor<'a> {
     pub show: &'a dyn Fn(Progress<'_>),
     /// Whether `show` draws the rounds, so that figures for it are worth computing.
     pub is_watched: bool,
+}
+
+/// The cases that a run has yet to finish.
+pub struct Remaining {
+    /// Their positions in the plan, in the order in which they are to run.
+    pub cases: Vec<usize>,
+    /// If the first has begun, where its samples start. They are the last of the record, in whole rounds.
+    pub first_sample: Option<usize>,
 }
 
 /// Where a run is, for whoever shows it.
@@ -91,8 +100,7 @@ impl Executor<'_> {
         let observes = self.plan.document.scenario.services.values().any(|service| service.command.is_none());
         let orphans = spawn::Orphans::adopt(observes)?;
         let mut state = case::RunState::new(self, journal, gates, seed);
-        let result =
-            self.plan.cases.iter().enumerate().try_for_each(|(index, it)| case::run(self, index, it, &mut state));
+        let result = (0..self.remaining.cases.len()).try_for_each(|index| case::run(self, index, &mut state));
         drop(state);
         result.and_then(|()| Ok(self.interrupt.check()?)).inspect_err(|_| orphans.kill())
     }

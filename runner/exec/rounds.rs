@@ -8,8 +8,8 @@ use wildmatch::WildMatch;
 use super::settling::Settling;
 use super::{Executor, Stage, pause};
 use crate::analysis::{self, CaseSoFar, Goal, Mix, RoundKind, StoppingRule, rounds_needed, samples_needed};
-use crate::format::{Map, Method, Record, Sample, Statistic};
-use crate::plan::{Case, Plan, Schedule};
+use crate::format::{Map, Method, Record, Sample, Statistic, WALL_TIME};
+use crate::plan::{Plan, Schedule, Shard};
 use crate::problem::Problem;
 use crate::scenario::MOST_ROUNDS;
 
@@ -74,10 +74,16 @@ impl Gates {
             .fold(self.least_rounds(), u32::max)
     }
 
-    /// Replaces the assumed number of a suite's benchmarks with the number that its first round printed.
-    fn learn(&mut self, case: &str, first_round: &[Sample]) {
+    /// Learns the sizes of the suites that a resumed run has had.
+    pub fn recall(&mut self, record: &Record) {
+        let mut suites = Map::<usize>::new();
+        record.cases.iter().filter_map(|case| case.parent.clone()).for_each(|it| *suites.entry(it).or_insert(1) += 1);
+        suites.into_iter().for_each(|(case, rows)| self.learn(&case, rows));
+    }
+
+    /// Replaces the assumed number of a suite's rows with the number that were `found`.
+    fn learn(&mut self, case: &str, found: usize) {
         if let Some((comparisons, rows)) = self.cases.get_mut(case) {
-            let found = first_round.iter().map(|sample| &sample.case).collect::<HashSet<_>>().len();
             self.gated = self.gated + *comparisons * found - *comparisons * std::mem::replace(rows, found);
         }
     }
@@ -95,6 +101,8 @@ pub struct Rounds {
     pub warmup: u32,
     pub settling: Settling,
     case: String,
+    /// Its position in the plan, and the shard that decides this run's share of its rounds.
+    place: (usize, Shard),
     rule: StoppingRule,
     followed: Vec<String>,
     blocks: usize,
@@ -103,6 +111,8 @@ pub struct Rounds {
     pub first_sample: usize,
     started: Instant,
     begun: u32,
+    /// The rule has been fitted to the checks, which takes a round.
+    is_fitted: bool,
     /// Only a case with lockstep rounds has one.
     mix: Option<Mix>,
     /// The interval is computed only for a progress bar.
@@ -111,9 +121,11 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    pub fn new(executor: &Executor<'_>, case: &Case<'_>, blocks: usize, first_sample: usize) -> Result<Self, Problem> {
-        let plan = executor.plan;
-        let (pace, precision) = (plan.pace(case)?, plan.schedule.precision);
+    pub fn new(executor: &Executor<'_>, position: usize, blocks: usize, first_sample: usize) -> Result<Self, Problem> {
+        let (plan, shard) = (executor.plan, executor.plan.shard.unwrap_or(Shard::WHOLE));
+        let (case, sharers) = (&plan.cases[position], f64::from(shard.sharers()));
+        // An interval narrows with the square root of the rounds.
+        let (pace, precision) = (plan.pace(case)?, plan.schedule.precision.map(|whole| whole * sharers.sqrt()));
         let (least, most) = match pace.rounds {
             Some(rounds) if !plan.schedule.has_goal() => (rounds, rounds),
             rounds => {
@@ -121,14 +133,17 @@ impl Rounds {
                 (rounds.unwrap_or(0).clamp(least, most), most)
             }
         };
-        let max_time = plan.schedule.max_time.div_f64(blocks as f64);
+        let is_fixed = least == most;
+        let [least, most] = [least, most].map(|all| shard.rounds(position, all).max(1));
+        let max_time = plan.schedule.max_time.div_f64(blocks as f64 * sharers);
         let earliest = pace.rounds.max(plan.schedule.min_rounds).unwrap_or(0);
         let decided = plan.schedule.until.map(|_| Goal::Decided { earliest, gated: 0, precision });
         let decided = decided.map(|decided| plan.schedule.resolution.map_or(decided, Goal::Resolved));
         Ok(Self {
             warmup: pace.warmup,
-            settling: Settling::new(pace.settle, least == most),
+            settling: Settling::new(pace.settle, is_fixed),
             case: case.name.clone(),
+            place: (position, shard),
             rule: StoppingRule { least, most, max_time, goal: decided.or(precision.map(Goal::Precision)) },
             followed: plan.schedule.followed.clone(),
             blocks,
@@ -136,6 +151,7 @@ impl Rounds {
             first_sample,
             started: pause::now(),
             begun: 0,
+            is_fitted: false,
             mix: None,
             shows_interval: executor.is_watched && plan.schedule.has_goal(),
             interval: None,
@@ -147,9 +163,21 @@ impl Rounds {
         std::mem::replace(&mut self.mix, is_wanted.then(Mix::default)).is_some()
     }
 
-    pub fn start_block(&mut self) {
-        (self.started, self.begun, self.interval) = (pause::now(), 0, None);
-        self.mix = self.mix.as_ref().map(|_| Mix::default());
+    /// Whether this run does for the case what only one of its shards is to do.
+    pub fn is_leading(&self) -> bool {
+        self.place.1.leads(self.place.0)
+    }
+
+    /// A case that was cut short goes on from the rounds that the record has of it.
+    pub fn start_block(&mut self, record: &Record) {
+        let taken = if self.blocks_done == 0 { &record.samples[self.first_sample..] } else { &[] };
+        let kind = |round: &[Sample]| if round[0].lockstep { RoundKind::Lockstep } else { RoundKind::Ordinary };
+        let kinds = Vec::from_iter(taken.chunk_by(|a, b| a.round == b.round).map(kind));
+        let own = taken.iter().filter(|sample| sample.case == self.case);
+        let spent = Duration::try_from_secs_f64(own.filter_map(|sample| sample.metrics.get(WALL_TIME)).sum());
+        self.started = spent.ok().and_then(|spent| pause::now().checked_sub(spent)).unwrap_or_else(pause::now);
+        (self.begun, self.interval, self.is_fitted) = (kinds.len() as u32, None, false);
+        self.mix = self.mix.as_ref().map(|_| Mix::after(&kinds));
     }
 
     /// Later blocks take as many rounds as the first did.
@@ -160,9 +188,11 @@ impl Rounds {
 
     /// The number and the kind of the next round, if there is to be one.
     pub fn next(&mut self, record: &Record, gates: &mut Gates) -> Option<(u32, RoundKind)> {
-        if self.begun == 1 {
-            gates.learn(&self.case, &record.samples[self.first_sample..]);
-            self.rule.least = gates.least_rounds_of(&self.case).clamp(self.rule.least, self.rule.most);
+        if self.begun > 0 && !std::mem::replace(&mut self.is_fitted, true) {
+            let rows: HashSet<_> = record.samples[self.first_sample..].iter().map(|sample| &sample.case).collect();
+            gates.learn(&self.case, rows.len());
+            let needed = self.place.1.rounds(self.place.0, gates.least_rounds_of(&self.case));
+            self.rule.least = needed.clamp(self.rule.least, self.rule.most);
             if let Some(Goal::Decided { gated, .. }) = &mut self.rule.goal {
                 *gated = gates.gated;
             }

@@ -316,10 +316,10 @@ impl<'e> Variant<'e> {
 
     /// Has the job read a copy of its standard input, if that can be read only once.
     fn spool_stdin(&mut self, may_be_fed: bool) -> Result<()> {
-        let Executor { plan, spools, interrupt, show, .. } = self.executor;
+        let Executor { plan, remaining, spools, interrupt, show, .. } = self.executor;
         self.stdin =
             spools.input(&self.job, may_be_fed, self.hook_surroundings.user.as_ref(), interrupt, &|stream| {
-                let case_index = plan.cases.iter().take_while(|case| case.name != self.case).count();
+                let case_index = remaining.cases.iter().take_while(|at| plan.cases[**at].name != self.case).count();
                 show(Progress { case_index, case: self.case, stage: Stage::Stdin(stream) });
             })?;
         self.job.stdin = self.stdin.as_ref().map(|stdin| stdin.path.clone());

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::warning::Kind;
-use super::{Explanation, Histogram, Map, Series, Shift, Statistic, Verdict, Warning, is_default};
+use super::{Agreement, Explanation, Histogram, Map, Series, Shift, Statistic, Verdict, Warning, is_default};
 
 /// Ends the name of each variant of the run that `--baseline` named.
 pub const BASELINE_SUFFIX: &str = "@baseline";
@@ -38,8 +38,11 @@ pub struct Analysis {
     pub histograms: Vec<PooledHistogram>,
     /// One for each check and each case and variant that it applies to.
     pub checks: Vec<CheckResult>,
-    /// Why the checks of a complete record are not applied: one of them could not have failed.
+    /// Why the checks of a complete record are not applied: it is a shard, or one of them could not have failed.
     pub checks_error: Option<String>,
+    /// Where hosts shared a case's rounds, one for each comparison that the verdict or a check goes by.
+    #[serde(skip_serializing_if = "is_default")]
+    pub agreements: Vec<Agreement>,
     /// With `explain`, one for each variant that differs from its baseline.
     #[serde(skip_serializing_if = "is_default")]
     pub explanations: Vec<Explanation>,

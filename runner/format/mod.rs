@@ -20,6 +20,7 @@ mod probe;
 mod profile;
 mod record;
 mod revision;
+mod shard;
 mod verdict;
 mod warning;
 #[doc(hidden)]
@@ -40,6 +41,7 @@ pub use probe::*;
 pub use profile::*;
 pub use record::*;
 pub use revision::*;
+pub use shard::*;
 pub use verdict::*;
 pub use warning::*;
 

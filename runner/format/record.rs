@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Artifact, Binary, Bisect, Check, Conditions, Histogram, Host, Map, Observation, Probe, Revision, Warning,
-    is_default,
+    Artifact, Binary, Bisect, Check, Conditions, Histogram, Host, Map, Observation, Probe, Revision, Shard, Shards,
+    Warning, is_default,
 };
 
 /// The metric that every process has.
@@ -48,9 +48,18 @@ pub struct Record {
     /// How the experiment was carried out.
     #[serde(default)]
     pub run: RunInfo,
-    /// The machine that it ran on.
+    /// The machine that it ran on. Of several, it has the facts that they share.
     #[serde(default)]
     pub host: Host,
+    /// The machines of a run that was merged from shards or resumed elsewhere, by the names that its samples give.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hosts: Map<Host>,
+    /// The part of a run that this record is, with `--shard`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shard: Option<Shard>,
+    /// The parts that it was merged from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shards: Option<Shards>,
     /// What each metric means.
     #[serde(default)]
     pub metrics: Map<Metric>,
@@ -80,6 +89,14 @@ pub struct Record {
     /// What `runner bisect` found. The samples are then those of its last measurement.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bisect: Option<Bisect>,
+}
+
+#[cfg(schema)]
+impl Record {
+    /// Whether it is a shard that has only some of each case's rounds.
+    pub fn has_share_of_rounds(&self) -> bool {
+        self.shard.as_ref().is_some_and(|shard| shard.split == super::Split::Rounds && shard.count > 1)
+    }
 }
 
 /// How a run ended.
@@ -140,7 +157,7 @@ pub struct RunInfo {
     /// When the run started, in RFC 3339 and UTC.
     #[serde(skip_serializing_if = "is_default")]
     pub started: Option<String>,
-    /// How long the run took.
+    /// How long the run took, or the longest of its shards.
     #[serde(skip_serializing_if = "is_default")]
     pub duration: Option<f64>,
     /// The order of the executions, which decides the statistical test.
@@ -163,6 +180,12 @@ pub struct RunInfo {
     /// Whether an inconclusive check fails the run.
     #[serde(skip_serializing_if = "is_default")]
     pub strict: bool,
+    /// The flags of `runner run` that decide what it does, which `--resume` takes over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub flags: Vec<String>,
+    /// A hash of the scenario, its params and those flags, by which the parts of one run are known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub plan_digest: Option<String>,
 }
 
 /// The order in which a case's variants run.
@@ -325,6 +348,12 @@ pub struct Sample {
     pub variant: String,
     /// The round, from 0.
     pub round: u32,
+    /// Its key in the record's `hosts`, if that has any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: Option<String>,
+    /// In a merged record, the number of the shard that took it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shard: Option<u32>,
     /// The variants of its round ran at once on one CPU. It has only the process's CPU times, memory and counters, which
     /// must not be pooled with those of other samples.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -56,6 +56,7 @@ pub enum WarningKind {
     GomaxprocsDiffers,
     HiddenAddresses,
     HostsDiffer,
+    HostsDisagree,
     Incomplete,
     InconclusiveCheck,
     InputsDiffer,

@@ -38,8 +38,8 @@ struct FoundFile {
 }
 
 impl Contents {
-    /// `output` is left out if a glob matches it.
-    pub fn of(document: &Document, output: &Path) -> Result<Self> {
+    /// `output` is left out if a glob matches it. `more` are further files, from the scenario's folder.
+    pub fn of(document: &Document, output: &Path, more: &[PathBuf]) -> Result<Self> {
         let mut contents = Self::default();
         let mut found = Vec::new();
         for part in &document.parts {
@@ -75,6 +75,9 @@ impl Contents {
             };
             found.extend(routes.into_iter().map(at));
         }
+        let at =
+            |route| FoundFile { route: clean(route), path: document.folder.join(route), origin: Origin::default() };
+        found.extend(more.iter().map(at));
         contents.arrange(&document.folder, &found, own)?;
         Ok(contents)
     }

@@ -23,6 +23,7 @@ mod schedule;
 mod scope;
 mod service;
 mod settings;
+mod shard;
 mod source;
 mod trees;
 mod warnings;
@@ -53,6 +54,7 @@ pub use schedule::{Pace, Schedule};
 pub use scope::{NO_SCRATCH, ParseValue, RenderValue, Scope, Site};
 use scope::{Params, Templates};
 pub use service::{PidSource, Ready, ReadyTest, Running, Service, ServiceProcess, Stop};
+pub use shard::{MOST_SHARDS, Shard};
 pub use source::DiagnosticSource;
 pub use trees::{NO_SOURCE, Tree, labelled, repository_folder, stand_in as stand_in_tree};
 
@@ -68,6 +70,8 @@ pub struct Plan<'s> {
     pub cases: Vec<Case<'s>>,
     /// Flags have left out some of the scenario's cases or variants.
     pub is_narrowed: bool,
+    /// The part of it that this run is to carry out.
+    pub shard: Option<Shard>,
     /// The source trees that its variants run.
     pub trees: Vec<Tree>,
     pub schedule: Schedule,
@@ -131,6 +135,7 @@ impl<'s> Plan<'s> {
             diagnostics,
             is_narrowed: sets_an_axis || !overrides.cases.is_empty() || !overrides.variants.is_empty(),
             cases,
+            shard: None,
             trees,
             counters,
             service_counters,
@@ -157,6 +162,11 @@ impl<'s> Plan<'s> {
         plan.warnings.extend(of_cases.into_values());
         plan.warnings.extend(trees::vet_use(unused_trees, plan.cases.len())?);
         Ok(plan)
+    }
+
+    /// The variants that the command line has put in place of the scenario's.
+    pub fn lineups(&self) -> &[Lineup] {
+        &self.overrides.lineups
     }
 
     /// The names that fields outside any workload see.

@@ -1,5 +1,6 @@
 //! What the command line changes in a scenario.
 
+use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use crate::format::Map;
@@ -22,7 +23,7 @@ pub struct Overrides {
 }
 
 /// Variants that the command line puts in place of the scenario's own.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lineup {
     /// The one case that is to have them. By default all are.
     pub case: Option<String>,

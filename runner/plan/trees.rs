@@ -24,6 +24,8 @@ pub struct Tree {
     pub revision: Option<Text>,
     /// The commit that it holds, once it is built.
     pub built: Option<Revision>,
+    /// Where it is, once it is built.
+    pub folder: String,
     /// Those of the first variant that runs it.
     params: Params,
 }
@@ -114,7 +116,7 @@ pub(super) fn assign(
             field.text = name;
             field
         });
-        let tree = Tree { revision, built: None, params: variant.params.clone() };
+        let tree = Tree { revision, built: None, folder: String::new(), params: variant.params.clone() };
         let build = Vec::from_iter(tree.build(scenario, templates, NO_SOURCE)?.into_iter().map(|it| it.words));
         let number = *numbers.entry((name, build)).or_insert_with(|| {
             trees.push(tree);
@@ -172,7 +174,7 @@ impl Plan<'_> {
 
     /// Tells the plan where each of its trees is, and the commit that it holds.
     pub fn place_trees(&mut self, places: &[(String, Option<Revision>)]) {
-        self.trees.iter_mut().zip(places).for_each(|(tree, (_, revision))| tree.built.clone_from(revision));
+        self.trees.iter_mut().zip(places).for_each(|(tree, place)| (tree.folder, tree.built) = place.clone());
         for variant in self.cases.iter_mut().flat_map(|case| &mut case.variants) {
             if let Some((folder, _)) = variant.tree.and_then(|number| places.get(number)) {
                 set_folder(&mut variant.params, folder);

@@ -26,10 +26,16 @@ struct Moments {
 impl<F: Hash + Ord> Variation<F> {
     /// Adds an execution, as what each function spent in its own code.
     pub fn add(&mut self, own: HashMap<F, f64>) {
-        self.executions += 1;
-        self.total.add(own.values().sum());
+        self.add_sum(1, own, None, |_| None);
+    }
+
+    /// Adds the sum of some executions, with the standard deviations among them that are known.
+    pub fn add_sum(&mut self, count: u32, own: HashMap<F, f64>, of_total: Option<f64>, of: impl Fn(&F) -> Option<f64>) {
+        self.executions = self.executions.saturating_add(count);
+        self.total.add(count, own.values().sum(), of_total);
         for (function, value) in own {
-            self.functions.entry(function).or_default().add(value);
+            let deviation = of(&function);
+            self.functions.entry(function).or_default().add(count, value, deviation);
         }
     }
 
@@ -53,9 +59,10 @@ impl<F: Hash + Ord> Variation<F> {
 }
 
 impl Moments {
-    fn add(&mut self, value: f64) {
-        self.values += value;
-        self.squares += value * value;
+    fn add(&mut self, count: u32, sum: f64, deviation: Option<f64>) {
+        let n = f64::from(count.max(1));
+        self.values += sum;
+        self.squares += sum * sum / n + (n - 1.0) * deviation.unwrap_or(0.0).powi(2);
     }
 
     fn deviation(self, count: u32) -> Option<f64> {
@@ -71,9 +78,17 @@ mod tests {
     #[test]
     fn executions_that_add_nothing_count_as_zero() {
         let mut moments = Moments::default();
-        moments.add(6.0);
+        moments.add(1, 6.0, None);
         assert_eq!(moments.deviation(1), None);
         // 6, 0, 0, 0 has the mean 1.5, and the variance (4.5² + 3 × 1.5²) / 3 = 9.
         assert_eq!(moments.deviation(4), Some(3.0));
+    }
+
+    #[test]
+    fn sums_vary_as_their_executions_do() {
+        // 1, 3, 5 and 7, 9, 11 have the deviation 2 each, and the variance 14 together.
+        let mut moments = Moments::default();
+        [9.0, 27.0].into_iter().for_each(|sum| moments.add(3, sum, Some(2.0)));
+        assert_eq!(moments.deviation(6), Some(14_f64.sqrt()));
     }
 }

@@ -1,12 +1,12 @@
 //! Claims a result folder. One that holds a record, or another run's journal, is never taken.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{JOURNAL_FILE, Journal, RECORD_FILE, SCENARIO_FILE};
+use super::{JOURNAL_FILE, Journal, PendingFile, RECORD_FILE, SCENARIO_FILE};
 use crate::format::Record;
 use crate::host::user::hand_over;
 use crate::problem::Problem;
@@ -14,7 +14,7 @@ use crate::problem::Problem;
 /// Starts a run's journal in `out`, or else in a new folder under `results/`.
 pub fn create(out: Option<&Path>, head: Record, scenario: &str) -> Result<Journal> {
     let folder = match out {
-        Some(folder) => make_all(folder).map(|()| folder.to_owned()),
+        Some(folder) => make_folders(folder).map(|()| folder.to_owned()),
         None => make_new(&head.scenario.name),
     };
     let folder = folder.map_err(|error| {
@@ -23,7 +23,7 @@ pub fn create(out: Option<&Path>, head: Record, scenario: &str) -> Result<Journa
     })?;
     let taken = |what: &str| {
         Problem::input(format!("{} already holds {what}", folder.display()))
-            .help("name a new folder with `--out DIR`, or remove that one")
+            .help("name a new folder with `--out DIR`, or remove that one; `--resume DIR` finishes a run")
     };
     let saved_scenario = folder.join(SCENARIO_FILE);
     if folder.join(RECORD_FILE).symlink_metadata().is_ok() || folder.join(JOURNAL_FILE).exists() {
@@ -40,7 +40,8 @@ pub fn create(out: Option<&Path>, head: Record, scenario: &str) -> Result<Journa
             Problem::of_file(&format!("cannot write in {}", folder.display()), &error).help("name another `--out DIR`")
         }
     })?;
-    let started = Journal::start(&folder, journal, head).and_then(|journal| {
+    let started = Journal::start(&folder, journal, head).and_then(|mut journal| {
+        journal.has_own_scenario = !has_scenario;
         if !has_scenario {
             create_file(&saved_scenario)
                 .and_then(|mut file| file.write_all(scenario.as_bytes()))
@@ -57,6 +58,42 @@ pub fn create(out: Option<&Path>, head: Record, scenario: &str) -> Result<Journa
     })
 }
 
+/// The folder of a run that was cut short, which no other runner is writing.
+pub struct Claim {
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Claim {
+    pub fn new(folder: &Path) -> Result<Self> {
+        let lock =
+            File::open(folder).map_err(|it| Problem::of_file(&format!("cannot open {}", folder.display()), &it))?;
+        // Some network file systems have no locks.
+        let is_held = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        let journal = File::options().write(true).open(folder.join(JOURNAL_FILE));
+        if is_held(&lock) || journal.is_ok_and(|journal| is_held(&journal)) {
+            let problem = Problem::input(format!("the run in {} is still going", folder.display()));
+            return Err(problem.help("wait for it, or stop it first").into());
+        }
+        Ok(Self { folder: folder.to_owned(), _lock: lock })
+    }
+
+    /// Starts a journal from `head`, in place of the folder's journal or record. A crash leaves one of them whole.
+    pub fn reopen(self, head: Record) -> Result<Journal> {
+        let reopen = || {
+            let pending = PendingFile::new(&self.folder)?;
+            let journal = Journal::start(&self.folder, pending.file().try_clone()?, head)?;
+            pending.replace(&self.folder.join(JOURNAL_FILE))?;
+            let record = self.folder.join(RECORD_FILE);
+            if record.exists() {
+                fs::remove_file(record)?;
+            }
+            anyhow::Ok(journal)
+        };
+        reopen().with_context(|| format!("cannot write in {}", self.folder.display()))
+    }
+}
+
 fn create_file(path: &Path) -> std::io::Result<File> {
     File::create_new(path).inspect(|_| hand_over(path))
 }
@@ -67,7 +104,7 @@ fn make_new(name: &str) -> std::io::Result<PathBuf> {
     let name: String = name.chars().map(|c| Some(c).filter(is_safe).unwrap_or('-')).take(LONGEST_NAME).collect();
     let stem =
         format!("results/{}-{}", name.trim_start_matches('.'), jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-    make_all(Path::new("results"))?;
+    make_folders(Path::new("results"))?;
     let mut folder = PathBuf::from(&stem);
     for attempt in 2.. {
         match make(&folder) {
@@ -79,7 +116,8 @@ fn make_new(name: &str) -> std::io::Result<PathBuf> {
     Ok(folder)
 }
 
-fn make_all(folder: &Path) -> std::io::Result<()> {
+/// Like `create_dir_all`, but for the user who ran `sudo runner`.
+pub fn make_folders(folder: &Path) -> std::io::Result<()> {
     let missing: Vec<&Path> =
         folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.is_dir()).collect();
     // Another run may be making the same folders.

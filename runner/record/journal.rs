@@ -2,18 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::store::Store;
-use super::{JOURNAL_FILE, RECORD_FILE};
+use super::store::{PendingFile, Store};
+use super::{JOURNAL_FILE, RECORD_FILE, SCENARIO_FILE};
 use crate::format::{Artifact, Case, Conditions, Map, Metric, Observation, Record, Sample, Status, Warning};
-use crate::host::user::hand_over;
 
-/// A line after the first, which is the record with no samples.
+/// A line after the first, which is the record as it was when the run began or was resumed.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Entry {
@@ -38,6 +37,8 @@ pub enum Entry {
 
 pub struct Journal {
     pub store: Store,
+    /// The folder's scenario was written for this journal.
+    pub(super) has_own_scenario: bool,
     folder: PathBuf,
     file: File,
     /// The bytes of the whole lines in the file.
@@ -57,8 +58,10 @@ impl Journal {
         // If the run is killed, this is the last word on it.
         let head = Record { status: Status::Interrupted, ..head };
         let line = serde_json::to_vec(&head)?;
-        let mut journal =
-            Self { store: Store::new(folder), folder: folder.to_owned(), file, length: 0, replay: Replay::new(head) };
+        // The lock tells `--resume` that the run is still going.
+        file.try_lock().unwrap_or_else(|error| log::debug!("cannot lock the journal: {error}"));
+        let (store, folder, replay) = (Store::new(folder), folder.to_owned(), Replay::new(head));
+        let mut journal = Self { store, has_own_scenario: false, folder, file, length: 0, replay };
         journal.write(line).map(|()| journal)
     }
 
@@ -95,6 +98,13 @@ impl Journal {
         written.with_context(|| format!("cannot write {}", self.folder.join(JOURNAL_FILE).display()))
     }
 
+    /// Leaves no trace of a run that has not begun.
+    pub fn abandon(self) {
+        let own = [JOURNAL_FILE].into_iter().chain(self.has_own_scenario.then_some(SCENARIO_FILE));
+        own.for_each(|file| drop(fs::remove_file(self.folder.join(file))));
+        let _ = fs::remove_dir(&self.folder);
+    }
+
     /// Replaces the journal with `record.json`. If that fails the journal stays, and the record is still returned.
     pub fn finish(self, end: impl FnOnce(&mut Record)) -> (Record, Result<()>) {
         let mut record = self.replay.record;
@@ -109,7 +119,7 @@ impl Journal {
 
 impl Replay {
     pub fn new(record: Record) -> Self {
-        Self { record, case_positions: Map::new() }
+        Self { case_positions: record.cases.iter().map(|case| case.name.clone()).zip(0..).collect(), record }
     }
 
     pub fn apply(&mut self, entry: Entry) {
@@ -143,8 +153,10 @@ impl Replay {
             Entry::Merged(sum) => {
                 // Cases run one after the other, so those of this one are the last.
                 let start = record.artifacts.iter().rposition(|other| other.case != sum.case).map_or(0, |at| at + 1);
-                let is_part =
-                    |it: &mut Artifact| [&it.variant, &it.name, &it.kind] == [&sum.variant, &sum.name, &sum.kind];
+                // A resumed case may have an earlier sum, which stays.
+                let is_part = |it: &mut Artifact| {
+                    [&it.variant, &it.name, &it.kind] == [&sum.variant, &sum.name, &sum.kind] && it.sampling.is_none()
+                };
                 record.artifacts.extract_if(start.., is_part).for_each(drop);
                 record.artifacts.push(sum);
             }
@@ -173,13 +185,10 @@ pub fn remove(record: &mut Record, folder: &Path) -> Result<()> {
 }
 
 fn save(record: &Record, folder: &Path, path: &Path) -> Result<()> {
-    let file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    let mut writer = BufWriter::new(file.as_file());
+    let pending = PendingFile::new(folder)?;
+    let mut writer = BufWriter::new(pending.file());
     serde_json::to_writer_pretty(&mut writer, record)?;
     writer.write_all(b"\n")?;
-    // The journal is about to go, so the record must be on the disk first.
-    writer.into_inner().map_err(|error| error.into_error())?.sync_data()?;
-    file.persist(path)?;
-    hand_over(path);
-    Ok(())
+    writer.into_inner().map_err(|error| error.into_error())?;
+    Ok(pending.replace(path)?)
 }

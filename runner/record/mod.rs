@@ -6,10 +6,10 @@ mod names;
 mod read;
 mod store;
 
-pub use folder::create;
+pub use folder::{Claim, create, make_folders};
 pub use journal::{Entry, Journal, remove, replace};
-pub use read::{is_folder, load, parse};
-pub use store::PendingFile;
+pub use read::{folder_of, is_folder, load, parse, scenario_text, written};
+pub use store::{PendingFile, Store};
 
 pub const RECORD_FILE: &str = "record.json";
 pub const JOURNAL_FILE: &str = "journal.jsonl";

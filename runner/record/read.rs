@@ -1,12 +1,13 @@
 //! Opens a saved record, which may come from anywhere.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use serde::Deserialize;
 
 use super::journal::Replay;
-use super::{JOURNAL_FILE, RECORD_FILE};
+use super::{JOURNAL_FILE, RECORD_FILE, SCENARIO_FILE};
 use crate::format::{Record, VERSION};
 use crate::problem::Problem;
 use crate::text;
@@ -16,6 +17,22 @@ const SIZE_LIMIT: u64 = 1 << 30;
 /// Whether a path is the result folder of a run, finished or not.
 pub fn is_folder(path: &Path) -> bool {
     [RECORD_FILE, JOURNAL_FILE].iter().any(|file| path.join(file).is_file())
+}
+
+/// The result folder that a path is, or whose `record.json` it is.
+pub fn folder_of(path: &Path) -> &Path {
+    if path.is_dir() { path } else { path.parent().unwrap_or(path) }
+}
+
+/// When the record of a result folder was last written.
+pub fn written(folder: &Path) -> std::io::Result<SystemTime> {
+    folder.join(RECORD_FILE).metadata().or_else(|_| folder.join(JOURNAL_FILE).metadata())?.modified()
+}
+
+/// The scenario that a result folder keeps, if it has come with it.
+pub fn scenario_text(folder: &Path) -> Option<String> {
+    let path = folder.join(SCENARIO_FILE);
+    path.symlink_metadata().ok().filter(std::fs::Metadata::is_file).and_then(|_| text::read(&path, SIZE_LIMIT).ok())
 }
 
 /// Loads the record of a result folder, or a `record.json` itself.

@@ -69,7 +69,12 @@ impl Store {
     /// Deletes a file, and frees its name.
     pub fn remove(&mut self, path: &str) {
         self.taken.remove(&names::fold(path));
-        let _ = fs::remove_file(self.root.join(path));
+        // The record of a resumed run may name any path.
+        let whole = self.root.join(path);
+        let folders = [whole.parent().unwrap_or(&whole), &self.root].map(|folder| folder.canonicalize().ok());
+        if matches!(folders, [Some(own), Some(root)] if own.starts_with(root.join(ARTIFACTS_FOLDER))) {
+            let _ = fs::remove_file(whole);
+        }
     }
 
     fn folder(&mut self, parent: &str, name: &str) -> String {
@@ -101,6 +106,12 @@ impl PendingFile {
 
     pub fn file(&self) -> &File {
         self.0.as_file()
+    }
+
+    /// Puts it on the disk, in place of any file at `path`.
+    pub fn replace(self, path: &Path) -> io::Result<()> {
+        self.file().sync_data()?;
+        Ok(self.0.persist(path).map(drop)?)
     }
 }
 

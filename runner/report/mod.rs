@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::compile::CompilePlugin;
@@ -47,7 +48,8 @@ enum Renderer {
 }
 
 /// A report as a scenario or the command line asks for it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Spec {
     /// A built-in's name or a `.wasm` path. With no template either, it is `table`.
     pub plugin: Option<String>,
@@ -57,8 +59,10 @@ pub struct Spec {
     /// A file inside the result folder.
     pub output: Option<PathBuf>,
     /// What `plugin` and `template` are relative to.
+    #[serde(skip)]
     pub base: PathBuf,
     /// Where the scenario named it.
+    #[serde(skip)]
     pub location: Option<Location>,
 }
 

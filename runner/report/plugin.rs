@@ -59,6 +59,10 @@ impl Plugin {
         }
     }
 
+    pub fn is_built_in(name: &str) -> bool {
+        BUILT_INS.iter().any(|(built_in, _)| *built_in == name)
+    }
+
     pub fn compile(name: &str, wasm: &[u8], sha256: Option<&str>, limits: Limits) -> Result<Self> {
         let digest = format!("{:x}", Sha256::digest(wasm));
         if let Some(expected) = sha256.filter(|expected| !expected.eq_ignore_ascii_case(&digest)) {

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use crate::analysis::{PLENTY, check_validator, validate_main_metrics};
+use crate::compare::Earlier;
 use crate::exec::Gates;
 use crate::format::{self, Baseline, CPU_TIME, Check, Map, Record, RunInfo, SEC_PER_OP, Sample, WALL_TIME};
 use crate::instrument::Instruments;
@@ -28,6 +29,11 @@ enum Against<'a> {
 /// For the run that is about to start.
 pub fn vet(plan: &Plan<'_>, instruments: &Instruments<'_>, baseline: Option<&Baseline>) -> Result<(), Problem> {
     vet_against(plan, Some(instruments), baseline.map_or(Against::FirstVariant, Against::Record))
+}
+
+/// For a run that is about to start on other hosts, which are taken to have every counter and probe.
+pub fn vet_elsewhere(plan: &Plan<'_>, earlier: Option<&Earlier>) -> Result<(), Problem> {
+    vet_against(plan, None, earlier.map_or(Against::FirstVariant, |earlier| Against::Record(&earlier.baseline)))
 }
 
 /// For a host that has every counter and probe.

@@ -7,6 +7,7 @@ pub mod drawn;
 pub mod flames;
 pub mod histograms;
 pub mod history;
+mod hosts;
 pub mod hot;
 pub mod layout;
 pub mod names;

@@ -3,9 +3,9 @@
 use runner_sdk::{CheckStatus, Input, Map, Record, Status, Warning};
 use serde::Serialize;
 
-use crate::history;
 use crate::names::{count, line, quoted};
 use crate::view::{View, distinct};
+use crate::{history, hosts};
 
 #[derive(Serialize)]
 pub struct Page {
@@ -19,7 +19,7 @@ pub struct Page {
     pub checks: Vec<Check>,
     /// What to try next.
     pub hints: Vec<String>,
-    /// What a bisection found.
+    /// What a bisection found, or whether the hosts of a run agree.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<String>,
 }
@@ -36,6 +36,7 @@ impl Page {
         let hidden = view.request.analysis.cases.len() - view.cases.len();
         let mut facts =
             vec![host(record), config(record).iter().map(|(k, v)| format!("{k}: {v}")).collect::<Vec<_>>().join(", ")];
+        facts.extend(hosts::fact(record));
         facts.extend(record.baseline.iter().map(|baseline| format!("baseline: {}", baseline.path)));
         facts.extend(lockstep(view));
         if hidden > 0 {
@@ -54,7 +55,7 @@ impl Page {
                 Some(format!("No check is applied, since {}.", sentence(view, error)))
             }),
             checks: checks(view),
-            findings: crate::bisect::findings(record),
+            findings: crate::bisect::findings(record).into_iter().chain(hosts::finding(view)).collect(),
             hints: view.request.analysis.hints.iter().map(|hint| sentence(view, hint)).collect(),
         }
     }

@@ -89,12 +89,13 @@ fn summaries(view: &View) -> Sheet {
 
 /// A row for each metric of each sample, in the order in which they ran.
 fn samples(view: &View) -> Sheet {
+    #[rustfmt::skip]
     const COLUMNS: &[&str] =
-        &["case", "variant", "round", "metric", "unit", "value", "running", "missing", "run-status", "lockstep"];
+        &["case", "variant", "round", "metric", "unit", "value", "running", "missing", "run-status", "lockstep", "host"];
     let record = &view.request.record;
-    // Only a lockstep run has the last column.
-    let is_lockstep = record.run.order == Order::Lockstep;
-    let columns = &COLUMNS[..COLUMNS.len() - usize::from(!is_lockstep)];
+    // The last two columns come only with the runs that need them.
+    let further = if record.hosts.is_empty() { usize::from(record.run.order == Order::Lockstep) } else { 2 };
+    let columns = &COLUMNS[..COLUMNS.len() - 2 + further];
     let earlier = record.baseline.iter().flat_map(|baseline| &baseline.samples).map(|sample| (sample, BASELINE_SUFFIX));
     let mut rows = Vec::new();
     for (sample, suffix) in earlier.chain(record.samples.iter().map(|sample| (sample, ""))) {
@@ -103,10 +104,11 @@ fn samples(view: &View) -> Sheet {
         let variant = [&sample.variant, suffix].concat();
         rows.extend(measured.chain(missing).map(|(metric, value, reason)| {
             let (unit, running) = (unit(view, metric), sample.running.get(metric));
-            let (Sample { case, round, lockstep, .. }, status) = (sample, record.status);
-            match is_lockstep {
-                true => row![case, variant, round, metric, unit, value, running, reason, status, lockstep],
-                false => row![case, variant, round, metric, unit, value, running, reason, status],
+            let (Sample { case, round, lockstep, host, .. }, status) = (sample, record.status);
+            match further {
+                0 => row![case, variant, round, metric, unit, value, running, reason, status],
+                1 => row![case, variant, round, metric, unit, value, running, reason, status, lockstep],
+                _ => row![case, variant, round, metric, unit, value, running, reason, status, lockstep, host],
             }
         }));
     }

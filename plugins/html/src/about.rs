@@ -113,8 +113,9 @@ fn link(path: &str) -> Option<String> {
 
 fn hosts(record: &Record) -> (Vec<String>, Vec<HostFact>) {
     let mut hosts = Vec::from_iter(record.inputs.iter().filter_map(|it| Some((line(&it.label), it.host.as_ref()?))));
+    hosts.extend(record.hosts.iter().map(|(name, host)| (line(name), host)));
     if hosts.len() > MOST_HOSTS {
-        // The first input of each kind of host stands for the others.
+        // The first of each kind of host stands for the others.
         let mut seen = HashSet::new();
         let is_own = |(name, _): &(&str, _)| ["name", "memory", "load before the run"].contains(name);
         hosts.retain(|(_, host)| seen.insert(Vec::from_iter(host_facts(host).into_iter().filter(|it| !is_own(it)))));

@@ -4,11 +4,12 @@
 mod find;
 mod level;
 mod mapped;
+mod of_job;
 mod script;
 mod watch;
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
 use rustix::process::Pid;
@@ -16,6 +17,7 @@ use rustix::process::Pid;
 use self::find::{FileId, Invocation, Role, Used, is_installed};
 use self::level::Levelled;
 use self::mapped::Mappings;
+pub use self::of_job::{files_of, newer_code, used_files};
 use self::watch::Watch;
 use super::services::{Service, Services};
 use crate::format::{Binary, Map, Order, Warning, WarningKind};
@@ -73,13 +75,6 @@ pub fn introduce(variants: &mut [impl AsMut<Files>], schedule: &Schedule) {
             (variant.is_levelling, variant.wants_mappings) = (schedule.page_cache == PageCache::Level, true);
         }
     }
-}
-
-/// The files that a command uses, as far as its words and its programs' headers tell.
-pub fn used_files(command: &plan::Command, surroundings: &Surroundings) -> Vec<PathBuf> {
-    let (words, surroundings) = (command.words.clone(), surroundings.clone());
-    let invocation = Invocation { words, surroundings, named: Vec::new(), service: None };
-    invocation.files().into_iter().map(|file| file.path).collect()
 }
 
 /// Returns each variant's files.
