@@ -22,8 +22,8 @@ fn every_scenario_in_the_docs_is_valid() {
     let mut scenarios = Vec::new();
     for (path, page) in pages() {
         for (example, scenario) in examples(&page).map(|example| (example, as_json(example))) {
-            // A workflow, which another test runs.
-            if scenario["jobs"].is_object() {
+            // A workflow or a Kubernetes job, which other tests run.
+            if scenario["jobs"].is_object() || scenario["apiVersion"].is_string() {
                 continue;
             }
             let folder = Folder::new();
@@ -132,27 +132,61 @@ fn the_redis_recipe_counts_the_same_commands_in_fewer_writes() {
     }
 }
 
+/// A repository with the scenario of `docs/ci.md`, in whose two commits `app` sleeps for so many seconds.
+fn pull_request(pauses: [f64; 2]) -> Folder {
+    let (folder, page) = (Folder::new(), std::fs::read_to_string(repo("docs/ci.md")).unwrap());
+    folder.write("perf/gate.yaml", examples(&page).next().unwrap().replace("max-time: 5m", "max-time: 1ms"));
+    git(folder.write("Makefile", "app: app.sh"), "git init");
+    for pause in pauses {
+        git(folder.write("app.sh", format!("#!/bin/sh\nsleep {pause}")), "git add .; git commit -m pause");
+    }
+    folder
+}
+
+/// Runs a script that finds the runner on PATH.
+fn script(folder: &Folder, script: &Value, variable: (&str, &str)) -> Outcome {
+    let path = format!("{}:{}", Path::new(RUNNER).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    Outcome::of(folder.shell(script.as_str().unwrap()).envs([("PATH", &*path), variable]))
+}
+
+fn step<'w>(workflow: &'w Value, job: &str, name: &str) -> &'w Value {
+    &workflow["jobs"][job]["steps"].as_array().unwrap().iter().find(|step| step["name"] == name).unwrap()["run"]
+}
+
+#[test]
+fn the_documented_matrix_and_indexed_job_run_shards_that_merge() {
+    let page = std::fs::read_to_string(repo("docs/shards.md")).unwrap();
+    let [workflow, job] = &Vec::from_iter(examples(&page).map(as_json))[..] else { panic!("not two examples") };
+    let (folder, merge) = (pull_request([0.0, 0.1]), step(workflow, "gate", "Merge"));
+    for index in workflow["jobs"]["shard"]["strategy"]["matrix"]["index"].as_array().unwrap() {
+        script(&folder, step(workflow, "shard", "Measure"), ("INDEX", &index.to_string())).exits(0);
+    }
+    script(&folder, merge, ("A", "b")).exits(1);
+    assert!(folder.read("results/summary.md").contains("fail"));
+
+    let folder = Folder::new();
+    folder.write(
+        "perf/gate.yaml",
+        "{version: 1, matrix: {n: [1, 2, 3, 4]}, workloads: {w: {command: 'true'}}, run: {rounds: 2}}",
+    );
+    // The first pod is replaced.
+    for index in (0..job["spec"]["completions"].as_u64().unwrap()).chain([0]) {
+        let pod = &job["spec"]["template"]["spec"]["containers"][0]["args"][0];
+        script(&folder, pod, ("JOB_COMPLETION_INDEX", &index.to_string())).exits(0);
+    }
+    script(&folder, merge, ("A", "b")).exits(0);
+    assert_eq!(values(&folder.json("results/record.json"), "default", "wall-time").len(), 8);
+}
+
 #[test]
 fn the_documented_job_fails_a_slower_pull_request_and_passes_a_faster_one() {
     let page = std::fs::read_to_string(repo("docs/ci.md")).unwrap();
-    let [scenario, workflow] = Vec::from_iter(examples(&page))[..] else { panic!("not two examples") };
-    let workflow = as_json(workflow);
-    let path = format!("{}:{}", Path::new(RUNNER).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let workflow = as_json(examples(&page).nth(1).unwrap());
     for (pauses, code, verdict) in [([0.0, 0.1], 1, "fail"), ([0.1, 0.0], 0, "pass")] {
-        let folder = Folder::new();
-        folder.write("perf/gate.yaml", scenario.replace("max-time: 5m", "max-time: 1ms"));
-        git(folder.write("Makefile", "app: app.sh"), "git init");
-        for pause in pauses {
-            git(folder.write("app.sh", format!("#!/bin/sh\nsleep {pause}")), "git add .; git commit -m pause");
-        }
-        let step = |name: &str| {
-            let steps = workflow["jobs"]["gate"]["steps"].as_array().unwrap();
-            let script = steps.iter().find(|step| step["name"] == name).unwrap()["run"].as_str().unwrap();
-            let mut shell = folder.shell(script);
-            Outcome::of(shell.env("PATH", &path).env("GITHUB_STEP_SUMMARY", "summary"))
-        };
-        step("Measure").exits(code);
-        step("Summarize").exits(0);
+        let folder = pull_request(pauses);
+        let run = |name| script(&folder, step(&workflow, "gate", name), ("GITHUB_STEP_SUMMARY", "summary"));
+        run("Measure").exits(code);
+        run("Summarize").exits(0);
         assert!(folder.read("summary").contains(verdict), "{}", folder.read("summary"));
     }
 }

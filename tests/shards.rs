@@ -32,6 +32,12 @@ fn shard(folder: &Folder, part: &str, flags: &[&str], env: &[(&str, &str)]) -> O
     Outcome::of(folder.command(&["run", "s.yaml", "--shard", part, "--out", out]).args(flags).envs(env.iter().copied()))
 }
 
+fn both(folder: &Folder, flags: &[&str], env: &[(&str, &str)]) {
+    for part in ["1/2", "2/2"] {
+        shard(folder, part, flags, env).exits(0);
+    }
+}
+
 fn merge(folder: &Folder, args: &[&str]) -> Outcome {
     let _ = std::fs::remove_dir_all(folder.path("out"));
     folder.runner(&[&["merge", "--out", "out"], args].concat())
@@ -60,8 +66,9 @@ fn merged_shards_have_the_cases_the_rounds_and_the_gate_of_one_run() {
         for split in ["cases", "rounds"] {
             for part in ["1/4", "2/4", "3/4", "4/4"] {
                 let outcome = shard(&folder, part, &["--split", split], &[("NEW", new)]).exits(0);
-                outcome.says("`runner merge` joins them").prints("No check is applied");
+                outcome.says("`runner merge` joins them");
             }
+            folder.runner(&["report", "1"]).exits(0).prints("No check is applied, since this is shard 1 of 4");
             merge(&folder, &["3", "1", "4", "2/record.json"])
                 .exits(code)
                 .prints(&format!("4 shards, split by {split}"));
@@ -91,7 +98,7 @@ run: {rounds: 5, warmup: 0}";
     let folder = with_scenario(scenario);
     folder.runner(&["run", "s.yaml", "--out", "whole"]).exits(0);
     for split in ["cases", "rounds"] {
-        ["1/2", "2/2"].map(|part| shard(&folder, part, &["--split", split], &[]).exits(0));
+        both(&folder, &["--split", split], &[]);
         merge(&folder, &["2", "1"]).exits(0);
         assert_eq!(outline(&folder, "out"), outline(&folder, "whole"), "{split}");
         assert_eq!(folder.record()["cases"].as_array().unwrap().len(), 6);
@@ -187,9 +194,9 @@ fn merging_writes_the_scenarios_reports_with_no_checkout_and_from_no_other_file(
         "reports: [{template: mine.j2, output: a/mine.txt, options: {word: '{{ rounds }}'}}, {plugin: markdown}]";
     let folder = with_scenario(&format!("{SCENARIO}\n{reports}"));
     folder.write("mine.j2", "{{ options.word }}: {{ record.samples | length }}");
-    ["1/2", "2/2"].map(|part| shard(&folder, part, &[], &[]).exits(0));
+    both(&folder, &[], &[]);
     assert!(!folder.path("1/a").exists());
-    ["mine.j2", "s.yaml"].map(|file| std::fs::remove_file(folder.path(file)).unwrap());
+    ["mine.j2", "s.yaml"].into_iter().for_each(|file| std::fs::remove_file(folder.path(file)).unwrap());
     merge(&folder, &["1", "2"]).exits(0).prints("**Verdict:**");
     assert_eq!(folder.read("out/a/mine.txt").trim(), "10: 60");
     assert_eq!(folder.read("out/scenario.yaml"), folder.read("1/scenario.yaml"));
@@ -207,7 +214,7 @@ fn each_shard_is_held_against_its_part_of_a_baseline() {
     let folder = folder.write("s.yaml", folder.read("s.yaml").replace("[1, 2, 3]", "[1, 2]"));
     Outcome::of(folder.command(&["run", "s.yaml", "--baseline=before", "--out=whole"]).env("NEW", "120")).exits(1);
     for split in ["--split=cases", "--split=rounds"] {
-        ["1/2", "2/2"].map(|part| shard(folder, part, &["--baseline=before", split], &[("NEW", "120")]).exits(0));
+        both(folder, &["--baseline=before", split], &[("NEW", "120")]);
         merge(folder, &["1", "2"]).exits(1).says("this run lacks 1 case");
         assert_eq!(outline(folder, "out"), outline(folder, "whole"));
         assert_eq!(folder.record()["baseline"]["samples"].as_array().unwrap().len(), 60);
@@ -228,7 +235,7 @@ explain: {max-time: 1s}
 diagnostics: {hot: {type: cpu, event: cpu-clock}, calls: {type: syscalls}, memory: {type: heap}}";
     let folder = with_scenario(scenario);
     folder.compile("split.c", "split", &["-g", "-fno-inline", "-fno-optimize-sibling-calls"]);
-    ["1/2", "2/2"].map(|part| shard(&folder, part, &["--split=rounds"], &[]).exits(0));
+    both(&folder, &["--split=rounds"], &[]);
     merge(&folder, &["1", "2"]).exits(0);
     let [first, second, all] = ["1", "2", "out"].map(|it| folder.runner(&["report", it, "--plugin=json"]).json());
     assert_eq!(column(&all["profiles"], "name"), column(&first["profiles"], "name"));
@@ -242,8 +249,8 @@ diagnostics: {hot: {type: cpu, event: cpu-clock}, calls: {type: syscalls}, memor
         assert_eq!(executions(&all), executions(&first) + executions(&second));
         assert!((sum(&all) - sum(&first) - sum(&second)).abs() < 1e-6, "{}", all["profiles"][at]["name"]);
     }
-    assert!(second["record"]["observations"].is_null());
-    assert_eq!(column(&all["record"]["observations"], "variant").as_array().unwrap().len(), 2);
+    assert!(folder.json("2/record.json")["observations"].is_null());
+    assert_eq!(column(&folder.record()["observations"], "variant").as_array().unwrap().len(), 2);
 }
 
 #[test]

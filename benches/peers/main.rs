@@ -13,6 +13,7 @@ mod profile;
 mod report;
 mod scale;
 mod sensitivity;
+mod shards;
 mod support;
 mod symbols;
 mod verdicts;
@@ -32,6 +33,7 @@ const GROUPS: &[Group] = &[
     ("profile", profile::time_and_memory),
     ("waits", waits::many_switches),
     ("merge", merge::hundred_profiles),
+    ("shards", shards::thousand_shards),
     ("verdicts", verdicts::false_alarms_and_power),
     ("bias", bias::identical_bytes),
     ("sensitivity", sensitivity::small_changes),

@@ -1,73 +1,19 @@
 //! Calls `sbatch`, `squeue` and `scancel`. None of it needs Slurm's accounting.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use serde::{Deserialize, Serialize};
-
-use super::workspace::{self, ARGUMENT, PROGRAM};
-use crate::format::words::count;
+use super::array::{Array, Task};
+use super::workspace::Workspace;
 use crate::host::Surroundings;
 use crate::problem::Problem;
 
 /// The options of `sbatch` that the runner sets itself, or that would keep it from seeing the jobs.
-const RESERVED: [(&str, Option<char>); 8] = [
-    ("array", Some('a')),
-    ("chdir", Some('D')),
-    ("error", Some('e')),
-    ("output", Some('o')),
-    ("quiet", Some('Q')),
-    ("test-only", None),
-    ("wait", Some('W')),
-    ("wrap", None),
-];
-/// The states after which a job does nothing more. In any other, known or not, it may yet.
-const ENDED: [&str; 10] = [
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "LAUNCH_FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-];
-
-/// A job array, whose indices are the numbers of shards.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Array {
-    pub id: u64,
-    /// Where `--clusters` has sent it.
-    cluster: Option<String>,
-    pub shards: Vec<u32>,
-}
-
-/// One job of an array.
-#[derive(Default)]
-pub struct Task {
-    pub state: String,
-    pub node: String,
-    /// Why it is in that state.
-    pub reason: String,
-}
-
-impl Task {
-    pub fn has_ended(&self) -> bool {
-        ENDED.contains(&&*self.state)
-    }
-}
-
-impl fmt::Display for Array {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} as the job array {}", count(self.shards.len(), "shard"), self.id)
-    }
-}
+const RESERVED: [(&str, Option<char>); 5] =
+    [("array", Some('a')), ("quiet", Some('Q')), ("test-only", None), ("wait", Some('W')), ("wrap", None)];
 
 pub fn is_installed() -> bool {
     Surroundings::new(Path::new("."), &Default::default(), None).find_program("squeue").is_some()
@@ -78,7 +24,7 @@ pub fn check_arguments(arguments: &[String]) -> Result<(), Problem> {
     let is_reserved = |argument: &&String| RESERVED.iter().any(|(long, short)| is_option(argument, long, *short));
     arguments.iter().find(is_reserved).map_or(Ok(()), |argument| {
         Err(Problem::input(format!("`--slurm-arg {argument}` would keep the runner from following its jobs"))
-            .help("leave it out; the jobs' logs are in the result folder, under `slurm`"))
+            .help("leave it out"))
     })
 }
 
@@ -90,16 +36,15 @@ fn is_option(argument: &str, long: &str, short: Option<char>) -> bool {
     }
 }
 
-/// The script is the same for every run. All that a user has written reaches the job as files in `folder`.
-pub fn submit(folder: &Path, name: &str, shards: Vec<u32>, arguments: &[String]) -> Result<Array, Problem> {
-    let script = format!("#!/bin/sh\nexec ./{PROGRAM} {ARGUMENT}\n");
+pub fn submit(workspace: &Workspace, name: &str, shards: Vec<u32>, arguments: &[String]) -> Result<Array, Problem> {
     let is_shared = arguments.iter().any(|it| is_option(it, "oversubscribe", Some('s')));
     let mut sbatch = command("sbatch");
     // The runner submits a lost shard again itself, so that there is a limit to that.
     sbatch.args(["--parsable", "--nodes=1", "--no-requeue"]).args((!is_shared).then_some("--exclusive"));
     sbatch.arg(format!("--job-name=runner-{name:.60}")).arg(format!("--array={}", ranges(&shards)));
-    sbatch.arg("--chdir").arg(folder).arg("--output").arg(workspace::log_name("%A", "%a")).args(arguments);
-    let printed = output(&mut sbatch, &script).map_err(|problem| match problem.output {
+    // The script opens its log itself, since Slurm would take a `%` in the folder's name for a pattern.
+    sbatch.args(["--chdir=/", "--output=/dev/null"]).args(arguments).arg(workspace.script()).arg(workspace.folder());
+    let printed = output(&mut sbatch).map_err(|problem| match problem.output {
         Some(_) => Problem { help: Some("`--slurm-arg` passes a partition, an account or a time".into()), ..problem },
         None => problem,
     })?;
@@ -131,13 +76,13 @@ pub fn list(arrays: &[Array]) -> Result<HashMap<(u64, u32), Task>, Problem> {
         };
         let is_ours =
             |((id, _), _): &((u64, u32), Task)| arrays.iter().any(|it| (it.id, &it.cluster) == (*id, cluster));
-        tasks.extend(output(&mut squeue, "")?.lines().filter_map(task).filter(is_ours));
+        tasks.extend(output(&mut squeue)?.lines().filter_map(task).filter(is_ours));
     }
     Ok(tasks)
 }
 
 pub fn cancel(array: &Array) -> Result<(), Problem> {
-    output(command("scancel").arg("--quiet").args(clusters(&array.cluster)).arg(array.id.to_string()), "").map(drop)
+    output(command("scancel").arg("--quiet").args(clusters(&array.cluster)).arg(array.id.to_string())).map(drop)
 }
 
 fn clusters(cluster: &Option<String>) -> Option<String> {
@@ -148,25 +93,19 @@ fn clusters(cluster: &Option<String>) -> Option<String> {
 fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     // These would hide jobs, or have the command wait.
-    let is_in_the_way = |name: &str| {
-        ["SQUEUE_", "SCANCEL_"].iter().any(|it| name.starts_with(it)) || ["SBATCH_WAIT", "SBATCH_ERROR"].contains(&name)
-    };
+    let is_in_the_way =
+        |name: &str| ["SQUEUE_", "SCANCEL_"].iter().any(|it| name.starts_with(it)) || name == "SBATCH_WAIT";
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_in_the_way)) {
         command.env_remove(name);
     }
-    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.process_group(0);
     command
 }
 
-fn output(command: &mut Command, input: &str) -> Result<String, Problem> {
+fn output(command: &mut Command) -> Result<String, Problem> {
     log::debug!("running {command:?}");
     let program = command.get_program().display().to_string();
-    let ended = command.spawn().and_then(|mut child| {
-        // One that has failed already reads nothing.
-        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-        child.wait_with_output()
-    });
-    match ended {
+    match command.output() {
         Ok(ended) if ended.status.success() => Ok(String::from_utf8_lossy(&ended.stdout).into_owned()),
         Ok(ended) => Err(Problem::run(format!("`{program}` failed")).output(&String::from_utf8_lossy(&ended.stderr))),
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -189,7 +128,11 @@ mod tests {
     #[test]
     fn a_reserved_option_is_known_in_each_spelling() {
         let is_refused = |argument: &str| check_arguments(&[argument.to_owned()]).is_err();
-        assert!(["--array=1-9", "--arr", "-a1", "-o", "--out=x", "--wait", "-W"].into_iter().all(is_refused));
-        assert!(!["--wait-all-nodes=1", "--account=a", "-A", "--time=5", "array", "-p"].into_iter().any(is_refused));
+        assert!(["--array=1-9", "--arr", "-a1", "--wait", "-W"].into_iter().all(is_refused));
+        assert!(
+            !["--wait-all-nodes=1", "--account=a", "-A", "--time=5", "array", "-p", "--output=x"]
+                .into_iter()
+                .any(is_refused)
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Runs the shards of a plan as a Slurm job array, and sees them through. `docs/shards.md` says what is asked of Slurm.
 
+mod array;
 mod commands;
 mod standing;
 mod workspace;
@@ -9,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use self::array::{Array, Task};
 pub use self::commands::check_arguments;
-use self::commands::{Array, Task};
 pub use self::standing::Standing;
 pub use self::workspace::{ARGUMENT, Order, Workspace};
 use crate::exec::{Interrupt, Interrupted};
@@ -87,7 +88,7 @@ impl Supervisor<'_> {
             }
             if !due.is_empty() {
                 self.interrupt.check()?;
-                arrays.push(commands::submit(self.workspace.folder(), self.name, due, &self.order.arguments)?);
+                arrays.push(commands::submit(self.workspace, self.name, due, &self.order.arguments)?);
                 self.workspace.save_arrays(arrays)?;
                 (self.say)(&format!("submitted {}", arrays[arrays.len() - 1]));
             }

@@ -1,6 +1,6 @@
 //! Tells how a shard stands, from what Slurm says of its latest job and what that job has left in the result folder.
 
-use super::commands::Task;
+use super::array::Task;
 use super::workspace::{Ending, Traces};
 use crate::problem::Problem;
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::commands::Array;
+use super::array::Array;
 use crate::format::{Revision, Status, Warning};
 use crate::host::OWN_EXECUTABLE;
 use crate::host::user::hand_over;
@@ -21,7 +21,7 @@ use crate::text;
 /// The first argument of the runner in a job.
 pub const ARGUMENT: &str = "__slurm-job";
 /// The copy of the runner that the jobs run.
-pub(super) const PROGRAM: &str = "runner";
+const PROGRAM: &str = "runner";
 const FOLDER: &str = "slurm";
 const ORDER: &str = "order.json";
 const ARRAYS: &str = "arrays.json";
@@ -68,10 +68,6 @@ struct JobFiles<'w> {
     shard: u32,
 }
 
-pub(super) fn log_name(array: &str, shard: &str) -> String {
-    format!("{array}_{shard}.log")
-}
-
 impl Workspace {
     pub fn create(result_folder: &Path) -> Result<Self> {
         let folder = std::path::absolute(result_folder)?.join(FOLDER);
@@ -113,11 +109,20 @@ impl Workspace {
         self.0.join("baseline")
     }
 
-    /// The nodes need not have the runner, nor the same release of it.
-    pub fn copy_runner(&self) -> Result<()> {
-        let copy = self.0.join(PROGRAM);
-        fs::copy(OWN_EXECUTABLE, &copy).with_context(|| format!("cannot write {}", copy.display()))?;
-        hand_over(&copy);
+    pub(super) fn script(&self) -> PathBuf {
+        self.0.join("job.sh")
+    }
+
+    /// Writes what a job executes. The nodes need not have the runner, nor the same release of it.
+    ///
+    /// The script is the same for every run, and its one argument is this folder. So no user's text is ever shell code.
+    pub fn install(&self) -> Result<()> {
+        let log = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID.log";
+        let script =
+            format!("#!/bin/sh\ncd \"$1\" && test -e {ORDER} && exec ./{PROGRAM} {ARGUMENT} >>\"{log}\" 2>&1\n");
+        let written = fs::write(self.script(), script).and_then(|()| fs::copy(OWN_EXECUTABLE, self.0.join(PROGRAM)));
+        written.with_context(|| format!("cannot write in {}", self.0.display()))?;
+        [self.script(), self.0.join(PROGRAM)].iter().for_each(|file| hand_over(file));
         Ok(())
     }
 
@@ -227,7 +232,7 @@ impl Traces for JobFiles<'_> {
     fn log(&self) -> Option<String> {
         const MOST_BYTES: u64 = 4 << 10;
         const MOST_LINES: usize = 20;
-        let path = self.workspace.0.join(log_name(&self.array.to_string(), &self.shard.to_string()));
+        let path = self.workspace.0.join(format!("{}_{}.log", self.array, self.shard));
         let mut end = Vec::new();
         let read = File::open(&path).and_then(|mut file| {
             file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MOST_BYTES)))?;

@@ -87,7 +87,7 @@ impl Drop for Cluster {
             self.ask("timeout 10 sh -c 'scancel --me; while squeue -h -t R,CG | grep -q .; do sleep 0.1; done'");
         }
         if std::thread::panicking() {
-            eprintln!("{}", self.ask("tail -n 30 *.log"));
+            eprintln!("{}", self.ask("tail -n 12 *.log"));
         }
     }
 }

@@ -125,7 +125,7 @@ fn prepare(
     }
     let known = plan.warnings.len();
     resolved.map(|resolved| resolved.build(plan, Cache::unlimited(workspace.builds())?)).transpose()?;
-    workspace.copy_runner()?;
+    workspace.install()?;
     let trees = plan.trees.iter().map(|tree| (tree.folder.clone(), tree.built.clone())).collect();
     let order = Order { lineups: plan.lineups().to_vec(), trees, warnings: plan.warnings[known..].to_vec(), ..order };
     workspace.save_order(&order).map(|()| order)

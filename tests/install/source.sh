@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Installs the last commit in each way that the manual gives, and runs the uprobe scenario with each binary, away from
+# Installs the last commit from source in each way that the manual gives, and runs the uprobe scenario with each binary, away from
 # any checkout. Set CARGO_TARGET_DIR, or each way compiles wasmtime again.
 set -euo pipefail
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-git clone --quiet "$(dirname "${BASH_SOURCE[0]}")/.." "$scratch/source"
+git clone --quiet "$(dirname "${BASH_SOURCE[0]}")/../.." "$scratch/source"
 cd "$scratch"
 
 (cd source && cargo package --quiet --locked --no-verify --target-dir "$scratch/packaged")
