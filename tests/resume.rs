@@ -87,11 +87,46 @@ run: {rounds: 3, warmup: 0}";
     let kept = folder.record()["samples"].as_array().unwrap()[3..].to_vec();
     std::thread::sleep(std::time::Duration::from_millis(20));
     print("a.sh", 5).write("c.sh", "");
-    resume(&folder, &[]).exits(0).says("`a` starts again, since a.sh has changed");
+    resume(&folder, &[]).exits(0).says("`a` starts again, since a.sh has changed").says("this run failed: case `c`");
     let record = folder.record();
     assert_eq!(values(&record, "default", "figure"), [2.0, 2.0, 2.0, 5.0, 5.0, 5.0]);
     assert_eq!(record["samples"].as_array().unwrap()[..3], kept);
     assert_eq!((column(&record["cases"], "name"), &record["error"]), (json!(["a", "b", "c"]), &Value::Null));
+}
+
+#[test]
+fn a_program_that_was_swapped_is_noticed_however_old_its_file_is() {
+    let scenario =
+        "workloads: {a: {command: ./app, parse: json}, b: {command: test -e ready}}\nrun: {rounds: 2, warmup: 0}";
+    let folder = with_scenario(scenario);
+    folder.write("a.c", r#"int puts(const char *); int main(void) { puts("{\"figure\": " N "}"); }"#);
+    let shell = |script: &str| Outcome::of(&mut folder.shell(&format!("sleep 0.02; {script}"))).exits(0);
+    shell(r#"for n in 1 2 3; do cc -Wl,--build-id -DN=\"$n\" a.c -o $n; done; mv 1 app"#);
+    folder.runner(&["run", "s.yaml", "--out=out"]).exits(3);
+    shell("mv 2 app; touch ready");
+    resume(&folder, &[]).exits(0).says("`a` starts again, since app has changed");
+    assert_eq!(values(&folder.record(), "default", "figure"), [2.0, 2.0]);
+    shell("cp app same; mv same app");
+    resume(&folder, &[]).exits(0).says("has finished already");
+    shell("ln -sf 3 app");
+    resume(&folder, &[]).exits(2).says("has finished, but app has changed since");
+}
+
+#[test]
+fn a_finished_run_passes_no_later_commit() {
+    let folder = with_scenario("workloads: {w: {command: 'sh {{ source_dir }}/w.sh'}}\nrun: {rounds: 2, warmup: 0}");
+    let commit = |text: &str| {
+        let script = "git init -q; git add w.sh; git -c user.name=n -c user.email=n@example.org commit -qm step";
+        Outcome::of(&mut folder.write("w.sh", text).shell(script)).exits(0);
+    };
+    commit(": 1");
+    Outcome::of(&mut folder.shell("git tag start")).exits(0);
+    commit(": 2");
+    folder.runner(&["run", "s.yaml", "--against=start", "--out=out"]).exits(0);
+    resume(&folder, &[]).exits(0).says("has finished already");
+    resume(folder.write("w.sh", ": 3"), &[]).exits(2).says("uncommitted changes");
+    commit(": 3");
+    resume(&folder, &[]).exits(2).says("their revisions differ");
 }
 
 #[test]
@@ -133,5 +168,11 @@ fn a_profile_holds_the_executions_from_before_and_after() {
         cut_short(&folder, &flags, 7, Signal::INT);
         let profiles = resume(&folder, &["--plugin=json"]).exits(0).json()["profiles"].take();
         assert_eq!(column(&profiles, "executions"), json!([4, 4]), "{}", folder.record()["artifacts"]);
+
+        // A killed run has stored only the profiles that are committed round by round.
+        std::fs::remove_dir_all(folder.path("out")).unwrap();
+        cut_short(&folder, &flags, executions(&folder) + 7, Signal::KILL);
+        let profiles = resume(&folder, &["--plugin=json"]).exits(0).json()["profiles"].take();
+        assert_eq!(column(&profiles, "executions"), json!([4, 2]), "{}", folder.record()["artifacts"]);
     }
 }

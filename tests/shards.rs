@@ -142,6 +142,35 @@ fn hosts_of_unequal_speed_agree_unless_the_change_itself_differs() {
 }
 
 #[test]
+fn hosts_are_compared_where_the_rounds_are_not_paired() {
+    let folder = with_scenario(SCENARIO);
+    folder.runner(&["run", "s.yaml", "--set=size=1", "--out=before"]).exits(0);
+    for flag in ["--baseline=before", "--order=sequential"] {
+        let flags = ["--split=rounds", "--set=size=1", "--rounds=30", flag];
+        for (part, host, new) in [("1/3", "a", "200"), ("2/3", "b", "100"), ("3/3", "c", "100")] {
+            shard(&folder, part, &flags, &[("SLURMD_NODENAME", host), ("NEW", new)]).exits(0);
+        }
+        merge(&folder, &["1", "2", "3", "--strict"]).exits(1).prints("The hosts disagree");
+    }
+}
+
+#[test]
+fn shards_of_different_builds_get_a_warning_and_a_history_counts_no_shard() {
+    let folder = with_scenario("workloads: {w: {command: ./app}}\nrun: {rounds: 4}");
+    for part in ["1/2", "2/2"] {
+        folder.write("a.c", format!("const char *part = \"{part}\"; int main(void) {{}}"));
+        Outcome::of(&mut folder.shell("cc -Wl,--build-id a.c -o app")).exits(0);
+        shard(&folder, part, &["--split=rounds"], &[]).exits(0);
+    }
+    merge(&folder, &["1", "2"]).exits(0).says("shards 1 and 2 ran different builds of");
+    folder.runner(&["history", "1", "out"]).says("1 is skipped: it is one shard of a run");
+
+    let mut emptied = folder.json("2/record.json");
+    emptied["samples"] = json!([]);
+    merge(folder.write("2/record.json", emptied.to_string()), &["1", "2"]).exits(2).says("has no sample of `w`");
+}
+
+#[test]
 fn parts_that_are_not_of_one_run_are_refused() {
     let folder = with_scenario(SCENARIO);
     shard(&folder, "1/3", &[], &[]).exits(0);

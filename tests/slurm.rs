@@ -80,6 +80,19 @@ fn a_run_on_two_nodes_has_the_cases_the_samples_and_the_gate_of_a_local_one() {
 }
 
 #[test]
+fn the_nodes_get_the_files_that_no_command_names_or_the_run_says_so() {
+    let Some(cluster) = Cluster::start() else { return };
+    let folder = crate::shards::with_scenario("workloads: {w: {command: sh count.sh, parse: json}}\nrun: {rounds: 1}");
+    std::fs::create_dir(folder.path("data")).unwrap();
+    folder.write("data/a", "").write("data/b", "b").write("count.sh", r#"echo "{\"n\": $(ls data | wc -l)}""#);
+    let on_slurm = |out: &str| Outcome::of(&mut run(&cluster, &folder, &["--on=slurm", "--shards=1", out])).exits(0);
+    on_slurm("--out=out");
+    assert_eq!(crate::support::values(&folder.record(), "default", "n"), [2.0]);
+    std::fs::File::create(folder.path("large")).unwrap().set_len(300 << 20).unwrap();
+    on_slurm("--out=other").says("not the scenario's whole folder, since it holds more than 256 MiB");
+}
+
+#[test]
 fn a_shard_whose_node_is_killed_goes_on_on_the_other() {
     let Some(cluster) = Cluster::start() else { return };
     let folder = stalling(SCENARIO);

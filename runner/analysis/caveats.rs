@@ -77,6 +77,8 @@ fn rule(kind: &WarningKind) -> Option<(Reach, Effect, &'static str)> {
         LeftoverProcesses => (Varying, Note, "the workload left processes running, which were killed"),
         ServiceNotRestarted => (Varying, Note, "one process of a service served every sample"),
         SetupBeforeRestart => (All, Note, "a service was restarted after `setup` had talked to it"),
+        BuildsDiffer => (All, Note, "the shards ran different builds of a program"),
+        FailedEarlier => (All, Note, "the run failed once, and was resumed"),
         InputsDiffer => (All, Note, "the two sides were measured with different inputs"),
         ConfigDiffers => (All, Note, "the two sides differ in their configuration"),
         GomaxprocsDiffers => (All, Note, "the two sides differ in GOMAXPROCS"),

@@ -64,6 +64,9 @@ pub fn subjects(case: &CaseSoFar) -> Vec<Subject> {
     grid.rows.iter().filter(|row| !row.is_harness()).filter_map(of_row).collect()
 }
 
+/// The most rounds of observations.
+pub const MOST_ROUNDS: u32 = 64;
+
 /// The explanations of one row of the running case, by the observations so far.
 pub fn so_far(case: &CaseSoFar, subject: &Subject) -> Vec<Explanation> {
     let grid = case.grid();
@@ -132,13 +135,13 @@ fn explain(grid: &Grid, found: &Comparison, observations: [&Observation; 2]) -> 
         0 => waiting_by_cpu_time(grid, row, columns).map(|waiting| waiting * per_op[1]),
         _ => observed_waiting(&stacks.waits, delta),
     };
-    if causes.is_empty() && stacks.pairs() > 0 {
-        let pairs = stacks.pairs();
-        notes.push(format!(
-            "no function changed by more than noise in {pairs} rounds; raise `max-time` under `explain`"
-        ));
-    }
     let of_observations = indexmap::IndexSet::<&String>::from_iter(observations.iter().flat_map(|it| &it.notes));
+    if causes.is_empty() && stacks.pairs() > 0 {
+        // The observations' own notes say what could not be seen, and more rounds would not show that.
+        let is_short = stacks.pairs() < MOST_ROUNDS as usize && of_observations.is_empty();
+        let advice = if is_short { "; a scenario with `explain: {max-time: 60s}` takes more" } else { "" };
+        notes.push(format!("no function changed by more than noise in {} rounds{advice}", stacks.pairs()));
+    }
     Some(Explanation {
         case: found.case.clone(),
         baseline: found.baseline.clone(),

@@ -11,13 +11,15 @@ use super::grid::Grid;
 use super::paired::{self, Pairs};
 use super::series::Series;
 use super::words::place;
-use super::{ALPHA, design, math};
+use super::{ALPHA, math};
 use crate::format::{Agreement, Comparison, HostChange, Method, Record, Warning, WarningKind, figure};
 
 /// The chance of finding a disagreement anywhere in a record whose hosts are alike.
 const FALSE_ALARMS: f64 = 0.02;
 /// Hosts disagree only if their log ratios are this far apart, and by this share of that of all rounds.
 const LEAST_GAP: (f64, f64) = (0.01, 0.25);
+/// How the name starts that stands for a host, where one has run all shards.
+const SHARD: &str = "shard ";
 
 /// Rounds in a row that one host took in one shard.
 #[derive(Clone, Copy)]
@@ -63,8 +65,7 @@ impl<'a> Hosts<'a> {
 
     /// One for each comparison that the verdict or a check goes by.
     pub fn agreements(&self, grid: &Grid, gated: &Gated, comparisons: &[Comparison]) -> Vec<Agreement> {
-        if self.0.is_empty() || design::method(grid.record.run.order, grid.record.baseline.is_some()) != Method::Paired
-        {
+        if self.0.is_empty() {
             return Vec::new();
         }
         let is_judged = |it: &&Comparison| grid.row(&it.case).is_some_and(|row| gated.is_judged(row, &it.metric));
@@ -82,7 +83,12 @@ impl<'a> Hosts<'a> {
         };
         let [old, new] = [sides[0].measured(&metric)?, sides[1].measured(&metric)?];
         let (base, is_positive) = (old.median()?.abs(), old.sorted[0].min(new.sorted[0]) > 0.0);
-        let (old, new) = (split(old, group), split(new, group));
+        // An earlier run has no round in common with this one, so each host is held against its median.
+        let is_paired = grid.record.baseline.is_none();
+        let level_of =
+            |median| Series { values: vec![median; new.values.len()], rounds: new.rounds.clone(), ..Series::default() };
+        let (old, new) =
+            (if is_paired { split(old, group) } else { split(&level_of(old.median()?), group) }, split(new, group));
 
         let (mut hosts, mut groups) = (Vec::new(), Vec::new());
         for (key @ (host, shard), own) in &new {
@@ -90,13 +96,13 @@ impl<'a> Hosts<'a> {
                 continue;
             };
             let found = paired::difference(&pairs.baseline, &pairs.variant, ALPHA).change;
-            let host = shard.map_or_else(|| (*host).to_owned(), |number| format!("shard {number}"));
+            let host = shard.map_or_else(|| (*host).to_owned(), |number| format!("{SHARD}{number}"));
             hosts.push(HostChange {
                 host,
                 n: pairs.variant.len(),
                 change: found.value,
-                low: found.low,
-                high: found.high,
+                low: found.low.filter(|_| is_paired),
+                high: found.high.filter(|_| is_paired),
             });
             let shift = |(old, new): (&f64, &f64)| if is_positive { new.ln() - old.ln() } else { (new - old) / base };
             groups.push(Group::of(&Vec::from_iter(pairs.baseline.iter().zip(&pairs.variant).map(shift))));
@@ -168,7 +174,11 @@ pub fn warning(agreement: &Agreement) -> Option<Warning> {
     let Agreement { case, metric, variant, .. } = agreement.clone();
     let message =
         format!("the hosts disagree on the change in {metric} of {}: {low}, but {high}", place(&case, &variant));
-    let advice = "the change depends on the machine: measure on hosts like those that matter to you";
+    let advice = if agreement.hosts.iter().all(|it| it.host.starts_with(SHARD)) {
+        "one host ran them all, so it or the programs changed in between: run again"
+    } else {
+        "the change depends on the machine: measure on hosts like those that matter to you"
+    };
     let warning = Warning::new(WarningKind::HostsDisagree, message).advice(advice);
     Some(Warning { case: Some(case), variant: Some(variant), metric: Some(metric), ..warning })
 }

@@ -1,17 +1,16 @@
 //! `runner profile`: writes a scenario that observes one command or one running process once, and runs it.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::process::Pid;
 use serde_json::{Value, json};
 
+use super::Exit;
 use super::bench::events;
 use super::profiling::{CPU, add_profile};
 use super::report::RenderArgs;
 use super::run::{Flags, measure};
-use super::{Exit, console};
 use crate::host::tasks;
 use crate::plan::verbatim;
 use crate::problem::Problem;
@@ -72,9 +71,6 @@ pub fn run(args: Args) -> Result<Exit> {
     let cwd = folder.to_str().ok_or_else(|| Problem::input("the working folder's path is not UTF-8"))?;
     let text = serde_yaml::to_string(&args.scenario(cwd))?;
     let document = scenario::generated(text, folder, NAME)?;
-    if args.command.is_empty() && args.duration.is_none() && std::io::stderr().is_terminal() {
-        console::note("observing until the process exits; Ctrl-C ends it sooner");
-    }
     measure(&document, &Flags::for_output(args.out, args.render)?)
 }
 

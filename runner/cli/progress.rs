@@ -55,8 +55,13 @@ impl Bar {
     }
 
     pub fn show(&self, Progress { case_index, case, stage }: Progress<'_>) {
-        if let Stage::Stdin(stream) = stage {
-            self.note(&format!("waiting for the end of {}, which every execution is to read", stream.display()));
+        match stage {
+            Stage::Stdin(stream) => {
+                self.note(&format!("waiting for the end of {}, which every execution is to read", stream.display()));
+            }
+            Stage::Observing(Some(duration)) => self.note(&format!("observing for {duration:?}")),
+            Stage::Observing(None) => self.note("observing until the process exits; Ctrl-C ends it sooner"),
+            _ => {}
         }
         if self.bar.is_hidden() {
             return;
@@ -65,6 +70,7 @@ impl Bar {
             Stage::Setup => (0.0, "setup".to_owned()),
             Stage::Stdin(_) => (0.0, "reading standard input".to_owned()),
             Stage::Warmup => (0.0, "warm-up".to_owned()),
+            Stage::Observing(_) => (0.0, "observing".to_owned()),
             Stage::Round { number, estimate: None, .. } => (0.0, format!("round {number}")),
             Stage::Round { number, estimate: Some((share, left)), interval: Some(ends) } => {
                 let ([low, high], left) = (ends.map(|end| figure::change(end, 1)), indicatif::HumanDuration(left));

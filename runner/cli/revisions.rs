@@ -105,6 +105,14 @@ impl Resolved {
         Ok(entries)
     }
 
+    /// Tells the plan which commit each tree holds, and builds none.
+    pub fn name_commits(&self, plan: &mut Plan<'_>) -> Result<()> {
+        let head = self.repository.head()?.map(|(commit, changes)| commit.revision(changes > 0));
+        let revision = |commit: &Option<Commit>| commit.as_ref().map(|it| it.revision(false)).or_else(|| head.clone());
+        plan.place_trees(&Vec::from_iter(self.commits.iter().map(|it| (plan::NO_SOURCE.to_owned(), revision(it)))));
+        Ok(())
+    }
+
     /// What a tree holds, in words.
     pub fn describe(&self, tree: usize) -> String {
         match &self.commits[tree] {

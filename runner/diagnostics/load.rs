@@ -56,7 +56,7 @@ fn profile<'a>(
     budget: &mut Budget,
 ) -> Result<Profile, (&'a Artifact, String)> {
     let of_first = |why| (artifacts[0], why);
-    let Artifact { case, variant, name, kind, executions, sampling, .. } = artifacts[0].clone();
+    let Artifact { case, variant, name, kind, target, executions, sampling, .. } = artifacts[0].clone();
     let (source, executions, sampling) = if artifacts.len() == 1 && sampling.is_some() {
         (read(artifacts[0], folder, budget).map_err(of_first)?, executions.unwrap_or(1), sampling)
     } else {
@@ -71,7 +71,7 @@ fn profile<'a>(
     let is_table = kind == DiagnosticType::Syscalls.name();
     let syscalls =
         if is_table { crate::syscalls::from_pprof(&source, executions).map_err(of_first)? } else { Vec::new() };
-    Ok(Profile { case, variant, name, kind, sampling, syscalls, ..stacks })
+    Ok(Profile { case, variant, name, kind, target, sampling, syscalls, ..stacks })
 }
 
 /// The sum of some profiles, each with its result folder. With no `budget` for them all, each has one of its own. The

@@ -130,7 +130,9 @@ impl Instrument for Vetted<'_> {
         let Diagnostic { name, kind, .. } = self.diagnostic;
         let is_aimed = binding.job.target_of(self.diagnostic).map(|service| &*service.name) == binding.service;
         let [case, variant] = [binding.case, binding.variant].map(str::to_owned);
-        let artifact = Artifact { case, variant, name: name.clone(), kind: kind.name().into(), ..Artifact::default() };
+        let target = binding.service.map(str::to_owned);
+        let artifact =
+            Artifact { case, variant, name: name.clone(), kind: kind.name().into(), target, ..Artifact::default() };
         let asks_in_timed = self.asks_in_timed(binding)?;
         let collector: Box<dyn Collector> = match &self.tool {
             Ok(Tool::Sampler(sampler)) if is_aimed => {

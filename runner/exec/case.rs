@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 
 use super::explain::Explaining;
-use super::files::{self, Leveller};
+use super::files::{self, Leveller, is_installed};
 use super::parse::Parsed;
 use super::retakes::{Decision, Retakes};
 use super::rounds::{Gates, Rounds};
@@ -346,6 +346,7 @@ impl CaseRun<'_, '_> {
     fn keep(&mut self, variant: &Variant<'_>, mut sample: Sample, mut parsed: Parsed) -> Result<()> {
         let metrics = &self.executor.plan.metrics;
         if self.announced.insert((sample.case.clone(), sample.variant.clone())) {
+            self.warn(self.rebuilt(variant))?;
             let variants = vec![variant.described.clone()];
             self.run.journal.add(Entry::Case(format::Case {
                 name: sample.case.clone(),
@@ -409,6 +410,18 @@ impl CaseRun<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Warns if a resumed case's `setup` has built another program than the one that its earlier samples are of.
+    fn rebuilt(&self, Variant { described, label, .. }: &Variant<'_>) -> Option<Warning> {
+        self.executor.remaining.first_sample.filter(|_| self.index == 0)?;
+        let case = self.run.journal.record().cases.iter().rfind(|it| it.name == self.case.name)?;
+        let then = case.variants.iter().find(|it| it.name == described.name)?.binary.as_ref()?;
+        let now =
+            described.binary.as_ref().filter(|now| now.is_other_build_of(then) && !is_installed(now.path.as_ref()))?;
+        let message = format!("{} changed before {label} was resumed, so its samples are of two versions", now.path);
+        let (case, variant) = (Some(case.name.clone()), Some(described.name.clone()));
+        Some(Warning { case, variant, ..Warning::new(WarningKind::BinaryChanged, message).advice("start a new run") })
     }
 
     /// Gives each parsed metric the unit of its first value, and holds the later ones to it. In Go a name is its unit.

@@ -14,8 +14,8 @@ use crate::record::{Entry, Journal};
 
 /// Fewer cannot tell a change from noise, so they are taken however long they last.
 const LEAST_ROUNDS: u32 = 4;
-/// After so many rounds the analysis is asked whether they are enough. The last is the most.
-const LOOKS: [u32; 7] = [6, 9, 13, 19, 28, 42, 64];
+/// After so many rounds the analysis is asked whether they are enough.
+const LOOKS: [u32; 6] = [6, 9, 13, 19, 28, 42];
 
 pub struct Explaining<'a, 's> {
     pub case: &'a str,
@@ -63,7 +63,7 @@ impl Explaining<'_, '_> {
             sides.push(Side { variant, filter, results: Vec::new() });
         }
         let can_sample = sides.iter().all(|side| side.variant.can_observe(&mut Sample::default()));
-        for round in (1..=LOOKS[LOOKS.len() - 1]).filter(|_| can_sample) {
+        for round in (1..=explanation::MOST_ROUNDS).filter(|_| can_sample) {
             (self.show)(round);
             self.round(Step::Stacks, subject, &mut sides)?;
             // Another round would not end in time.

@@ -81,6 +81,8 @@ pub enum Stage<'a> {
     /// This stream, which is standard input, is slow to end.
     Stdin(&'a Path),
     Warmup,
+    /// All is attached to the running processes of a run with one execution, for this long or until they exit.
+    Observing(Option<Duration>),
     /// The share of the case that is done, and the time that is left, are estimates.
     Round {
         number: u32,

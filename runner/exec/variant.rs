@@ -7,6 +7,7 @@ mod lockstep;
 mod scouting;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -21,15 +22,15 @@ use super::process_metrics::{self, Audits};
 use super::results::Reader;
 use super::same_output::Printed;
 use super::services::{Port, Services};
-use super::spawn::{End, Spawner, Stdout};
+use super::spawn::{Spawner, Stdout};
 use super::stdin::Input;
 use super::{Executor, Interrupted, Progress, Stage, labels};
 use crate::format::{self, CPU_TIME, Map, Metric, Order, SEC_PER_OP, STDIN_SIZE_SETTING, Sample, Warning, WarningKind};
 use crate::host::{Scratch, Surroundings};
-use crate::instrument::{Additions, Binding, Execution, Target, account};
+use crate::instrument::{Additions, Binding, Target, account};
 use crate::plan::{Builtin, Case, CaseVariant, Command, Job, Parse, Site, Work};
 use crate::problem::Problem;
-use crate::scenario::{OnFailure, Restart};
+use crate::scenario::Restart;
 
 /// The bytes on standard error from which writing them can show in a time.
 const MUCH_STDERR: usize = 256 << 10;
@@ -314,14 +315,17 @@ impl<'e> Variant<'e> {
         result.and_then(|parsed| concluded.map(|()| parsed))
     }
 
+    fn show(&self, stage: Stage<'_>) {
+        let Executor { plan, remaining, show, .. } = self.executor;
+        let case_index = remaining.cases.iter().take_while(|at| plan.cases[**at].name != self.case).count();
+        show(Progress { case_index, case: self.case, stage });
+    }
+
     /// Has the job read a copy of its standard input, if that can be read only once.
     fn spool_stdin(&mut self, may_be_fed: bool) -> Result<()> {
-        let Executor { plan, remaining, spools, interrupt, show, .. } = self.executor;
-        self.stdin =
-            spools.input(&self.job, may_be_fed, self.hook_surroundings.user.as_ref(), interrupt, &|stream| {
-                let case_index = remaining.cases.iter().take_while(|at| plan.cases[**at].name != self.case).count();
-                show(Progress { case_index, case: self.case, stage: Stage::Stdin(stream) });
-            })?;
+        let Executor { spools, interrupt, .. } = self.executor;
+        let (user, waiting) = (self.hook_surroundings.user.as_ref(), |it: &Path| self.show(Stage::Stdin(it)));
+        self.stdin = spools.input(&self.job, may_be_fed, user, interrupt, &waiting)?;
         self.job.stdin = self.stdin.as_ref().map(|stdin| stdin.path.clone());
         let size = self.stdin.as_ref().and_then(Input::size);
         self.described.settings.extend(size.map(|size| (STDIN_SIZE_SETTING.to_owned(), size.to_string())));
@@ -397,11 +401,7 @@ impl<'e> Variant<'e> {
         attached.iter_mut().try_for_each(|collector| collector.start())?;
         let released = Instant::now();
         let finished = match started.wait(timeout, &self.services.ends()) {
-            // There is no sample, but the profiles so far are kept.
-            Err(error) if self.is_one_execution && error.is::<Interrupted>() => {
-                let execution = Execution { wall_time: released.elapsed().as_secs_f64(), cpu_time: 0.0 };
-                return attached.into_iter().rev().try_for_each(|it| it.finish(&execution, sample)).and(Err(error));
-            }
+            Err(error) if error.is::<Interrupted>() => return Err(self.salvage(attached, released, error)),
             finished => finished?,
         };
         attached.iter_mut().for_each(|collector| collector.stop());
@@ -410,19 +410,11 @@ impl<'e> Variant<'e> {
             Some(wrapper) => process.judge_wrapped(&finished, self.status, wrapper),
             None => process.judge(&finished),
         };
-        let policy = match (self.job.on_failure, purpose) {
-            (OnFailure::Missing, Purpose::Output(_) | Purpose::Explain(..)) => OnFailure::Stop,
-            (OnFailure::Ignore, Purpose::Output(_) | Purpose::Explain(..))
-                if !matches!(finished.end, End::Ended(_)) =>
-            {
-                OnFailure::Stop
-            }
-            // Under a wrapper it has failed only if it ended otherwise than when it was timed, and so did other work.
-            (OnFailure::Ignore, _) if wrapper.is_some() => OnFailure::Missing,
-            (policy, _) => policy,
-        };
-        let Some(ended) = failures::excuse(judged, &finished.end, policy, sample)? else {
-            return Ok(Parsed::default());
+        let policy = failures::policy(self.job.on_failure, purpose, &finished.end, wrapper.is_some());
+        let ended = match failures::excuse(judged, &finished.end, policy, sample) {
+            Ok(Some(ended)) => ended,
+            Ok(None) => return Ok(Parsed::default()),
+            Err(problem) => return Err(self.salvage(attached, released, problem.into())),
         };
 
         let execution = process_metrics::execution(ended);

@@ -19,6 +19,9 @@ pub struct Artifact {
     /// The diagnostic's type.
     #[serde(rename = "type")]
     pub kind: String,
+    /// The service that it was taken of. One of the workload has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target: Option<String>,
     /// The file, relative to the result folder.
     pub path: String,
     /// The executions that are merged in it. The file holds their sum.

@@ -16,3 +16,11 @@ pub struct Binary {
     #[serde(skip_serializing_if = "is_default")]
     pub build_id: Option<String>,
 }
+
+#[cfg(schema)]
+impl Binary {
+    /// The same source gives another build id in another folder, so only binaries with one path can tell.
+    pub fn is_other_build_of(&self, other: &Self) -> bool {
+        self.path == other.path && self.build_id.as_ref().zip(other.build_id.as_ref()).is_some_and(|(a, b)| a != b)
+    }
+}

@@ -24,6 +24,9 @@ pub struct Profile {
     /// The diagnostic's type.
     #[serde(rename = "type")]
     pub kind: String,
+    /// The service that it was taken of. One of the workload has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target: Option<String>,
     /// The unit of the values: `s` for seconds, `B` for bytes, or `count`.
     pub unit: String,
     /// The executions that were merged. Every value is already divided by this.

@@ -97,6 +97,11 @@ impl Record {
     pub fn has_share_of_rounds(&self) -> bool {
         self.shard.as_ref().is_some_and(|shard| shard.split == super::Split::Rounds && shard.count > 1)
     }
+
+    /// Whether its only execution was cut short, and left profiles but no sample.
+    pub fn has_only_profiles(&self) -> bool {
+        self.samples.is_empty() && self.artifacts.iter().any(|artifact| artifact.sampling.is_some())
+    }
 }
 
 /// How a run ended.

@@ -39,6 +39,7 @@ pub struct Warning {
 pub enum WarningKind {
     BetweenRuns,
     BinaryChanged,
+    BuildsDiffer,
     BusyHost,
     CarryOver,
     CheckSkipped,
@@ -48,6 +49,7 @@ pub enum WarningKind {
     CpusChanged,
     CutOffTrace,
     Drift,
+    FailedEarlier,
     FailedRuns,
     FailedWarmup,
     FewSamples,

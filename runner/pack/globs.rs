@@ -16,14 +16,20 @@ const MOST_VISITS: usize = 20 * MOST_PATHS;
 
 /// The paths from `folder` of what matches, other than folders. A folder stands for all that is in it.
 pub fn matches(folder: &Path, glob: &Path) -> Result<Vec<PathBuf>, String> {
+    matches_outside(folder, glob, &|_| false)
+}
+
+/// The same, without looking into any folder that `is_skipped`.
+pub fn matches_outside(folder: &Path, glob: &Path, is_skipped: &dyn Fn(&Path) -> bool) -> Result<Vec<PathBuf>, String> {
     let parts: Vec<String> = glob.iter().map(|part| part.to_string_lossy().into_owned()).collect();
-    let mut walk = Walk { folder, open: Vec::new(), found: Vec::new(), visits: 0 };
+    let mut walk = Walk { folder, is_skipped, open: Vec::new(), found: Vec::new(), visits: 0 };
     walk.visit(PathBuf::new(), &Vec::from_iter(parts.iter().map(String::as_str)))?;
     Ok(walk.found)
 }
 
 struct Walk<'a> {
     folder: &'a Path,
+    is_skipped: &'a dyn Fn(&Path) -> bool,
     /// The real paths of the folders that `**` is inside.
     open: Vec<PathBuf>,
     found: Vec<PathBuf>,
@@ -43,6 +49,7 @@ impl Walk<'_> {
             return Ok(());
         }
         match parts {
+            _ if (self.is_skipped)(&path) => Ok(()),
             [] => self.visit(route, &["**"]),
             ["**", rest @ ..] => {
                 let real = path.canonicalize().unwrap_or(path);

@@ -5,6 +5,7 @@ mod folder;
 mod globs;
 mod manifest;
 mod read;
+pub mod whole;
 mod write;
 
 use std::ops::Deref;

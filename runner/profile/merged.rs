@@ -50,8 +50,8 @@ pub struct Merged {
     pub unnamed: IndexMap<Unnamed, u64>,
     /// For each reason that DWARF cannot be read, the samples that fell in its code.
     pub without_dwarf: IndexMap<String, u64>,
-    /// The samples that were truncated in each way.
-    pub truncated: IndexMap<Truncation, u64>,
+    /// The sum of the values of the stacks that were truncated in each way.
+    pub truncated: IndexMap<Truncation, f64>,
     pub nameless: Nameless,
     /// A stack's own function is then the one that entered the kernel, as in reports.
     pub is_of_waits: bool,
@@ -132,8 +132,13 @@ impl Merged {
                 _ => String::new(),
             };
             let [function, _] = self.locations[locations[last as usize] as usize].labels.clone();
-            *self.truncated.entry(Truncation { cause, function, binary }).or_default() += sum.samples;
+            *self.truncated.entry(Truncation { cause, function, binary }).or_default() += sum.value;
         }
+    }
+
+    /// The sum of all values.
+    pub fn total(&self) -> f64 {
+        self.sums.iter().map(|(_, sum)| sum.value).sum()
     }
 
     /// The samples that have `[rare]` for their inner callers.
@@ -146,7 +151,7 @@ impl Merged {
     pub fn into_pprof(mut self, (kind, unit): (&str, &str), comment: &str) -> pprof::Profile {
         let mut value_type = |kind, unit| ValueType { kind: self.strings.id(kind), unit: self.strings.id(unit) };
         let sample_types = vec![value_type("samples", "count"), value_type(kind, unit)];
-        let (samples, total) = self.sums.iter().fold((0, 0.0), |all, (_, it)| (all.0 + it.samples, all.1 + it.value));
+        let (samples, total) = (self.sums.iter().map(|(_, sum)| sum.samples).sum::<u64>(), self.total());
         let sample = |(stack, sum): (&Stack, &Sum)| pprof::Sample {
             location_ids: stack.iter().map(|position| u64::from(*position) + 1).collect(),
             values: vec![sum.samples as i64, sum.value.round() as i64],

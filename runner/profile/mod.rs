@@ -14,6 +14,7 @@ mod finder;
 mod generated;
 mod hotspot;
 mod jit_names;
+mod long_waits;
 mod machine;
 mod merged;
 mod nameless;

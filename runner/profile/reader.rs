@@ -18,6 +18,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::binaries::Binaries;
 use super::budget::Budget;
 use super::events::Sampler;
+use super::long_waits::LongWaits;
 use super::records::{self, Record, Role};
 use super::rings::{Events, Ring, Rings};
 use super::running;
@@ -74,12 +75,13 @@ impl Reader {
             hidden: sampler.hidden.clone(),
         };
         let periodic = sampler.periodic();
+        let long_waits = sampler.has(Role::Stack).then(|| LongWaits::new(sampler.stack_size));
         let work = move || {
             let mut binaries = binaries.lock().unwrap_or_else(PoisonError::into_inner);
             let mut tallying = Tallying::new(&mut binaries, &settings, periodic);
             let (backlog, (sender, batches)) = (AtomicUsize::new(0), mpsc::channel());
             let end = thread::scope(|scope| {
-                let work = || read(&mut rings.all, &mut events, known, &ended, sender, &backlog);
+                let work = || read(&mut rings.all, &mut events, known, long_waits, &ended, sender, &backlog);
                 let reader = thread::Builder::new().name("rings".into()).spawn_scoped(scope, work)?;
                 for (time, cpu, record) in batches.into_iter().flatten() {
                     backlog.fetch_sub(record.size(), Relaxed);
@@ -129,6 +131,7 @@ fn read(
     rings: &mut [Ring],
     events: &mut Events,
     mut pending: Vec<Timed>,
+    mut long_waits: Option<LongWaits>,
     ended: &PipeReader,
     tally: mpsc::Sender<Vec<Timed>>,
     backlog: &AtomicUsize,
@@ -154,6 +157,11 @@ fn read(
         if !has_ended && budget.allows_more(stacks, time) != takes_stacks {
             takes_stacks = !takes_stacks;
             events.take_whole_stacks(takes_stacks)?;
+        }
+        if let Some(long_waits) = long_waits.as_mut().filter(|_| !has_ended) {
+            long_waits.follow(due.iter().rev().map(|(time, _, record)| (*time, record)));
+            let (blocked, copied) = (long_waits.still_blocked(), now());
+            pending.extend(blocked.into_iter().map(|record| (copied, 0, record)));
         }
         backlog.fetch_add(due.iter().map(|(.., record)| record.size()).sum(), Relaxed);
         if tally.send(due).is_err() || has_ended {

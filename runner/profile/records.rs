@@ -55,6 +55,13 @@ pub enum Record {
         pid: u32,
         thread: u32,
     },
+    /// The reader has found a thread in the wait that began at `since`.
+    StillBlocked {
+        thread: u32,
+        since: u64,
+        /// A copy of its stack, if the kernel took none.
+        whole: Option<Sample>,
+    },
     Exit {
         pid: u32,
         thread: u32,
@@ -67,15 +74,15 @@ impl Record {
     /// About the bytes that it takes up.
     pub fn size(&self) -> usize {
         match self {
-            Self::Sample(_, sample) | Self::Found { blocked: Some(sample), .. } => {
-                size_of::<Self>() + sample.stack.len()
-            }
+            Self::Sample(_, sample)
+            | Self::Found { blocked: Some(sample), .. }
+            | Self::StillBlocked { whole: Some(sample), .. } => size_of::<Self>() + sample.stack.len(),
             _ => size_of::<Self>(),
         }
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sample {
     pub pid: u32,
     pub thread: u32,

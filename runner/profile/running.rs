@@ -44,12 +44,18 @@ fn copy_stack(thread: u32, size: u32) -> Option<Sample> {
     const FRAME_POINTER: u64 = 1;
     let call = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
     let mut words = call.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let (pc, sp, mut stack) = (words.next()??, words.next()??, vec![0; size as usize]);
-    let (from, thread) =
-        (RemoteIoVec { base: sp as usize, len: stack.len() }, nix::unistd::Pid::from_raw(thread as i32));
-    let copied = process_vm_readv(thread, &mut [IoSliceMut::new(&mut stack)], &[from]).ok()?;
+    let (pc, sp) = (words.next()??, words.next()??);
     let registers = Some(Registers { pc, sp, fp: FRAME_POINTER, link: None });
-    Some(Sample { registers, stack: stack[..copied].to_vec(), ..Sample::default() })
+    Some(Sample { registers, stack: read_memory(thread, sp, size)?, ..Sample::default() })
+}
+
+/// Up to `size` bytes of a thread's memory.
+pub fn read_memory(thread: u32, address: u64, size: u32) -> Option<Vec<u8>> {
+    let (mut bytes, thread) = (vec![0; size as usize], nix::unistd::Pid::from_raw(thread as i32));
+    let from = RemoteIoVec { base: address as usize, len: bytes.len() };
+    let copied = process_vm_readv(thread, &mut [IoSliceMut::new(&mut bytes)], &[from]).ok()?;
+    bytes.truncate(copied);
+    Some(bytes)
 }
 
 /// Reads a line of `maps`, if it is executable.

@@ -100,6 +100,11 @@ impl<'b> Tallying<'b> {
                     self.waits.found_blocked(thread, stack, time);
                 }
             }
+            Record::StillBlocked { thread, since, whole } if self.waits.is_waiting(thread, since) => {
+                let stack = whole.and_then(|sample| self.whole_stack(&sample));
+                self.waits.set_apart(thread, stack.as_deref());
+            }
+            Record::StillBlocked { .. } => {}
             Record::Exit { pid, thread } => {
                 self.processes.exit(pid, thread);
                 self.waits.exit(pid, thread, time);
@@ -154,6 +159,14 @@ impl<'b> Tallying<'b> {
         let frames =
             frames.into_iter().map(|place| if matches!(place, Place::Truncated(_)) { Place::Earlier } else { place });
         frames.map(|place| self.position(place)).collect()
+    }
+
+    fn whole_stack(&mut self, sample: &Sample) -> Option<Vec<u32>> {
+        let (process, mut frames) = (self.processes.get(sample.pid), Vec::new());
+        unwind::stack(sample, process, self.binaries, self.longest_chain, &mut |_| None, &mut frames);
+        // What a return probe hides is noted only for the kernel's own copies, so those are the better guide.
+        let is_hidden = frames.last() == Some(&Place::Truncated(Cause::ReturnProbe));
+        (!is_hidden).then(|| frames.into_iter().map(|place| self.position(place)).collect())
     }
 
     fn position(&mut self, place: Place) -> u32 {

@@ -3,7 +3,8 @@
 //! Every wait's length and innermost callers are known. Whole stacks are too large for a program that switches 100,000
 //! times a second, so only some waits have one. The others are taken to be like those of their stratum: the waits with
 //! the same innermost callers, the same stack pointer and about the same length. So a few long waits among many short
-//! ones keep their own time, however seldom they are sampled.
+//! ones keep their own time, however seldom they are sampled. A wait that the reader finds still going on has its own
+//! whole stack, and is left out of that estimate, which it would tilt towards long waits.
 
 use std::collections::HashMap;
 
@@ -124,6 +125,19 @@ impl Waits {
     pub fn whole(&mut self, thread: u32, stack: &[u32], kernel_depth: usize) {
         let whole = (self.number(stack), self.number(&stack[kernel_depth..]));
         self.running(thread).whole = Some(whole);
+    }
+
+    pub fn is_waiting(&self, thread: u32, since: u64) -> bool {
+        self.states.get(&thread).is_some_and(|state| state.off == Some((since, false)))
+    }
+
+    /// Gives a thread's wait a stratum of its whole stack alone: the `copied` one, or else the kernel's.
+    pub fn set_apart(&mut self, thread: u32, copied: Option<&[u32]>) {
+        let copied = copied.map(|stack| self.number(stack));
+        let Some(state) = self.states.get_mut(&thread) else { return };
+        if let Some(stack) = copied.or(state.whole.map(|(stack, _)| stack)) {
+            (state.top, state.whole) = (Some((stack, 0)), None);
+        }
     }
 
     /// The state of a thread that is on a CPU. A wait whose end was lost is forgotten.

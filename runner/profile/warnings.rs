@@ -20,7 +20,7 @@ pub fn all(title: &str, sampler: &Sampler, counts: &Sampling, coverage: Option<f
     let mut warn = |kind: WarningKind, message: String, advice: &str| {
         warnings.push(Warning { advice: (!advice.is_empty()).then(|| advice.into()), ..Warning::new(kind, message) });
     };
-    let &Sampling { samples, lost, throttled, truncated, .. } = counts;
+    let &Sampling { samples, lost, throttled, .. } = counts;
     // Waits are timed one by one, at no frequency.
     let is_periodic = sampler.frequency > 0;
     if lost > 0 && !is_periodic {
@@ -49,19 +49,21 @@ pub fn all(title: &str, sampler: &Sampler, counts: &Sampling, coverage: Option<f
         };
         warn(WarningKind::PartialProfile, message, advice);
     }
-    let advice = "raise `frequency` or `rounds`, or give the workload more to do";
+    let advice = "give the workload more to do, or raise `frequency` or a scenario's `rounds`";
     if let Some(Warning { kind, message, .. }) = sparse(title, samples, advice).filter(|_| is_periodic) {
         warn(kind, message, advice);
         return warnings;
     }
     let percent =
         |count: u64| Some(count as f64 / samples as f64).filter(|share| *share >= NOTABLE).map(|it| it * 100.0);
-    if percent(truncated).is_some() {
+    // By their values, since a few long waits can outweigh very many short ones.
+    let total = merged.total();
+    if merged.truncated.values().sum::<f64>() / total >= NOTABLE {
         // Beside the main cause, only one that would be worth a warning by itself is told.
-        for (at, (count, worst)) in by_cause(&merged.truncated).into_iter().enumerate() {
+        for (at, (value, worst)) in by_cause(&merged.truncated).into_iter().enumerate() {
             let (why, advice) = worst.explain(sampler.stack_size);
-            let share = count as f64 / samples as f64 * 100.0;
-            if at == 0 || percent(count).is_some() {
+            if at == 0 || value / total >= NOTABLE {
+                let share = value / total * 100.0;
                 let message = format!("{share:.0}% of the stacks in {title} lack their outer callers: {why}");
                 warn(WarningKind::TruncatedStacks, message, &advice);
             }
@@ -94,14 +96,14 @@ pub fn all(title: &str, sampler: &Sampler, counts: &Sampling, coverage: Option<f
     warnings
 }
 
-/// The samples of each cause, most first, with the function in which most of them end.
-fn by_cause(truncated: &IndexMap<Truncation, u64>) -> Vec<(u64, &Truncation)> {
+/// The value of each cause, largest first, with the function in which most of it ends.
+fn by_cause(truncated: &IndexMap<Truncation, f64>) -> Vec<(f64, &Truncation)> {
     let mut all = Vec::from_iter(truncated);
-    all.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    all.sort_by(|a, b| b.1.total_cmp(a.1));
     let mut causes = IndexMap::new();
-    all.into_iter().for_each(|(it, count)| causes.entry(it.cause).or_insert((0, it)).0 += count);
+    all.into_iter().for_each(|(it, value)| causes.entry(it.cause).or_insert((0.0, it)).0 += value);
     let mut causes = Vec::from_iter(causes.into_values());
-    causes.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+    causes.sort_by(|a, b| b.0.total_cmp(&a.0));
     causes
 }
 

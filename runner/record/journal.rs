@@ -50,6 +50,8 @@ pub struct Journal {
 pub(super) struct Replay {
     pub record: Record,
     case_positions: Map<usize>,
+    /// The number of artifacts from before the run was resumed. No later sum holds them.
+    inherited: usize,
 }
 
 impl Journal {
@@ -119,7 +121,8 @@ impl Journal {
 
 impl Replay {
     pub fn new(record: Record) -> Self {
-        Self { case_positions: record.cases.iter().map(|case| case.name.clone()).zip(0..).collect(), record }
+        let case_positions = record.cases.iter().map(|case| case.name.clone()).zip(0..).collect();
+        Self { case_positions, inherited: record.artifacts.len(), record }
     }
 
     pub fn apply(&mut self, entry: Entry) {
@@ -153,10 +156,9 @@ impl Replay {
             Entry::Merged(sum) => {
                 // Cases run one after the other, so those of this one are the last.
                 let start = record.artifacts.iter().rposition(|other| other.case != sum.case).map_or(0, |at| at + 1);
-                // A resumed case may have an earlier sum, which stays.
-                let is_part = |it: &mut Artifact| {
-                    [&it.variant, &it.name, &it.kind] == [&sum.variant, &sum.name, &sum.kind] && it.sampling.is_none()
-                };
+                let is_part =
+                    |it: &mut Artifact| [&it.variant, &it.name, &it.kind] == [&sum.variant, &sum.name, &sum.kind];
+                let start = start.max(self.inherited).min(record.artifacts.len());
                 record.artifacts.extract_if(start.., is_part).for_each(drop);
                 record.artifacts.push(sum);
             }

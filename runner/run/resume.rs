@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 use crate::exec::{Remaining, newer_code};
-use crate::format::{Binary, Case, Order, Record, Warning};
+use crate::format::{Case, Order, Record, Warning, WarningKind};
 use crate::plan::{self, Plan};
 use crate::problem::Problem;
 use crate::record;
@@ -80,20 +80,40 @@ impl<'a> Unfinished<'a> {
         Ok(Kept { record: carried_on(record, head), remaining, notes, spoiled })
     }
 
+    /// Fails unless a run that has finished measured what `plan` would measure now.
+    pub fn check_current(&self, plan: &Plan<'_>) -> Result<()> {
+        check_same_plan(&self.record, &super::head(plan, false, self.record.run.flags.clone())?, self.path)?;
+        let stale = |why: &str| {
+            let problem = Problem::input(format!("the run in {} has finished, but {why}", self.path.display()));
+            Err(problem.help("start a new run; `runner report` shows the old one").into())
+        };
+        let then = self.record.cases.iter().flat_map(|case| &case.variants).flat_map(|it| &it.revision);
+        let mut revisions = then.chain(plan.trees.iter().flat_map(|tree| &tree.built));
+        if plan.trees.iter().any(|tree| tree.revision.is_none()) && revisions.any(|revision| revision.dirty) {
+            return stale("uncommitted changes leave open whether it was of this working tree");
+        }
+        let listed: HashMap<&String, &Case> = self.record.cases.iter().map(|case| (&case.name, case)).collect();
+        for (case, listed) in plan.cases.iter().filter_map(|case| Some((case, *listed.get(&case.name)?))) {
+            if let Some(file) = self.changed_file(plan, case, listed)? {
+                return stale(&format!("{file} has changed since"));
+            }
+        }
+        Ok(())
+    }
+
     /// A program, library or script of the case that is not the one which was measured.
     fn changed_file(&self, plan: &Plan<'_>, case: &plan::Case<'_>, listed: &Case) -> Result<Option<String>, Problem> {
-        let services = listed.variants.iter().flat_map(|variant| variant.services.values()).map(|it| &it.binary);
-        let binaries = Vec::from_iter(listed.variants.iter().map(|it| &it.binary).chain(services).flatten());
-        // A build may have written the same program again.
-        let is_measured = |path: &Path| {
-            let id = Elf::open(path, "").ok().and_then(|elf| elf.describe().build_id);
-            let is_it = |it: &&Binary| it.build_id == id && Path::new(&it.path).file_name() == path.file_name();
-            id.is_some() && binaries.iter().any(is_it)
-        };
         let is_as_packed = |path: &Path| {
             plan.document.pack.as_ref().is_some_and(|pack| path.starts_with(pack)) && self.packed <= Some(self.written)
         };
         for variant in &case.variants {
+            let own = listed.variants.iter().filter(|it| it.name == variant.name);
+            let binaries = own.flat_map(|it| it.services.values().map(|it| &it.binary).chain([&it.binary])).flatten();
+            // A build may have written the same program again.
+            let is_measured = |path: &Path| {
+                let id = Elf::open(path, "").ok().and_then(|elf| elf.describe().build_id);
+                id.is_some() && binaries.clone().any(|binary| binary.build_id == id)
+            };
             let newer = newer_code(&plan.preview(case, variant)?, self.written);
             if let Some(file) = newer.iter().find(|path| !is_as_packed(path) && !is_measured(path)) {
                 return Ok(Some(file.strip_prefix(&plan.document.folder).unwrap_or(file).display().to_string()));
@@ -144,6 +164,8 @@ fn carried_on(mut record: Record, head: Record) -> Record {
     }
     let new = Vec::from_iter(head.warnings.into_iter().filter(|it: &Warning| !record.warnings.contains(it)));
     record.warnings.extend(new);
+    let failure = record.error.as_ref().map(|error| format!("before it was resumed, this run failed: {error}"));
+    record.warnings.extend(failure.map(|message| Warning::new(WarningKind::FailedEarlier, message)));
     Record { error: None, baseline: head.baseline, ..record }
 }
 

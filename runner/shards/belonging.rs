@@ -1,10 +1,10 @@
 //! Refuses shards that are not different parts of one run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Part;
 use crate::compare::units_differ;
-use crate::format::{Map, Metric, Record, Shard, Split};
+use crate::format::{Map, Metric, Record, Shard, Split, Status, Warning, WarningKind};
 use crate::plan::MOST_SHARDS;
 use crate::problem::Problem;
 
@@ -38,13 +38,38 @@ pub fn check(parts: &[Part]) -> Result<(), Problem> {
         for (case, variant) in part.record.cases.iter().flat_map(|case| case.variants.iter().map(move |it| (case, it)))
         {
             let Some(revision) = &variant.revision else { continue };
-            let (commit, other) = *commits.entry((&case.name, &variant.name)).or_insert((&revision.commit, part));
-            if *commit != revision.commit {
-                return Err(apart(other, format!("`{}` is {commit:.12}, and {:.12}", variant.name, revision.commit)));
+            let (known, other) = *commits.entry((&case.name, &variant.name)).or_insert((revision, part));
+            if (&known.commit, known.dirty) != (&revision.commit, revision.dirty) {
+                let [then, now] = [known, revision]
+                    .map(|it| format!("{:.12}{}", it.commit, if it.dirty { " with uncommitted changes" } else { "" }));
+                return Err(apart(other, format!("`{}` is {then}, and {now}", variant.name)));
             }
+        }
+        let sampled: HashSet<&String> = part.record.samples.iter().map(|sample| &sample.case).collect();
+        let lacking = part.shard.cases.keys().find(|case| !sampled.contains(case));
+        if let Some(case) = lacking.filter(|_| part.record.status == Status::Complete) {
+            let message = format!("{} says that it is complete, but has no sample of `{case}`", part.path.display());
+            return Err(Problem::input(message).help("run that shard again"));
         }
     }
     Ok(())
+}
+
+/// Warns of each program that shards with rounds of one case had in different builds.
+pub fn other_builds(parts: &[Part]) -> Vec<Warning> {
+    let (mut first, mut found) = (HashMap::new(), Map::new());
+    for (part, case) in parts.iter().flat_map(|part| part.record.cases.iter().map(move |case| (part, case))) {
+        for (variant, binary) in case.variants.iter().filter_map(|it| Some((&it.name, it.binary.as_ref()?))) {
+            let (known, index) = *first.entry((&case.name, variant)).or_insert((binary, part.shard.index));
+            if binary.is_other_build_of(known) {
+                let message =
+                    format!("shards {index} and {} ran different builds of {}", part.shard.index, binary.path);
+                found.entry(binary.path.clone()).or_insert(message);
+            }
+        }
+    }
+    let advice = "unless the hosts are meant to differ, build it once and give it to all of them";
+    found.into_values().map(|message| Warning::new(WarningKind::BuildsDiffer, message).advice(advice)).collect()
 }
 
 fn difference(one: &Part, other: &Part) -> Option<String> {

@@ -93,7 +93,7 @@ impl Parts {
         incomplete.sort_unstable();
         merged.shards = Some(Shards { count, split, incomplete });
 
-        merged.warnings = self.warnings();
+        merged.warnings = [self.warnings(), belonging::other_builds(&self.0)].concat();
         let files = self.0.iter().flat_map(|part| part.record.artifacts.iter().map(|it| (part.folder(), it)));
         merged.artifacts = diagnostics::combine(files, store, &mut merged.warnings)?;
         let mut cases = HashMap::new();

@@ -13,7 +13,7 @@ use super::array::Array;
 use crate::format::{Revision, Status, Warning};
 use crate::host::OWN_EXECUTABLE;
 use crate::host::user::hand_over;
-use crate::plan::Lineup;
+use crate::plan::{Lineup, MOST_SHARDS};
 use crate::problem::Problem;
 use crate::record::{self, PendingFile, RECORD_FILE};
 use crate::text;
@@ -132,7 +132,9 @@ impl Workspace {
     }
 
     pub fn order(&self) -> Result<Order> {
-        self.read(ORDER)
+        let order: Order = self.read(ORDER)?;
+        let is_sound = (1..=MOST_SHARDS).contains(&order.shards);
+        if is_sound { Ok(order) } else { Err(damaged(&self.0.join(ORDER), "its number of shards cannot be").into()) }
     }
 
     pub fn save_order(&self, order: &Order) -> Result<()> {
@@ -191,8 +193,7 @@ impl Workspace {
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let path = self.0.join(name);
-        let damaged = |error| Problem::input(format!("{} is damaged: {error}", path.display())).help("start a new run");
-        Ok(serde_json::from_str(&text::read(&path, SIZE_LIMIT)?).map_err(damaged)?)
+        Ok(serde_json::from_str(&text::read(&path, SIZE_LIMIT)?).map_err(|error| damaged(&path, error))?)
     }
 
     fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
@@ -203,6 +204,10 @@ impl Workspace {
         };
         write().with_context(|| format!("cannot write in {}", self.0.display()))
     }
+}
+
+fn damaged(path: &Path, why: impl std::fmt::Display) -> Problem {
+    Problem::input(format!("{} is damaged: {why}", path.display())).help("start a new run")
 }
 
 /// NFS goes on for up to a minute with what it knew of a folder, unless this host changes that folder itself.

@@ -57,6 +57,26 @@ fn rare_waits_keep_their_time_among_very_many_switches() {
 }
 
 #[test]
+fn a_long_wait_among_very_many_switches_has_its_callers_behind_a_large_frame() {
+    if has_root() {
+        let (stacks, own) = profile("buried");
+        if !stacks.warnings.contains("so its values are too low") {
+            assert_near(stacks.value(";main;timed;long_doze;doze;"), own("long_doze"), &stacks);
+        }
+    }
+}
+
+#[test]
+fn the_profile_of_a_command_that_fails_or_crashes_is_kept() {
+    if has_root() {
+        for end in ["exit 2", "kill -SEGV $$"] {
+            let outcome = Folder::new().runner(&["profile", "--", "sh", "-c", &format!("sleep 0.05; {end}")]);
+            outcome.exits(3).prints("nanosleep").says("the profiles so far are kept");
+        }
+    }
+}
+
+#[test]
 fn without_privileges_it_is_missing_with_the_remedy() {
     let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
     let folder = Folder::new();

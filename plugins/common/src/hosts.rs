@@ -45,7 +45,12 @@ pub fn finding(view: &View) -> Option<String> {
         ),
         _ if open.len() == all.len() => format!("Whether the {who} agree is unknown, since each took one round."),
         ([only], None) => format!("The {who} agree on the change, within their noise: {}.", changes(only)),
-        _ => format!("The {who} agree on {} of {} changes, within their noise.", all.len() - open.len(), all.len()),
+        _ if open.is_empty() => format!("The {who} agree on all {} changes, within their noise.", all.len()),
+        _ => format!(
+            "The {who} agree on {}, within their noise, and took too few rounds to tell for {} more.",
+            count(all.len() - open.len(), "change"),
+            open.len()
+        ),
     };
     Some(line(&text))
 }

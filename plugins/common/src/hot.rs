@@ -10,6 +10,8 @@ use crate::table::{Cell, Notes, Row, Table, Tone};
 
 /// C++ and Rust have names that would fill the screen.
 const LONGEST_NAME: usize = 160;
+/// The share of a lone profile from which a caller is worth a row.
+const LEAST_INCLUSIVE: f64 = 0.03;
 
 /// What a table charges to a function.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +43,8 @@ pub fn of_group(group: &[Summed], names: &Names, most_rows: usize) -> Vec<Table>
 fn hottest(summed: &Summed, charge: Charge, names: &Names, most_rows: usize) -> Table {
     let mut functions = Vec::from_iter(charge.values([summed]));
     functions.sort_by(|(_, [a]), (_, [b])| b.total_cmp(a));
+    // The callers that matter may all repeat rows of own time, and then only stray samples are left.
+    functions.retain(|(_, [value])| charge == Charge::Own || *value >= LEAST_INCLUSIVE * summed.total.value);
     let row = |(name, [value]): (String, [f64; 1])| {
         let share = format!("{:.1}%", 100.0 * value / summed.total.value);
         let cells = vec![Cell::new(summed.write(value), Tone::Plain), Cell::new(share, Tone::Quiet)];
@@ -111,6 +115,6 @@ impl Charge {
             (Self::Inclusive, false) => format!("inclusive {}", summed.measure()),
             (Self::Inclusive, true) => "inclusive blocked time".to_owned(),
         };
-        line(&format!("{}: {what} in {}", summed.profile.name, summed.profile.case))
+        line(&format!("{}: {what} {}", summed.profile.name, profiles::whose(summed.profile)))
     }
 }

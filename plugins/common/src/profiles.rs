@@ -96,3 +96,12 @@ impl std::ops::AddAssign for Amount {
         self.samples = self.samples.saturating_add(other.samples);
     }
 }
+
+/// Such as "in sort", or "of the service db in sort".
+pub fn whose(profile: &Profile) -> String {
+    match &profile.target {
+        Some(service) if *service == profile.case => format!("of {service}"),
+        Some(service) => format!("of the service {service} in {}", profile.case),
+        None => format!("in {}", profile.case),
+    }
+}

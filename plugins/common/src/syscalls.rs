@@ -59,7 +59,7 @@ fn table(sides: &[&Profile], names: &Names, most_rows: usize) -> Table {
     rows.push(sum(&calls).row("total"));
 
     let variants = Vec::from_iter(sides.iter().map(|profile| names.heading(&profile.variant))).join(" → ");
-    let title = line(&format!("{}: system calls in {}, {variants}", sides[0].name, sides[0].case));
+    let title = line(&format!("{}: system calls {}, {variants}", sides[0].name, crate::profiles::whose(sides[0])));
     Table::new(title, ["calls", "errors", "time"].map(str::to_owned).into(), rows, Notes::default())
 }
 

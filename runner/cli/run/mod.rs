@@ -150,8 +150,7 @@ pub fn conclude(
     let Outcome { mut record, folder, failure, saved } = outcome;
     let status = record.status;
     let mut exit = saved.map_or_else(|error| fail(&error), |()| Exit::Done);
-    if status == Status::Failed || record.samples.is_empty() && record.artifacts.iter().all(|it| it.sampling.is_none())
-    {
+    if !record.has_only_profiles() && (status == Status::Failed || record.samples.is_empty()) {
         // A report on the screen would bury the error, but a CI system looks for its files however the run ended.
         reports.retain(|report| report.destination().path().is_some());
     }
@@ -175,6 +174,7 @@ pub fn conclude(
 fn where_saved(record: &Record, folder: &Path) -> String {
     let folder = folder.to_string_lossy();
     let kept = match record.samples.len() {
+        0 if record.has_only_profiles() => "the profiles so far are kept".to_owned(),
         0 => "no sample had finished".to_owned(),
         1 => "1 finished sample is kept".to_owned(),
         count => format!("{count} finished samples are kept"),
@@ -185,7 +185,9 @@ fn where_saved(record: &Record, folder: &Path) -> String {
             None => format!("saved in {folder}"),
         },
         Status::Interrupted => format!("interrupted; {kept}: {folder}"),
-        Status::Failed if record.samples.is_empty() => format!("{kept}; the record of the failure is in {folder}"),
+        Status::Failed if record.samples.is_empty() && !record.has_only_profiles() => {
+            format!("{kept}; the record of the failure is in {folder}")
+        }
         Status::Failed => format!("{kept}; `runner report {}` shows what there is", quote(&folder)),
     }
 }

@@ -66,12 +66,11 @@ fn as_before(record: &Record, folder: &Path, given: Request) -> Result<Request, 
 }
 
 /// A script can so run one command until the gate has had its say.
-fn report_again(document: &Document, Unfinished { record, path, .. }: Unfinished<'_>, flags: &Flags) -> Result<Exit> {
-    if record::scenario_text(path).is_some_and(|text| !text.lines().eq(document.text.lines())) {
-        let problem = Problem::input(format!("{} is a finished run of another scenario", path.display()));
-        return Err(problem.help("`runner report` shows it").into());
-    }
-    let (plan, _) = flags.selection.plan(document)?;
+fn report_again(document: &Document, finished: Unfinished<'_>, flags: &Flags) -> Result<Exit> {
+    let (mut plan, resolved) = flags.selection.plan(document)?;
+    resolved.map(|resolved| resolved.name_commits(&mut plan)).transpose()?;
+    finished.check_current(&plan)?;
+    let Unfinished { record, path, .. } = finished;
     let mut reports = flags.reports(&plan)?;
     reports.retain(|it| record.shard.is_none() || !flags.render.is_empty() || it.destination().path().is_none());
     console::note(&format!("the run in {} has finished already", path.display()));

@@ -1,5 +1,7 @@
 //! `runner run --on slurm`: what the submitter does, and what each job does.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -13,7 +15,7 @@ use crate::cli::{Exit, console, scenario};
 use crate::diagnostics;
 use crate::exec::{Interrupt, Interrupted, files_of, newer_code};
 use crate::format::words::count;
-use crate::format::{Record, Split, Status};
+use crate::format::{Record, Split, Status, Warning, WarningKind};
 use crate::pack::{self, Contents};
 use crate::parser::Parsers;
 use crate::plan::{Overrides, PidSource, Plan, Running, ServiceProcess, Shard};
@@ -61,7 +63,8 @@ pub fn resume(document: &Document, request: &Request, unfinished: Unfinished<'_>
     })?;
     let mut order = workspace.order()?;
     if !spread.slurm_arguments.is_empty() {
-        order.arguments.clone_from(&spread.slurm_arguments);
+        // Of two values for one option, `sbatch` takes the later.
+        order.arguments.extend_from_slice(&spread.slurm_arguments);
         workspace.save_order(&order)?;
     }
     let plan = ordered_plan(document, flags, &order)?;
@@ -118,17 +121,37 @@ fn prepare(
     workspace: &Workspace,
     order: Order,
 ) -> Result<Order> {
-    pack::create(&Contents::of(plan.document, &workspace.pack(), files)?, &workspace.pack())?;
+    let known = plan.warnings.len();
+    let files = [files, &rest_of_folder(plan)].concat();
+    pack::create(&Contents::of(plan.document, &workspace.pack(), &files)?, &workspace.pack())?;
+    // It holds files that may not be for all who share the folder.
+    std::fs::set_permissions(workspace.pack(), Permissions::from_mode(0o600))?;
     if let Some(path) = &flags.baseline {
         record::make_folders(&workspace.baseline())?;
         record::replace(&record::load(path)?, &workspace.baseline())?;
     }
-    let known = plan.warnings.len();
     resolved.map(|resolved| resolved.build(plan, Cache::unlimited(workspace.builds())?)).transpose()?;
     workspace.install()?;
     let trees = plan.trees.iter().map(|tree| (tree.folder.clone(), tree.built.clone())).collect();
     let order = Order { lineups: plan.lineups().to_vec(), trees, warnings: plan.warnings[known..].to_vec(), ..order };
     workspace.save_order(&order).map(|()| order)
+}
+
+/// The files in the scenario's folder, unless it lists the `files` that it needs. If they are too many, it warns.
+fn rest_of_folder(plan: &mut Plan<'_>) -> Vec<PathBuf> {
+    if plan.document.scenario.files.is_some() && plan.document.pack.is_none() {
+        return Vec::new();
+    }
+    pack::whole::files(&plan.document.folder).unwrap_or_else(|why| {
+        let message = format!(
+            "the nodes get only the files that commands name, and not the scenario's whole folder, since {why}; a \
+             command that looks for another file may do other work there"
+        );
+        let warning = Warning::new(WarningKind::NotPacked, message).advice("list under `files` all that they need");
+        console::warn(&warning);
+        plan.warnings.push(warning);
+        Vec::new()
+    })
 }
 
 /// Leaves the result folder free for another try.

@@ -95,6 +95,9 @@ fn reduce(spec: &Spec, options: &Options) -> Result<Reduced> {
         // It lands among the results by default, and its variants are commits from anywhere in the history.
         return Err(Problem::input("it is the record of a bisection").into());
     }
+    if record.shard.is_some() {
+        return Err(Problem::input("it is one shard of a run, which counts once it is merged").into());
+    }
     if record.run.order == Order::Lockstep {
         // Only ordinary rounds mean the same in every run, whether or not lockstep was found fit in it.
         record.samples.retain(|sample| !sample.lockstep);

@@ -14,7 +14,8 @@ use std::time::Instant;
 
 use rustix::process::Pid;
 
-use self::find::{FileId, Invocation, Role, Used, is_installed};
+pub use self::find::is_installed;
+use self::find::{FileId, Invocation, Role, Used};
 use self::level::Levelled;
 use self::mapped::Mappings;
 pub use self::of_job::{files_of, newer_code, used_files};

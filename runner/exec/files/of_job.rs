@@ -1,9 +1,11 @@
 //! The files that a job's commands use, as far as that is known before they run.
 
-use std::path::PathBuf;
-use std::time::SystemTime;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::find::{Invocation, Role, Used};
+use super::find::{Invocation, Role, Used, is_installed};
 use crate::host::Surroundings;
 use crate::plan::{Command, Job, Work};
 
@@ -25,11 +27,20 @@ pub fn files_of(job: &Job) -> Vec<PathBuf> {
     all.chain(job.stdin.clone().filter(|path| path.is_file())).collect()
 }
 
-/// The programs, libraries and scripts of the workload and the services that were written after a time. A file that is
-/// only named may well be one that they write.
+/// The programs, libraries and scripts of the workload and the services that were written or put in place after a time.
+/// A file that is only named may well be one that they write.
 pub fn newer_code(job: &Job, since: SystemTime) -> Vec<PathBuf> {
     let code = measured(job).into_iter().filter(|file| file.role != Role::Data).map(|file| file.path);
-    code.filter(|path| path.metadata().and_then(|file| file.modified()).is_ok_and(|time| time > since)).collect()
+    code.filter(|path| last_change(path).is_some_and(|time| time > since)).collect()
+}
+
+/// `mv`, `cp -p` and `tar` keep the time of a file's contents, but not that of its inode. The latter says nothing of the
+/// system's own files, since a container gets them anew.
+fn last_change(path: &Path) -> Option<SystemTime> {
+    let (file, link) = (path.metadata().ok()?, path.symlink_metadata().ok()?);
+    let of_inode = |it: &Metadata| Duration::new(it.ctime().unsigned_abs(), it.ctime_nsec() as u32);
+    let placed = UNIX_EPOCH.checked_add(of_inode(&file).max(of_inode(&link))).filter(|_| !is_installed(path));
+    placed.or(file.modified().ok())
 }
 
 fn measured(job: &Job) -> Vec<Used> {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Variant;
+use crate::exec::Stage;
 use crate::exec::collectors::Purpose;
 use crate::format::{Sample, WALL_TIME};
 use crate::instrument::Execution;
@@ -21,6 +22,9 @@ impl Variant<'_> {
             attached.push(collector.attach(pid.context("a service has ended")?)?);
         }
         attached.iter_mut().try_for_each(|collector| collector.start())?;
+        if self.is_one_execution {
+            self.show(Stage::Observing(duration));
+        }
         let started = Instant::now();
         let waited = self.wait(duration.map(|duration| started + duration));
         let execution = Execution { wall_time: started.elapsed().as_secs_f64(), cpu_time: 0.0 };

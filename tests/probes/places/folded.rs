@@ -55,7 +55,7 @@ fn what_clang_merged_is_found_in_the_source() {
     }
     let folder = with_twins("static __attribute__((noinline))");
     shell(&folder, "clang -O2 -g -Xclang -fmerge-functions -o app app.c");
-    let kept = shell(&folder, "nm app | grep -o 'do_.*'").stdout;
+    let kept = shell(&folder, "nm app | grep -ow -e do_often -e do_seldom").stdout;
     let gone = if kept.trim() == "do_often" { "do_seldom" } else { "do_often" };
     expect(&folder, &json!({kept.trim(): 103, "alone": 2}), "merged").says(&format!("calls of `{gone}` at app.c:"));
     assert_eq!(warned(&folder, "probe-shares-code"), ["p0"]);
