@@ -59,6 +59,7 @@ mod suites;
 mod support;
 mod symbols;
 mod syscalls;
+mod terminal;
 mod trust;
 mod verdicts;
 mod version1;

@@ -14,16 +14,11 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Background, Folder, Outcome, column, eventually, has_root, repo, skip};
+use crate::support::{Background, Folder, Outcome, column, eventually, has_root, repo, skip, slowdown};
 
 const NO_FRAME_POINTERS: [&str; 3] = ["-fomit-frame-pointer", "-fno-inline", "-fno-optimize-sibling-calls"];
 /// Small samples, so that a loaded machine loses none.
 const QUICK: &str = "frequency: 2000, stack-size: 4KiB";
-
-/// How many times longer than it is told `./split` works.
-fn slowdown() -> f64 {
-    std::env::var("RUNNER_TEST_SLOWDOWN").map_or(1.0, |times| times.parse().unwrap())
-}
 
 /// A folder with `./split`.
 fn with_fixture(flags: &[&str]) -> Folder {
@@ -81,6 +76,13 @@ impl Stacks {
     #[track_caller]
     fn assert_share(&self, pattern: &str, expected: f64) {
         let share = self.share(pattern);
+        assert!((share - expected).abs() <= 0.05, "{pattern} has {share}, not {expected}: {self:#?}");
+    }
+
+    /// Of the time in `spin`, for a workload that also does much else under emulation.
+    #[track_caller]
+    fn assert_share_of_spin(&self, pattern: &str, expected: f64) {
+        let share = self.value(pattern) / self.value("[;.]spin;");
         assert!((share - expected).abs() <= 0.05, "{pattern} has {share}, not {expected}: {self:#?}");
     }
 
@@ -154,8 +156,8 @@ fn go_is_unwound_through_a_function_with_no_frame_and_past_the_copy_of_the_stack
     Outcome::of(&mut build).exits(0);
     let stacks = profile(&folder, "command: ./split, env: {GODEBUG: asyncpreemptoff=1}", QUICK);
     let callers = "^;runtime.goexit;runtime.main;main.main(;main.descend){4};main.caller";
-    stacks.assert_share(&format!("{callers};main.heavy;main.spin;"), 0.75);
-    stacks.assert_share(&format!("{callers};main.light;main.spin;"), 0.25);
+    stacks.assert_share_of_spin(&format!("{callers};main.heavy;main.spin;"), 0.75);
+    stacks.assert_share_of_spin(&format!("{callers};main.light;main.spin;"), 0.25);
 }
 
 #[test]

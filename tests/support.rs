@@ -43,6 +43,11 @@ pub fn has_root() -> bool {
     rustix::process::geteuid().is_root() || skip("it needs root")
 }
 
+/// How many times longer a fixture works under emulation, where one processor stands still while the other runs.
+pub fn slowdown() -> f64 {
+    std::env::var("RUNNER_TEST_SLOWDOWN").map_or(1.0, |times| times.parse().unwrap())
+}
+
 /// Waits for something that must come to pass. The limit only keeps a broken test from hanging.
 #[track_caller]
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {

@@ -34,11 +34,7 @@ pub fn many_runs(bench: &mut Bench) {
                     counters: [page-faults]\ndiagnostics: {hot: {type: cpu}}\nrun: {rounds: 20}\n";
     std::fs::write(bench.path("s.yaml"), scenario).expect("a scenario");
     // The first report may compile its plugin.
-    let [_, few, many] = ["1", "10", "100"].map(|runs| {
-        bench.run(&["time", "--format=%M", "--output=peak", RUNNER, "run", "s.yaml", "--repeat", runs]);
-        std::fs::read_to_string(bench.path("peak")).expect("GNU time's file").trim().parse::<f64>().expect("KiB")
-            / 1024.0
-    });
+    let [_, few, many] = ["1", "10", "100"].map(|runs| bench.peak(&[RUNNER, "run", "s.yaml", "--repeat", runs]));
     bench.report(
         "peak memory, 100 runs in one process ÷ 10",
         many / few,

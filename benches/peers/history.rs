@@ -157,9 +157,8 @@ pub fn many_records(bench: &mut Bench) {
             fs::hard_link(copy, folder.join("record.json")).expect("a link");
         }
         let start = Instant::now();
-        bench.run(&["time", "--format=%M", "--output=peak", RUNNER, "history", &format!("runs-{records}")]);
-        let kibibytes: f64 = fs::read_to_string(bench.path("peak")).expect("the peak").trim().parse().expect("KiB");
-        (start.elapsed().as_secs_f64(), kibibytes / 1024.0)
+        let peak = bench.peak(&[RUNNER, "history", &format!("runs-{records}")]);
+        (start.elapsed().as_secs_f64(), peak)
     });
     bench.report("history of 1000 records of 100 cases, seconds", few.0, AtMost(5.0), "10 samples a case");
     bench.report("history of 1000 records of 100 cases, MiB", few.1, AtMost(500.0), "");

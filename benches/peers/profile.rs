@@ -40,10 +40,9 @@ pub fn time_and_memory(bench: &mut Bench) {
     let peak = |milliseconds: u32| {
         let (out, amount) = (format!("out-{milliseconds}"), format!("milliseconds={milliseconds}"));
         let run = [RUNNER, "run", "s.yaml", "--out", &out, "--case=split", "--set", &amount, "--plugin=csv"];
-        bench.run(&[&["time", "--format=%M", "--output=peak"], &run[..]].concat());
+        let peak = bench.peak(&run);
         let request = bench.json(&[RUNNER, "report", &out, "--plugin", "json"]);
-        let kibibytes: f64 = std::fs::read_to_string(bench.path("peak")).expect("a peak").trim().parse().expect("KiB");
-        (request["profiles"][0]["sampling"]["samples"].as_u64().expect("samples"), kibibytes / 1024.0)
+        (request["profiles"][0]["sampling"]["samples"].as_u64().expect("samples"), peak)
     };
     peak(1);
     let ((few, small), (many, large)) = (peak(1_000), peak(10_000));

@@ -159,12 +159,9 @@ fn report(bench: &mut Bench, of: &str, usual: usize, plugin: &str) {
 fn tenfold(bench: &mut Bench, what: &str, usual: usize, prepare: impl Fn(&Bench, usize) -> String) {
     let [(time, memory), (more_time, more_memory)] = [usual, 10 * usual].map(|size| {
         let arguments = prepare(bench, size);
-        let words = ["time", "--format=%M", "--output=peak", RUNNER].into_iter().chain(arguments.split(' '));
         let start = Instant::now();
-        bench.run(&Vec::from_iter(words));
-        let seconds = start.elapsed().as_secs_f64();
-        let kibibytes: f64 = fs::read_to_string(bench.path("peak")).expect("the peak").trim().parse().expect("KiB");
-        (seconds, kibibytes / 1024.0)
+        let peak = bench.peak(&Vec::from_iter([RUNNER].into_iter().chain(arguments.split(' '))));
+        (start.elapsed().as_secs_f64(), peak)
     });
     let what = format!("{} {what}", 10 * usual);
     let detail = format!("{time:.2} s to {more_time:.2} s");

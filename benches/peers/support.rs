@@ -67,6 +67,13 @@ impl Bench {
         serde_json::from_str(&self.run(words)).expect("JSON on standard output")
     }
 
+    /// Runs a command that must succeed, and gives its peak memory in MiB.
+    pub fn peak(&self, words: &[&str]) -> f64 {
+        self.run(&[&["time", "--format=%M", "--output=peak"], words].concat());
+        let kibibytes = std::fs::read_to_string(self.path("peak")).expect("GNU time's file");
+        kibibytes.trim().parse::<f64>().expect("KiB") / 1024.0
+    }
+
     /// The median seconds of each command, over turns in which each runs once. One turn before them warms up.
     pub fn race<const N: usize>(&self, turns: usize, commands: [&[&str]; N]) -> [f64; N] {
         let mut times = [const { Vec::new() }; N];
@@ -90,6 +97,11 @@ impl Bench {
         let figure = if figure.fract() == 0.0 { format!("{figure}") } else { format!("{figure:.2}") };
         let target = format!("{sign} {limit}");
         println!("  {:<6} {what:<52} {figure:>7} {target:<7} {detail}", if is_met { "met" } else { "MISSED" });
+    }
+
+    /// Prints a figure that has no target.
+    pub fn note(&self, what: &str, figure: f64, detail: &str) {
+        println!("  {:<6} {what:<52} {figure:>7.2} {:<7} {detail}", "", "");
     }
 
     pub fn skip(&self, why: &str) {

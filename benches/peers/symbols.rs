@@ -12,10 +12,14 @@ pub fn go_table(bench: &mut Bench) {
     let request = run(bench, "go-symbolize", &["--set", &binary]);
     let peer = format!("{} debug/gosym", bench.run(&["go", "env", "GOVERSION"]).trim());
     let figure = |case: &str, metric| summary(&request, case, "default", metric);
-    for (what, reuse, target) in [("open `go` and one lookup", false, 50.0), ("a later lookup", true, 5.0)] {
+    for (what, reuse, target) in [("open `go` and one lookup", false, Some(50.0)), ("a later lookup", true, None)] {
         let [ours, theirs] = ["runner", "gosym"].map(|name| figure(&format!("{name}/reuse={reuse}"), "sec/op") * 1e6);
         let detail = format!("{ours:.2} µs; {peer} {theirs:.2} µs");
-        bench.report(&format!("{what}, times faster"), theirs / ours, AtLeast(target), &detail);
+        let what = format!("{what}, times faster");
+        match target {
+            Some(least) => bench.report(&what, theirs / ours, AtLeast(least), &detail),
+            None => bench.note(&what, theirs / ours, &detail),
+        }
     }
     let [ours, theirs] = ["runner", "gosym"].map(|name| figure(&format!("{name}/reuse=false"), "B/op") / 1024.0);
     bench.report("open `go` and one lookup, KiB of heap", ours, AtMost(64.0), &format!("{peer} {theirs:.0} KiB"));

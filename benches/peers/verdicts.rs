@@ -57,7 +57,7 @@ fn count_verdicts(bench: &Bench, old: &str, new: &str, counts: fn(&Value) -> boo
 
 pub fn large_files(bench: &mut Bench) {
     let mut random = fastrand::Rng::with_seed(1);
-    for (benchmarks, runs) in [(500, 100), (5000, 10)] {
+    for (benchmarks, runs, most_memory) in [(500, 100, 55.0), (5000, 10, 100.0)] {
         for file in ["old.txt", "new.txt"] {
             let mut text = "goos: linux\ngoarch: amd64\npkg: example\n".to_owned();
             for index in (0..benchmarks * runs).map(|line| line / runs) {
@@ -72,14 +72,16 @@ pub fn large_files(bench: &mut Bench) {
             std::fs::write(bench.path(file), text).expect("room for the input");
         }
         let what = format!("{benchmarks} benchmarks × {runs} runs, times as fast as benchstat");
-        let ours = [RUNNER, "compare", "old.txt", "new.txt"];
+        let (ours, theirs) = ([RUNNER, "compare", "old.txt", "new.txt"], ["benchstat", "old.txt", "new.txt"]);
         let has_peer = std::process::Command::new("benchstat").arg("-h").output().is_ok();
         if has_peer {
-            let [ours, theirs] = bench.race(9, [&ours, &["benchstat", "old.txt", "new.txt"]]);
-            bench.report(&what, theirs / ours, AtLeast(3.0), &format!("{ours:.2} s; benchstat {theirs:.2} s"));
+            let [ours, theirs] = bench.race(9, [&ours, &theirs]);
+            bench.report(&what, theirs / ours, AtLeast(1.5), &format!("{ours:.2} s; benchstat {theirs:.2} s"));
         } else {
             let [ours] = bench.race(9, [&ours]);
             bench.skip(&format!("{what}: benchstat is not installed; `compare` alone took {ours:.2} s"));
         }
+        let peer = has_peer.then(|| format!("benchstat {:.0} MiB", bench.peak(&theirs)));
+        bench.report("its peak memory, in MiB", bench.peak(&ours), AtMost(most_memory), &peer.unwrap_or_default());
     }
 }

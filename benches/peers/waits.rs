@@ -35,9 +35,7 @@ pub fn many_switches(bench: &mut Bench) {
 
     let peak = |turns: u32| {
         let (out, turns) = (format!("--out=out-{turns}"), format!("turns={turns}"));
-        let run = [RUNNER, "run", "s.yaml", &out, "--set", &turns, "--plugin=csv"];
-        bench.run(&[&["time", "--format=%M", "--output=peak"], &run[..]].concat());
-        bench.json(&["cat", "peak"]).as_f64().expect("KiB") / 1024.0
+        bench.peak(&[RUNNER, "run", "s.yaml", &out, "--set", &turns, "--plugin=csv"])
     };
     let (small, large) = (peak(20), peak(200));
     let detail = format!("{large:.1} MiB for 2 million switches; {small:.1} MiB for a tenth");

@@ -1,33 +1,23 @@
-// Fits the picture to the window, and adds zoom, search and tooltips. Names only ever pass through `textContent`.
+// Fits the picture to the window, and adds its controls and tooltips. Names only ever pass through `textContent`.
 (() => {
   "use strict";
   const SVG = "http://www.w3.org/2000/svg", HTML = "http://www.w3.org/1999/xhtml";
-  const MARGIN = 20, NARROWEST_PAGE = 900, CONTROLS = 400;
-  const { CHARACTER, set } = flames;
+  // In pixels. Below `ABREAST`, the variants and the controls each take the whole width.
+  const ABREAST = 900, CONTROLS = 480, LINE = 18, CAPTION = 50, GAP = 14;
+  const { CHARACTER, fit, set } = flames;
   const root = document.currentScript.closest("svg");
   const ROW = Number(root.dataset.row), GUTTER = Number(root.dataset.gutter);
 
-  const graphs = [...root.querySelectorAll(".graph")].map((element) => {
-    const graph = { heading: element.querySelector(".heading"), focus: null };
-    graph.y = graph.heading.transform.baseVal[0].matrix.f;
-    const panelsOf = (band) => [...band.querySelectorAll(".panel")].map((panel) => readPanel(panel, graph));
-    graph.bands = [...element.querySelectorAll(".band")].map(panelsOf);
-    graph.panels = graph.bands.flat();
-    return graph;
-  });
-  const frames = new Map(graphs.flatMap((graph) => graph.panels).flatMap((panel) => panel.frames).map((it) => [it.element, it]));
-  const height = Number(root.getAttribute("height"));
-
-  const holder = add(root, SVG, "foreignObject", { y: 14, width: CONTROLS, height: 36 });
+  const holder = add(root, SVG, "foreignObject", { height: 40 });
   const controls = add(holder, HTML, "div", { id: "controls" });
+  // A phone would otherwise lay the picture out for a desktop, and shrink it.
+  add(controls, HTML, "meta", { name: "viewport", content: "width=device-width, initial-scale=1" });
   const reset = add(controls, HTML, "button", {}, "Reset zoom");
-  const search = add(controls, HTML, "input", { type: "search", placeholder: "Search (regular expression)", "aria-label": "Search" });
-  const tip = add(root, SVG, "g", { id: "tip" });
-  let pattern = null;
-
-  function readPanel(element, graph) {
-    return { ...flames.readPanel(element, graph), y: Number(element.getAttribute("y")), status: element.querySelector(".status") };
-  }
+  const fill = add(controls, HTML, "button", { "aria-pressed": false }, "Fill width");
+  const search = add(controls, HTML, "input", { type: "search", placeholder: "Find functions", "aria-label": "Find functions" });
+  const tip = add(root, SVG, "g", { id: "tip", role: "status" });
+  const wholeTexts = new Map();
+  let controlsTop = 0;
 
   function add(parent, namespace, tag, attributes, text = "") {
     const element = parent.appendChild(document.createElementNS(namespace, tag));
@@ -36,34 +26,66 @@
     return element;
   }
 
-  function draw() {
-    const page = Math.max(NARROWEST_PAGE, window.innerWidth - 16), width = page - 2 * MARGIN;
-    // What is below a band moves by the rows that the band has gained or lost.
-    let shift = 0;
-    for (const graph of graphs) {
-      set(graph.heading, { transform: `translate(${MARGIN} ${graph.y + shift})` });
-      set(graph.heading.querySelector("line"), { x2: width });
-      const column = graph.panels.length === 1 ? width : (width - GUTTER) / 2;
-      for (const band of graph.bands) {
-        const rows = band.map((panel, at) => {
-          set(panel.element, { x: MARGIN + at * (column + GUTTER), y: panel.y + shift, width: column });
-          panel.status.textContent = flames.status(panel, pattern);
-          return flames.drawPanel(panel, column, pattern);
-        });
-        shift += (Math.max(...rows) - Math.max(...band.map((panel) => panel.rows))) * ROW;
-      }
-    }
-    set(root, { width: page, height: Math.max(height + shift, window.innerHeight - 4) });
-    set(holder, { x: page - MARGIN - CONTROLS + 3 });
-    root.classList.toggle("searching", pattern !== null);
-    reset.disabled = graphs.every((graph) => !graph.focus);
+  function shorten(text, room) {
+    if (!wholeTexts.has(text)) wholeTexts.set(text, text.textContent);
+    const whole = (text.textContent = wholeTexts.get(text)), length = text.getComputedTextLength();
+    if (length > room) text.textContent = fit(whole, Math.floor(([...whole].length * room) / length) - 1);
   }
 
-  function point(event) {
-    const frame = event && frames.get(event.target.closest(".frame"));
-    flames.point(frame);
+  // Puts the keys of a legend and its note in lines, and returns the heading's height.
+  function layOutHeading(heading, width) {
+    let [x, y] = [0, 38];
+    set(heading.querySelector("line"), { x2: width });
+    heading.querySelectorAll(".fitted").forEach((text) => shorten(text, width - Number(text.getAttribute("x"))));
+    for (const key of heading.querySelectorAll(".key")) {
+      const length = key.getBBox().width;
+      if (x > 0 && x + length > width) [x, y] = [0, y + LINE];
+      set(key, { transform: `translate(${x} ${y})` });
+      x += length + LINE;
+    }
+    return y + LINE;
+  }
+
+  function layOut(graphs, view) {
+    const page = window.innerWidth - 16, isNarrow = page < ABREAST, margin = isNarrow ? 8 : 20, width = page - 2 * margin;
+    for (const text of root.querySelectorAll(":scope > .fitted")) {
+      set(text, { x: margin });
+      shorten(text, isNarrow || text.id !== "title" ? width : width - CONTROLS);
+    }
+    controlsTop = isNarrow ? 68 : 10;
+    set(holder, isNarrow ? { x: margin - 3, width: width + 6 } : { x: page - margin - CONTROLS + 3, width: CONTROLS });
+    followScroll();
+    let y = isNarrow ? 116 : 84;
+    for (const { element, panels } of graphs) {
+      const heading = element.querySelector(".heading");
+      set(heading, { transform: `translate(${margin} ${y})` });
+      y += layOutHeading(heading, width);
+      const columns = isNarrow ? 1 : Math.min(panels.length, 2), column = (width - (columns - 1) * GUTTER) / columns;
+      for (let first = 0; first < panels.length; first += columns) {
+        const rows = panels.slice(first, first + columns).map((panel, at) => {
+          const status = flames.status(panel, view), caption = panel.element.querySelector("text.quiet");
+          set(panel.element, { x: margin + at * (column + GUTTER), y: y + CAPTION, width: column });
+          panel.element.querySelector(".status").textContent = status;
+          shorten(caption, column);
+          // The status takes the place of the caption.
+          if (status) caption.textContent = "";
+          return flames.drawPanel(panel, column, view);
+        });
+        y += CAPTION + Math.max(...rows) * ROW + GAP;
+      }
+    }
+    set(root, { width: page, height: Math.max(y, window.innerHeight - 4) });
+  }
+
+  function followScroll() {
+    set(holder, { y: Math.max(controlsTop, window.scrollY + 4) });
+  }
+
+  // The tooltip is beside the pointer, or with none under the frame.
+  function describe(frame, event) {
     tip.replaceChildren();
     if (!frame) return;
+    const { left, top } = frame.rect.getBoundingClientRect(), { clientX, clientY } = event ?? { clientX: left, clientY: top + 4 };
     const columns = Math.min(120, Math.floor((window.innerWidth - 60) / CHARACTER));
     const box = add(tip, SVG, "rect", { rx: 6 });
     const wrap = (line) => line.match(new RegExp(`.{1,${Math.max(columns, 20)}}`, "gsu")) ?? [];
@@ -71,45 +93,24 @@
     const texts = lines.map(([text, kind], at) => add(tip, SVG, "text", { x: 10, y: 20 + 17 * at, class: kind }, text));
     const [width, height] = [20 + Math.max(...texts.map((text) => text.getComputedTextLength())), 14 + 17 * lines.length];
     set(box, { width, height });
-    const x = Math.max(4, Math.min(event.clientX + 14, window.innerWidth - width - 24));
-    const y = event.clientY + (event.clientY + height + 30 > window.innerHeight ? -height - 12 : 20);
+    const x = Math.max(4, Math.min(clientX + 14, window.innerWidth - width - 24));
+    const y = clientY + (clientY + height + 30 > window.innerHeight ? -height - 12 : 20);
     const origin = root.getBoundingClientRect();
     set(tip, { transform: `translate(${x - origin.left} ${y - origin.top})` });
   }
 
-  function unzoom() {
-    graphs.forEach((graph) => (graph.focus = null));
-    draw();
-  }
-
-  function find() {
-    pattern = flames.pattern(search.value);
-    draw();
-  }
-
-  root.addEventListener("click", (event) => {
-    const frame = frames.get(event.target.closest(".frame"));
-    if (!frame) return;
-    frame.graph.focus = frame.depth > 0 ? frame : null;
-    point(null);
-    draw();
-  });
-  root.addEventListener("mousemove", point);
-  root.addEventListener("mouseleave", () => point(null));
-  reset.addEventListener("click", unzoom);
-  search.addEventListener("input", find);
-  window.addEventListener("resize", draw);
-  window.addEventListener("scroll", () => set(holder, { y: 14 + window.scrollY }));
+  window.addEventListener("scroll", followScroll);
   window.addEventListener("keydown", (event) => {
+    if (event.defaultPrevented) return;
     if (event.key === "Escape" && search.value) {
       search.value = "";
-      find();
+      search.dispatchEvent(new Event("input"));
     } else if (event.key === "Escape") {
-      unzoom();
+      reset.click();
     } else if (event.target !== search && (event.key === "/" || (event.key === "f" && (event.ctrlKey || event.metaKey)))) {
       event.preventDefault();
       search.focus();
     }
   });
-  draw();
+  flames.start(root, { search, reset, fill, layOut, describe });
 })();

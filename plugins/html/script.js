@@ -46,20 +46,28 @@
         const keyed = units.map((unit) => ({ unit, key: key(unit) }));
         if (order) keyed.sort((a, b) => compare(a.key, b.key));
         (isGrouped ? table : table.tBodies[0]).append(...keyed.flatMap(({ unit }) => unit));
+        table.parentElement.scrollTop = 0;
       });
     }
   }
 
-  function addFilter(input) {
-    const named = (selector, name) => all(selector).map((element) => [element, element.querySelector(name).textContent]);
-    const rows = named(".changes tbody tr", "bdi"), cases = [...rows, ...named(".case", "h3")];
-    input.addEventListener("input", () => {
-      const wanted = input.value.toLowerCase();
-      for (const [element, name] of cases) element.hidden = !name.toLowerCase().includes(wanted);
+  // A row stays if it has every word, and its case's charts stay with it.
+  function addFilter(tools) {
+    const [input, onlyWorse, status] = ["#filter", "#regressions", "[role=status]"].map((it) => tools.querySelector(it));
+    const rows = all(".changes tbody tr").map((element) => {
+      const [name, text] = ["bdi", "th"].map((it) => element.querySelector(it).textContent);
+      return { element, name, text: text.toLowerCase(), isWorse: Boolean(element.querySelector(".change.worse")) };
+    });
+    const names = (rows) => new Set(rows.map((row) => row.name));
+    tools.addEventListener("input", () => {
+      const words = input.value.toLowerCase().split(/\s+/).filter(Boolean), isOn = words.length > 0 || onlyWorse?.checked;
+      for (const row of rows) row.element.hidden = !words.every((word) => row.text.includes(word)) || (onlyWorse?.checked && !row.isWorse);
+      const shown = names(rows.filter((row) => !row.element.hidden));
+      all(".case").forEach((it) => (it.hidden = isOn && !shown.has(it.querySelector("h3").textContent)));
+      all("#changes details").forEach((it) => (it.open ||= Boolean(onlyWorse?.checked && it.querySelector("tbody tr:not([hidden])"))));
       // A geomean is over all cases.
-      all(".changes tfoot").forEach((foot) => (foot.hidden = wanted !== ""));
-      const count = (rows) => new Set(rows.map(([, name]) => name)).size;
-      input.nextElementSibling.textContent = wanted && `${count(rows.filter(([row]) => !row.hidden))} of ${count(rows)} cases`;
+      all(".changes tfoot").forEach((foot) => (foot.hidden = isOn));
+      status.textContent = isOn ? `${shown.size} of ${names(rows).size} cases` : "";
     });
   }
 
@@ -77,78 +85,25 @@
 
   function addFlames(section) {
     const [search, reset, tip] = ["input", ".tools button", "#frame"].map((selector) => section.querySelector(selector));
-    const graphs = all(".graph", section).map((element) => {
-      const graph = { element, focus: null };
-      graph.panels = all(".panel", element).map((panel) => flames.readPanel(panel, graph));
-      return graph;
-    });
-    let pointed = null;
-
-    function draw() {
-      const pattern = flames.pattern(search.value);
+    const fill = Object.assign(document.createElement("button"), { type: "button", textContent: "Fill width", ariaPressed: false });
+    reset.after(fill);
+    const functions = all("tbody th", section);
+    function layOut(graphs, view) {
       for (const panel of graphs.filter((graph) => graph.element.open).flatMap((graph) => graph.panels)) {
         const figure = panel.element.parentElement, width = figure.clientWidth;
-        const rows = flames.drawPanel(panel, width, pattern);
+        const rows = flames.drawPanel(panel, width, view);
         flames.set(panel.element, { viewBox: `0 0 ${width} ${rows * section.dataset.row}` });
-        figure.querySelector(".status").textContent = flames.status(panel, pattern);
+        figure.querySelector(".status").textContent = flames.status(panel, view);
       }
-      section.classList.toggle("searching", pattern !== null);
-      reset.disabled = graphs.every((graph) => !graph.focus);
+      functions.forEach((name) => name.classList.toggle("found", view.pattern?.test(name.textContent) ?? false));
     }
-
-    function point(frame) {
-      pointed = frame;
-      flames.point(frame);
-      tip.textContent = frame?.lines.join("\n") ?? "";
-    }
-
-    function zoom(graph, frame) {
-      graph.focus = frame?.depth ? frame : null;
-      draw();
-    }
-
-    // The frame that an arrow key leads to. Frames are in order, with each before its callees.
-    function neighbour(panel, from, key) {
-      const shown = panel.frames.filter((frame) => !frame.element.matches(".hidden"));
-      if (!shown.includes(from)) return shown[0];
-      return {
-        ArrowUp: () => shown.findLast((it) => it.id < from.id && it.depth < from.depth),
-        ArrowDown: () => shown.find((it) => it.id > from.id && it.id < from.end),
-        ArrowLeft: () => shown.findLast((it) => it.id < from.id && it.depth === from.depth),
-        ArrowRight: () => shown.find((it) => it.id > from.id && it.depth === from.depth),
-      }[key]() ?? from;
-    }
-
-    for (const panel of graphs.flatMap((graph) => graph.panels)) {
-      const { element, graph } = panel;
-      const byElement = new Map(panel.frames.map((frame) => [frame.element, frame]));
-      const under = (event) => byElement.get(event.target.closest(".frame"));
-      flames.set(element, { tabindex: 0, role: "application" });
-      element.addEventListener("mousemove", (event) => point(under(event)));
-      element.addEventListener("click", (event) => under(event) && zoom(graph, under(event)));
-      for (const type of ["mouseleave", "blur"]) element.addEventListener(type, () => point(null));
-      element.addEventListener("keydown", (event) => {
-        if (event.key.startsWith("Arrow")) {
-          point(neighbour(panel, pointed, event.key));
-          pointed?.element.scrollIntoView({ block: "nearest" });
-        } else if (event.key === "Enter" || event.key === "Escape") {
-          zoom(graph, event.key === "Enter" && pointed?.graph === graph ? pointed : null);
-        } else {
-          return;
-        }
-        event.preventDefault();
-      });
-    }
-    graphs.forEach((graph) => graph.element.addEventListener("toggle", draw));
-    reset.addEventListener("click", () => graphs.forEach((graph) => graph.focus && zoom(graph, null)));
-    search.addEventListener("input", draw);
-    window.addEventListener("resize", draw);
-    draw();
+    const describe = (frame) => (tip.textContent = frame?.lines.join("\n") ?? "");
+    flames.start(section, { search, reset, fill, layOut, describe });
   }
 
   all(".tools, #theme").forEach((element) => (element.hidden = false));
   all(".sortable").forEach(makeSortable);
-  all("#filter").forEach(addFilter);
+  all("#changes .tools").forEach(addFilter);
   all("#theme").forEach(addTheme);
   all("#profiles").forEach(addFlames);
 })();

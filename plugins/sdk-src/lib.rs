@@ -98,7 +98,9 @@ fn serve<R: DeserializeOwned, A: Serialize>(function: impl FnOnce(R) -> Result<A
     #[cfg(target_arch = "wasm32")]
     std::panic::set_hook(Box::new(|panic| stdio::fail(&format!("{panic}\n"), 101)));
 
-    let outcome = stdio::read().and_then(|request| answer(&request, function)).and_then(|json| stdio::write(&json));
+    // The request's text is freed before the function runs, which can then use its memory.
+    let request = stdio::read().and_then(|text| read_request(&text));
+    let outcome = request.and_then(function).and_then(|answer| stdio::write(&serde_json::to_vec(&answer)?));
     if let Err(error) = outcome {
         stdio::fail(&format!("{error}\n"), 1);
     }
@@ -113,6 +115,10 @@ pub fn respond<R: DeserializeOwned, Data: Serialize>(
 }
 
 fn answer<R: DeserializeOwned, A: Serialize>(request: &str, function: impl FnOnce(R) -> Result<A>) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&function(read_request(request)?)?)?)
+}
+
+fn read_request<R: DeserializeOwned>(request: &str) -> Result<R> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -124,7 +130,7 @@ fn answer<R: DeserializeOwned, A: Serialize>(request: &str, function: impl FnOnc
         }
         _ => format!("cannot read the request: {error}"),
     })?;
-    Ok(serde_json::to_vec(&function(request)?)?)
+    Ok(request)
 }
 
 impl Request {

@@ -31,7 +31,7 @@ pub struct Tally<'a> {
 
 impl<'a> Failures<'a> {
     pub fn of(samples: &[&'a Sample]) -> Self {
-        let mut found = Self { samples: samples.len(), ..Self::default() };
+        let mut found = Self { samples: Sample::count(samples), ..Self::default() };
         for sample in samples.iter().filter(|sample| sample.failure.is_some()) {
             let tally = if sample.is_lost() { &mut found.lost } else { &mut found.ignored };
             *tally = Tally { count: tally.count + 1, first_reason: tally.first_reason.or(sample.failure.as_deref()) };

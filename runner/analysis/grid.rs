@@ -382,7 +382,7 @@ impl<'a> Column<'a> {
         let series = series::by_metric(&samples);
         metrics.extend(series.keys());
         let histograms = samples.iter().flat_map(|sample| &sample.histograms).collect();
-        Self { name, earlier: false, samples: samples.len(), failures, histograms, baseline: None, series }
+        Self { name, earlier: false, samples: Sample::count(&samples), failures, histograms, baseline: None, series }
     }
 
     /// The metric's values or the reason that it has none.

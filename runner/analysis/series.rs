@@ -39,6 +39,16 @@ impl Series<'_> {
         math::middle(&self.sorted)
     }
 
+    fn add(&mut self, value: f64, round: u32) {
+        if value.is_finite() {
+            // Adding zero turns -0 into 0, which would otherwise sort apart from it.
+            self.values.push(value + 0.0);
+            self.rounds.push(round);
+        } else {
+            self.missing.get_or_insert("the value is not a finite number");
+        }
+    }
+
     fn with_capacity(count: usize) -> Self {
         Self { values: Vec::with_capacity(count), rounds: Vec::with_capacity(count), ..Self::default() }
     }
@@ -46,8 +56,9 @@ impl Series<'_> {
 
 /// Every metric that one of the samples has, or lacks for a reason.
 pub fn by_metric<'a>(samples: &[&'a Sample]) -> ByMetric<'a> {
+    let count = Sample::count(samples);
     let first = samples.first().into_iter().flat_map(|first| first.metrics.keys());
-    let mut all: ByMetric = first.map(|metric| (&**metric, Series::with_capacity(samples.len()))).collect();
+    let mut all: ByMetric = first.map(|metric| (&**metric, Series::with_capacity(count))).collect();
     for sample in samples {
         for (place, (metric, value)) in sample.metrics.iter().enumerate() {
             // Samples nearly always list their metrics in one order, which spares the hashing.
@@ -55,12 +66,9 @@ pub fn by_metric<'a>(samples: &[&'a Sample]) -> ByMetric<'a> {
                 Some((name, series)) if name == metric => series,
                 _ => all.entry(metric).or_default(),
             };
-            if value.is_finite() {
-                // Adding zero turns -0 into 0, which would otherwise sort apart from it.
-                series.values.push(value + 0.0);
-                series.rounds.push(sample.round);
-            } else {
-                series.missing.get_or_insert("the value is not a finite number");
+            series.add(*value, sample.round);
+            for (values, later) in sample.later_rounds().zip(1..) {
+                series.add(values[place], sample.round + later);
             }
         }
         for (metric, reason) in &sample.missing {
@@ -73,7 +81,7 @@ pub fn by_metric<'a>(samples: &[&'a Sample]) -> ByMetric<'a> {
         }
     }
     for series in all.values_mut() {
-        (series.sorted, series.due) = (math::sorted(series.values.iter().copied()), samples.len());
+        (series.sorted, series.due) = (math::sorted(series.values.iter().copied()), count);
     }
     if let Some(series) = all.get_mut(SIMULATED_INSTRUCTIONS) {
         series.simulation = samples.iter().find_map(|sample| sample.simulation);

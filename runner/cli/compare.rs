@@ -81,7 +81,6 @@ pub fn run(
     let of = of.as_deref().map(Statistic::from_text).transpose()?.unwrap_or_default();
     let (parser, parsers) = (parser.spec()?, Parsers::new(render.limits()));
     let options = Options { metrics, max_regression, of, main_metric, strict, by, ignore, parser, parsers };
-    // The process is about to end, and freeing the samples of large inputs one by one would take a third of its time.
-    let (record, profiles) = &compare::load(&inputs, &options)?;
-    publish(&render.load()?, record, profiles, None, &[])
+    let (record, profiles) = &mut compare::load(&inputs, &options)?;
+    publish(&render.load()?, record, profiles, None, &[]).show()
 }

@@ -4,9 +4,11 @@ use anyhow::Result;
 
 use super::Exit;
 use super::compare::ParserArgs;
-use super::report::{RenderArgs, apply_checks, render};
+use super::gate::Gate;
+use super::report::{RenderArgs, render};
 use crate::compare::{Options, history};
 use crate::parser::Parsers;
+use crate::report::Results;
 use crate::units;
 
 #[derive(clap::Args)]
@@ -47,6 +49,8 @@ pub fn run(args: Args) -> Result<Exit> {
     let (parser, parsers) = (args.parser.spec()?, Parsers::new(args.render.limits()));
     let options =
         Options { metrics, max_regression, main_metric, strict, by, ignore, parser, parsers, ..Options::default() };
-    let (record, analysis) = &history::load(&inputs, &options, min_change)?;
-    Ok(render(&reports, record, analysis, &[], None, &[])?.max(apply_checks(analysis, strict)))
+    let (record, analysis) = &mut history::load(&inputs, &options, min_change)?;
+    let mut screen = render(&reports, Results { record, analysis, profiles: &mut Vec::new() }, None, &[]);
+    screen.gate = Gate::apply(analysis, strict);
+    screen.show()
 }

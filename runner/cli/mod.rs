@@ -7,6 +7,7 @@ mod compare;
 mod console;
 mod doctor;
 mod example;
+mod gate;
 mod help;
 mod history;
 mod list;
@@ -96,8 +97,9 @@ enum Command {
 }
 
 /// How the program ends. The numbers are the exit codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Exit {
+    #[default]
     Done = 0,
     CheckFailed = 1,
     BadInput = 2,

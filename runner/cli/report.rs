@@ -1,6 +1,5 @@
 //! `runner report`, and the reports and checks that every measuring command ends in.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,8 +7,9 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
+use super::gate::Gate;
 use super::{Exit, console, fail};
-use crate::format::{Analysis, CheckStatus, Profile, Record, Status, Terminal, Warning, WarningKind};
+use crate::format::{Profile, Record, Status, Terminal, Warning, WarningKind};
 use crate::problem::Problem;
 use crate::report::output::{Destination, Writer};
 use crate::report::{Limits, Report, Results, Spec};
@@ -63,69 +63,88 @@ pub fn run(args: &Args) -> Result<Exit> {
         analysis::set_main_metric(&mut record, name)?;
     }
     let folder = record::folder_of(&args.record);
-    let profiles = diagnostics::profiles(&mut record, folder);
-    render(&args.render.load()?, &record, &analysis::analyze(&record), &profiles, Some(folder), &[])
+    let (reports, profiles) = (args.render.load()?, &mut diagnostics::profiles(&mut record, folder));
+    let analysis = &mut analysis::analyze(&record);
+    render(&reports, Results { record: &mut record, analysis, profiles }, Some(folder), &[]).show()
+}
+
+/// What is left to print once the files are written and the warnings are out. It comes last, where the eye lands.
+#[derive(Default)]
+#[must_use]
+pub struct Screen {
+    reports: Vec<String>,
+    pub gate: Option<Gate>,
+    exit: Exit,
+}
+
+impl Screen {
+    pub(super) fn show(self) -> Result<Exit> {
+        self.show_with(|| Exit::Done)
+    }
+
+    /// `more` prints between the reports and the line of the gate.
+    pub(super) fn show_with(self, more: impl FnOnce() -> Exit) -> Result<Exit> {
+        let printed = self.reports.iter().zip(0..).try_for_each(|(text, at)| {
+            if at == 0 {
+                console::end_paragraph()
+            } else {
+                console::print("\n")?
+            };
+            console::print(text)
+        });
+        let exit = self.exit.max(more()).max(self.gate.map_or(Exit::Done, Gate::announce));
+        printed.map(|()| exit)
+    }
 }
 
 /// Analyzes a record, renders its reports, and applies its checks if it is complete. The kinds of warning that were
 /// `printed` before the run are not printed again.
 pub fn publish(
     reports: &[Report],
-    record: &Record,
-    profiles: &[Profile],
+    record: &mut Record,
+    profiles: &mut Vec<Profile>,
     folder: Option<&Path>,
     printed: &[WarningKind],
-) -> Result<Exit> {
-    let analysis = analysis::analyze(record);
-    let rendered = render(reports, record, &analysis, profiles, folder, printed)?;
-    if record.status != Status::Complete || record.shard.is_some() {
-        return Ok(rendered);
+) -> Screen {
+    let mut analysis = analysis::analyze(record);
+    let mut screen = render(reports, Results { record, analysis: &mut analysis, profiles }, folder, printed);
+    if record.status == Status::Complete && record.shard.is_none() {
+        // The analysis keeps the message alone, without its advice.
+        match analysis.checks_error.as_ref().and_then(|_| analysis::validate_checks(record).err()) {
+            None => screen.gate = Gate::apply(&analysis, record.run.strict),
+            Some(problem) => screen.exit = screen.exit.max(fail(&problem.into())),
+        }
     }
-    // The analysis keeps the message alone, without its advice.
-    Ok(rendered.max(match analysis.checks_error.as_ref().and_then(|_| analysis::validate_checks(record).err()) {
-        None => apply_checks(&analysis, record.run.strict),
-        Some(problem) => fail(&problem.into()),
-    }))
+    screen
 }
 
-pub fn render(
-    reports: &[Report],
-    record: &Record,
-    analysis: &Analysis,
-    profiles: &[Profile],
-    folder: Option<&Path>,
-    printed: &[WarningKind],
-) -> Result<Exit> {
-    let subject = Results { record, analysis, profiles };
+/// Writes the reports that are files, and prints the warnings.
+pub fn render(reports: &[Report], mut results: Results<'_>, folder: Option<&Path>, printed: &[WarningKind]) -> Screen {
+    let recorded = results.record.warnings.iter().filter(|warning| !printed.contains(&warning.kind));
+    warn(recorded.chain(&results.analysis.warnings));
     let mut writer = Writer::new(folder).reserve(reports.iter().map(Report::destination));
-    let mut exit = Exit::Done;
-    let mut gap = "";
+    let mut screen = Screen::default();
     for report in reports {
-        let outcome = report.render(&subject, terminal()).and_then(|rendered| {
-            if *report.destination() == Destination::Stdout {
-                console::print(std::mem::replace(&mut gap, "\n"))?;
-                console::print(&rendered.text)?;
-            }
-            writer.write(report.destination(), &rendered)
+        let outcome = report.render(&mut results, terminal()).and_then(|rendered| {
+            let written = writer.write(report.destination(), &rendered);
+            screen.reports.extend((*report.destination() == Destination::Stdout).then_some(rendered.text));
+            written
         });
         if let Err(error) = outcome {
-            exit = exit.max(fail(&error));
+            screen.exit = screen.exit.max(fail(&error));
         }
     }
     for path in writer.written() {
         console::note(&format!("wrote {}", path.display()));
     }
-    warn(record.warnings.iter().filter(|warning| !printed.contains(&warning.kind)).chain(&analysis.warnings));
-    Ok(exit)
+    screen
 }
 
 fn terminal() -> Terminal {
-    const USUAL_WIDTH: usize = 100;
     let stdout = std::io::stdout();
-    let columns = rustix::termios::tcgetwinsize(&stdout).ok().map(|size| usize::from(size.ws_col));
     Terminal {
         color: anstream::AutoStream::choice(&stdout) != anstream::ColorChoice::Never,
-        width: stdout.is_terminal().then(|| columns.filter(|columns| *columns > 0).unwrap_or(USUAL_WIDTH)),
+        width: console::width(&stdout),
     }
 }
 
@@ -160,35 +179,6 @@ fn as_one(alike: &[&Warning]) -> Warning {
         first.message += &format!("; likewise in {}", analysis::some_of(cases.into_iter().skip(1)));
     }
     first
-}
-
-pub fn apply_checks(analysis: &Analysis, strict: bool) -> Exit {
-    let mut exit = Exit::Done;
-    let mut doubts = Vec::new();
-    for check in &analysis.checks {
-        let about = format!("{} of `{}` in `{}`: {}", check.metric, check.variant, check.case, check.reason);
-        // With no figure at all, the reason says what is lacking.
-        let remedy =
-            if check.value.is_some() || check.adjusted_p.is_some() { "; more rounds narrow the interval" } else { "" };
-        let failure = match check.status {
-            CheckStatus::Pass => continue,
-            CheckStatus::Fail => Problem::run(format!("check failed: {about}")),
-            CheckStatus::Inconclusive if strict => Problem::run(format!("check inconclusive: {about}"))
-                .help(format!("--strict counts that as a failure{remedy}")),
-            CheckStatus::Inconclusive => {
-                doubts.push(Warning {
-                    case: Some(check.case.clone()),
-                    ..Warning::new(WarningKind::InconclusiveCheck, format!("check inconclusive: {about}"))
-                        .advice(format!("--strict makes this a failure{remedy}"))
-                });
-                continue;
-            }
-        };
-        console::error(&failure.into());
-        exit = Exit::CheckFailed;
-    }
-    warn(doubts.iter());
-    exit
 }
 
 impl RenderArgs {

@@ -35,7 +35,8 @@ impl From<Parsed> for File {
 pub struct Group {
     pub name: String,
     pub config: Arc<Map<String>>,
-    results: Vec<Map<f64>>,
+    /// Each with its [`Sample::repeats`].
+    results: Vec<(Map<f64>, Vec<f64>)>,
 }
 
 /// One variant of one file.
@@ -92,17 +93,20 @@ fn group(results: Vec<Benchmark>) -> Vec<Group> {
     // Results share their configuration until a line changes it. Equal ones at two addresses join again by name.
     let mut places = HashMap::new();
     let mut groups: Vec<Group> = Vec::new();
-    for Benchmark { name, config, values } in results {
-        let repeats = groups.last().is_some_and(|last| last.name == name && Arc::ptr_eq(&last.config, &config));
-        let place = if repeats {
+    for Benchmark { name, config, values, repeats } in results {
+        let goes_on = groups.last().is_some_and(|last| last.name == name && Arc::ptr_eq(&last.config, &config));
+        let place = if goes_on {
             groups.len() - 1
         } else {
             *places.entry((name, Arc::as_ptr(&config))).or_insert_with_key(|(name, _)| {
-                groups.push(Group { name: name.clone(), config, results: Vec::new() });
+                groups.push(Group { name: name.clone(), config, results: Vec::with_capacity(1) });
                 groups.len() - 1
             })
         };
-        groups[place].results.push(values);
+        match groups[place].results.last_mut().filter(|(first, _)| first.keys().eq(values.keys())) {
+            Some((_, later)) => later.extend(values.into_values().chain(repeats)),
+            None => groups[place].results.push((values, repeats)),
+        }
     }
     groups
 }
@@ -183,14 +187,16 @@ fn add_side(record: &mut Record, cases: &mut IndexMap<String, Case>, side: Side)
     for Group { name, config, results } in side.groups {
         let round = rounds.entry(name.clone()).or_default();
         if *round == 0 {
-            let new = || Case { name: name.clone(), package: config.get(PACKAGE).cloned(), ..Case::default() };
+            let (package, variants) = (config.get(PACKAGE).cloned(), Vec::with_capacity(1));
+            let new = || Case { name: name.clone(), package, variants, ..Case::default() };
             let variant = Variant { name: side.variant.clone(), ..Variant::default() };
             cases.entry(name.clone()).or_insert_with(new).variants.push(variant);
         }
-        for metrics in results {
+        for (metrics, repeats) in results {
             let (case, variant) = (name.clone(), side.variant.clone());
-            record.samples.push(Sample { case, variant, round: *round, metrics, ..Sample::default() });
-            *round += 1;
+            let sample = Sample { case, variant, round: *round, metrics, repeats, ..Sample::default() };
+            *round += Sample::count(&[&sample]) as u32;
+            record.samples.push(sample);
         }
     }
 }

@@ -91,9 +91,7 @@ fn narrow(record: &mut Record, wanted: &[String]) -> Result<Vec<String>, Problem
     }
     record.warnings.retain(|warning| warning.metric.as_ref().is_none_or(|metric| names.contains(metric)));
     record.samples.retain_mut(|sample| {
-        sample.metrics.retain(|name, _| names.contains(name));
-        sample.missing.retain(|name, _| names.contains(name));
-        sample.running.retain(|name, _| names.contains(name));
+        sample.retain_metrics(|name| names.contains(name));
         !(sample.metrics.is_empty() && sample.missing.is_empty())
     });
     Ok(names)

@@ -150,7 +150,7 @@ fn test_events_output(text: &str) -> Option<String> {
 }
 
 fn go_text(text: &str, name: &str) -> Result<Content, Problem> {
-    let parsed = gobench::parse(text);
+    let parsed = gobench::parse_packed(text);
     if !parsed.results.is_empty() {
         return Ok(Content::Go(parsed.into()));
     }

@@ -47,9 +47,13 @@ pub fn scale(value: f64, unit: &str) -> (f64, [&str; 3]) {
     (size, suffix)
 }
 
+/// From this factor on, [`change`] writes no percentage.
+#[doc(hidden)]
+pub const LEAST_FACTOR: f64 = 10.0;
+
 /// A fraction as a signed percentage, `-17.20%`, or from tenfold on as a factor, `12.5×`.
 pub fn change(fraction: f64, decimals: usize) -> String {
-    if fraction >= 9.0 {
+    if fraction >= LEAST_FACTOR - 1.0 {
         return digits(fraction + 1.0, 3) + "×";
     }
     // This is no factor, since it may be a fall from below zero.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Artifact, Binary, Bisect, Check, Conditions, Histogram, Host, Map, Observation, Probe, Revision, Shard, Shards,
+    Artifact, Binary, Bisect, Check, Conditions, Host, Map, Observation, Probe, Revision, Sample, Shard, Shards,
     Warning, is_default,
 };
 
@@ -339,80 +339,6 @@ pub struct Service {
     /// The program that ran.
     #[serde(skip_serializing_if = "is_default")]
     pub binary: Option<Binary>,
-}
-
-/// The metrics of one case and variant in one round.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub struct Sample {
-    /// The case's name.
-    pub case: String,
-    /// The variant's name.
-    pub variant: String,
-    /// The round, from 0.
-    pub round: u32,
-    /// Its key in the record's `hosts`, if that has any.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub host: Option<String>,
-    /// In a merged record, the number of the shard that took it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub shard: Option<u32>,
-    /// The variants of its round ran at once on one CPU. It has only the process's CPU times, memory and counters, which
-    /// must not be pooled with those of other samples.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub lockstep: bool,
-    /// In a lockstep run, the part of its wall time in which it neither ran nor waited for a CPU. It is negative where
-    /// several CPUs worked at once.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub blocked: Option<f64>,
-    /// The workload's exit code, or 128 plus the signal that ended it. It is 0 in a sample with no metrics.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub exit_code: i32,
-    /// How the workload failed or timed out, where `on-failure` let the run go on. Unless that failure was to be ignored,
-    /// the sample has no metrics.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub failure: Option<String>,
-    /// The value of each metric.
-    pub metrics: Map<f64>,
-    /// The metrics and diagnostics that could not be measured, each with the reason.
-    #[serde(default)]
-    pub missing: Map<String>,
-    /// For each counter that was multiplexed and so scaled, the share of the time for which it ran.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub running: Map<f64>,
-    /// How often the program of each of the variant's probes ran.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub hits: Map<u64>,
-    /// What its `simulated-instructions` depend on besides the program.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub simulation: Option<Simulation>,
-    /// How long the calls of each `latency` probe took.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub histograms: Map<Histogram>,
-}
-
-#[cfg(schema)]
-impl Sample {
-    /// Whether a failure or a timeout has left it with no metrics.
-    pub fn is_lost(&self) -> bool {
-        self.failure.is_some() && self.metrics.is_empty()
-    }
-}
-
-/// An execution under Valgrind. Each program that starts spends instructions on its environment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(schema, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "kebab-case")]
-#[non_exhaustive]
-pub struct Simulation {
-    /// The programs that were started.
-    pub programs: u64,
-    /// The variables in the workload's environment.
-    pub variables: u64,
-    /// The bytes of their names and values.
-    pub environment_size: u64,
 }
 
 /// One input of `runner compare` or `runner history`.

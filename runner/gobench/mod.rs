@@ -37,6 +37,8 @@ pub struct Benchmark {
     pub config: Arc<Map<String>>,
     /// Finite values in base units, by the metric's name, such as `sec/op`.
     pub values: Map<f64>,
+    /// With [`parse_packed`], the values of the lines that follow with the same name and units, in the same order.
+    pub repeats: Vec<f64>,
 }
 
 /// A line that was meant as a result or as a `Unit` line, and could not be used in full.
@@ -59,7 +61,15 @@ pub fn lineage(name: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn parse(text: &str) -> Parsed {
-    let mut parser = Parser::default();
+    read(text, Parser::default())
+}
+
+/// For large files: see [`Benchmark::repeats`].
+pub fn parse_packed(text: &str) -> Parsed {
+    read(text, Parser { packs: true, ..Parser::default() })
+}
+
+fn read(text: &str, mut parser: Parser) -> Parsed {
     let ending = if text.contains('\n') { '\n' } else { '\r' };
     for (index, line) in text.split(ending).enumerate() {
         let plain =
@@ -78,6 +88,9 @@ struct Parser {
     parsed: Parsed,
     config: Arc<Map<String>>,
     state: State,
+    packs: bool,
+    /// The units of the last result as they were written, with their metrics and scales.
+    units: Vec<(String, String, f64)>,
 }
 
 #[derive(Default)]
@@ -100,7 +113,7 @@ impl Parser {
         {
             let name = std::mem::take(name);
             self.state = State::Between;
-            self.result(number, name, &values);
+            self.result(number, &name, &values);
         } else if let Some(name) = line::failure(text) {
             self.end_benchmark();
             self.reject(number, format!("`{name}` failed"));
@@ -131,7 +144,7 @@ impl Parser {
             _ => self.end_benchmark(),
         }
         match values {
-            Ok(values) => self.result(number, short.to_owned(), &values),
+            Ok(values) => self.result(number, short, &values),
             Err(_) if rest.is_empty() => self.state = State::Announced { name: name.to_owned(), held: Vec::new() },
             Err(_) if rest.trim_start().starts_with("--- SKIP") => {}
             Err(_) if line::failure(rest.trim_start()).is_some() => self.reject(number, format!("`{name}` failed")),
@@ -154,20 +167,35 @@ impl Parser {
         self.parsed.malformed.push(Malformed { line, reason });
     }
 
-    fn result(&mut self, number: usize, name: String, written: &[(f64, &str)]) {
-        let mut values = Map::new();
-        for (value, unit) in written {
-            let (metric, scale) = unit::tidy(unit);
-            let value = value * scale;
-            if !value.is_finite() {
-                self.reject(number, format!("the value in `{unit}` is not a finite number"));
+    fn result(&mut self, number: usize, name: &str, written: &[(f64, &str)]) {
+        let has_same_units = self.units.iter().map(|(unit, ..)| unit).eq(written.iter().map(|(_, unit)| unit));
+        if !has_same_units {
+            self.units.clear();
+            for (_, unit) in written {
+                let (metric, scale) = unit::tidy(unit);
+                self.parsed.metrics.entry(metric.clone()).or_insert_with(|| unit::describe(&metric));
+                self.units.push(((*unit).to_owned(), metric, scale));
             }
-            self.parsed.metrics.entry(metric.clone()).or_insert_with(|| unit::describe(&metric));
-            values.insert(metric, value);
         }
+        let scaled = || self.units.iter().zip(written).map(|(unit, (value, _))| (unit, value * unit.2));
+        for ((unit, ..), _) in scaled().filter(|(_, value)| !value.is_finite()) {
+            let reason = format!("the value in `{unit}` is not a finite number");
+            self.parsed.malformed.push(Malformed { line: number, reason });
+        }
+        let is_repeat = |last: &&mut Benchmark| {
+            last.name == name
+                && Arc::ptr_eq(&last.config, &self.config)
+                && last.values.keys().eq(self.units.iter().map(|(_, metric, _)| metric))
+                && scaled().all(|(_, value)| value.is_finite())
+        };
+        if let Some(last) = self.parsed.results.last_mut().filter(|_| self.packs).filter(is_repeat) {
+            return last.repeats.extend(scaled().map(|(_, value)| value));
+        }
+        let mut values: Map<f64> = scaled().map(|((_, metric, _), value)| (metric.clone(), value)).collect();
         values.retain(|_, value| value.is_finite());
         if !values.is_empty() {
-            self.parsed.results.push(Benchmark { name, config: Arc::clone(&self.config), values });
+            let (name, config) = (name.to_owned(), Arc::clone(&self.config));
+            self.parsed.results.push(Benchmark { name, config, values, repeats: Vec::new() });
         }
     }
 

@@ -68,11 +68,22 @@ pub fn hand_over(path: &Path) {
     }
 }
 
-/// The runner's own command line, under sudo. It names the binary by its path, since sudo replaces PATH.
+/// The runner's own command line, under sudo. It names the binary by its path, since sudo replaces PATH, and
+/// leaves out `--out`, since this run may take that folder.
 pub fn sudo_command() -> String {
     let program = std::env::current_exe().unwrap_or_else(|_| "runner".into()).into_os_string();
     let words = std::iter::once(program).chain(std::env::args_os().skip(1));
-    words.fold("sudo".to_owned(), |line, word| format!("{line} {}", quote(&word.to_string_lossy())))
+    let (mut words, mut line, mut is_own) =
+        (words.map(|word| word.to_string_lossy().into_owned()), "sudo".to_owned(), true);
+    while let Some(word) = words.next() {
+        is_own &= word != "--";
+        match word.strip_prefix("--out").filter(|_| is_own) {
+            Some("") => drop(words.next()),
+            Some(rest) if rest.starts_with('=') => {}
+            _ => line.extend([" ", &quote(&word)]),
+        }
+    }
+    line
 }
 
 fn sudo_ids() -> Option<(u32, u32)> {

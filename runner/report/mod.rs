@@ -26,6 +26,7 @@ pub use self::compile::CompilePlugin;
 use self::output::Destination;
 pub use self::plugin::Plugin;
 pub use self::request::Results;
+use self::request::Unwanted;
 pub use self::template::RenderTemplate;
 use self::template::Template;
 use crate::format::{Map, Terminal};
@@ -112,23 +113,28 @@ impl Report {
         Self { destination: Destination::Anywhere(path.to_owned()), ..self }
     }
 
+    pub fn needs_profile(&self) -> bool {
+        matches!(&self.renderer, Renderer::Plugin(plugin, _) if plugin.name() == "flamegraph")
+    }
+
     pub fn destination(&self) -> &Destination {
         &self.destination
     }
 
     /// Renders the report. `stdout` counts only if the report goes there.
-    pub fn render(&self, results: &Results, stdout: Terminal) -> Result<Rendered> {
+    pub fn render(&self, results: &mut Results, stdout: Terminal) -> Result<Rendered> {
         let path = self.destination.path();
         let terminal = if path.is_none() { stdout } else { Terminal::default() };
-        let request = || results.request(&self.options, terminal);
+        let shown = (&self.options, terminal);
         let fill = |template: &Template, data: &str| template.render(data, path, terminal, self.limits);
         let (text, files, plugin) = match &self.renderer {
             Renderer::Template(template) => {
-                let json = serde_json::to_string(&request())?;
+                let json = results.with_request(shown, Unwanted::default(), serde_json::to_string)?;
                 (fill(template, &json)?, Map::new(), "")
             }
             Renderer::Plugin(plugin, replacement) => {
-                let response = plugin.call(request(), self.limits)?;
+                let request = results.with_request(shown, plugin.unwanted(results.analysis), serde_json::to_vec)?;
+                let response = plugin.call(request, self.limits)?;
                 let own = response.template.map(|source| Template::of_plugin(plugin.name(), source));
                 let text = match replacement.as_ref().or(own.as_ref()) {
                     Some(template) => fill(template, response.data.get())?,

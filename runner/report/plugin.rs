@@ -11,9 +11,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use super::request::Unwanted;
 use super::sandbox::{Exited, Program};
 use super::{Limits, output, size};
-use crate::format::{Map, Record, Request, Response, VERSION};
+use crate::format::{Analysis, Map, Record, Request, Response, VERSION};
 use crate::problem::Problem;
 
 macro_rules! built_ins {
@@ -81,8 +82,8 @@ impl Plugin {
             return Ok(());
         }
         let record = Record { version: VERSION, ..Record::default() };
-        let exited =
-            self.run(Request { version: VERSION, options: options.clone(), record, ..Request::default() }, limits)?;
+        let request = Request { version: VERSION, options: options.clone(), record, ..Request::default() };
+        let exited = self.exchange(serde_json::to_vec(&request)?, limits)?;
         if exited.code != 0 {
             return Err(Problem::input(format!("plugin `{}` refuses its options", self.name))
                 .output(&exited.stderr)
@@ -91,8 +92,9 @@ impl Plugin {
         Ok(())
     }
 
-    pub fn call(&self, request: Request, limits: Limits) -> Result<Response<Box<RawValue>>> {
-        let exited = self.run(request, limits)?;
+    /// `request` is the JSON of a [`Request`].
+    pub fn call(&self, request: Vec<u8>, limits: Limits) -> Result<Response<Box<RawValue>>> {
+        let exited = self.exchange(request, limits)?;
         if exited.code != 0 {
             let message = format!("plugin `{}` failed with exit code {}", self.name, exited.code);
             return Err(Problem::run(message).output(&exited.stderr).into());
@@ -113,30 +115,19 @@ impl Plugin {
         Ok(response)
     }
 
-    fn run(&self, request: Request, limits: Limits) -> Result<Exited> {
-        self.exchange(serde_json::to_vec(&self.without_unwanted(request))?, limits)
-    }
-
     /// Runs it on the JSON of any request.
     pub fn exchange(&self, json: Vec<u8>, limits: Limits) -> Result<Exited> {
         self.program.run(&self.name, json, limits)
     }
 
-    /// Empties the parts of the request that the plugin's exports decline.
-    fn without_unwanted(&self, mut request: Request) -> Request {
-        let Record { samples, baseline, .. } = &mut request.record;
-        for samples in baseline.iter_mut().map(|baseline| &mut baseline.samples).chain([samples]) {
-            if self.program.exports(WITHOUT_SAMPLES) {
-                samples.clear();
-            } else if self.program.exports(WITHOUT_SAMPLE_HISTOGRAMS) {
-                samples.iter_mut().for_each(|sample| sample.histograms.clear());
-            }
+    /// The parts of the request that the plugin's exports decline.
+    pub fn unwanted(&self, analysis: &Analysis) -> Unwanted {
+        let exports = |name| self.program.exports(name);
+        Unwanted {
+            samples: exports(WITHOUT_SAMPLES),
+            sample_histograms: exports(WITHOUT_SAMPLE_HISTOGRAMS),
+            steps: exports(WITHOUT_STEPS) || !analysis.ordered && exports(WITHOUT_UNORDERED_STEPS),
         }
-        let is_unordered = !request.analysis.ordered;
-        if self.program.exports(WITHOUT_STEPS) || is_unordered && self.program.exports(WITHOUT_UNORDERED_STEPS) {
-            request.analysis.steps.clear();
-        }
-        request
     }
 
     /// Reads what it printed. `contract` is the advice for a response that breaks the protocol.

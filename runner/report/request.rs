@@ -1,39 +1,93 @@
 //! The request that a plugin or a template is given.
 
+use std::mem::take;
+
 use serde_json::Value;
 
-use crate::format::{Analysis, Map, Profile, Record, Request, Terminal, VERSION};
+use crate::format::{self, Analysis, Map, Profile, Record, Request, Terminal, VERSION};
 
-/// What every report of one record is about.
+/// What every report of one record is about. A large record is most of the runner's memory, so it is lent to each
+/// request and never copied.
 pub struct Results<'a> {
-    pub record: &'a Record,
-    pub analysis: &'a Analysis,
-    pub profiles: &'a [Profile],
+    pub record: &'a mut Record,
+    pub analysis: &'a mut Analysis,
+    pub profiles: &'a mut Vec<Profile>,
+}
+
+/// The parts of a request that a plugin declines.
+#[derive(Clone, Copy, Default)]
+pub struct Unwanted {
+    pub samples: bool,
+    pub sample_histograms: bool,
+    pub steps: bool,
 }
 
 impl Results<'_> {
-    pub(super) fn request(&self, options: &Map<Value>, terminal: Terminal) -> Request {
-        Request {
+    pub(super) fn with_request<T>(
+        &mut self,
+        (options, terminal): (&Map<Value>, Terminal),
+        unwanted: Unwanted,
+        write: impl FnOnce(&Request) -> T,
+    ) -> T {
+        let Self { record, analysis, profiles } = self;
+        if !unwanted.samples {
+            format::unpack(&mut record.samples);
+        }
+        // The analysis has made its explanations of the observations, which can be most of a record.
+        let observations = take(&mut record.observations);
+        let steps = Vec::from_iter(unwanted.steps.then(|| take(&mut analysis.steps)));
+        let samples = Vec::from_iter(lists_of_samples(record).filter(|_| unwanted.samples).map(take));
+        let with_histograms = lists_of_samples(record).flatten().filter(|_| unwanted.sample_histograms);
+        let histograms = Vec::from_iter(with_histograms.map(|sample| take(&mut sample.histograms)));
+
+        let request = Request {
             version: VERSION,
             options: options.clone(),
             terminal,
-            // The analysis has made its explanations of the observations, which can be most of a record.
-            record: Record { observations: Vec::new(), ..self.record.clone() },
-            analysis: self.analysis.clone(),
-            profiles: self.profiles.to_vec(),
-        }
+            record: take(record),
+            analysis: take(analysis),
+            profiles: take(profiles),
+        };
+        let written = write(&request);
+        (**record, **analysis, **profiles) = (request.record, request.analysis, request.profiles);
+
+        lists_of_samples(record).flatten().zip(histograms).for_each(|(sample, own)| sample.histograms = own);
+        lists_of_samples(record).zip(samples).for_each(|(list, own)| *list = own);
+        steps.into_iter().for_each(|own| analysis.steps = own);
+        record.observations = observations;
+        written
     }
+}
+
+fn lists_of_samples(record: &mut Record) -> impl Iterator<Item = &mut Vec<format::Sample>> {
+    record.baseline.iter_mut().map(|baseline| &mut baseline.samples).chain([&mut record.samples])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::{Comparison, Observation, Sample};
 
     #[test]
-    fn the_request_is_the_documented_type() {
-        let typed = Request { version: VERSION, ..Default::default() };
-        let results = Results { record: &typed.record, analysis: &typed.analysis, profiles: &typed.profiles };
-        let written = serde_json::to_string(&results.request(&typed.options, typed.terminal)).unwrap();
-        assert_eq!(written, serde_json::to_string(&typed).unwrap());
+    fn what_one_request_goes_without_is_there_for_the_next() {
+        let sample = Sample { histograms: [("h".to_owned(), Default::default())].into(), ..Sample::default() };
+        let whole = Record { samples: vec![sample], observations: vec![Observation::default()], ..Record::default() };
+        let (mut record, mut analysis) =
+            (whole.clone(), Analysis { steps: vec![Comparison::default()], ..Analysis::default() });
+        let mut results = Results { record: &mut record, analysis: &mut analysis, profiles: &mut Vec::new() };
+        let mut sizes = |unwanted| {
+            results.with_request(
+                (&Map::new(), Terminal::default()),
+                unwanted,
+                |Request { record, analysis, .. }| {
+                    let histograms = record.samples.iter().map(|sample| sample.histograms.len()).sum();
+                    [record.samples.len(), histograms, analysis.steps.len(), record.observations.len()]
+                },
+            )
+        };
+        assert_eq!(sizes(Unwanted { samples: true, steps: true, ..Unwanted::default() }), [0, 0, 0, 0]);
+        assert_eq!(sizes(Unwanted { sample_histograms: true, ..Unwanted::default() }), [1, 0, 1, 0]);
+        assert_eq!(sizes(Unwanted::default()), [1, 1, 1, 0]);
+        assert_eq!(record, whole);
     }
 }

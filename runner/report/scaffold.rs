@@ -136,9 +136,10 @@ fn sample_runs(sorting: u32) -> Vec<ParserFile> {
 
 /// What a plugin reads for the sample record.
 fn request() -> Result<String> {
-    let record = record::parse(RECORD, Path::new("sample"))?;
-    let results = Results { record: &record, analysis: &analysis::analyze(&record), profiles: &[] };
-    Ok(serde_json::to_string_pretty(&results.request(&Map::new(), Terminal::default()))? + "\n")
+    let record = &mut record::parse(RECORD, Path::new("sample"))?;
+    let mut results = Results { analysis: &mut analysis::analyze(record), record, profiles: &mut Vec::new() };
+    let shown = (&Map::new(), Terminal::default());
+    Ok(results.with_request(shown, Default::default(), serde_json::to_string_pretty)? + "\n")
 }
 
 fn write(folder: &Path, path: &Path, text: &str) -> io::Result<()> {

@@ -35,12 +35,12 @@ impl<'p> Host<'p> {
         let mut vetting = Vetting { is_trusted, ..Vetting::default() };
         let cpus = vetting.need(step_aside(&plan.schedule.cpus, &plan.schedule.cpus_origin));
         let mut instruments = Vec::from_iter(INSTRUMENTS.iter().flat_map(|make| make(plan, &mut vetting)));
-        for (index, job) in plan.previews().enumerate() {
+        for job in plan.previews() {
             if is_trusted && vetting.refusal.is_some() {
                 break;
             }
             let job = job?;
-            JobVetting { vetting: &mut vetting, is_first: index == 0 }.job(&job);
+            JobVetting { vetting: &mut vetting }.job(&job);
             instruments.iter_mut().for_each(|instrument| instrument.vet(&job, &mut vetting));
         }
         vetting.warnings.extend(cpus.as_ref().filter(|cpus| cpus.is_sharing).map(|_| {
@@ -62,7 +62,6 @@ impl<'p> Host<'p> {
 /// Looks for a job's users, CPUs, programs and files.
 struct JobVetting<'v> {
     vetting: &'v mut Vetting,
-    is_first: bool,
 }
 
 impl JobVetting<'_> {
@@ -111,8 +110,8 @@ impl JobVetting<'_> {
     fn program(&mut self, command: &Command, cwd: &Path, env: &Map<String>, is_measured: bool) {
         match (find_program(command, &Surroundings::new(cwd, env, None)), self.vetting.of_a_missing_file()) {
             (Ok(program), _) => self.vetting.file("program", &program),
-            // The first job will tell at once. A later one's missing program should not cost the wait for it.
-            (Err(why), Effect::Fails) if is_measured && !self.is_first => self.vetting.note(Effect::Refused, why),
+            // A mistyped command should cost neither the wait for it nor a result folder.
+            (Err(why), Effect::Fails) if is_measured => self.vetting.note(Effect::Refused, why),
             (Err(why), effect) => self.vetting.note(effect, why),
         }
     }

@@ -26,7 +26,7 @@ fn code_is_read_from_the_root_of_its_process() {
         let folder = with_jail();
         let bound = script(&folder, "mount --bind jail app; exec app/split plain 100");
         for workload in ["command: chroot jail /split plain 100", bound] {
-            profile(&folder, workload, QUICK).assert_share(WHOLE, 1.0);
+            profile(&folder, workload, QUICK).assert_share_of_spin(WHOLE, 1.0);
         }
     }
 }
@@ -39,7 +39,7 @@ fn a_file_with_no_build_id_is_found_in_an_overlay_after_a_copy_up() {
         let text = "mount -t tmpfs none upper; mkdir upper/changed upper/work
             mount -t overlay none -o lowerdir=jail,upperdir=upper/changed,workdir=upper/work app
             touch app/split; exec app/split plain 300";
-        profile(&folder, script(&folder, text), QUICK).assert_share(WHOLE, 1.0);
+        profile(&folder, script(&folder, text), QUICK).assert_share_of_spin(WHOLE, 1.0);
     }
 }
 

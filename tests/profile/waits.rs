@@ -1,7 +1,7 @@
 //! Profiles of time off the CPU, against what the program measures itself.
 
 use super::{NO_FRAME_POINTERS, Stacks};
-use crate::support::{Folder, has_root};
+use crate::support::{Folder, has_root, slowdown};
 
 fn scenario(mode: &str) -> String {
     let diagnostics = "diagnostics: {waits: {type: wait}}";
@@ -39,7 +39,7 @@ fn waiting_for_a_cpu_is_not_blocked_time() {
     if has_root() {
         let (stacks, own) = profile("crowded");
         assert_near(stacks.value(r";crowd;.*;\[waiting for a CPU\];$"), own("crowd"), &stacks);
-        assert!(own("crowd") > 0.02 && stacks.value(";crowd;.*;k:[^;]*;$") < 0.005, "{stacks:#?}");
+        assert!(own("crowd") > 0.02 && stacks.value(";crowd;.*;k:[^;]*;$") < 0.005 * slowdown(), "{stacks:#?}");
     }
 }
 

@@ -197,6 +197,62 @@ fn a_histogram_shows_its_floor_and_its_shares() {
 }
 
 #[test]
+fn histograms_share_a_scale_and_mark_their_peaks() {
+    let mut record = probed();
+    for sample in record.samples().filter(|sample| sample["variant"] == "new") {
+        sample["histograms"]["parse"]["buckets"][1]["count"] = 30.into();
+    }
+    let answer = Visit::new(&page(&record), DESKTOP).ask(
+        r#"const [parse] = all(".histogram"), [bars, mark] = [".bars", ".peak text"].map((it) => all(it, parse)[0].getBoundingClientRect());
+        const tops = (bars) => [...bars.getAttribute("d").matchAll(/V(\d+)H/g)].map((it) => 64 - it[1]);
+        return [all(".bars", parse).map(tops), texts(".peak", parse)[0], mark.left > bars.left && mark.right < bars.left + bars.width / 4];"#,
+    );
+    assert_eq!(answer, json!([[[60, 20], [40, 40]], "1.35 µs", true]));
+}
+
+#[test]
+fn on_a_phone_each_figure_of_a_probe_has_its_heading() {
+    let page = page(&probed());
+    let question = r##"return window.getComputedStyle(all("#probes td:not(:empty)")[0], "::before").content;"##;
+    assert_eq!(ask_each(&[PHONE, DESKTOP].map(|width| Visit::new(&page, width)), question), ["\"p50\"", "none"]);
+}
+
+#[test]
+fn the_worst_rows_can_be_sorted_to_the_top_and_isolated() {
+    let mut record = Record::new("many", 8);
+    for size in 0..40 {
+        let case = format!("sort/size={size}/order=random");
+        record.measure(&case, "old", &[("wall-time", 1.0, 0.01)]);
+        record.measure(&case, "new", &[("wall-time", if size % 20 == 7 { 1.5 } else { 0.9 }, 0.01)]);
+    }
+    let answer = Visit::new(&page(&record), DESKTOP).ask(
+        r##"const [box] = all("#changes .scroll"), shown = () => texts(".changes tbody tr:not([hidden]) bdi");
+        box.scrollTop = 500;
+        const scrolls = [box.scrollTop];
+        all("th.change button")[0].click();
+        scrolls.push(box.scrollTop);
+        document.getElementById("regressions").click();
+        const worse = shown().sort();
+        type(document.getElementById("filter"), " random  =27");
+        return [scrolls, worse, shown(), texts(".tools span")[0]];"##,
+    );
+    let [first, second] = [27, 7].map(|size| format!("sort/size={size}/order=random"));
+    assert_eq!(answer, json!([[500, 0], [first, second], [first], "1 of 40 cases"]));
+}
+
+#[test]
+fn the_verdict_follows_the_key_to_its_numbers_and_says_that_there_is_no_warning() {
+    let (mut record, names) = (Record::new("long", 8), [1, 9].map(|it| format!("gzip -{it} {}", "long/".repeat(9))));
+    record.measure("long", &names[0], &[("wall-time", 1.0, 0.01)]);
+    record.measure("long", &names[1], &[("wall-time", 1.5, 0.01)]);
+    let answer =
+        Visit::new(&page(&record), DESKTOP).ask(r##"return texts("#verdict p").map((it) => it.slice(0, 12));"##);
+    let starts =
+        Vec::from_iter(answer.as_array().unwrap().iter().filter(|it| !it.as_str().unwrap().starts_with("Hint")));
+    assert_eq!(starts, ["[1] gzip -1 ", "[2] gzip -9 ", "Verdict: [2]", "No warnings."]);
+}
+
+#[test]
 fn names_stay_text() {
     const NAME: &str = "</script></style></title><img src=x onerror=console.log(1)>\"'&amp;{{ 7 }}\u{202e}\0שם|,";
     let mut record = Record::new(NAME, 6);

@@ -48,7 +48,7 @@ fn every_record_gives_a_valid_file() {
 fn with_no_checks_a_slower_variant_still_passes_and_shows_its_figures() {
     let xml = text(&records::against_baseline(), "junit", &[]);
     assert_eq!(tests(&xml), ["bench: fast", "bench: small"]);
-    assert!(xml.contains("n=20; vs fast@baseline: +20.00% ["), "{xml}");
+    assert!(xml.contains("n=20; vs fast@baseline: +20.0% ["), "{xml}");
 }
 
 #[test]

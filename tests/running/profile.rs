@@ -1,10 +1,12 @@
 //! `runner profile` and `runner bench --profile`.
 
+use std::process::Stdio;
+
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{CALLS, assert_unharmed, is_probed, start, under, with_program};
-use crate::support::{Background, Folder, Outcome, eventually, has_root};
+use super::{CALLS, assert_unharmed, start, under, with_program};
+use crate::support::{Background, Folder, Outcome, eventually, has_root, slowdown};
 
 fn request(folder: &Folder) -> Value {
     folder.runner(&["report", "out", "--plugin", "json"]).exits(0).json()
@@ -50,13 +52,10 @@ fn a_running_process_keeps_what_was_measured_until_ctrl_c_or_its_exit() {
         let server = start(&folder, "serve", "a");
         let pid = server.0.id().to_string();
         let flags = ["profile", "--out", "out", "--pid", &pid, "-e", CALLS, "--uprobe", "handle", "--latency"];
-        let mut runner = Background::start(&mut folder.command(&flags));
-        // All is attached once the runner waits for the end.
-        let wchan = format!("/proc/{}/wchan", runner.0.id());
-        eventually("the runner has attached", || {
-            is_probed(&folder, &server) && std::fs::read_to_string(&wchan).unwrap().contains("poll")
-        });
-        Outcome::of(&mut folder.shell("./running ask a 10 10")).exits(0);
+        let log = std::fs::File::create(folder.path("log")).unwrap();
+        let mut runner = Background(folder.command(&flags).stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        eventually("the runner has attached", || folder.read("log").contains("observing until the process exits"));
+        Outcome::of(&mut folder.shell(&format!("./running ask a 10 {}", 10.0 * slowdown()))).exits(0);
         match is_interrupted {
             true => runner.signal(Signal::INT),
             false => drop(Outcome::of(&mut folder.shell("./running ask a -1 0"))),

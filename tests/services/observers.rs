@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{SERVER, asking, with_server};
-use crate::support::{Folder, Outcome, has_root, values};
+use crate::support::{Folder, Outcome, has_root, slowdown, values};
 
 /// The server does much work before it is ready, and there are two of it.
 fn run(folder: &Folder, keys: &str, path: &str, rest: &str) -> Value {
@@ -172,7 +172,12 @@ fn the_profile_has_every_task_and_nothing_from_between_executions() {
     }
     let folder = with_server();
     for restart in ["round", "never"] {
-        run(&folder, &format!("restart: {restart}"), "/work/0/40", "diagnostics: {hot: {type: cpu, target: api}}");
+        run(
+            &folder,
+            &format!("restart: {restart}"),
+            &format!("/work/0/{}", 40.0 * slowdown()),
+            "diagnostics: {hot: {type: cpu, target: api}}",
+        );
         let profiles = folder.json("request.json")["profiles"].take();
         assert_eq!(profiles.as_array().unwrap().len(), 2);
         for profile in profiles.as_array().unwrap() {
@@ -183,7 +188,7 @@ fn the_profile_has_every_task_and_nothing_from_between_executions() {
             };
             for worker in ["in_main", "in_thread", "in_orphan", "in_child"] {
                 // Each spends 40 ms in each of a sample's executions, so two of those would be 80.
-                assert!((0.025..0.075).contains(&under(worker)), "{worker} took {} s", under(worker));
+                assert!((0.025..0.075).contains(&(under(worker) / slowdown())), "{worker} took {} s", under(worker));
             }
             assert!(under("answer") >= under("in_main") + under("in_child") - 1e-9, "the stacks are cut");
             assert_eq!((under("at_start"), under("ask")), (0.0, 0.0));

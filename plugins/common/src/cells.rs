@@ -105,6 +105,23 @@ pub fn spread(summary: &Summary, median: f64, unit: &str, density: Density) -> O
     Some(text)
 }
 
+/// A comparison's change or an end of its interval, with the decimals that the interval leaves a meaning, up to `most`.
+/// If one of the three is a factor, so are the others.
+pub fn write_change(comparison: &Comparison, fraction: f64, most: usize) -> String {
+    let Comparison { change, low, high, .. } = *comparison;
+    if [change, low, high].into_iter().flatten().any(|it| it >= figure::LEAST_FACTOR - 1.0) {
+        return figure::digits(1.0 + fraction, 3) + "×";
+    }
+    let known = match low.zip(high).map_or(0.0, |(low, high)| (high - low) / 2.0) {
+        ..0.01 => 2,
+        ..0.05 => 1,
+        _ => 0,
+    };
+    // Only nothing may read as 0%.
+    let needed = [0.005, 0.001].iter().filter(|least| fraction != 0.0 && fraction.abs() < **least).count();
+    figure::change(fraction, needed.max(most.min(known)))
+}
+
 /// `-17.20%`, or `~` for what may be noise. Its caveats are footnotes.
 pub fn change(view: &View, comparison: &Comparison, unit: &str, notes: &mut Notes) -> Cell {
     let cell = match (comparison.change, comparison.delta) {
@@ -117,7 +134,7 @@ pub fn change(view: &View, comparison: &Comparison, unit: &str, notes: &mut Note
         _ if comparison.withheld.is_some() => Cell::new("withheld", Tone::Strong),
         (Some(0.0), _) if comparison.method == Method::Exact => Cell::new(figure::change(0.0, 2), Tone::Quiet),
         _ if !comparison.significant => Cell::new("~", Tone::Quiet),
-        (Some(change), _) => Cell::new(figure::change(change, 2), tone(comparison)),
+        (Some(change), _) => Cell::new(write_change(comparison, change, 2), tone(comparison)),
         // A change from zero has no ratio.
         (None, Some(delta)) => Cell::new(signed(delta, unit), tone(comparison)),
     };
@@ -152,12 +169,7 @@ pub fn tone(comparison: &Comparison) -> Tone {
 
 /// `[-18.0%, -16.2%]`. An exact metric has none, and nor has a comparison of too few samples.
 pub fn interval(comparison: &Comparison, unit: &str, density: Density) -> Cell {
-    let percent = |end: f64| match density {
-        _ if end == 0.0 => "0%".to_owned(),
-        Density::Roomy => figure::change(end, 1 + usize::from(end.abs() < 0.001)),
-        Density::Tight => figure::change(end, usize::from(end.abs() < 0.9995)),
-    };
-    let text = ends(comparison, unit, percent).filter(|_| is_tested(comparison)).map(|[low, high]| match density {
+    let text = ends(comparison, unit).filter(|_| is_tested(comparison)).map(|[low, high]| match density {
         Density::Roomy => ["[", &low, ", ", &high, "]"].concat(),
         Density::Tight if high.ends_with('%') => [low.trim_end_matches('%'), "…", &high].concat(),
         Density::Tight => [&low, "…", &high].concat(),
@@ -166,8 +178,9 @@ pub fn interval(comparison: &Comparison, unit: &str, density: Density) -> Cell {
 }
 
 /// The ends of a comparison's interval: as changes if it has those, and else in the metric's unit.
-pub fn ends(comparison: &Comparison, unit: &str, write: impl Fn(f64) -> String) -> Option<[String; 2]> {
-    let relative = comparison.low.zip(comparison.high).map(|(low, high)| alike([low, high], write));
+pub fn ends(comparison: &Comparison, unit: &str) -> Option<[String; 2]> {
+    let write = |end: f64| Some(write_change(comparison, end, 1)).filter(|it| it != "0.0%").unwrap_or("0%".into());
+    let relative = comparison.low.zip(comparison.high).map(|(low, high)| [low, high].map(write));
     relative.or_else(|| Some([comparison.delta_low?, comparison.delta_high?].map(|end| signed(end, unit))))
 }
 

@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use runner_sdk::{
-    BASELINE_SUFFIX, CPU_TIME, CheckStatus, Comparison, Method, SEC_PER_OP, Status, Verdict, WALL_TIME, WarningKind,
-    figure,
+    BASELINE_SUFFIX, CPU_TIME, CaseLayout, CheckStatus, Comparison, Method, SEC_PER_OP, Status, Verdict, WALL_TIME,
+    WarningKind, figure,
 };
 
 use crate::cells::{self, Density};
@@ -24,15 +24,8 @@ pub fn verdict(view: &View, metric: Option<&str>) -> String {
     if history::is_history(view) {
         return format!("{}{}.", history::finding(view), checks(view));
     }
-    let has_others = view.cases.iter().any(|case| !case.harness);
-    let cases = view.cases.iter().filter(|case| !(case.harness && has_others));
-    let cells: Vec<(&str, &str, &str)> = cases
-        .flat_map(|case| {
-            case.variants.iter().map(|variant| (&*case.case, metric.unwrap_or(&case.main_metric), &**variant))
-        })
-        .collect();
-    let comparisons: Vec<_> =
-        cells.iter().filter_map(|(case, metric, variant)| view.comparison(case, metric, variant)).collect();
+    let cells = cells_of(view, metric);
+    let comparisons = comparisons(view, &cells);
     let wording = Wording { view, names: Names::new(view) };
     let (withheld, stated): (Vec<_>, Vec<_>) = comparisons.iter().copied().partition(|it| it.withheld.is_some());
     let finding = match &stated[..] {
@@ -60,6 +53,28 @@ pub fn verdict(view: &View, metric: Option<&str>) -> String {
         Status::Interrupted => format!("up to the interruption, {finding}."),
         Status::Failed => format!("up to the failure, {finding}."),
     }
+}
+
+/// What bears on the comparisons behind a `verdict`, unless that says it.
+pub fn caveats(view: &View, metric: Option<&str>, verdict: &str) -> Vec<String> {
+    let all = comparisons(view, &cells_of(view, metric));
+    let kinds = distinct(all.iter().flat_map(|comparison| &comparison.caveats).map(String::as_str));
+    kinds.into_iter().map(|kind| line(&view.caveat(kind))).filter(|caveat| !verdict.contains(caveat)).collect()
+}
+
+/// The case, the metric and the variant of each figure that the verdict speaks of.
+fn cells_of<'a>(view: &'a View, metric: Option<&'a str>) -> Vec<(&'a str, &'a str, &'a str)> {
+    let has_others = view.cases.iter().any(|case| !case.harness);
+    let cases = view.cases.iter().filter(|case| !(case.harness && has_others));
+    let of_case = |case: &&'a CaseLayout| {
+        let (name, metric) = (&*case.case, metric.unwrap_or(&case.main_metric));
+        case.variants.iter().map(move |variant| (name, metric, &**variant))
+    };
+    cases.flat_map(of_case).collect()
+}
+
+fn comparisons<'a>(view: &'a View, cells: &[(&'a str, &'a str, &'a str)]) -> Vec<&'a Comparison> {
+    cells.iter().filter_map(|(case, metric, variant)| view.comparison(case, metric, variant)).collect()
 }
 
 struct Wording<'a> {
@@ -93,7 +108,7 @@ impl Wording<'_> {
         let (metric, unit) = (&comparison.metric, self.view.unit(&comparison.metric));
         if !comparison.significant {
             let between = format!("{variant} and {baseline}");
-            return match cells::ends(comparison, unit, percent) {
+            return match cells::ends(comparison, unit) {
                 _ if is_same(comparison) => {
                     format!("{between} have the same {metric}")
                 }
@@ -109,7 +124,7 @@ impl Wording<'_> {
             Some(Verdict::Worse) => format!("is {worse} than"),
             _ => "differs from".to_owned(),
         };
-        let interval = cells::ends(comparison, unit, percent)
+        let interval = cells::ends(comparison, unit)
             .filter(|_| comparison.low != comparison.high || comparison.delta_low != comparison.delta_high);
         let interval = interval.map_or(String::new(), |[low, high]| format!(" ({low} to {high})"));
         let amount = match (comparison.change, comparison.low.zip(comparison.high)) {
@@ -119,10 +134,7 @@ impl Wording<'_> {
                 let (least, most) = if change < 0.0 { (high, low) } else { (low, high) };
                 format!("by a factor of {} ({} to {})", factor(change), factor(least), factor(most))
             }
-            (Some(change), Some((low, high))) => {
-                format!("{metric} {}{interval}", cells::alike([change, low, high], percent)[0])
-            }
-            (Some(change), None) => format!("{metric} {}{interval}", percent(change)),
+            (Some(_), _) => format!("{metric} {}{interval}", size(comparison).unwrap_or_default()),
             (None, _) => {
                 format!("{metric} {}{interval}", comparison.delta.map_or("changed".into(), |d| cells::signed(d, unit)))
             }
@@ -165,8 +177,8 @@ impl Wording<'_> {
                     Some(Verdict::Worse) => worse.to_owned(),
                     _ => "different".to_owned(),
                 };
-                let change = comparison.change.filter(|_| comparison.significant);
-                let change = change.map_or(String::new(), |change| format!(" ({})", percent(change)));
+                let change = size(comparison).filter(|_| comparison.significant);
+                let change = change.map_or(String::new(), |change| format!(" ({change})"));
                 format!("{} is {word}{change}", self.names.mention(&comparison.variant))
             });
             return format!("against {against}, {}", join(parts));
@@ -232,7 +244,7 @@ impl Wording<'_> {
                 _ => "different",
             };
             let in_units = || it.delta.map(|delta| cells::signed(delta, self.view.unit(&it.metric)));
-            let amount = it.change.map(percent).or_else(in_units).unwrap_or_default();
+            let amount = size(it).or_else(in_units).unwrap_or_default();
             format!("{} of {}{} is {word} ({amount})", it.metric, self.names.mention(&it.variant), self.in_case(it))
         };
         let others = notable.len() - named.len();
@@ -245,7 +257,7 @@ impl Wording<'_> {
         let steps = cells.iter().filter_map(|(case, metric, variant)| self.view.step(case, metric, variant));
         let step = steps.filter(|it| it.significant).max_by(|a, b| cells::size(a).total_cmp(&cells::size(b)))?;
         let at = self.names.mention(&step.variant);
-        Some(format!("; the largest step is {} at {at}{}", percent(step.change?), self.in_case(step)))
+        Some(format!("; the largest step is {} at {at}{}", size(step)?, self.in_case(step)))
     }
 
     fn in_case(&self, comparison: &Comparison) -> String {
@@ -260,9 +272,9 @@ impl Wording<'_> {
 
     fn largest_gain(&self, comparisons: &[&Comparison]) -> Option<String> {
         let gains = comparisons.iter().filter(|comparison| comparison.verdict == Some(Verdict::Better));
-        let gains = gains.filter_map(|comparison| Some((&comparison.variant, comparison.change?)));
-        let (variant, change) = gains.max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))?;
-        Some(format!("; the largest gain seen is {} for {}", percent(change), self.names.mention(variant)))
+        let gains = gains.filter_map(|comparison| Some((comparison, comparison.change?)));
+        let (best, _) = gains.max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))?;
+        Some(format!("; the largest gain seen is {} for {}", size(best)?, self.names.mention(&best.variant)))
     }
 }
 
@@ -277,6 +289,10 @@ fn hidden(unclear: &[&Comparison]) -> String {
         None if open.clone().any(|c| c.delta_low.is_none()) => " (too few samples: any amount could hide)".to_owned(),
         None => " (a change from zero could hide)".to_owned(),
     }
+}
+
+fn size(comparison: &Comparison) -> Option<String> {
+    Some(cells::write_change(comparison, comparison.change?, 1))
 }
 
 pub fn percent(fraction: f64) -> String {

@@ -3,7 +3,10 @@
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
-use runner_sdk::{Case, CaseLayout, Comparison, Geomean, PooledHistogram, Request, Result, Status, Summary};
+use runner_sdk::{
+    CPU_TIME, Case, CaseLayout, Comparison, Geomean, PooledHistogram, Request, Result, SYSTEM_TIME, Status, Summary,
+    USER_TIME,
+};
 
 use crate::options::require;
 
@@ -79,6 +82,14 @@ impl<'a> View<'a> {
     pub fn caveat(&self, kind: &str) -> String {
         let meaning = self.request.analysis.caveats.get(kind);
         meaning.map_or_else(|| kind.to_owned(), |meaning| format!("{} ({kind})", meaning.replace('`', "")))
+    }
+
+    /// Whether it is a part of `cpu-time` that was too short to compare, so that only their sum is worth a row.
+    pub fn is_below_ticks(&self, case: &CaseLayout, metric: &str) -> bool {
+        let comparisons = || case.variants.iter().filter_map(|variant| self.comparison(&case.case, metric, variant));
+        [USER_TIME, SYSTEM_TIME].contains(&metric)
+            && self.is_measured(case, CPU_TIME)
+            && comparisons().any(|comparison| comparison.delta.is_none())
     }
 
     /// Whether the runner applied the checks. If not, showing one as passed would mislead.

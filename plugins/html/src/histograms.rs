@@ -34,9 +34,23 @@ struct Lane {
     hue: usize,
     count: u64,
     bars: String,
+    /// The middle of its highest bar.
+    peak: Option<Tick>,
     floor: Option<String>,
     /// In percent of the axis, if the floor is on it.
     floor_x: Option<f64>,
+}
+
+/// Its sides are shares of the axis.
+struct Bar {
+    left: f64,
+    right: f64,
+    density: f64,
+    middle: f64,
+}
+
+fn total(pooled: &PooledHistogram) -> u64 {
+    pooled.histogram.buckets.iter().fold(0, |sum, bucket| bucket.count.saturating_add(sum))
 }
 
 pub fn charts(source: &Source, groups: &[Group], left_out: &mut Option<String>) -> Vec<Chart> {
@@ -59,20 +73,28 @@ fn chart(source: &Source, group: &Group) -> Chart {
 
     let order =
         source.view.request.analysis.cases.iter().find(|case| case.case == group.case).map(|case| &case.variants);
-    let lane = |pooled: &&PooledHistogram| {
-        let buckets = &pooled.histogram.buckets;
-        // Buckets differ in width, so it is a bar's area that stands for its count.
+    // Buckets differ in width, so it is a bar's area that stands for its share of the lane's calls.
+    let bars = |pooled: &PooledHistogram| {
         let bar = |bucket: &Bucket| {
             let (left, right) = (axis.share(bucket.low), axis.share(bucket.high));
-            (left, right, bucket.count as f64 / (right - left).max(1e-6))
+            let density = bucket.count as f64 / total(pooled) as f64 / (right - left).max(1e-6);
+            Bar { left, right, density, middle: bucket.low / 2.0 + bucket.high / 2.0 }
         };
-        let bars = buckets.iter().filter(|bucket| bucket.count > 0).map(bar);
-        let peak = bars.clone().map(|(.., density)| density).fold(0.0, f64::max);
+        Vec::from_iter(pooled.histogram.buckets.iter().filter(|bucket| bucket.count > 0).map(bar))
+    };
+    let highest = group.variants.iter().flat_map(|pooled| bars(pooled)).map(|bar| bar.density).fold(0.0, f64::max);
+    let lane = |pooled: &&PooledHistogram| {
+        let bars = bars(pooled);
+        let peak = bars.iter().max_by(|a, b| a.density.total_cmp(&b.density)).map(|bar| Tick {
+            x: axis::percent((bar.left + bar.right) / 2.0),
+            text: rounded(bar.middle, group.unit, 3),
+        });
         Lane {
             variant: source.names.label(&pooled.variant),
             hue: hue(order.and_then(|all| all.iter().position(|it| *it == pooled.variant)).unwrap_or(0)),
-            count: buckets.iter().fold(0, |sum, bucket| bucket.count.saturating_add(sum)),
-            bars: axis::bars(bars.map(|(left, right, density)| (left, right, (HEIGHT - 4.0) * density / peak)), HEIGHT),
+            count: total(pooled),
+            bars: axis::bars(bars.iter().map(|it| (it.left, it.right, (HEIGHT - 4.0) * it.density / highest)), HEIGHT),
+            peak,
             floor: pooled.histogram.floor.map(|floor| rounded(floor, group.unit, 3)),
             floor_x: floor(pooled).map(|floor| axis.percent(floor)),
         }

@@ -13,7 +13,7 @@ use plugin_common::options::Options;
 use plugin_common::page::Page;
 use plugin_common::probes::Probes;
 use plugin_common::table::Table;
-use plugin_common::verdict::verdict;
+use plugin_common::verdict::{caveats, verdict};
 use plugin_common::view::{self, View};
 use plugin_common::why::{self, Tabulated, Why};
 use plugin_common::{hot, layout, profiles, syscalls};
@@ -37,6 +37,7 @@ struct Data {
     #[serde(flatten)]
     page: Page,
     verdict: String,
+    caveats: Vec<String>,
     explanations: Vec<Tabulated>,
     /// The worst status of any check that is applied.
     gate: Option<CheckStatus>,
@@ -94,9 +95,12 @@ fn report(request: Request) -> Result<Response<Data>> {
     let history = history::History::new(&source);
     let extra = |text| if history.is_some() { text } else { "" };
     let (style, script) = (extra(include_str!("../history.css")), extra(include_str!("../history.js")));
+    let metric = chosen.first().map(String::as_str);
+    let verdict = verdict(&view, metric);
     let data = Data {
         page: Page { title: options.text("title")?.map_or(page.title, |title| line(&title)), ..page },
-        verdict: verdict(&view, chosen.first().map(String::as_str)),
+        caveats: caveats(&view, metric, &verdict),
+        verdict,
         explanations: why::all(&view).into_iter().map(Why::tabulated).collect(),
         gate: gate(&view),
         legend: names.legend(),
@@ -144,7 +148,8 @@ impl<'a> Source<'a> {
     /// The metrics of a case that are shown and have a value, with the one that the verdict speaks of first.
     fn metrics(&self, case: &'a CaseLayout) -> Vec<&str> {
         let all = if self.chosen.is_empty() { &case.metrics } else { &self.chosen };
-        view::distinct(all.iter().map(String::as_str).filter(|metric| self.view.is_measured(case, metric)))
+        let is_left_out = |metric: &str| self.chosen.is_empty() && self.view.is_below_ticks(case, metric);
+        view::distinct(all.iter().map(String::as_str).filter(|it| self.view.is_measured(case, it) && !is_left_out(it)))
     }
 }
 

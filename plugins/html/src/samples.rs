@@ -134,6 +134,15 @@ fn chart(source: &Source, samples: &Samples, case: &CaseLayout, metric: &str, do
     let (drift, clipped) = Drift::new(&all, rounds);
     let (least, mut notes) = (cells::least(all.iter().filter_map(Series::median)), Notes::default());
 
+    // The share of a lane's values in each bin. All lanes have one scale.
+    let bins = |series: &Series| {
+        let mut bins = vec![0.0; (2 * dots).min(100)];
+        let (count, weight) = (bins.len() as f64, 1.0 / series.values.len() as f64);
+        series.values.iter().for_each(|(_, value)| bins[(axis.share(*value) * count) as usize] += weight);
+        bins
+    };
+    let fullest = all.iter().filter(|series| series.values.len() > dots).flat_map(bins).fold(0.0, f64::max);
+
     let lane = |(at, (variant, series)): (usize, (&String, &Series))| {
         let place = |end: fn(&Summary) -> Option<f64>| series.summary.and_then(end).map(|value| axis.percent(value));
         let dense = series.values.len() > dots;
@@ -149,7 +158,7 @@ fn chart(source: &Source, samples: &Samples, case: &CaseLayout, metric: &str, do
             low: place(|it| it.low),
             high: place(|it| it.high),
             dense,
-            spread: if dense { histogram(shares, (2 * dots).min(100)) } else { swarm(shares) },
+            spread: if dense { histogram(&bins(series), fullest) } else { swarm(shares) },
             trend,
             band,
         }
@@ -175,12 +184,9 @@ fn swarm(shares: impl Iterator<Item = f64>) -> String {
     path
 }
 
-fn histogram(shares: impl Iterator<Item = f64>, bins: usize) -> String {
-    let mut counts = vec![0.0; bins];
-    shares.for_each(|share| counts[(share * bins as f64) as usize] += 1.0);
-    let most = counts.iter().copied().fold(0.0, f64::max);
-    let edge = |at: usize| at as f64 / bins as f64;
-    let filled = counts.iter().enumerate().filter(|(_, count)| **count > 0.0);
+fn histogram(bins: &[f64], most: f64) -> String {
+    let edge = |at: usize| at as f64 / bins.len() as f64;
+    let filled = bins.iter().enumerate().filter(|(_, count)| **count > 0.0);
     axis::bars(filled.map(|(at, count)| (edge(at), edge(at + 1), (HEIGHT - 4.0) * count / most)), HEIGHT)
 }
 

@@ -5,7 +5,7 @@ use plugin_common::drawn::{Drawn, draw, draw_why};
 use plugin_common::layout::{Layout, Room, lay_out};
 use plugin_common::options::Options;
 use plugin_common::page::Page;
-use plugin_common::verdict::verdict;
+use plugin_common::verdict::{caveats, verdict};
 use plugin_common::view::View;
 use plugin_common::{history, why};
 use runner_sdk::{Request, Response, Result};
@@ -27,6 +27,9 @@ struct Data {
     syscalls: Vec<Drawn>,
     missing: Vec<String>,
     verdict: String,
+    caveats: Vec<String>,
+    /// Whether a terminal shows warnings above the report.
+    warned: bool,
     explanations: Vec<Drawn>,
     /// For a history, each place at which series moved.
     moves: Vec<Moves>,
@@ -59,6 +62,9 @@ fn report(request: Request) -> Result<Response<Data>> {
     let mut page = Page::new(&view);
     page.facts.extend(fact);
     let verdict = verdict(&view, metrics.first().map(String::as_str));
+    let caveats = caveats(&view, metrics.first().map(String::as_str), &verdict);
+    let has_warnings = !(request.record.warnings.is_empty() && request.analysis.warnings.is_empty());
+    let warned = has_warnings && request.terminal.width.is_some();
     let explanations = why::all(&view).iter().map(|why| draw_why(why, request.terminal.color, width)).collect();
     let data = Data {
         page,
@@ -70,6 +76,8 @@ fn report(request: Request) -> Result<Response<Data>> {
         syscalls,
         missing,
         verdict,
+        caveats,
+        warned,
         explanations,
         moves,
         width,

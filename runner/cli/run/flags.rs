@@ -13,6 +13,7 @@ use crate::compare::Earlier;
 use crate::format::{Sample, Split};
 use crate::gobench::lineage;
 use crate::plan::{Case, MOST_SHARDS, Overrides, Plan, Shard};
+use crate::problem::Problem;
 use crate::report::Report;
 use crate::scenario::{Document, MOST_ROUNDS};
 
@@ -123,7 +124,13 @@ impl Spread {
 impl Flags {
     /// The report that the flags describe, or else those of the scenario.
     pub fn reports(&self, plan: &Plan<'_>) -> Result<Vec<Report>> {
-        if self.render.is_empty() { scenario::reports(plan, self.render.limits()) } else { self.render.load() }
+        let reports =
+            if self.render.is_empty() { scenario::reports(plan, self.render.limits()) } else { self.render.load() }?;
+        if reports.iter().any(Report::needs_profile) && !plan.diagnostics.iter().any(|it| it.kind.merges()) {
+            let help = "add `diagnostics: {hot: {type: cpu}}` to the scenario, or `--profile` to `runner bench`";
+            return Err(Problem::input("`flamegraph` would have no profile to draw").help(help).into());
+        }
+        Ok(reports)
     }
 
     /// For a command that has no other flags of a run.

@@ -12,7 +12,7 @@ use self::flags::Spread;
 pub use self::flags::{Flags, Selection};
 pub use self::slurm::job as slurm_job;
 use super::progress::Bar;
-use super::report::{publish, warn};
+use super::report::{Screen, publish, warn};
 use super::{Exit, console, fail};
 use crate::builds::Cache;
 use crate::exec::Interrupt;
@@ -149,25 +149,28 @@ pub fn conclude(
 ) -> Exit {
     let Outcome { mut record, folder, failure, saved } = outcome;
     let status = record.status;
-    let mut exit = saved.map_or_else(|error| fail(&error), |()| Exit::Done);
+    let exit = saved.map_or_else(|error| fail(&error), |()| Exit::Done);
     if !record.has_only_profiles() && (status == Status::Failed || record.samples.is_empty()) {
         // A report on the screen would bury the error, but a CI system looks for its files however the run ended.
         reports.retain(|report| report.destination().path().is_some());
     }
-    if reports.is_empty() && (status != Status::Complete || record.shard.is_some()) {
+    let screen = if reports.is_empty() && (status != Status::Complete || record.shard.is_some()) {
         record.warnings.iter().filter(|warning| !early.contains(&warning.kind)).for_each(console::warn);
+        Screen::default()
     } else {
-        let profiles = diagnostics::profiles(&mut record, &folder);
-        exit =
-            exit.max(publish(&reports, &record, &profiles, Some(&folder), early).unwrap_or_else(|error| fail(&error)));
-    }
-    if !record.samples.is_empty() {
-        exit = exit.max(export(&record).map_or_else(|error| fail(&error), |()| Exit::Done));
-    }
-    if let Some(error) = failure {
-        exit = exit.max(fail(&error));
-    }
-    console::note(&where_saved(&record, &folder));
+        let profiles = &mut diagnostics::profiles(&mut record, &folder);
+        publish(&reports, &mut record, profiles, Some(&folder), early)
+    };
+    // A whole run ends in its verdict, and any other in what has become of it.
+    let is_whole = status == Status::Complete && record.shard.is_none();
+    let say_where = || console::note(&where_saved(&record, &folder));
+    is_whole.then(say_where);
+    let shown = screen.show_with(|| {
+        let exported = if record.samples.is_empty() { Ok(()) } else { export(&record) };
+        exported.err().into_iter().chain(failure).map(|error| fail(&error)).max().unwrap_or(Exit::Done)
+    });
+    let exit = exit.max(shown.unwrap_or_else(|error| fail(&error)));
+    (!is_whole).then(say_where);
     if status == Status::Interrupted { Exit::Interrupted } else { exit }
 }
 

@@ -4,6 +4,7 @@ mod label;
 mod panel;
 mod tree;
 
+use runner_sdk::Profile;
 use serde::Serialize;
 
 pub use self::panel::Panel;
@@ -17,7 +18,7 @@ pub const ROW: usize = 18;
 /// Template macros that draw frames. A plugin puts its own template after them.
 pub const MACROS: &str = include_str!("../../flames/macros.j2");
 pub const STYLE: &str = include_str!("../../flames/style.css");
-/// Defines `flames`, which zooms and searches in panels.
+/// Defines `flames`, which has panels zoom and search.
 pub const SCRIPT: &str = include_str!("../../flames/script.js");
 
 /// One diagnostic of one case.
@@ -49,9 +50,10 @@ impl Graph {
             obstacle.filter(|_| !is_plain).map(|why| format!("not compared: {why}")),
             (panels.least > 0.0).then(|| format!("frames of up to {} are left out", first.write(panels.least))),
         ];
-        let (case, name) = (&first.profile.case, &first.profile.name);
+        let Profile { case, name, target, .. } = first.profile;
+        let service = target.iter().filter(|it| *it != case).map(|it| format!(" of the service {it}"));
         Self {
-            title: line(&format!("{case}  ·  {name}: {} per execution", first.measure())),
+            title: line(&format!("{case}  ·  {name}: {}{} per execution", first.measure(), String::from_iter(service))),
             differential,
             legend: legend(group, differential),
             note: notes.into_iter().flatten().collect::<Vec<_>>().join("; "),

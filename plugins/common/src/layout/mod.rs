@@ -59,7 +59,10 @@ pub fn lay_out(view: &View, chosen: &[String], room: Room) -> Result<Layout> {
         let mut metrics = if chosen.is_empty() { view::metrics(cases) } else { distinct(chosen.iter().map(|m| &**m)) };
         metrics.retain(|metric| {
             let mut cases = having.get(metric).into_iter().flatten();
-            cases.any(|case| view.is_measured(case, metric) && !in_rows.contains(&(&*case.case, *metric)))
+            let is_left_out = |case: &CaseLayout| {
+                in_rows.contains(&(&*case.case, *metric)) || chosen.is_empty() && view.is_below_ticks(case, metric)
+            };
+            cases.any(|case| view.is_measured(case, metric) && !is_left_out(case))
         });
         let grid = |title, subjects| Grid { view, names: &names, title, subjects, variants, geomeans: &[] };
         let start = layout.tables.len();
