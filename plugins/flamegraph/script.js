@@ -47,7 +47,8 @@
   }
 
   function layOut(graphs, view) {
-    const page = window.innerWidth - 16, isNarrow = page < ABREAST, margin = isNarrow ? 8 : 20, width = page - 2 * margin;
+    // On a phone, `innerWidth` grows to hold the picture as it was first drawn.
+    const page = document.documentElement.clientWidth - 16, isNarrow = page < ABREAST, margin = isNarrow ? 8 : 20, width = page - 2 * margin;
     for (const text of root.querySelectorAll(":scope > .fitted")) {
       set(text, { x: margin });
       shorten(text, isNarrow || text.id !== "title" ? width : width - CONTROLS);
@@ -86,9 +87,9 @@
     tip.replaceChildren();
     if (!frame) return;
     const { left, top } = frame.rect.getBoundingClientRect(), { clientX, clientY } = event ?? { clientX: left, clientY: top + 4 };
-    const columns = Math.min(120, Math.floor((window.innerWidth - 60) / CHARACTER));
+    const columns = Math.max(20, Math.min(120, Math.floor((window.innerWidth - 60) / CHARACTER)));
     const box = add(tip, SVG, "rect", { rx: 6 });
-    const wrap = (line) => line.match(new RegExp(`.{1,${Math.max(columns, 20)}}`, "gsu")) ?? [];
+    const wrap = (line) => line.match(new RegExp(`.{1,${columns}}(?: |$)|.{${columns}}`, "gsu")) ?? [];
     const lines = frame.lines.flatMap((line, at) => wrap(line).map((text) => [text, at === 0 ? "name" : ""]));
     const texts = lines.map(([text, kind], at) => add(tip, SVG, "text", { x: 10, y: 20 + 17 * at, class: kind }, text));
     const [width, height] = [20 + Math.max(...texts.map((text) => text.getComputedTextLength())), 14 + 17 * lines.length];
