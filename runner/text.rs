@@ -16,7 +16,10 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
     let size = File::open(path)
         .and_then(|file| match file.metadata()?.len() {
             size if size > limit => Ok(size),
-            _ => file.take(limit + 1).read_to_end(&mut bytes).map(|size| size as u64),
+            size => {
+                bytes.reserve_exact(size as usize + 1);
+                file.take(limit + 1).read_to_end(&mut bytes).map(|size| size as u64)
+            }
         })
         .map_err(|error| Problem::of_file(&format!("cannot read {}", path.display()), &error))?;
     if size > limit {
@@ -36,7 +39,8 @@ pub fn decode(bytes: Vec<u8>) -> String {
     let (text, encoding, _) = unmarked.decode(&bytes);
     // A shell that adds a newline to UTF-16 leaves half a character.
     let has_half = encoding != UTF_8 && bytes.len() % 2 == 1;
-    text.strip_suffix(char::REPLACEMENT_CHARACTER).filter(|_| has_half).unwrap_or(&text).replace("\r\n", "\n")
+    let text = text.strip_suffix(char::REPLACEMENT_CHARACTER).filter(|_| has_half).unwrap_or(&text);
+    if text.contains('\r') { text.replace("\r\n", "\n") } else { text.to_owned() }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, Outcome};
+use crate::support::{Folder, Outcome, column};
 
 const SPREAD: [f64; 7] = [1.0, 1.003, 0.998, 1.001, 0.997, 1.002, 0.999];
 
@@ -51,6 +51,30 @@ fn changes(outcome: Outcome) -> Vec<String> {
         format!("{case}: {baseline} > {variant} {:+.0}% {method}", 100.0 * found["change"].as_f64().unwrap())
     };
     all.filter(|found| found["metric"] != "B/op").map(line).collect()
+}
+
+#[test]
+fn go_results_are_the_same_samples_whether_their_lines_follow_each_other_or_not() {
+    let line = |name: &str, time: u32| match time {
+        3 => format!("Benchmark{name} 1 {time} ns/op\n"),
+        _ => format!("Benchmark{name} 1 {time} ns/op {}0 B/op\n", time),
+    };
+    let together = String::from_iter(["A", "B"].iter().flat_map(|name| (1..=7).map(|time| line(name, time))));
+    let in_turns = String::from_iter((1..=7).flat_map(|time| ["A", "B"].map(|name| line(name, time))));
+    let folder = Folder::new();
+    folder.write("old.txt", together).write("new.txt", in_turns);
+    let read =
+        |flags: &[&str]| folder.runner(&[&["compare", "old.txt", "new.txt", "--plugin=json"], flags].concat()).json();
+    let (all, bytes) = (read(&[]), read(&["--metric=B/op"]));
+    assert_eq!(column(&all["analysis"]["summaries"], "n"), json!([7, 7, 6, 6, 7, 7, 6, 6]));
+    assert_eq!(column(&bytes["analysis"]["summaries"], "median"), json!(vec![45.0; 4]));
+    let of_each =
+        [(0, 10), (1, 20), (3, 40), (4, 50), (5, 60), (6, 70)].map(|(round, bytes)| json!([round, f64::from(bytes)]));
+    let samples = bytes["record"]["samples"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(samples.map(|it| json!([it["round"], it["metrics"]["B/op"]]))),
+        vec![of_each; 4].concat()
+    );
 }
 
 #[test]

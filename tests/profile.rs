@@ -155,7 +155,9 @@ fn go_is_unwound_through_a_function_with_no_frame_and_past_the_copy_of_the_stack
     build.args(["build", "-ldflags=-s -w", "-o"]).arg(folder.path("split")).arg(repo("tests/fixtures/split.go"));
     Outcome::of(&mut build).exits(0);
     let stacks = profile(&folder, "command: ./split, env: {GODEBUG: asyncpreemptoff=1}", QUICK);
-    let callers = "^;runtime.goexit;runtime.main;main.main(;main.descend){4};main.caller";
+    // On arm64, Debian 12's Go leaves stale frame pointers in a stack that has grown.
+    let cut = if cfg!(target_arch = "aarch64") { r"|\[truncated\](;main.descend)+" } else { "" };
+    let callers = format!("^;(runtime.goexit;runtime.main;main.main(;main.descend){{4}}{cut});main.caller");
     stacks.assert_share_of_spin(&format!("{callers};main.heavy;main.spin;"), 0.75);
     stacks.assert_share_of_spin(&format!("{callers};main.light;main.spin;"), 0.25);
 }

@@ -196,6 +196,17 @@ fn each_mistake_says_what_to_do() {
 }
 
 #[test]
+fn a_check_that_cannot_fail_is_refused_before_any_build_and_many_revisions_lead_to_a_chart() {
+    let folder = repository();
+    run(&folder, &format!("{SCENARIO}\nchecks: [{{max-regression: 5%}}]"), &["--revisions=v1,v2"])
+        .exits(2)
+        .says("cannot fail");
+    assert!(!folder.path("builds").exists());
+    let many = format!("--revisions={}", ["v1,v2,v3,v4"; 3].join(","));
+    run(&folder, SCENARIO, &[&many]).exits(0).prints("Hint: runner history on the result folder charts");
+}
+
+#[test]
 fn a_failed_build_shows_the_end_of_its_log_and_is_tried_again() {
     let folder = repository();
     let scenario =

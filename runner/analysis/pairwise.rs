@@ -59,6 +59,8 @@ impl<'a> PairwiseSums<'a> {
 
     fn select(&mut self, rank: u64) -> f64 {
         match &mut self.listed {
+            // Counts such as those of allocations are mostly constant.
+            _ if [self.left, self.right].iter().all(|side| side.first() == side.last()) => self.left[0] + self.right[0],
             Some(listed) => nth(listed, rank - 1),
             None => self.search(rank - 1),
         }

@@ -19,8 +19,18 @@ pub fn is_ordered(record: &Record) -> bool {
 }
 
 pub fn hint(record: &Record) -> Option<String> {
-    let hint = "`runner history` takes the same inputs, and finds where they moved by more than the noise between runs";
-    (record.inputs.len() >= FEWEST_RUNS).then(|| hint.to_owned())
+    let revisions = |case: &Case| case.variants.iter().filter(|variant| variant.revision.is_some()).count();
+    let hint = if record.inputs.len() >= FEWEST_RUNS {
+        "`runner history` takes the same inputs, and finds where they moved by more than the noise between runs"
+    } else if is_ordered(record)
+        && record.bisect.is_none()
+        && record.cases.iter().any(|it| revisions(it) >= FEWEST_RUNS)
+    {
+        "`runner history` on the result folder charts the revisions"
+    } else {
+        return None;
+    };
+    Some(hint.to_owned())
 }
 
 /// One for each case and metric whose runs differ by much more than the intervals within them allow.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::Exit;
-use super::report::{RenderArgs, option, publish};
+use super::report::{RenderArgs, Setting, option, publish};
 use crate::compare::{self, Options};
 use crate::format::Statistic;
 use crate::parser::Parsers;
@@ -82,5 +82,5 @@ pub fn run(
     let (parser, parsers) = (parser.spec()?, Parsers::new(render.limits()));
     let options = Options { metrics, max_regression, of, main_metric, strict, by, ignore, parser, parsers };
     let (record, profiles) = &mut compare::load(&inputs, &options)?;
-    publish(&render.load()?, record, profiles, None, &[]).show()
+    publish(&render.load()?, record, profiles, Setting::default()).show()
 }

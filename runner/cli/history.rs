@@ -5,10 +5,9 @@ use anyhow::Result;
 use super::Exit;
 use super::compare::ParserArgs;
 use super::gate::Gate;
-use super::report::{RenderArgs, render};
+use super::report::{RenderArgs, Setting, render};
 use crate::compare::{Options, history};
 use crate::parser::Parsers;
-use crate::report::Results;
 use crate::units;
 
 #[derive(clap::Args)]
@@ -50,7 +49,6 @@ pub fn run(args: Args) -> Result<Exit> {
     let options =
         Options { metrics, max_regression, main_metric, strict, by, ignore, parser, parsers, ..Options::default() };
     let (record, analysis) = &mut history::load(&inputs, &options, min_change)?;
-    let mut screen = render(&reports, Results { record, analysis, profiles: &mut Vec::new() }, None, &[]);
-    screen.gate = Gate::apply(analysis, strict);
-    screen.show()
+    let judge = |_: &_, analysis: &_| Ok(Gate::apply(analysis, strict));
+    render(&reports, (record, analysis, &mut Vec::new()), Setting::default(), judge).show()
 }

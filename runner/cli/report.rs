@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::gate::Gate;
 use super::{Exit, console, fail};
-use crate::format::{Profile, Record, Status, Terminal, Warning, WarningKind};
+use crate::format::{Analysis, Profile, Record, Status, Terminal, Warning, WarningKind};
 use crate::problem::Problem;
 use crate::report::output::{Destination, Writer};
 use crate::report::{Limits, Report, Results, Spec};
@@ -65,7 +65,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     let folder = record::folder_of(&args.record);
     let (reports, profiles) = (args.render.load()?, &mut diagnostics::profiles(&mut record, folder));
     let analysis = &mut analysis::analyze(&record);
-    render(&reports, Results { record: &mut record, analysis, profiles }, Some(folder), &[]).show()
+    let setting = Setting { folder: Some(folder), ..Setting::default() };
+    render(&reports, (&mut record, analysis, profiles), setting, |_, _| Ok(None)).show()
 }
 
 /// What is left to print once the files are written and the warnings are out. It comes last, where the eye lands.
@@ -73,7 +74,7 @@ pub fn run(args: &Args) -> Result<Exit> {
 #[must_use]
 pub struct Screen {
     reports: Vec<String>,
-    pub gate: Option<Gate>,
+    gate: Option<Gate>,
     exit: Exit,
 }
 
@@ -97,34 +98,45 @@ impl Screen {
     }
 }
 
-/// Analyzes a record, renders its reports, and applies its checks if it is complete. The kinds of warning that were
-/// `printed` before the run are not printed again.
-pub fn publish(
-    reports: &[Report],
-    record: &mut Record,
-    profiles: &mut Vec<Profile>,
-    folder: Option<&Path>,
-    printed: &[WarningKind],
-) -> Screen {
-    let mut analysis = analysis::analyze(record);
-    let mut screen = render(reports, Results { record, analysis: &mut analysis, profiles }, folder, printed);
-    if record.status == Status::Complete && record.shard.is_none() {
-        // The analysis keeps the message alone, without its advice.
-        match analysis.checks_error.as_ref().and_then(|_| analysis::validate_checks(record).err()) {
-            None => screen.gate = Gate::apply(&analysis, record.run.strict),
-            Some(problem) => screen.exit = screen.exit.max(fail(&problem.into())),
-        }
-    }
-    screen
+/// Where the reports of a record go, and what becomes of it.
+#[derive(Clone, Copy, Default)]
+pub struct Setting<'a> {
+    pub folder: Option<&'a Path>,
+    /// The kinds of warning that were printed before the run, and are not printed again.
+    pub printed: &'a [WarningKind],
+    /// The record is needed after its reports. Otherwise the last of them empties it.
+    pub keeps_record: bool,
 }
 
-/// Writes the reports that are files, and prints the warnings.
-pub fn render(reports: &[Report], mut results: Results<'_>, folder: Option<&Path>, printed: &[WarningKind]) -> Screen {
-    let recorded = results.record.warnings.iter().filter(|warning| !printed.contains(&warning.kind));
-    warn(recorded.chain(&results.analysis.warnings));
+/// Analyzes a record, applies its checks if it is complete, and renders its reports.
+pub fn publish(reports: &[Report], record: &mut Record, profiles: &mut Vec<Profile>, setting: Setting<'_>) -> Screen {
+    let analysis = &mut analysis::analyze(record);
+    let judge = |record: &Record, analysis: &Analysis| {
+        if record.status != Status::Complete || record.shard.is_some() {
+            return Ok(None);
+        }
+        // The analysis keeps the message alone, without its advice.
+        analysis.checks_error.as_ref().map(|_| analysis::validate_checks(record)).transpose()?;
+        Ok(Gate::apply(analysis, record.run.strict))
+    };
+    render(reports, (record, analysis, profiles), setting, judge)
+}
+
+/// Prints the warnings and what `judge` has to say, and writes the reports that are files.
+pub fn render(
+    reports: &[Report],
+    (record, analysis, profiles): (&mut Record, &mut Analysis, &mut Vec<Profile>),
+    Setting { folder, printed, keeps_record }: Setting<'_>,
+    judge: impl FnOnce(&Record, &Analysis) -> Result<Option<Gate>, Problem>,
+) -> Screen {
+    warn(record.warnings.iter().filter(|warning| !printed.contains(&warning.kind)).chain(&analysis.warnings));
+    let mut screen = match judge(record, analysis) {
+        Ok(gate) => Screen { gate, ..Screen::default() },
+        Err(problem) => Screen { exit: fail(&problem.into()), ..Screen::default() },
+    };
     let mut writer = Writer::new(folder).reserve(reports.iter().map(Report::destination));
-    let mut screen = Screen::default();
-    for report in reports {
+    for (report, left) in reports.iter().zip((0..reports.len()).rev()) {
+        let mut results = Results { record, analysis, profiles, is_last_use: left == 0 && !keeps_record };
         let outcome = report.render(&mut results, terminal()).and_then(|rendered| {
             let written = writer.write(report.destination(), &rendered);
             screen.reports.extend((*report.destination() == Destination::Stdout).then_some(rendered.text));

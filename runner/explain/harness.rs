@@ -9,7 +9,7 @@ use crate::profile::timeline::Thread;
 /// They are installed in the user's own folders, and so pass for the user's programs.
 const TOOLS: [&str; 5] = ["/cargo", "/cargo-criterion", "/rustc", "/rustup", "/rustup-init"];
 /// The names of harnesses' functions, which are built into the user's program.
-const BUILT_IN: [&str; 7] = [
+const BUILT_IN: [&str; 8] = [
     "criterion::",
     "org.openjdk.jmh.",
     "test::bench::",
@@ -17,10 +17,11 @@ const BUILT_IN: [&str; 7] = [
     "test::run_test",
     "test::stats::",
     "test::test_main",
+    "testing.",
 ];
 const GOOGLE_BENCHMARK: &str = "benchmark::";
 /// Parts of the names of the harnesses' functions that run while their clock does.
-const TIMED: [&str; 8] = [
+const TIMED: [&str; 11] = [
     "Bencher",
     "::routine::",
     "test::bench::",
@@ -29,6 +30,9 @@ const TIMED: [&str; 8] = [
     "DoNotOptimize",
     "ClobberMemory",
     ".jmh.infra.",
+    "(*B).Loop",
+    "(*B).RunParallel",
+    "(*PB).Next",
 ];
 /// Part of the name of the loop that JMH writes around a benchmark.
 const JMH_LOOP: &str = ".jmh_generated.";
@@ -90,6 +94,8 @@ mod tests {
             (&["criterion::Criterion<M>::bench_function", "criterion::analysis::common"][..], true),
             (&["criterion::Criterion<M>::bench_function", "criterion::bencher::Bencher<M>::iter"], false),
             (&["benchmark::RunSpecifiedBenchmarks", "write"], true),
+            (&["testing.(*M).Run", "runtime.GC"], true),
+            (&["testing.(*B).RunParallel", "sync.(*WaitGroup).Wait"], false),
             (&["malloc"], false),
         ] {
             let callees = Vec::from_iter(names.iter().map(|name| Code::Library((*name).to_owned())));

@@ -25,3 +25,12 @@ pub use surroundings::Surroundings;
 
 /// The running binary, even after its file has been replaced.
 pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
+/// glibc keeps what a thread has freed in that thread's arena, where other threads and plugins do not find it.
+pub fn release_free_memory() {
+    // SAFETY: it takes no pointer, and frees nothing that is in use.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -19,6 +19,8 @@ pub enum Cause {
     NoTable,
     /// Generated code, or Go's, has no frame pointer.
     NoFramePointer,
+    /// Go's frame pointers end early, as they do on arm64 when an old release has moved a goroutine's stack.
+    StaleFramePointer,
     /// The table's rule needs a register that is not known.
     UnknownRegister,
     /// It is on another stack.
@@ -78,6 +80,10 @@ impl Truncation {
             Cause::NoFramePointer => (
                 format!("{code} keeps no frame pointer"),
                 "own times still hold; for callers, have its compiler keep frame pointers",
+            ),
+            Cause::StaleFramePointer => (
+                format!("Go's frame pointers end at {code}"),
+                "own times and inner callers still hold; a recent Go keeps them right when it moves a stack",
             ),
             Cause::UnknownRegister => (
                 format!("{code} keeps the address of its frame in a register that is not sampled"),

@@ -175,8 +175,16 @@ impl Walk<'_> {
         };
         match frameless.filter(|caller| self.is_code(caller.pc)) {
             Some(caller) => Step::Caller(caller.into()),
+            None if self.would_skip_frames(registers, memory) => Step::Lost(Cause::NoTable),
             None => self.by_frame_pointer(registers, memory, Cause::NoTable),
         }
+    }
+
+    /// On arm64, code with no frame pointer leaves that of an outer function as it is. The return addresses that lie
+    /// before its frame give that away.
+    fn would_skip_frames(&self, Registers { sp, fp, .. }: Registers, memory: Memory<'_>) -> bool {
+        cfg!(target_arch = "aarch64")
+            && (sp..fp).step_by(8).map_while(|address| memory.word(address)).any(|word| self.is_code(word))
     }
 
     fn through_go(&mut self, frame: &StackFrame, registers: Registers, is_call: bool, memory: Memory<'_>) -> Step {
@@ -244,6 +252,7 @@ impl Walk<'_> {
         }
         match self.is_chain_cut {
             true => Step::Lost(Cause::TooMany),
+            false if is_go && cfg!(target_arch = "aarch64") => Step::Lost(Cause::StaleFramePointer),
             false if is_go => Step::Root,
             false => Step::Lost(cause),
         }

@@ -5,6 +5,7 @@ use std::mem::take;
 use serde_json::Value;
 
 use crate::format::{self, Analysis, Map, Profile, Record, Request, Terminal, VERSION};
+use crate::host::release_free_memory;
 
 /// What every report of one record is about. A large record is most of the runner's memory, so it is lent to each
 /// request and never copied.
@@ -12,6 +13,8 @@ pub struct Results<'a> {
     pub record: &'a mut Record,
     pub analysis: &'a mut Analysis,
     pub profiles: &'a mut Vec<Profile>,
+    /// Nothing needs them after the next request, which then leaves them empty, to make room for its plugin.
+    pub is_last_use: bool,
 }
 
 /// The parts of a request that a plugin declines.
@@ -29,7 +32,7 @@ impl Results<'_> {
         unwanted: Unwanted,
         write: impl FnOnce(&Request) -> T,
     ) -> T {
-        let Self { record, analysis, profiles } = self;
+        let Self { record, analysis, profiles, is_last_use } = self;
         if !unwanted.samples {
             format::unpack(&mut record.samples);
         }
@@ -40,6 +43,7 @@ impl Results<'_> {
         let with_histograms = lists_of_samples(record).flatten().filter(|_| unwanted.sample_histograms);
         let histograms = Vec::from_iter(with_histograms.map(|sample| take(&mut sample.histograms)));
 
+        release_free_memory();
         let request = Request {
             version: VERSION,
             options: options.clone(),
@@ -49,6 +53,11 @@ impl Results<'_> {
             profiles: take(profiles),
         };
         let written = write(&request);
+        if *is_last_use {
+            drop((request, histograms, samples, steps, observations));
+            release_free_memory();
+            return written;
+        }
         (**record, **analysis, **profiles) = (request.record, request.analysis, request.profiles);
 
         lists_of_samples(record).flatten().zip(histograms).for_each(|(sample, own)| sample.histograms = own);
@@ -74,7 +83,8 @@ mod tests {
         let whole = Record { samples: vec![sample], observations: vec![Observation::default()], ..Record::default() };
         let (mut record, mut analysis) =
             (whole.clone(), Analysis { steps: vec![Comparison::default()], ..Analysis::default() });
-        let mut results = Results { record: &mut record, analysis: &mut analysis, profiles: &mut Vec::new() };
+        let mut results =
+            Results { record: &mut record, analysis: &mut analysis, profiles: &mut Vec::new(), is_last_use: false };
         let mut sizes = |unwanted| {
             results.with_request(
                 (&Map::new(), Terminal::default()),

@@ -137,7 +137,8 @@ fn sample_runs(sorting: u32) -> Vec<ParserFile> {
 /// What a plugin reads for the sample record.
 fn request() -> Result<String> {
     let record = &mut record::parse(RECORD, Path::new("sample"))?;
-    let mut results = Results { analysis: &mut analysis::analyze(record), record, profiles: &mut Vec::new() };
+    let mut results =
+        Results { analysis: &mut analysis::analyze(record), record, profiles: &mut Vec::new(), is_last_use: true };
     let shown = (&Map::new(), Terminal::default());
     Ok(results.with_request(shown, Default::default(), serde_json::to_string_pretty)? + "\n")
 }

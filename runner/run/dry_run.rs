@@ -15,7 +15,8 @@ use crate::instrument::Instruments;
 use crate::plan::{Builtin, Job, PROCESS_METRICS, Parse, Plan, Work, cost};
 use crate::problem::Problem;
 
-const STAND_IN: &str = "BENCHMARK";
+/// The name of every benchmark of a suite.
+const STAND_IN: &str = "*";
 
 /// What the variants are compared with.
 #[derive(Clone, Copy)]

@@ -161,7 +161,7 @@ impl<'p> Run<'p> {
             record.error = failure.as_ref().map(|error| format!("{error:#}"));
             record.run.duration = Some(record.run.duration.unwrap_or(0.0) + started.elapsed().as_secs_f64());
         });
-        release_free_memory();
+        crate::host::release_free_memory();
         Ok(Outcome { record, folder, failure, saved })
     }
 
@@ -210,13 +210,4 @@ fn of_own_cases(mut earlier: Earlier, plan: &Plan<'_>) -> Result<Earlier> {
         |case: &str| lineage(case).filter_map(|name| is_own.get(name).copied()).last().unwrap_or(shard.index == 1);
     earlier.baseline.samples.retain(|sample| is_kept(&sample.case));
     Ok(earlier)
-}
-
-/// glibc keeps what a thread has freed in that thread's arena, where the threads of the next run may not find it.
-fn release_free_memory() {
-    // SAFETY: it takes no pointer, and frees nothing that is in use.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

@@ -54,7 +54,7 @@ fn debug_files_and_perf_maps_are_found_in_a_container() {
     Outcome::of(&mut folder.shell(strip)).exits(0);
     let workload =
         "command: unshare --pid --fork --mount chroot jail /split jit 100, conclude: rm jail/map jail/tmp/perf-1.map";
-    profile(&folder, workload, QUICK).assert_share("^;_start;.*;main;generate;generated;caller;", 1.0);
+    profile(&folder, workload, QUICK).assert_share_of_spin("^;_start;.*;main;generate;generated;caller;", 1.0);
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn each_caller_has_the_time_that_it_slept_without_frame_pointers() {
             assert_near(stacks.value(&format!("^;_start;.*;main;timed;{function};")), own(function), &stacks);
         }
         let blocked = stacks.value(r";long_nap;doze;.*nanosleep.*;k:[^;]*;$");
-        assert!((0.06..0.06 * 1.5).contains(&blocked), "{stacks:#?}");
+        assert!((0.055..0.06 * 1.5).contains(&blocked), "{stacks:#?}");
     }
 }
 

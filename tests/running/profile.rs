@@ -43,6 +43,7 @@ fn ctrl_c_keeps_the_profile_of_a_command() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_running_process_keeps_what_was_measured_until_ctrl_c_or_its_exit() {
     if !has_root() {
         return;

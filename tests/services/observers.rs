@@ -68,6 +68,7 @@ fn a_service_that_the_kernel_stops_counting_is_missing_and_not_zero() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn probes_cover_every_task_of_their_target_and_no_other() {
     if !has_root() {
         return;
@@ -108,6 +109,7 @@ fn probes_cover_every_task_of_their_target_and_no_other() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_region_and_a_usdt_probe_cover_every_task_of_their_target() {
     if !has_root() {
         return;

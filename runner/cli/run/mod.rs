@@ -12,7 +12,7 @@ use self::flags::Spread;
 pub use self::flags::{Flags, Selection};
 pub use self::slurm::job as slurm_job;
 use super::progress::Bar;
-use super::report::{Screen, publish, warn};
+use super::report::{Screen, Setting, publish, warn};
 use super::{Exit, console, fail};
 use crate::builds::Cache;
 use crate::exec::Interrupt;
@@ -21,7 +21,7 @@ use crate::host::user;
 use crate::plan::Shard;
 use crate::problem::Problem;
 use crate::report::Report;
-use crate::run::{Host, Outcome, Run, Started};
+use crate::run::{self, Host, Outcome, Run, Started};
 use crate::scenario::Document;
 use crate::shell::quote;
 use crate::{diagnostics, pack, shards};
@@ -118,6 +118,8 @@ fn carry_out(
     }
     let for_merging = shard.map(|_| super::scenario::report_specs(&plan)).transpose()?;
     let for_merging = for_merging.map(|specs| shards::reports::Kept::read(&specs)).transpose()?;
+    // Builds can take long, and a check that could never fail should not cost the wait for them.
+    resolved.as_ref().map(|_| run::vet_elsewhere(&plan, earlier.as_ref())).transpose()?;
     let _trees = resolved.map(|resolved| resolved.build(&mut plan, Cache::of_user()?)).transpose()?;
     let run = Run::new(&plan, earlier, flags.strict, flags.render.limits())?.with_flags(words);
     // Such a command does something else than was meant, which is worth knowing before a long run.
@@ -159,7 +161,7 @@ pub fn conclude(
         Screen::default()
     } else {
         let profiles = &mut diagnostics::profiles(&mut record, &folder);
-        publish(&reports, &mut record, profiles, Some(&folder), early)
+        publish(&reports, &mut record, profiles, Setting { folder: Some(&folder), printed: early, keeps_record: true })
     };
     // A whole run ends in its verdict, and any other in what has become of it.
     let is_whole = status == Status::Complete && record.shard.is_none();

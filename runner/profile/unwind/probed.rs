@@ -27,10 +27,12 @@ impl Walk<'_> {
                 .map_or(Step::Lost(Cause::ReturnProbe), |pc| Step::Caller(Registers { pc, ..registers }.into()));
         }
         let within = offset % SLOT;
-        if offset >= SLOT
-            && let Some(original) = (self.hidden)(pc - within)
-        {
-            return Step::Interrupted(Registers { pc: original.wrapping_add(within), ..registers });
+        // On arm64 an instruction fills its slot, so a thread that has stepped over it is at the start of the next.
+        let stepped = cfg!(target_arch = "aarch64").then_some(SLOT);
+        for into in [within].into_iter().chain(stepped).filter(|into| offset >= SLOT + into) {
+            if let Some(original) = (self.hidden)(pc - into) {
+                return Step::Interrupted(Registers { pc: original.wrapping_add(into), ..registers });
+            }
         }
         self.frames.push(Place::Uprobe);
         // The trampoline is a breakpoint, or on x86-64 pushes three registers, makes a system call and pops two. That
