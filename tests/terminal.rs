@@ -30,12 +30,12 @@ fn the_verdict_and_its_caveats_come_after_the_warnings_which_wrap_between_words(
 fn a_gate_ends_in_one_line() {
     let folder = with_scenario(SCENARIO);
     let last = |command: &str, code| screen(&folder, command, code).pop().unwrap();
-    assert_eq!(last("runner run s.yaml", 0), "Gate passed: 3 of 3 checks held");
+    assert_eq!(last("runner run s.yaml", 0), "Gate passed: all is within its limits");
     assert_eq!(last("NEW=110 runner run s.yaml", 1), "Gate failed: 3 of 3 checks failed");
     let open = |flags: &[&str]| Outcome::of(folder.command(&["run", "s.yaml", "--set=size=1"]).args(flags));
     folder.write("cost.sh", r#"echo >>$1; echo "{\"cost\": $(( $1 == 0 ? 100 : 100 + $(wc -l <$1) % 2 * 20 ))}""#);
     folder.write("s.yaml", folder.read("s.yaml").replace("which: old", "which: 0").replace("which: new", "which: 1"));
-    open(&[]).exits(0).says("\nGate passed: no check failed, but 1 of 1 check is inconclusive\n");
+    open(&[]).exits(0).says("\nGate passed: nothing is surely past its limit, but 1 of 1 check is inconclusive\n");
     open(&["--strict"]).exits(1).says("\nGate failed: 1 of 1 check is inconclusive, and --strict");
 }
 

@@ -39,7 +39,8 @@ const GATE: &str = "checks: [{max-regression: 10%}]";
 
 /// The verdict of a table, on one line.
 fn verdict(outcome: &Outcome) -> String {
-    Vec::from_iter(outcome.stdout.split_once("Verdict: ").unwrap().1.split_whitespace()).join(" ")
+    let words = outcome.stdout.split_once("Verdict: ").unwrap().1.split_whitespace();
+    Vec::from_iter(words.take_while(|word| *word != "Caveat:")).join(" ")
 }
 
 fn main_comparison(outcome: &Outcome) -> Value {

@@ -64,10 +64,8 @@ pub fn collect(grid: &Grid, analysis: &Analysis, gated: &Gated, hosts: &Hosts) -
     let is_told_of_one = record.warnings.iter().any(|warning| warning.kind == WarningKind::OneProcess);
     warn(WarningKind::FewSamples, 1, &|main| {
         let n = main.series.values.len();
-        (n < FEWEST_FOR_INTERVAL
-            && !record.has_share_of_rounds()
-            && !is_lone(main.row, n)
-            && !(n == 1 && is_told_of_one))
+        let is_expected = record.has_share_of_rounds() || is_lone(main.row, n) || n == 1 && is_told_of_one;
+        (n < FEWEST_FOR_INTERVAL && !is_expected)
             .then(|| format!("has {}, too few for an interval", count(n, "sample")))
     });
     warn(WarningKind::SlowFirstRun, widespread, &|main| {

@@ -49,9 +49,9 @@ impl Gate {
         let some = |number: usize| format!("{number} of {}", count(all, "check"));
         let open = format!("{} {} inconclusive", some(inconclusive), if inconclusive == 1 { "is" } else { "are" });
         let (has_passed, why) = match (failed, inconclusive) {
-            (0, 0) => (true, format!("{} held", some(all))),
+            (0, 0) => (true, "all is within its limits".to_owned()),
             (0, _) if is_strict => (false, format!("{open}, and --strict counts that as a failure")),
-            (0, _) => (true, format!("no check failed, but {open}")),
+            (0, _) => (true, format!("nothing is surely past its limit, but {open}")),
             _ => (false, format!("{} failed", some(failed))),
         };
         console::gate(has_passed, &why);

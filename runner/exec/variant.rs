@@ -22,7 +22,7 @@ use super::process_metrics::{self, Audits};
 use super::results::Reader;
 use super::same_output::Printed;
 use super::services::{Port, Services};
-use super::spawn::{Spawner, Stdout};
+use super::spawn::{End, Spawner, Stdout};
 use super::stdin::Input;
 use super::{Executor, Interrupted, Progress, Stage, labels};
 use crate::format::{self, CPU_TIME, Map, Metric, Order, SEC_PER_OP, STDIN_SIZE_SETTING, Sample, Warning, WarningKind};
@@ -414,6 +414,7 @@ impl<'e> Variant<'e> {
         let ended = match failures::excuse(judged, &finished.end, policy, sample) {
             Ok(Some(ended)) => ended,
             Ok(None) => return Ok(Parsed::default()),
+            Err(problem) if !matches!(finished.end, End::Ended(_) | End::TimedOut(_)) => return Err(problem.into()),
             Err(problem) => return Err(self.salvage(attached, released, problem.into())),
         };
 

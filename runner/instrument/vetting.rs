@@ -64,11 +64,16 @@ impl Vetting {
 
     /// Looks for a file that a job needs. `what` says what it is for.
     pub fn file(&mut self, what: &str, path: &Path) {
-        let is_to_be_made = path.starts_with(NO_SCRATCH) && (self.files_may_change || path == Path::new(NO_SCRATCH));
-        if !path.exists() && !is_to_be_made && !path.starts_with(NO_SOURCE) {
+        if self.lacks(path) {
             let path: PathBuf = path.components().collect();
             self.note(self.of_a_missing_file(), Problem::run(format!("there is no {what} {}", path.display())));
         }
+    }
+
+    /// Whether a file is missing, and is not in a folder that the run has yet to make.
+    pub fn lacks(&self, path: &Path) -> bool {
+        let is_to_be_made = path.starts_with(NO_SCRATCH) && (self.files_may_change || path == Path::new(NO_SCRATCH));
+        !path.exists() && !is_to_be_made && !path.starts_with(NO_SOURCE)
     }
 
     pub fn of_a_missing_file(&self) -> Effect {

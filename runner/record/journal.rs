@@ -15,6 +15,7 @@ use crate::format::{Artifact, Case, Conditions, Map, Metric, Observation, Record
 /// A line after the first, which is the record as it was when the run began or was resumed.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[expect(clippy::large_enum_variant, reason = "there is one at a time, and it is mostly a sample")]
 pub enum Entry {
     /// A new case, or news of some of a known one's variants.
     Case(Case),

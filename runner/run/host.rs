@@ -35,12 +35,14 @@ impl<'p> Host<'p> {
         let mut vetting = Vetting { is_trusted, ..Vetting::default() };
         let cpus = vetting.need(step_aside(&plan.schedule.cpus, &plan.schedule.cpus_origin));
         let mut instruments = Vec::from_iter(INSTRUMENTS.iter().flat_map(|make| make(plan, &mut vetting)));
-        for job in plan.previews() {
+        for (index, job) in plan.previews().enumerate() {
             if is_trusted && vetting.refusal.is_some() {
                 break;
             }
             let job = job?;
-            JobVetting { vetting: &mut vetting }.job(&job);
+            let is_first =
+                job.services.is_empty() && plan.cases.first().is_some_and(|case| index < case.variants.len());
+            JobVetting { vetting: &mut vetting, is_first }.job(&job);
             instruments.iter_mut().for_each(|instrument| instrument.vet(&job, &mut vetting));
         }
         vetting.warnings.extend(cpus.as_ref().filter(|cpus| cpus.is_sharing).map(|_| {
@@ -62,6 +64,8 @@ impl<'p> Host<'p> {
 /// Looks for a job's users, CPUs, programs and files.
 struct JobVetting<'v> {
     vetting: &'v mut Vetting,
+    /// No other case and no service runs before it, and so none can make its program.
+    is_first: bool,
 }
 
 impl JobVetting<'_> {
@@ -109,8 +113,13 @@ impl JobVetting<'_> {
 
     fn program(&mut self, command: &Command, cwd: &Path, env: &Map<String>, is_measured: bool) {
         match (find_program(command, &Surroundings::new(cwd, env, None)), self.vetting.of_a_missing_file()) {
-            (Ok(program), _) => self.vetting.file("program", &program),
             // A mistyped command should cost neither the wait for it nor a result folder.
+            (Ok(program), Effect::Fails) if is_measured && self.is_first && self.vetting.lacks(&program) => {
+                let problem = Problem::run(format!("cannot run `{}`: No such file or directory", command.program()));
+                let help = format!("it was looked for in {}; a scenario's `setup` can build it", cwd.display());
+                self.vetting.note(Effect::Refused, problem.at(command.origin.location()).help(help));
+            }
+            (Ok(program), _) => self.vetting.file("program", &program),
             (Err(why), Effect::Fails) if is_measured => self.vetting.note(Effect::Refused, why),
             (Err(why), effect) => self.vetting.note(effect, why),
         }

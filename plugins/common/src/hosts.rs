@@ -14,7 +14,7 @@ pub fn fact(record: &Record) -> Option<String> {
     let split = |split| if split == Split::Rounds { "rounds" } else { "cases" };
     let hosts = match record.hosts.len() {
         0 => None,
-        ..=MOST_HOSTS => Some(format!("measured on {}", Vec::from_iter(record.hosts.keys().cloned()).join(", "))),
+        1..=MOST_HOSTS => Some(format!("measured on {}", Vec::from_iter(record.hosts.keys().cloned()).join(", "))),
         many => Some(format!("measured on {many} hosts")),
     };
     let own =
