@@ -63,7 +63,7 @@ probes: {p: {uprobe: './app:touch', action: latency, counters: [misses, cpu_core
 fn each_cpu_is_sampled_by_the_pmu_of_its_kind() {
     let Some(cpus) = two_cpus().filter(|_| has_root()) else { return };
     let folder = hybrid(cpus);
-    let scenario = "workloads: {w: {command: 'true'}}
+    let scenario = "workloads: {w: {command: dd if=/dev/zero of=/dev/null bs=32M count=1}}
 diagnostics: {all: {type: cpu, event: misses}, core: {type: cpu, event: cpu_core/misses/}}";
     for (cpu, has_samples) in cpus.into_iter().zip([true, false]) {
         let artifacts = run_on(&folder, cpu, scenario)["artifacts"].take();

@@ -1,6 +1,6 @@
 //! What the checks of a run come to: the exit code, and the line that the output ends in.
 
-use super::report::warn;
+use super::warnings::warn;
 use super::{Exit, console};
 use crate::format::words::count;
 use crate::format::{Analysis, CheckStatus, Warning, WarningKind};

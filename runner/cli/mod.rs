@@ -26,6 +26,7 @@ mod run;
 mod scenario;
 mod schema;
 mod symbolize;
+mod warnings;
 
 use std::process::ExitCode;
 

@@ -34,7 +34,7 @@ pub fn validate(args: &ValidateArgs) -> Exit {
 fn validate_one(file: &Path, overrides: &Overrides) -> Result<Exit> {
     let document = pack::open(file)?;
     let plan = check(&document, overrides)?;
-    super::report::warn(plan.warnings.iter());
+    super::warnings::warn(plan.warnings.iter());
     console::print(&format!("{}: ok, {}\n", file.display(), words::count(plan.cases.len(), "case")))?;
     Ok(Exit::Done)
 }

@@ -68,22 +68,34 @@ pub fn hand_over(path: &Path) {
     }
 }
 
-/// The runner's own command line, under sudo. It names the binary by its path, since sudo replaces PATH, and
-/// leaves out `--out`, since this run may take that folder.
+/// The runner's own command line under sudo, for a run that is refused.
 pub fn sudo_command() -> String {
-    let program = std::env::current_exe().unwrap_or_else(|_| "runner".into()).into_os_string();
-    let words = std::iter::once(program).chain(std::env::args_os().skip(1));
-    let (mut words, mut line, mut is_own) =
-        (words.map(|word| word.to_string_lossy().into_owned()), "sudo".to_owned(), true);
+    under_sudo(arguments())
+}
+
+/// The same without `--out`, for a run that may go on and so take that folder.
+pub fn sudo_command_for_another_run() -> String {
+    let (mut words, mut kept, mut is_own) = (arguments(), Vec::new(), true);
     while let Some(word) = words.next() {
         is_own &= word != "--";
         match word.strip_prefix("--out").filter(|_| is_own) {
             Some("") => drop(words.next()),
             Some(rest) if rest.starts_with('=') => {}
-            _ => line.extend([" ", &quote(&word)]),
+            _ => kept.push(word),
         }
     }
-    line
+    under_sudo(kept.into_iter())
+}
+
+fn arguments() -> impl Iterator<Item = String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned())
+}
+
+/// It names the binary by its path, since sudo replaces PATH.
+fn under_sudo(arguments: impl Iterator<Item = String>) -> String {
+    let program = std::env::current_exe().unwrap_or_else(|_| "runner".into());
+    arguments
+        .fold(format!("sudo {}", quote(&program.to_string_lossy())), |line, word| format!("{line} {}", quote(&word)))
 }
 
 fn sudo_ids() -> Option<(u32, u32)> {

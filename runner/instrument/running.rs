@@ -89,7 +89,7 @@ impl RunningProcess {
                 .help(if user::is_root() {
                     "in a container, add the capability SYS_PTRACE".to_owned()
                 } else {
-                    format!("it is another user's, or has privileges; run `{}`", user::sudo_command())
+                    format!("it is another user's, or has privileges; run `{}`", user::sudo_command_for_another_run())
                 }),
             _ => Problem::input(format!("process {number} runs no program")).help("a kernel thread cannot be observed"),
         })?;
@@ -112,7 +112,7 @@ fn read_pidfile(path: &Path) -> Result<(i32, Duration), Problem> {
             let problem = Problem::of_file(&format!("cannot read the pidfile {shown}"), &error);
             match error.kind() {
                 io::ErrorKind::PermissionDenied => {
-                    Problem::run(problem.message).help(format!("run `{}`", user::sudo_command()))
+                    Problem::run(problem.message).help(format!("run `{}`", user::sudo_command_for_another_run()))
                 }
                 _ => problem.help(NOT_RUNNING),
             }

@@ -42,7 +42,11 @@ pub fn refused(what: &str) -> impl Fn(Failure) -> Problem {
 /// Who has forbidden the step `what`, if that is why it failed.
 pub fn forbidden(what: &str, failure: &Failure) -> Option<Problem> {
     let how_to_get = |capabilities| {
-        if user::is_root() { user::how_to_get(capabilities) } else { format!("run `{}`", user::sudo_command()) }
+        if user::is_root() {
+            user::how_to_get(capabilities)
+        } else {
+            format!("run `{}`", user::sudo_command_for_another_run())
+        }
     };
     let (why, help) = if failure.error.kind() != PermissionDenied {
         return None;

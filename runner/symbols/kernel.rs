@@ -63,7 +63,7 @@ pub fn how_to_unhide() -> String {
     if user::is_root() {
         "root sees them with CAP_SYSLOG, after `sysctl kernel.kptr_restrict=1`".to_owned()
     } else {
-        format!("run `{}`", user::sudo_command())
+        format!("run `{}`", user::sudo_command_for_another_run())
     }
 }
 

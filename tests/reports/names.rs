@@ -215,7 +215,7 @@ fn on_a_terminal(mut command: Command) -> String {
 #[test]
 fn in_progress_and_errors_on_a_terminal() {
     let folder = Folder::new();
-    let scenario = r#"workloads: {"w\u202e": {command: ["./a\e]0;b\a\e[5m\nerror: c"]}}"#;
+    let scenario = r#"workloads: {"w\u202e": {setup: "true", command: ["./a\e]0;b\a\e[5m\nerror: c"]}}"#;
     let screen = on_a_terminal(folder.run_command(scenario, &[]));
     assert!(screen.contains("setup: w�") && screen.contains("a␛]0;b␇␛[5m\r\n  error: c"), "{screen:?}");
     assert!(!screen.contains("\x1b]") && !screen.contains("\x1b[5m"), "{screen:?}");

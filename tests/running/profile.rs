@@ -17,7 +17,7 @@ fn a_command_runs_once_with_its_words_as_they_are() {
     let folder = Folder::new();
     let script = "echo \"$1\" >> words; i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done; sleep 0.05";
     let outcome = folder.runner(&["profile", "--out", "out", "--", "sh", "-c", script, "sh", "{{ a }} --b *"]);
-    let outcome = outcome.exits(0).prints("CPU time in sh").says("report.html");
+    let outcome = outcome.exits(0).prints("CPU time of sh").says("report.html");
     assert!(!(outcome.stdout + &outcome.stderr).contains("interval"));
     assert_eq!(folder.read("words"), "{{ a }} --b *\n");
     assert!(folder.read("out/report.html").contains("flame"));

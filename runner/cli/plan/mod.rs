@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     let tail = [page.computed(&external), page.everywhere(), page.written(&reports), page.lacks()].concat();
     let (cases, executions) = (count(plan.cases.len(), "case"), count(total as usize, "execution"));
     console::print(&format!("{tail}\nIn all: {cases}, {}{executions}\n", if is_exact { "" } else { "at least " }))?;
-    super::report::warn(plan.warnings.iter());
+    super::warnings::warn(plan.warnings.iter());
     Ok(Exit::Done)
 }
 
