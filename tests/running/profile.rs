@@ -17,7 +17,7 @@ fn a_command_runs_once_with_its_words_as_they_are() {
     let folder = Folder::new();
     let script = "echo \"$1\" >> words; i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done; sleep 0.05";
     let outcome = folder.runner(&["profile", "--out", "out", "--", "sh", "-c", script, "sh", "{{ a }} --b *"]);
-    let outcome = outcome.exits(0).prints("CPU time of sh").says("report.html");
+    let outcome = outcome.exits(0).prints("CPU time in sh").says("report.html");
     assert!(!(outcome.stdout + &outcome.stderr).contains("interval"));
     assert_eq!(folder.read("words"), "{{ a }} --b *\n");
     assert!(folder.read("out/report.html").contains("flame"));
@@ -88,7 +88,7 @@ fn a_user_observes_a_process_of_their_own_for_a_time() {
     let spinner = Background::start(command.current_dir("/"));
     folder.write("sh.pid", spinner.0.id().to_string());
     let command = folder.command(&["profile", "--pidfile", "sh.pid", "--for", "300ms", "--out", "out"]);
-    folder.unprivileged(&command).exits(0).prints("sh.task-clock").prints("CPU time in sh");
+    folder.unprivileged(&command).exits(0).prints("sh.task-clock").prints("CPU time of sh");
     let metrics = &folder.record()["samples"][0]["metrics"];
     let [wall, cpu] = ["wall-time", "sh.task-clock"].map(|name| metrics[name].as_f64().unwrap());
     assert!(wall >= 0.3 && cpu > 0.0, "{metrics}");
