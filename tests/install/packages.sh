@@ -10,12 +10,12 @@ dist=$1
 root=$(mktemp -d)
 trap 'rm -rf --one-file-system "$root"' EXIT
 mmdebstrap --quiet --variant=essential bullseye "$root" ${MIRROR:+"$MIRROR"}
-mkdir "$root/work"
-cp "$dist"/*.tar.gz "$dist"/*.deb "$root/work"
+mkdir "$root/trial"
+cp "$dist"/*.tar.gz "$dist"/*.deb "$root/trial"
 
-cat >"$root/work/check.sh" <<'END'
+cat >"$root/trial/check.sh" <<'END'
 set -eux
-cd /work
+cd /trial
 getconf GNU_LIBC_VERSION | grep -x 'glibc 2.31'
 if ldconfig -p | grep libelf; then exit 1; fi
 
@@ -34,7 +34,7 @@ check() {
 
 mkdir tarball
 tar --extract --file ./*.tar.gz --directory tarball --strip-components 1
-check /work/tarball
+check /trial/tarball
 echo "ok: installed from the tarball"
 dpkg --install ./*.deb
 check /usr
@@ -48,4 +48,4 @@ END
 unshare --mount sh -ec '
     mount --bind "$0" "$0"
     for folder in dev proc sys; do mount --rbind "/$folder" "$0/$folder"; done
-    exec chroot "$0" env -i HOME=/root PATH=/usr/sbin:/usr/bin:/sbin:/bin sh /work/check.sh' "$root"
+    exec chroot "$0" env -i HOME=/root PATH=/usr/sbin:/usr/bin:/sbin:/bin sh /trial/check.sh' "$root"
