@@ -1,4 +1,5 @@
-//! What was written for version 1 works in every later release. The files in `fixtures/v1` are never made again.
+//! What was written for version 1 works in every later release. The files in `fixtures/v1`, and those in
+//! `fixtures/v1-additions` for the keys and fields that it has gained, are never made again.
 
 use serde_json::{Value, json};
 
@@ -10,6 +11,10 @@ const MEDIANS: &str =
 
 fn fixture(name: &str) -> String {
     repo("tests/fixtures/v1").join(name).to_str().unwrap().to_owned()
+}
+
+fn addition(name: &str) -> String {
+    repo("tests/fixtures/v1-additions").join(name).to_str().unwrap().to_owned()
 }
 
 /// A later release may add fields, and nothing else.
@@ -48,7 +53,9 @@ fn the_scenario_and_its_pack_run() {
 
 #[test]
 fn every_key_is_still_known() {
-    Folder::new().runner(&["validate", &fixture("keys.yaml"), &fixture("builtins.yaml")]).exits(0);
+    Folder::new()
+        .runner(&["validate", &fixture("keys.yaml"), &fixture("builtins.yaml"), &addition("keys.yaml")])
+        .exits(0);
 }
 
 #[test]
@@ -81,4 +88,30 @@ fn every_report_and_the_plugin_render_the_record() {
     );
     assert_eq!(folder.runner(&["report", &record, "--template", &fixture("medians.j2")]).exits(0).stdout, MEDIANS);
     folder.runner(&["compare", &record, &record, "--metric", "steps", "--max-regression", "1%"]).exits(0);
+}
+
+#[test]
+fn the_scenario_with_a_parser_plugin_runs() {
+    let folder = Folder::new();
+    folder.runner(&["run", &addition("scenario.yaml"), "--out", "out"]).exits(0).prints("sort/size=2/list");
+    let times = values(&folder.record(), "new", "sec/op");
+    assert_eq!(Vec::from_iter(times.iter().map(|time| (time * 1e9).round())), [[100.0; 8], [200.0; 8]].concat());
+}
+
+#[test]
+fn records_with_added_fields_open_whole_and_the_first_plugin_renders_them() {
+    let folder = Folder::new();
+    for (name, finding) in
+        [("lockstep", "Why:"), ("shard", "shard 1 of 2"), ("merged", "shards agree"), ("bisection", "Culprit: 3ea6bfa")]
+    {
+        let record = addition(name);
+        let request = folder.runner(&["report", &record, "--plugin", "json"]).exits(0).json();
+        let mut saved: Value =
+            serde_json::from_slice(&std::fs::read(format!("{record}/record.json")).unwrap()).unwrap();
+        // A request has the explanations that are made of these.
+        saved.as_object_mut().unwrap().remove("observations");
+        assert_holds(&request["record"], &saved, name);
+        folder.runner(&["report", &record]).exits(0).prints(finding);
+        folder.runner(&["report", &record, "--plugin", &fixture("plugin.wasm")]).exits(0).prints("%");
+    }
 }
