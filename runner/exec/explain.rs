@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::variant::{Spawners, Variant};
 use super::{Interrupted, pause};
@@ -10,6 +10,7 @@ use crate::analysis::CaseSoFar;
 use crate::analysis::explanation::{self, Subject};
 use crate::format::{Explanation, Observation, Sample, Warning, WarningKind};
 use crate::instrument::Step;
+use crate::parser::Filter;
 use crate::record::{Entry, Journal};
 
 /// Fewer cannot tell a change from noise, so they are taken however long they last.
@@ -31,8 +32,8 @@ pub struct Explaining<'a, 's> {
 /// A variant that differs, or its baseline.
 struct Side<'v, 'e> {
     variant: &'v mut Variant<'e>,
-    /// The words that make its harness run the subject alone.
-    filter: Vec<String>,
+    /// What makes its harness run the subject alone.
+    filter: Filter,
     /// What the harness has printed for the subject in each execution.
     results: Vec<f64>,
 }
@@ -89,7 +90,13 @@ impl Explaining<'_, '_> {
     fn round(&mut self, step: Step, subject: &Subject, sides: &mut [Side<'_, '_>]) -> Result<()> {
         self.random.shuffle(sides);
         for side in sides {
-            let parsed = side.variant.observe(step, &side.filter, self.warmup, self.spawners)?;
+            let parsed = side.variant.observe(step, &side.filter, self.warmup, self.spawners);
+            let parsed = match &side.filter.arguments[..] {
+                [] => parsed?,
+                words => {
+                    parsed.with_context(|| format!("with the filter `{}` added to its command", words.join(" ")))?
+                }
+            };
             if let Some(name) = subject.case.strip_prefix(self.case).and_then(|rest| rest.strip_prefix('/')) {
                 side.results.push(parsed.lone_result(name)?);
             }

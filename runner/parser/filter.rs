@@ -2,14 +2,56 @@
 
 use std::path::Path;
 
+use regex::Regex;
+
 use crate::format::{Case, GOBENCH};
 use crate::gobench::PACKAGE;
+
+/// How a command changes to run one benchmark.
+#[derive(Default)]
+pub struct Filter {
+    /// The words to add at its end.
+    pub arguments: Vec<String>,
+    /// The position of the word to leave out, which is the command's own filter.
+    pub replaced: Option<usize>,
+}
+
+impl Filter {
+    pub fn new(benchmark: &Case, cases: &[Case], command: &[String]) -> Option<Self> {
+        let arguments = arguments(benchmark, cases, command)?;
+        let names = Vec::from_iter(cases.iter().filter(|it| it.parent == benchmark.parent).filter_map(own_name));
+        // Given two patterns, criterion fails and JMH runs what either matches. In the others, the later one wins.
+        let takes_one = matches!(benchmark.format.as_deref(), Some("criterion" | "jmh"));
+        Some(Self { arguments, replaced: own_pattern(command, &names).filter(|_| takes_one) })
+    }
+}
+
+/// The position of the last word that is no flag or value of one, and that as a pattern matches all that has run.
+fn own_pattern(command: &[String], names: &[&str]) -> Option<usize> {
+    const BARE_FLAGS: [&str; 8] =
+        ["--", "--noplot", "-n", "--verbose", "-v", "--quiet", "--quick", "--discard-baseline"];
+    let is_cargo = |word: &String| Path::new(word).file_name().is_some_and(|name| name == "cargo");
+    let is_free = |at: usize| {
+        let (before, word) = (&command[at - 1], &command[at]);
+        let is_for_cargo = command[..at].iter().any(is_cargo) && command[..at].iter().all(|it| it != "--");
+        let is_bare =
+            BARE_FLAGS.contains(&before.as_str()) || before.contains('=') || before == "--bench" && !is_for_cargo;
+        let is_subcommand = is_for_cargo && word == "bench";
+        !is_subcommand && !word.starts_with('-') && (is_bare || !before.starts_with('-'))
+    };
+    let matches_all = |at: usize| Regex::new(&command[at]).is_ok_and(|it| names.iter().all(|name| it.is_match(name)));
+    // What comes before the program's path belongs to a wrapper, such as `taskset`.
+    let is_path = |at: &usize| command[*at].starts_with("./") || command[*at].starts_with('/');
+    let program =
+        (0..command.len()).filter(is_path).find(|at| *at == 0 || !command[at - 1].starts_with('-')).unwrap_or(0);
+    (program + 1..command.len()).rfind(|at| is_free(*at) && matches_all(*at))
+}
 
 /// What to add to the end of `command`, the workload's words, so that it runs only this benchmark. `cases` are the
 /// record's. There are none for pyperf, which has no filter, nor for a name that the harness could not tell apart.
 ///
 /// A filter that the command has already may widen this one, so the output must show what ran.
-pub fn filter_arguments(benchmark: &Case, cases: &[Case], command: &[String]) -> Option<Vec<String>> {
+fn arguments(benchmark: &Case, cases: &[Case], command: &[String]) -> Option<Vec<String>> {
     let name = own_name(benchmark)?;
     let siblings = || cases.iter().filter(|it| it.parent == benchmark.parent).filter_map(own_name);
     let is_numbered = |other: &str| other.strip_prefix(name).is_some_and(|rest| rest == " (2)");
@@ -102,7 +144,7 @@ mod tests {
             ..Case::default()
         };
         let cases = Vec::from_iter(names.iter().map(case));
-        filter_arguments(&cases[0], &cases, &[command.to_owned()]).map(|arguments| arguments.join(" "))
+        arguments(&cases[0], &cases, &[command.to_owned()]).map(|arguments| arguments.join(" "))
     }
 
     #[test]
@@ -119,6 +161,22 @@ mod tests {
             ("jmh", &["a.B.c/in=x/y/threads:4/mode=ss"], "", r"^a\.B\.c$ -bm ss -p in=x/y -t 4"),
         ] {
             assert_eq!(filter(format, names, command).as_deref(), Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_commands_own_pattern_is_told_from_its_other_words() {
+        for (command, expected) in [
+            ("./suite --bench sort", Some("sort")),
+            ("cargo bench sort/", Some("sort/")),
+            ("cargo bench --bench sort -- --noplot s.rt --sample-size 10", Some("s.rt")),
+            ("java -jar sort.jar -f 1 sort", Some("sort")),
+            ("cargo bench --bench sort -- --sample-size 10", None),
+            ("taskset 1 ./suite --bench", None),
+        ] {
+            let words = Vec::from_iter(command.split(' ').map(str::to_owned));
+            let found = own_pattern(&words, &["bench_sort/10", "bench_sort/1024"]);
+            assert_eq!(found.map(|at| &*words[at]), expected, "{command}");
         }
     }
 

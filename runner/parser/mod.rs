@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::Result;
 use regex::bytes::Regex;
 
-pub use self::filter::filter_arguments;
+pub use self::filter::Filter;
 pub use self::suite::{Suite, combine};
 use crate::format::{ParserFile, ParserRequest, ParserResponse, VERSION};
 use crate::plan::{Parse, ParserSpec, Plan};

@@ -159,6 +159,23 @@ variants: {old: {command: cat old other}, new: {command: cat new other}}";
 }
 
 #[test]
+fn the_commands_own_filter_makes_way_for_that_of_an_explanation() {
+    // Like criterion, it takes one pattern.
+    let harness = r#"[ $# = 2 ] || exit 2
+for name in sort/small sort/large; do
+  echo $name | grep -q "$2" && echo "$name              time:   [$TIME ns $TIME ns $TIME ns]"
+done
+echo "$2" >>patterns"#;
+    let scenario = "workloads: {w: {command: sh harness --bench sort, parse: criterion}}
+variants: {old: {env: {TIME: 100}}, new: {env: {TIME: 200}}}
+explain: {max-time: 1ms}";
+    let folder = Folder::new();
+    let outcome = folder.write("harness", harness).run(scenario, &["--rounds", "6"]).exits(0);
+    assert!(!outcome.stderr.contains("not explained"), "{}", outcome.stderr);
+    assert!(!has_root() || folder.read("patterns").contains("^sort/large$"));
+}
+
+#[test]
 fn a_parse_whose_keys_do_not_go_together_is_refused() {
     for (parse, message) in [
         ("google", "is not a format"),

@@ -7,7 +7,7 @@ use crate::exec::collectors::Purpose;
 use crate::exec::parse::Parsed;
 use crate::format::{self, SEC_PER_OP, Sample};
 use crate::instrument::Step;
-use crate::parser::filter_arguments;
+use crate::parser::Filter;
 use crate::plan::Work;
 use crate::scenario::Restart;
 
@@ -16,12 +16,14 @@ impl Variant<'_> {
         !self.collectors.due(Purpose::Explain(Step::Stacks, &[]), sample).is_empty()
     }
 
-    /// The words that make its harness run the benchmark of this name alone. There are none for its own case.
-    pub fn filter_for(&self, case: &str, cases: &[format::Case]) -> Result<Vec<String>> {
+    /// What makes its harness run the benchmark of this name alone. Its own case needs nothing.
+    pub fn filter_for(&self, case: &str, cases: &[format::Case]) -> Result<Filter> {
         let benchmark = cases.iter().rfind(|it| it.name == case && it.parent.is_some());
-        let (Some(benchmark), Work::Command(command)) = (benchmark, &self.job.work) else { return Ok(Vec::new()) };
+        let (Some(benchmark), Work::Command(command)) = (benchmark, &self.job.work) else {
+            return Ok(Filter::default());
+        };
         let siblings = cases.iter().filter(|it| it.parent == benchmark.parent).count();
-        let filter = filter_arguments(benchmark, cases, &command.words).filter(|_| siblings > 1);
+        let filter = Filter::new(benchmark, cases, &command.words).filter(|_| siblings > 1);
         ensure!(
             filter.is_some() || siblings == 1,
             "its harness cannot be made to run it alone; give it a workload of its own"
@@ -29,19 +31,20 @@ impl Variant<'_> {
         Ok(filter.unwrap_or_default())
     }
 
-    /// One observed execution, after the same unrecorded ones as a sample has. `filter` is added to the command.
-    pub fn observe(
-        &mut self,
-        step: Step,
-        filter: &[String],
-        warmup: u32,
-        spawners: &mut Spawners<'_>,
-    ) -> Result<Parsed> {
+    /// One observed execution, after the same unrecorded ones as a sample has.
+    pub fn observe(&mut self, step: Step, filter: &Filter, warmup: u32, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         self.with_services(spawners, |this, spawners| {
             for _ in 0..this.described.settle + if this.services.has(Restart::Round) { warmup } else { 0 } {
                 this.execute_unrecorded(spawners)?;
             }
-            this.execute(Purpose::Explain(step, filter), &mut Sample::default(), spawners)
+            let mut whole = None;
+            if let (Some(at), Work::Command(command)) = (filter.replaced, &mut this.job.work) {
+                whole = Some(Work::Command(command.clone()));
+                command.words.remove(at);
+            }
+            let parsed = this.execute(Purpose::Explain(step, &filter.arguments), &mut Sample::default(), spawners);
+            whole.into_iter().for_each(|work| this.job.work = work);
+            parsed
         })
     }
 }
