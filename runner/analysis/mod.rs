@@ -78,17 +78,20 @@ use grid::{Grid, Row};
 
 /// The significance level of every test. Every interval has the confidence `1 - ALPHA`.
 const ALPHA: f64 = 0.05;
-const ROWS_WORTH_A_THREAD: usize = 100;
+const ROWS_WORTH_A_THREAD: usize = 50;
+/// The threads' results are joined after so many rows, so that the next batch can use their memory.
+const ROWS_IN_A_BATCH: usize = 1000;
 /// A bound on the room reserved for results, since variants with metrics of their own leave most cells empty.
 const MOST_RESERVED: usize = 100_000;
 
 /// Everything that reports and checks know of a record beyond its samples.
 pub fn analyze(record: &Record) -> Analysis {
     let grid = Grid::new(record);
-    let parts: Vec<_> = grid.rows.par_chunks(ROWS_WORTH_A_THREAD).map(|rows| analyze_rows(&grid, rows)).collect();
-    let mut parts = parts.into_iter();
-    let mut analysis = parts.next().unwrap_or_default();
-    for mut part in parts {
+    let mut analysis = Analysis::default();
+    let parts = |batch: &[Row]| -> Vec<_> {
+        batch.par_chunks(ROWS_WORTH_A_THREAD).map(|rows| analyze_rows(&grid, rows)).collect()
+    };
+    for mut part in grid.rows.chunks(ROWS_IN_A_BATCH).flat_map(parts) {
         analysis.cases.append(&mut part.cases);
         analysis.summaries.append(&mut part.summaries);
         analysis.comparisons.append(&mut part.comparisons);

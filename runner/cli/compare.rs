@@ -81,6 +81,7 @@ pub fn run(
     let of = of.as_deref().map(Statistic::from_text).transpose()?.unwrap_or_default();
     let (parser, parsers) = (parser.spec()?, Parsers::new(render.limits()));
     let options = Options { metrics, max_regression, of, main_metric, strict, by, ignore, parser, parsers };
-    let (record, profiles) = &mut compare::load(&inputs, &options)?;
-    publish(&render.load()?, record, profiles, Setting::default()).show()
+    let (loaded, reports) = rayon::join(|| compare::load(&inputs, &options), || render.load());
+    let (record, profiles) = &mut loaded?;
+    publish(&reports?, record, profiles, Setting::default()).show()
 }

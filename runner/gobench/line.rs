@@ -1,7 +1,7 @@
 //! Recognises the kinds of line, each on its own.
 
 /// The values of a result, each with its unit as written.
-pub type Values<'a> = Vec<(f64, &'a str)>;
+pub type Values<'a> = smallvec::SmallVec<[(f64, &'a str); 4]>;
 
 /// Go pads the iteration count to this width.
 const COUNT_WIDTH: usize = 8;
@@ -26,7 +26,7 @@ pub fn values(text: &str) -> Result<Values<'_>, String> {
     if !count.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(format!("`{}` is not an iteration count", excerpt(count)));
     }
-    let mut values = Vec::new();
+    let mut values = Values::new();
     while let Some(word) = words.next() {
         let value = word.parse().map_err(|_| format!("`{}` is not a number", excerpt(word)))?;
         let unit = words.next().filter(|unit| is_unit(unit));
@@ -42,7 +42,7 @@ fn is_unit(word: &str) -> bool {
 /// Reads the values at the end of a line that starts with a benchmark's own output. Only Go's very layout will do,
 /// or a damaged line could pass for a result.
 pub fn values_after_output(text: &str) -> Option<Values<'_>> {
-    let mut values = Vec::new();
+    let mut values = Values::new();
     for field in text.rsplit('\t') {
         let pair = field.trim_ascii().split_once(' ').filter(|(_, unit)| !unit.contains(' ') && is_unit(unit));
         if let Some((Ok(value), unit)) = pair.map(|(value, unit)| (value.parse(), unit)) {

@@ -71,7 +71,12 @@ pub fn parse_packed(text: &str) -> Parsed {
 
 fn read(text: &str, mut parser: Parser) -> Parsed {
     let ending = if text.contains('\n') { '\n' } else { '\r' };
+    let is_plain = memchr::memchr2(b'\x1b', b'\r', text.as_bytes()).is_none() && !text.contains('\u{feff}');
     for (index, line) in text.split(ending).enumerate() {
+        if is_plain {
+            parser.line(index + 1, line);
+            continue;
+        }
         let plain =
             if line.contains('\x1b') { anstream::adapter::strip_str(line).to_string().into() } else { Cow::from(line) };
         // A progress display ends its lines with a carriage return, and joined files keep their byte-order marks.

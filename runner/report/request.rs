@@ -43,7 +43,6 @@ impl Results<'_> {
         let with_histograms = lists_of_samples(record).flatten().filter(|_| unwanted.sample_histograms);
         let histograms = Vec::from_iter(with_histograms.map(|sample| take(&mut sample.histograms)));
 
-        release_free_memory();
         let request = Request {
             version: VERSION,
             options: options.clone(),
