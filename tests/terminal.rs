@@ -35,8 +35,22 @@ fn a_gate_ends_in_one_line() {
     let open = |flags: &[&str]| Outcome::of(folder.command(&["run", "s.yaml", "--set=size=1"]).args(flags));
     folder.write("cost.sh", r#"echo >>$1; echo "{\"cost\": $(( $1 == 0 ? 100 : 100 + $(wc -l <$1) % 2 * 20 ))}""#);
     folder.write("s.yaml", folder.read("s.yaml").replace("which: old", "which: 0").replace("which: new", "which: 1"));
-    open(&[]).exits(0).says("\nGate passed: nothing is surely past its limit, but 1 of 1 check is inconclusive\n");
-    open(&["--strict"]).exits(1).says("\nGate failed: 1 of 1 check is inconclusive, and --strict");
+    open(&[]).exits(0).says("\nGate passed: nothing is surely past its limit, but the check is inconclusive\n");
+    open(&["--strict"]).exits(1).says("\nGate failed: the check is inconclusive, and --strict");
+}
+
+#[test]
+fn many_inconclusive_checks_do_not_bury_the_verdict() {
+    let folder = Folder::new();
+    let results = |step: usize| {
+        String::from_iter(
+            (0..12 * 20).map(|at| format!("BenchmarkCase{} 1 {} ns/op\n", at / 20, 100 + at * step % 20 * 10)),
+        )
+    };
+    folder.write("old", results(1)).write("new", results(3));
+    let shown = folder.runner(&["compare", "old", "new", "--max-regression=5%"]).exits(0).stdout;
+    assert_eq!(shown.matches("\ninconclusive: sec/op").count(), 5, "{shown}");
+    assert!(shown.contains("\ninconclusive: 7 more checks"), "{shown}");
 }
 
 #[test]

@@ -17,7 +17,9 @@ const BETWEEN_RUNS: [WarningKind; 2] = [WarningKind::InputsDiffer, WarningKind::
 /// The metrics that a kind of warning bears on. A warning that names a metric bears on that one alone.
 #[derive(Clone, Copy)]
 enum Reach {
+    /// Every metric, unless the warning names one.
     All,
+    /// The case's main metric.
     MainMetric,
     /// Those that vary between samples. What disturbs a run has not touched a metric that stayed constant.
     Varying,
@@ -25,6 +27,7 @@ enum Reach {
     WallClock,
     /// Those that the kernel sums only over children that were waited for.
     WaitedChildren,
+    /// The metrics of probes.
     Probes,
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::caveats::{Caveat, Caveats, Effect};
 use super::gates::{Gate, TestKey};
 use super::grid::{Column, Grid};
-use super::words::percent;
+use super::words::{percent, rounded_percent};
 use super::{ALPHA, comparison, math, percentile, slow_tail, summary};
 use crate::format::figure::quantity;
 use crate::format::{Better, CheckKind, CheckResult, CheckStatus, Comparison, Metric, Statistic};
@@ -141,11 +141,12 @@ fn regression(
     let past = value.map_or(delta.is_some_and(|delta| delta > 0.0), |value| exceeds(value, limit));
     let inside = worst.map_or(worst_delta.is_some_and(|delta| delta <= 0.0), |worst| !exceeds(worst, limit));
 
+    let rounded = |fraction: f64| rounded_percent(fraction, comparison.low.zip(comparison.high), limit);
     let (baseline, limit) = (&comparison.baseline, percent(limit));
     let side = |amount: f64| if amount > 0.0 { "worse" } else { "better" };
     let found = match (value, delta) {
         (Some(0.0), _) => format!("the same as `{baseline}`"),
-        (Some(value), _) => format!("{} {} than `{baseline}`", percent(value.abs()), side(value)),
+        (Some(value), _) => format!("{} {} than `{baseline}`", rounded(value.abs()), side(value)),
         (None, Some(delta)) => {
             format!("{} {} than `{baseline}`, which is at zero", quantity(delta.abs(), &metric.unit), side(delta))
         }
@@ -159,7 +160,7 @@ fn regression(
         _ if significant && past && value.is_none() => (CheckStatus::Fail, format!("{found}: that is past any limit")),
         _ if significant && past => (CheckStatus::Fail, format!("{found}, past the limit of {limit}")),
         Some(worst) if inside && worst > 0.0 && Some(worst) != value => {
-            (CheckStatus::Pass, format!("{found}, and at most {} worse: inside the limit of {limit}", percent(worst)))
+            (CheckStatus::Pass, format!("{found}, and at most {} worse: inside the limit of {limit}", rounded(worst)))
         }
         _ if inside => (CheckStatus::Pass, format!("{found}: inside the limit of {limit}")),
         _ if worst_delta.is_none() => {
@@ -167,7 +168,7 @@ fn regression(
         }
         _ if past => (CheckStatus::Inconclusive, format!("{found}, past the limit of {limit}, but that may be noise")),
         Some(worst) => {
-            let reason = format!("{found}, but it may be up to {} worse, and the limit is {limit}", percent(worst));
+            let reason = format!("{found}, but it may be up to {} worse, and the limit is {limit}", rounded(worst));
             (CheckStatus::Inconclusive, reason)
         }
         None if value.is_some_and(|value| value != 0.0) => {

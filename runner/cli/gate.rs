@@ -2,7 +2,6 @@
 
 use super::warnings::warn;
 use super::{Exit, console};
-use crate::format::words::count;
 use crate::format::{Analysis, CheckStatus, Warning, WarningKind};
 use crate::problem::Problem;
 
@@ -46,7 +45,7 @@ impl Gate {
     /// Prints whether it has passed.
     pub(super) fn announce(self) -> Exit {
         let Self { all, failed, inconclusive, is_strict } = self;
-        let some = |number: usize| format!("{number} of {}", count(all, "check"));
+        let some = |number: usize| if all == 1 { "the check".to_owned() } else { format!("{number} of {all} checks") };
         let open = format!("{} {} inconclusive", some(inconclusive), if inconclusive == 1 { "is" } else { "are" });
         let (has_passed, why) = match (failed, inconclusive) {
             (0, 0) => (true, "all is within its limits".to_owned()),

@@ -122,10 +122,22 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
 
 pub const EXIT_CODES: &[(&str, &str)] = &[
     ("0", "Done"),
-    ("1", "A check failed"),
+    ("1", "A check failed, or with --strict was inconclusive"),
     ("2", "The scenario, an input file or the usage is wrong"),
     ("3", "The run or a report failed: a workload, a service, the host or a plugin"),
     ("130", "Interrupted"),
+];
+
+pub const VARIABLES: &[(&str, &str)] = &[
+    ("TMPDIR", "Where scratch folders are made"),
+    ("XDG_CACHE_HOME", "Where compiled plugins and the builds of revisions are kept, in place of ~/.cache"),
+    ("RUNNER_CACHE_SIZE", "How much room those builds may take, in place of 10GiB"),
+    ("NO_COLOR, CLICOLOR_FORCE", "Turn colours off, or on"),
+    ("SUDO_UID, SUDO_GID", "Under sudo, whom commands run as and results belong to"),
+    ("RUNNER_LOG", "What --verbose would log, by the name that starts each line: runner::probes=debug,libbpf=debug"),
+    ("RUNNER_DEBUG_PATH", "More folders to search for separate debug files, with colons between them"),
+    ("DEBUGINFOD_URLS", "Servers to fetch debug files from, with debuginfod-find"),
+    ("RUNNER_UPROBE_LINK", "With perf-event, uprobes are attached as on an older kernel"),
 ];
 
 pub fn examples(command: &str) -> &'static [(&'static str, &'static str)] {

@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use super::Exit;
 use super::compare::ParserArgs;
-use super::gate::Gate;
 use super::report::{RenderArgs, Setting, render};
 use crate::compare::{Options, history};
 use crate::parser::Parsers;
@@ -49,6 +48,5 @@ pub fn run(args: Args) -> Result<Exit> {
     let options =
         Options { metrics, max_regression, main_metric, strict, by, ignore, parser, parsers, ..Options::default() };
     let (record, analysis) = &mut history::load(&inputs, &options, min_change)?;
-    let judge = |_: &_, analysis: &_| Ok(Gate::apply(analysis, strict));
-    render(&reports, (record, analysis, &mut Vec::new()), Setting::default(), judge).show()
+    render(&reports, record, analysis, &mut Vec::new(), Setting::default()).show()
 }

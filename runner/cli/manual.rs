@@ -5,7 +5,7 @@ use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
-use super::{Cli, Exit, console, help};
+use super::{Cli, Exit, console, help, markdown};
 
 #[derive(clap::Args)]
 pub struct CompletionsArgs {
@@ -13,19 +13,16 @@ pub struct CompletionsArgs {
     shell: clap_complete::Shell,
 }
 
+#[derive(clap::Args)]
+pub struct ManArgs {
+    /// Print the manual's page on the commands instead
+    #[arg(long, hide = true)]
+    markdown: bool,
+}
+
 const DESCRIPTION: &str = "A scenario is a YAML file that names workloads, the variants to compare, and the counters, \
     probes and diagnostics to collect. runner measures the variants in shuffled rounds, saves a record, and renders \
     it through report plugins. Reports go to standard output; progress, warnings and errors to standard error.";
-
-const VARIABLES: &[(&str, &str)] = &[
-    ("TMPDIR", "Where scratch folders are made"),
-    ("XDG_CACHE_HOME", "Where compiled plugins are kept, in place of ~/.cache"),
-    ("NO_COLOR", "Turns colours off"),
-    ("SUDO_UID, SUDO_GID", "Under sudo, whom commands run as and results belong to"),
-    ("RUNNER_LOG", "What to log, as with --verbose, such as runner::probes=debug"),
-    ("RUNNER_DEBUG_PATH", "More folders to search for separate debug files"),
-    ("RUNNER_UPROBE_LINK", "With perf-event, uprobes are attached as on an older kernel"),
-];
 
 pub fn completions(args: &CompletionsArgs) -> Result<Exit> {
     let mut script = Vec::new();
@@ -35,9 +32,12 @@ pub fn completions(args: &CompletionsArgs) -> Result<Exit> {
 }
 
 /// One page for all commands, so that installing it is one redirection.
-pub fn man() -> Result<Exit> {
+pub fn man(args: &ManArgs) -> Result<Exit> {
     let mut runner = Cli::command().disable_help_subcommand(true);
     runner.build();
+    if args.markdown {
+        return console::print(&markdown::page(&runner)).map(|()| Exit::Done);
+    }
     let mut page = Vec::new();
     let man = Man::new(runner.clone()).title("RUNNER").date("\"\"");
     man.render_title(&mut page)?;
@@ -49,7 +49,7 @@ pub fn man() -> Result<Exit> {
         describe(command, command.get_name(), &mut page)?;
     }
     section("EXIT STATUS", help::EXIT_CODES, &mut page)?;
-    section("ENVIRONMENT", VARIABLES, &mut page)?;
+    section("ENVIRONMENT", help::VARIABLES, &mut page)?;
     console::print(&String::from_utf8_lossy(&page))?;
     Ok(Exit::Done)
 }

@@ -13,6 +13,7 @@ mod history;
 mod list;
 mod logging;
 mod manual;
+mod markdown;
 mod merge;
 mod pack;
 mod plan;
@@ -73,7 +74,7 @@ enum Command {
     Pack(pack::Args),
     /// Render a saved record
     Report(report::Args),
-    /// Compare records, Go benchmark text or hyperfine's JSON
+    /// Compare saved results: records, or those of hyperfine or a benchmark harness
     Compare(compare::Args),
     /// Find where many results, such as nightly ones, moved to a new level
     History(history::Args),
@@ -94,7 +95,7 @@ enum Command {
     /// Print completions for a shell
     Completions(manual::CompletionsArgs),
     /// Print the man page
-    Man,
+    Man(manual::ManArgs),
 }
 
 /// How the program ends. The numbers are the exit codes.
@@ -171,7 +172,7 @@ fn dispatch(Cli { command, verbose }: Cli) -> Result<Exit> {
         Command::Plugin(args) => plugin::run(&args),
         Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => manual::completions(&args),
-        Command::Man => manual::man(),
+        Command::Man(args) => manual::man(&args),
     }
 }
 

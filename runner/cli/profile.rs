@@ -12,6 +12,7 @@ use super::profiling::{CPU, add_profile};
 use super::report::RenderArgs;
 use super::run::{Flags, measure};
 use crate::host::tasks;
+use crate::instrument::read_pidfile;
 use crate::plan::verbatim;
 use crate::problem::Problem;
 use crate::{scenario, units};
@@ -121,10 +122,9 @@ impl Args {
     /// What the program is called, as far as a service's name can hold that.
     fn name(&self) -> String {
         let stem = |path: &String| Some(Path::new(path).file_stem()?.to_string_lossy().into_owned());
-        let name = match self.pid {
-            Some(pid) => Pid::from_raw(pid).and_then(tasks::name),
-            None => self.command.first().or(self.pidfile.as_ref()).and_then(stem),
-        };
+        let pid = self.pid.or_else(|| Some(read_pidfile(Path::new(self.pidfile.as_ref()?)).ok()?.0));
+        let name = pid.and_then(Pid::from_raw).and_then(tasks::name);
+        let name = name.or_else(|| self.command.first().and_then(stem));
         let name = name.unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
         let name = name.trim_matches('-');
         if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { "process" }.to_owned()

@@ -10,6 +10,7 @@ use super::gate::Gate;
 use super::warnings::warn;
 use super::{Exit, console, fail};
 use crate::format::{Analysis, Profile, Record, Status, Terminal, WarningKind};
+use crate::host::release_free_memory;
 use crate::problem::Problem;
 use crate::report::output::{Destination, Writer};
 use crate::report::{Limits, Report, Results, Spec};
@@ -64,9 +65,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     }
     let folder = record::folder_of(&args.record);
     let (reports, profiles) = (args.render.load()?, &mut diagnostics::profiles(&mut record, folder));
-    let analysis = &mut analysis::analyze(&record);
-    let setting = Setting { folder: Some(folder), ..Setting::default() };
-    render(&reports, (&mut record, analysis, profiles), setting, |_, _| Ok(None)).show()
+    let setting = Setting { folder: Some(folder), skips_checks: true, ..Setting::default() };
+    publish(&reports, &mut record, profiles, setting).show()
 }
 
 /// What is left to print once the files are written and the warnings are out. It comes last, where the eye lands.
@@ -106,34 +106,34 @@ pub struct Setting<'a> {
     pub printed: &'a [WarningKind],
     /// The record is needed after its reports. Otherwise the last of them empties it.
     pub keeps_record: bool,
+    /// The reports show the checks, but those do not decide the exit code.
+    pub skips_checks: bool,
 }
 
-/// Analyzes a record, applies its checks if it is complete, and renders its reports.
+/// Analyzes a record and renders it.
 pub fn publish(reports: &[Report], record: &mut Record, profiles: &mut Vec<Profile>, setting: Setting<'_>) -> Screen {
     let analysis = &mut analysis::analyze(record);
-    let judge = |record: &Record, analysis: &Analysis| {
-        if record.status != Status::Complete || record.shard.is_some() {
-            return Ok(None);
-        }
-        // The analysis keeps the message alone, without its advice.
-        analysis.checks_error.as_ref().map(|_| analysis::validate_checks(record)).transpose()?;
-        Ok(Gate::apply(analysis, record.run.strict))
-    };
-    render(reports, (record, analysis, profiles), setting, judge)
+    render(reports, record, analysis, profiles, setting)
 }
 
-/// Prints the warnings and what `judge` has to say, and writes the reports that are files.
+/// Prints the warnings, applies the checks if the record is complete, and writes the reports that are files.
 pub fn render(
     reports: &[Report],
-    (record, analysis, profiles): (&mut Record, &mut Analysis, &mut Vec<Profile>),
-    Setting { folder, printed, keeps_record }: Setting<'_>,
-    judge: impl FnOnce(&Record, &Analysis) -> Result<Option<Gate>, Problem>,
+    record: &mut Record,
+    analysis: &mut Analysis,
+    profiles: &mut Vec<Profile>,
+    Setting { folder, printed, keeps_record, skips_checks }: Setting<'_>,
 ) -> Screen {
     warn(record.warnings.iter().filter(|warning| !printed.contains(&warning.kind)).chain(&analysis.warnings));
-    let mut screen = match judge(record, analysis) {
-        Ok(gate) => Screen { gate, ..Screen::default() },
-        Err(problem) => Screen { exit: fail(&problem.into()), ..Screen::default() },
-    };
+    let mut screen = Screen::default();
+    if !skips_checks && record.status == Status::Complete && record.shard.is_none() {
+        // The analysis keeps the message alone, without its advice.
+        match analysis.checks_error.as_ref().and_then(|_| analysis::validate_checks(record).err()) {
+            Some(problem) => screen.exit = fail(&problem.into()),
+            None => screen.gate = Gate::apply(analysis, record.run.strict),
+        }
+    }
+    release_free_memory();
     let mut writer = Writer::new(folder).reserve(reports.iter().map(Report::destination));
     for (report, left) in reports.iter().zip((0..reports.len()).rev()) {
         let mut results = Results { record, analysis, profiles, is_last_use: left == 0 && !keeps_record };

@@ -63,14 +63,14 @@ pub struct Analysis {
 pub struct CaseLayout {
     /// The case's name.
     pub case: String,
-    /// The one that `main-metric` names, else `sec/op` where the case has it, else `wall-time`, else its first metric.
+    /// The metric that the verdict and checks with no metric go by.
     pub main_metric: String,
     /// Its metrics, missing ones too, with the main one first.
     pub metrics: Vec<String>,
     /// Its variants in their order, each `<variant>@baseline` before its namesake.
     pub variants: Vec<String>,
-    /// The case is a process that ran Go benchmarks. Go fills its time however fast the code is, so the case
-    /// stays out of geomeans and of checks that do not name it.
+    /// The case is a process that ran a suite's benchmarks. A harness fills its time however fast the code is, so the
+    /// case stays out of geomeans and of checks that do not name it.
     pub harness: bool,
 }
 
@@ -132,13 +132,13 @@ pub struct Comparison {
     pub n: usize,
     /// The number of the baseline's values that were used.
     pub baseline_n: usize,
-    /// The difference, in the metric's unit.
+    /// The difference, in the metric's unit. It always has the sign of `change`.
     pub delta: Option<f64>,
     /// The lower end of the difference's 95% interval.
     pub delta_low: Option<f64>,
     /// The upper end of the difference's 95% interval.
     pub delta_high: Option<f64>,
-    /// The difference as a fraction of the baseline: -0.172 is 17.2% less.
+    /// The difference as a fraction of the baseline: -0.172 is 17.2% less. There is none from zero.
     pub change: Option<f64>,
     /// The lower end of the change's 95% interval.
     pub low: Option<f64>,
@@ -157,7 +157,8 @@ pub struct Comparison {
     #[serde(skip_serializing_if = "is_default")]
     #[cfg_attr(schema, schemars(with = "Option<String>"))]
     pub withheld: Option<Kind>,
-    /// It is a large and clear change in a parsed or service metric other than the main one, which a verdict names.
+    /// A parsed or a service's metric, other than the main one, has surely changed by 10%, or by 25% if unpaired. The
+    /// verdict names it.
     #[serde(skip_serializing_if = "is_default")]
     pub notable: bool,
     /// Footnotes to the figure.

@@ -22,7 +22,8 @@ pub struct Artifact {
     /// The service that it was taken of. One of the workload has none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<String>,
-    /// The file, relative to the result folder.
+    /// The file, relative to the result folder. Characters that Linux, macOS or Windows would refuse are
+    /// percent-escaped, and names that differ only in case get `~2`. A report follows no link and no `..` in it.
     pub path: String,
     /// The executions that are merged in it. The file holds their sum.
     #[serde(default, skip_serializing_if = "is_default")]

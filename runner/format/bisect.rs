@@ -82,10 +82,11 @@ pub enum RangeReason {
     Creep,
     /// The commits inside it do not build or run.
     Skipped,
-    /// The samples could not tell in the time allowed.
+    /// Time ran out, the verdict was withheld, or the fresh measurement neither bore the change out nor showed the
+    /// commits to be the same.
     #[default]
     Noise,
-    /// The bisection ended early.
+    /// A signal or an error ended the search. Bisect between the range's ends to go on.
     Unfinished,
     /// One that is newer than this SDK.
     #[cfg(not(schema))]

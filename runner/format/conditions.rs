@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 
-/// The state of the host during a case's rounds. Each share is from 0 to 1, and is absent if it was not measured.
+/// The state of the host during a case's rounds. Each share is from 0 to 1, and is absent if it was not measured. The
+/// kernel counts in hundredths of a second, so rounds that take under half a second in all get only `cpu-throttled`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
@@ -17,10 +18,12 @@ pub struct Conditions {
     pub variant: Option<String>,
     /// The seconds that the rounds took, with their hooks.
     pub duration: f64,
-    /// The share of the timed executions' wall time for which a CPU quota stopped them.
+    /// The share of the timed executions' wall time for which a CPU quota stopped them. The kernel sums it over CPUs,
+    /// so it is too high for a workload with several threads.
     #[serde(skip_serializing_if = "is_default")]
     pub cpu_throttled: Option<f64>,
-    /// The share of the workload's CPUs that went to tasks which the runner did not start.
+    /// The share of the workload's CPUs that went to tasks which the runner did not start, the kernel's threads
+    /// included. With `run.cpus` it may be too low.
     #[serde(skip_serializing_if = "is_default")]
     pub other_work: Option<f64>,
     /// The share of the workload's CPUs that was idle.
@@ -32,7 +35,8 @@ pub struct Conditions {
     /// The time for which the host's CPUs had a task waiting, as a share of the workload's CPUs.
     #[serde(skip_serializing_if = "is_default")]
     pub cpu_pressure: Option<f64>,
-    /// The share of the time in which some task waited for memory to be reclaimed or read back in.
+    /// The share of the time in which some task of the runner's cgroup waited for memory. With no cgroup v2 it is the
+    /// host's figure, which other busy CPUs dilute.
     #[serde(skip_serializing_if = "is_default")]
     pub memory_pressure: Option<f64>,
     /// The largest share of the time for which heat slowed one of the workload's CPUs.

@@ -70,6 +70,19 @@ pub fn change(fraction: f64, decimals: usize) -> String {
     text
 }
 
+/// The decimals, up to `most`, that its interval leaves a meaning when a fraction is written as a percentage.
+#[doc(hidden)]
+pub fn known_decimals(fraction: f64, interval: Option<(f64, f64)>, most: usize) -> usize {
+    let known = match interval.map_or(0.0, |(low, high)| (high - low) / 2.0) {
+        ..0.01 => 2,
+        ..0.05 => 1,
+        _ => 0,
+    };
+    // Only nothing may read as 0%.
+    let needed = [0.005, 0.001].iter().filter(|least| fraction != 0.0 && fraction.abs() < **least).count();
+    needed.max(most.min(known))
+}
+
 /// A number to so many significant digits, or to the unit if it has more.
 pub fn digits(value: f64, digits: usize) -> String {
     quick_digits(value, digits).unwrap_or_else(|| any_digits(value, digits))

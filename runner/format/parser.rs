@@ -15,7 +15,8 @@ pub struct ParserRequest {
     /// The `options` of `parse`, or those of `--parser-option`.
     #[serde(default)]
     pub options: Map<Value>,
-    /// Standard output, one file, or the files of a folder in the order of their names.
+    /// Standard output, one file, or the files of a folder in the order of their names, less hidden ones, `.html` and
+    /// `.svg`.
     pub files: Vec<ParserFile>,
 }
 
@@ -63,12 +64,14 @@ pub struct ParserResult {
     /// The benchmark, which becomes a case. A result with no name belongs to the workload's own case.
     #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
-    /// Tells apart the processes that measured the benchmark. Only different processes are independent samples.
+    /// Tells apart the forks of a harness. In `compare` each process is a sample. In a run, an execution's sample is
+    /// the median of its processes.
     pub process: u32,
     /// The value of each metric, which must be finite.
     #[serde(deserialize_with = "null_as_empty")]
     pub metrics: Map<f64>,
-    /// The metrics that could not be measured, each with the reason.
+    /// The metrics that could not be measured, each with the reason. That outweighs the values of the sample's other
+    /// repeats.
     #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "is_default")]
     pub missing: Map<String>,
 }

@@ -13,13 +13,14 @@ use super::{Analysis, Map, Profile, Record};
 pub struct Request {
     /// The version of this protocol.
     pub version: u32,
-    /// The report's `options`, and those of `--option`.
+    /// The report's `options`, and those of `--option`. `true`, `false` and numbers are typed if they print back the
+    /// same: `2.5` is a number, and `2.50` text.
     #[serde(default)]
     pub options: Map<Value>,
     /// Where the report will be shown.
     #[serde(default)]
     pub terminal: Terminal,
-    /// What was measured.
+    /// What was measured, less its `observations`.
     pub record: Record,
     /// What the runner concludes from it.
     pub analysis: Analysis,
@@ -34,7 +35,7 @@ pub struct Request {
 #[serde(default, rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct Terminal {
-    /// Whether to use colour.
+    /// Whether to use colour. It follows `NO_COLOR` and `CLICOLOR_FORCE`, and is never set for a file.
     pub color: bool,
     /// The number of columns. A file or a pipe has none.
     pub width: Option<usize>,
@@ -55,7 +56,8 @@ pub struct Response<Data = Value> {
     /// A minijinja template, which the user's own replaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
-    /// More files to write beside the report: the text of each, by its plain name.
+    /// More files, by name. They go beside the report, or into the result folder, and replace files of the same name. A
+    /// name has no folder and no leading dot, and is not that of the run's own files or of another report.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub files: Map<String>,
 }

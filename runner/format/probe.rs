@@ -21,7 +21,8 @@ pub struct Probe {
     pub binary: Option<Binary>,
     /// The kernel's kind of link: `uprobe-multi`, `uprobe-session` or `perf-event`.
     pub link: String,
-    /// How `latency` saw calls end: `return-probe`, or `exits` for probes on the return instructions.
+    /// How `latency` saw calls end: by a `return-probe`, which is cheaper and needs Linux 6.13 and a function on which
+    /// it is safe, or by probes on its `exits`.
     #[serde(skip_serializing_if = "is_default")]
     pub returns: Option<String>,
     /// The functions that a glob matched, the compiler's copies of one, or the implementations that one picks from.

@@ -38,7 +38,8 @@ pub struct Profile {
     pub functions: Vec<Function>,
     /// Each distinct stack.
     pub stacks: Vec<Stack>,
-    /// How it differs from each other variant's profile of the same case and name.
+    /// How it differs from each other variant's profile of the same case and name. Of more than 32 variants, only the
+    /// first is compared with the others.
     #[serde(skip_serializing_if = "is_default")]
     pub comparisons: Vec<ProfileComparison>,
     /// For the type `syscalls`, each system call, with the most time first. Its `stacks` hold the calls alone.
@@ -122,9 +123,10 @@ pub struct Stack {
 #[serde(default, rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct Sampling {
-    /// The event, such as `cycles` or `cpu-clock`. With `:u`, only user mode was sampled.
+    /// The event, such as `cycles` or `cpu-clock`. With `:u`, only user mode was sampled. For another program's
+    /// profile, the sample type that reports show.
     pub event: String,
-    /// The samples asked for in each second on a CPU.
+    /// The samples asked for in each second on a CPU. A heap's is 0.
     pub frequency: u64,
     /// The samples in the profile.
     pub samples: u64,

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The git commit that a variant measured.
+/// The git commit that a variant measured. With no `source`, it is the one checked out in the repository of the
+/// program, or else of the folder that it runs in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(schema, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use rustix::process::Pid;
 
 pub use own_root::files_to_locate;
-pub use running::RunningProcess;
+pub use running::{RunningProcess, read_pidfile};
 pub use target::{Target, account, find_program};
 pub use vetting::{Effect, Vetting};
 

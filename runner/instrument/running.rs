@@ -105,7 +105,7 @@ impl AsFd for RunningProcess {
 }
 
 /// The id on the first line, and the latest time since boot at which it can have been written.
-fn read_pidfile(path: &Path) -> Result<(i32, Duration), Problem> {
+pub fn read_pidfile(path: &Path) -> Result<(i32, Duration), Problem> {
     let shown = path.display();
     let file =
         access(path, Access::READ_OK).map_err(io::Error::from).and_then(|()| path.metadata()).map_err(|error| {

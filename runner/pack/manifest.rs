@@ -19,19 +19,32 @@ pub const MOST_PATHS: usize = 50_000;
 pub const LONGEST_PATH: usize = 1024;
 pub const LARGEST_MANIFEST: u64 = 16 << 20;
 
+/// A pack is an uncompressed tar archive. Its first entry is this `manifest.json`, and each other is `files/<path>`.
+/// The runner writes GNU headers with time and owner 0, and sorts the files by the bytes of their paths. It also reads
+/// ustar headers, and files in any order. It refuses a pack that is cut short or has data in its padding or after its
+/// end; a file that is missing, unlisted, repeated or unlike its digest; and any link, device, pipe, folder or pax
+/// header.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
+    /// 1. A later one is refused with advice to upgrade. Readers ignore fields that they do not know.
     pub version: u64,
-    /// The path of the scenario, which is one of the files.
+    /// The `path` of the file to run.
     pub scenario: String,
+    /// Every other entry.
     pub files: Vec<ManifestEntry>,
 }
 
+/// One file of a pack.
 #[derive(Serialize, Deserialize)]
 pub struct ManifestEntry {
+    /// UTF-8 names between `/`, from the highest folder that any file needs. No name is empty, `.` or `..`, or has a
+    /// control character.
     pub path: String,
+    /// The bytes of its contents.
     pub size: u64,
+    /// Whether it is unpacked with mode 755 or 644. The entry's own mode, owner and time are ignored.
     pub executable: bool,
+    /// The digest of its contents, in lower-case hex.
     pub sha256: String,
 }
 

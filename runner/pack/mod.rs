@@ -1,4 +1,4 @@
-//! A pack: one tar archive with a scenario and every file that it needs. `docs/sharing.md` gives the format.
+//! A pack: one tar archive with a scenario and every file that it needs. `docs/reference/pack.md` gives the format.
 
 mod contents;
 mod folder;

@@ -12,35 +12,60 @@ use crate::scenario::{BuiltinName, Count, Field, FillMethod, FromText, Instructi
 /// The metric for the part of `kallsyms` that is not the kernel's work.
 pub const PARSE_SEC_PER_OP: &str = "parse-sec/op";
 
+/// A built-in stands in for `command`, and `with` holds its settings. It runs in a child process with the runner's
+/// privileges, and a wrong result fails the run. Its `sec/op` is the time of its inner loop alone, while `wall-time`,
+/// `max-rss` and counters cover the whole process.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Builtin {
+    /// One operation is a call of libc's `usleep`. Probe it as `libc.so.6:usleep`.
     Usleep {
+        /// The calls in one execution. By default, 1000.
         calls: u64,
+        /// The microseconds that each sleeps. By default, 1000.
         micros: u32,
     },
+    /// One operation is a call of an empty function. Probe it as `self:target`.
     Call {
+        /// The calls in one execution. By default, 100000.
         calls: u64,
+        /// The function's first instruction, on which the cost of a uprobe depends. By default, `nop`.
         instruction: Instruction,
     },
+    /// One operation fills a whole BPF array of 8-byte rows, which is then read back and compared. It needs root.
     BpfMapFill(MapFill),
+    /// One operation reads and parses `/proc/kallsyms`, and `parse-sec/op` is the part after the reading. It needs root
+    /// where addresses are hidden.
     Kallsyms,
+    /// One operation resolves an address to its function, file, line and inlined calls. The addresses lie in up to
+    /// 1,024 functions from all over the binary. It adds `B/op` and `allocs/op`, in which the mapped binary does not
+    /// count.
     Symbolize {
+        /// The binary's path, from the workload's folder. It is required.
         binary: PathBuf,
+        /// The operations in one execution. By default, 100.
         lookups: u64,
+        /// Keep the binary open. By default each operation opens and closes it.
         reuse: bool,
     },
-    /// It starts no process. With no duration, it lasts until a signal or the exit of a service.
+    /// It only waits, while services are observed whose load comes from elsewhere. It starts no process, so every probe
+    /// and diagnostic needs a `target`.
     Idle {
+        /// How long one execution lasts. It may be left out if the case is a single execution: one variant,
+        /// `rounds: 1`, `warmup: 0` and `observe: together`. A signal or the exit of the observed process then ends it,
+        /// and its sample is kept.
         duration: Option<Duration>,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MapFill {
+    /// The rows, up to 268435456. By default, 1000000.
     pub entries: u32,
+    /// A system call for `each` row, one for each `batch`, which is the default, or a copy through `mmap`.
     pub method: FillMethod,
-    /// The most rows in one system call of the method `batch`.
+    /// The most rows in one system call of the method `batch`. By default, all.
     pub batch: u32,
+    /// Create the map with `BPF_F_MMAPABLE`. By default only `mmap` does.
     pub mmapable: bool,
 }
 

@@ -86,8 +86,8 @@ fn a_user_observes_a_process_of_their_own_for_a_time() {
         std::os::unix::process::CommandExt::gid(&mut command, crate::support::NOBODY);
     }
     let spinner = Background::start(command.current_dir("/"));
-    folder.write("sh.pid", spinner.0.id().to_string());
-    let command = folder.command(&["profile", "--pidfile", "sh.pid", "--for", "300ms", "--out", "out"]);
+    folder.write("server.pid", spinner.0.id().to_string());
+    let command = folder.command(&["profile", "--pidfile", "server.pid", "--for", "300ms", "--out", "out"]);
     folder.unprivileged(&command).exits(0).prints("sh.task-clock").prints("CPU time of sh");
     let metrics = &folder.record()["samples"][0]["metrics"];
     let [wall, cpu] = ["wall-time", "sh.task-clock"].map(|name| metrics[name].as_f64().unwrap());

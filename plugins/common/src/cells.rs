@@ -112,14 +112,7 @@ pub fn write_change(comparison: &Comparison, fraction: f64, most: usize) -> Stri
     if [change, low, high].into_iter().flatten().any(|it| it >= figure::LEAST_FACTOR - 1.0) {
         return figure::digits(1.0 + fraction, 3) + "×";
     }
-    let known = match low.zip(high).map_or(0.0, |(low, high)| (high - low) / 2.0) {
-        ..0.01 => 2,
-        ..0.05 => 1,
-        _ => 0,
-    };
-    // Only nothing may read as 0%.
-    let needed = [0.005, 0.001].iter().filter(|least| fraction != 0.0 && fraction.abs() < **least).count();
-    figure::change(fraction, needed.max(most.min(known)))
+    figure::change(fraction, figure::known_decimals(fraction, low.zip(high), most))
 }
 
 /// `-17.20%`, or `~` for what may be noise. Its caveats are footnotes.

@@ -7,17 +7,22 @@ use crate::names::width;
 use crate::table::{Align, GAP, Row, Table, Tone};
 use crate::why::{Part, Why};
 
+/// A table as aligned text.
 #[derive(Serialize)]
 pub struct Drawn {
+    /// Its title. That of an explanation is its first line.
     pub title: String,
     /// Whether it shows a main metric.
     pub main: bool,
+    /// The text in parts, with the title and the footnotes. Without colour it is one part, unless a line needs
+    /// wrapping.
     pub spans: Vec<Span>,
 }
 
+/// A stretch of text in one style.
 #[derive(Serialize)]
 pub struct Span {
-    /// It holds the line breaks.
+    /// The text, with its line breaks.
     pub text: String,
     /// A name that the filter `style` takes.
     pub style: Option<&'static str>,

@@ -9,24 +9,29 @@ use crate::{history, hosts};
 
 #[derive(Serialize)]
 pub struct Page {
+    /// The scenario's name, or the inputs' labels.
     pub title: String,
+    /// The scenario's description.
     pub description: Option<String>,
-    /// The host, the baseline and the like.
+    /// Lines about the host, the inputs, the baseline and what is not shown.
     pub facts: Vec<String>,
     /// Why the record is not complete, or its checks are not applied.
     pub notice: Option<String>,
-    /// Failures first.
+    /// Failures come first. More than 10 passes are one entry, and with a `notice` there are none.
     pub checks: Vec<Check>,
-    /// What to try next.
+    /// What to try next, a sentence each.
     pub hints: Vec<String>,
-    /// What a bisection found, or whether the hosts of a run agree.
+    /// What a bisection found, or whether the hosts of a run agree. With neither, the key is absent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<String>,
 }
 
+/// The outcome of a check.
 #[derive(Serialize)]
 pub struct Check {
+    /// Whether it passed.
     pub status: CheckStatus,
+    /// The check and the reason.
     pub text: String,
 }
 

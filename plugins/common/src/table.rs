@@ -10,21 +10,27 @@ pub const GAP: usize = 2;
 /// Rows with a longer label can do without it, since it then gets a line of its own.
 const NARROWEST_LABELS: usize = 12;
 
+/// A table of figures, each as text.
 #[derive(Clone, Serialize)]
 pub struct Table {
+    /// Its title.
     pub title: String,
     /// Whether it shows a main metric.
     pub main: bool,
     /// The width of the labels. A longer one goes on a line of its own.
     #[serde(skip)]
     pub label_width: usize,
+    /// The columns after the labels.
     pub columns: Vec<Column>,
+    /// Its rows.
     pub rows: Vec<Row>,
+    /// Its footnotes.
     pub notes: Vec<Note>,
 }
 
 #[derive(Clone, Serialize)]
 pub struct Column {
+    /// Its heading.
     pub title: String,
     /// The width of the cells' text, which aligns to the right.
     #[serde(skip)]
@@ -46,16 +52,19 @@ pub enum Align {
 
 #[derive(Clone, Serialize)]
 pub struct Row {
+    /// Its label, indented under the row that it belongs to.
     pub label: String,
-    /// None in a row that is a heading for those below it.
+    /// One for each column. A row with none is a heading for those below it.
     pub cells: Vec<Cell>,
 }
 
 #[derive(Clone, Default, Serialize)]
 pub struct Cell {
+    /// The figure.
     pub text: String,
     /// The spread and the marks of footnotes.
     pub suffix: String,
+    /// How to colour it.
     pub tone: Tone,
     /// How large the change is that it shows, to rank it by: the logarithm of its ratio, without the sign.
     #[serde(skip)]
@@ -68,17 +77,24 @@ pub struct Cell {
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Tone {
+    /// An ordinary figure.
     #[default]
     Plain,
+    /// One that may be noise, or is a detail.
     Quiet,
+    /// One that stands out, with no direction.
     Strong,
+    /// An improvement.
     Better,
+    /// A worsening.
     Worse,
 }
 
 #[derive(Clone, Serialize)]
 pub struct Note {
+    /// What stands beside the figure, such as `¹`.
     pub mark: String,
+    /// The footnote.
     pub text: String,
 }
 

@@ -41,8 +41,11 @@ pub struct Part {
 /// An explanation for a page, with its parts as a table.
 #[derive(Serialize)]
 pub struct Tabulated {
+    /// Its first line.
     pub summary: String,
+    /// The causes, if it found any.
     pub causes: Option<Table>,
+    /// What kept the runner from seeing more.
     pub notes: Vec<String>,
 }
 

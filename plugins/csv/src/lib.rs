@@ -11,7 +11,9 @@ runner_sdk::plugin!(report, without_sample_histograms, without_steps, dry_run);
 
 #[derive(Serialize)]
 struct Data {
+    /// The names of the columns.
     columns: &'static [&'static str],
+    /// Each row is a list of fields.
     rows: Vec<Box<RawValue>>,
     /// Whether to start with a byte-order mark, without which Excel does not take a file for UTF-8.
     bom: bool,

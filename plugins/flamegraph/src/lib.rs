@@ -24,32 +24,46 @@ const MOST_FRAMES: usize = 30_000;
 
 #[derive(Serialize)]
 struct Data {
+    /// The scenario's name.
     title: String,
+    /// Its description, and the host's processor.
     subtitle: String,
+    /// The picture's height in pixels.
     height: usize,
+    /// A frame's height in pixels.
     row: usize,
+    /// The pixels between two panels.
     gutter: usize,
+    /// One for each case and profile.
     graphs: Vec<Graph>,
+    /// The CSS of the built-in template.
     style: String,
+    /// Its JavaScript.
     script: String,
 }
 
 /// One diagnostic of one case.
 #[derive(Serialize)]
 struct Graph {
+    /// The case and the diagnostic.
     title: String,
+    /// Its top, in pixels.
     y: usize,
     /// Whether the colours show changes.
     differential: bool,
+    /// What the colours mean.
     legend: Vec<Placed<Key>>,
+    /// A line about the samples, and about what is left out.
     note: String,
-    /// Variants stand two abreast, so that the rows of their frames line up.
+    /// The panels, two abreast, so that the rows of their frames line up.
     bands: Vec<Vec<Placed<Panel>>>,
 }
 
 #[derive(Serialize)]
 struct Placed<T> {
+    /// Its left edge, in pixels.
     x: usize,
+    /// Its top, in pixels. An entry of a legend has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     y: Option<usize>,
     #[serde(flatten)]

@@ -17,17 +17,23 @@ runner_sdk::plugin!(report, without_sample_histograms, without_steps, dry_run);
 
 #[derive(Serialize)]
 struct Data {
+    /// How the run ended, the metrics that are missing or multiplexed, and each variant's caveats.
     comments: Vec<String>,
+    /// The first configuration lines.
     config: Map<String>,
     /// What follows the word `Unit` on each such line.
     units: Vec<String>,
+    /// The results.
     blocks: Vec<Block>,
 }
 
 /// Results that follow the same configuration lines.
 #[derive(Serialize)]
 struct Block {
+    /// The configuration that changes here.
     config: Map<String>,
+    /// A line for each sample. A case's name gets a capital and `_` for spaces, and `#01` if it would then clash.
+    /// `sec/op` is written as `ns/op`, and `B/s` as `MB/s`. The samples of `--baseline` are left out.
     lines: Vec<String>,
 }
 

@@ -16,33 +16,47 @@ const MOST_HOSTS: usize = 6;
 
 #[derive(Serialize)]
 pub struct About {
+    /// The warnings.
     warnings: Vec<Warnings>,
+    /// The files of diagnostics and the logs of services.
     artifacts: Vec<Artifact>,
     /// The names of the runs whose machines are known.
     hosts: Vec<String>,
+    /// A row for each fact of those machines.
     host: Vec<HostFact>,
+    /// Facts about the run.
     run: Vec<Fact>,
+    /// The top-level params.
     params: Vec<Fact>,
     /// The scenario's checks, in words.
     limits: Vec<String>,
+    /// How each variant ran.
     variants: Vec<Setup>,
 }
 
-/// Those of one kind that share their advice.
+/// The warnings of one kind that share their advice.
 #[derive(Default, Serialize)]
 struct Warnings {
+    /// Their kind.
     kind: String,
+    /// What happened.
     messages: Vec<String>,
+    /// What to do about it.
     advice: Option<String>,
 }
 
 #[derive(Serialize)]
 struct Artifact {
+    /// The case's name.
     case: String,
+    /// The variant's name.
     variant: String,
+    /// The name of the diagnostic or the service.
     name: String,
+    /// Its type.
     #[serde(rename = "type")]
     kind: String,
+    /// The file, relative to the result folder.
     path: String,
     /// A relative URL, unless the path leaves the result folder.
     link: Option<String>,
@@ -50,22 +64,28 @@ struct Artifact {
 
 #[derive(Serialize)]
 struct HostFact {
+    /// What the fact is.
     name: &'static str,
-    /// One for each host.
+    /// Its value on each host.
     values: Vec<Option<String>>,
 }
 
 #[derive(Serialize)]
 struct Fact {
+    /// What the fact is.
     name: String,
+    /// Its value.
     value: String,
 }
 
 /// How a variant ran, in the cases where it ran alike.
 #[derive(Serialize)]
 struct Setup {
+    /// The variant's name.
     variant: String,
+    /// The names of those cases.
     cases: Vec<String>,
+    /// Its command, params, build id and the like.
     facts: Vec<Fact>,
 }
 

@@ -19,10 +19,12 @@ pub struct Axis {
     pub is_log: bool,
 }
 
+/// A label on an axis.
 #[derive(Serialize)]
 pub struct Tick {
-    /// In percent of the width.
+    /// Its place.
     pub x: f64,
+    /// The label.
     pub text: String,
 }
 

@@ -25,7 +25,9 @@ const WORDS: [&str; 7] = ["slower", "worse", "faster", "better", "different", "u
 
 #[derive(Serialize)]
 pub struct Sheet {
+    /// Its title.
     title: String,
+    /// Whether it shows a main metric.
     main: bool,
     /// Whether any change comes from comparing round against round.
     paired: bool,
@@ -33,23 +35,33 @@ pub struct Sheet {
     ordered: bool,
     /// Such as `1 worse, 2 better`.
     tally: String,
-    /// The headings of the labels, of the baseline's medians if anything is compared, and of the medians.
+    /// The heading of the labels.
     subject: &'static str,
+    /// The heading of the baseline's medians, if anything is compared.
     baseline: Option<String>,
+    /// The heading of the variants' medians.
     variant: String,
+    /// The axis of the changes.
     ticks: Vec<Tick>,
+    /// A row for each case and variant.
     rows: Vec<Row>,
+    /// The rows of geomeans.
     geomeans: Vec<Row>,
+    /// Its footnotes.
     notes: Vec<Note>,
 }
 
 #[derive(Default, Serialize)]
 struct Row {
+    /// The case's name, or the variant's.
     label: String,
-    /// Empty where the label or the heading names it.
+    /// The variant's name, unless the label or the heading gives it.
     variant: String,
+    /// The baseline's median.
     baseline: Cell,
+    /// The variant's median.
     median: Cell,
+    /// The change.
     change: Cell,
     /// The verdict in a word, for those who do not see its colour.
     word: &'static str,
@@ -57,18 +69,26 @@ struct Row {
     step: Option<Cell>,
     /// The change as a fraction, whether it is significant or not.
     estimate: Option<f64>,
+    /// Its 95% interval.
     interval: String,
+    /// The p-value.
     p: String,
+    /// The number of samples.
     n: String,
+    /// The smallest and the largest sample.
     range: String,
+    /// The interval on the axis. One that is no percentage has none.
     plot: Option<Plot>,
 }
 
 /// Places in percent of the axis. An end that lies beyond it is at 0 or 100.
 #[derive(Serialize)]
 struct Plot {
+    /// The estimate.
     x: f64,
+    /// The interval's lower end.
     low: f64,
+    /// Its upper end.
     high: f64,
     /// The limit of a `max-regression` check.
     limit: Option<f64>,

@@ -18,10 +18,15 @@ const FARTHEST_FLOOR: f64 = 16.0;
 
 #[derive(Serialize)]
 pub struct Chart {
+    /// The case's name.
     case: String,
+    /// The histogram's name.
     name: String,
+    /// Whether the axis is logarithmic.
     log: bool,
+    /// The axis.
     ticks: Vec<Tick>,
+    /// One for each variant, on one scale.
     lanes: Vec<Lane>,
     /// The same shares as figures.
     tables: Vec<Table>,
@@ -30,14 +35,19 @@ pub struct Chart {
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 struct Lane {
+    /// The variant's name.
     variant: String,
+    /// The number of the variant's colour.
     hue: usize,
+    /// The number of its values.
     count: u64,
+    /// A path in a box 64 high. A bar's area is its share.
     bars: String,
     /// The middle of its highest bar.
     peak: Option<Tick>,
+    /// What the probe reads for an empty function.
     floor: Option<String>,
-    /// In percent of the axis, if the floor is on it.
+    /// The floor's place, if it is on the axis.
     floor_x: Option<f64>,
 }
 

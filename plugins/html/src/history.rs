@@ -19,29 +19,40 @@ const MOST_MOVES: usize = 200;
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct History {
-    /// The latest first.
+    /// Each place at which series moved, the latest first.
     moves: Vec<Moves>,
-    /// Those of series that moved come first.
+    /// One for each series. Those that moved come first.
     charts: Vec<Chart>,
+    /// What did not fit.
     left_out: Option<String>,
     /// The inputs that are named below each chart.
     ticks: Vec<Tick>,
+    /// A line for each input.
     inputs: Vec<String>,
 }
 
+/// One series. Its paths are in a box 100 high.
 #[derive(Serialize)]
 struct Chart {
+    /// The series' name.
     name: String,
+    /// Whether it is of a main metric.
     main: bool,
+    /// Its latest level.
     level: Cell,
     /// It draws one value in this many.
     every: usize,
-    /// `x` is in percent of the height, from the bottom.
+    /// The vertical axis, whose `x` is in percent of the height, from the bottom.
     ticks: Vec<Tick>,
+    /// The path of the noise around the levels.
     band: String,
+    /// The path of the levels.
     line: String,
+    /// The path of the values.
     dots: String,
+    /// The path of the spikes.
     spikes: String,
+    /// Its shifts and drifts.
     marks: Vec<Mark>,
     /// JSON for the script: each drawn value's position, its place in percent of the width and of the height, and its text.
     points: String,
@@ -50,9 +61,13 @@ struct Chart {
 /// A shift, or the extent of a drift, in percent of the width.
 #[derive(Serialize)]
 struct Mark {
+    /// Where it starts.
     x: f64,
+    /// How far it goes.
     width: f64,
+    /// The change.
     text: String,
+    /// How to colour it.
     tone: Tone,
     /// What shows on hover.
     title: String,

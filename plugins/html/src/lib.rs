@@ -31,29 +31,47 @@ const PANEL: usize = 600;
 const MOST_GRAPHS: usize = 24;
 const MOST_FRAMES: usize = 10_000;
 
+/// Places are in percent of an axis. Paths and points are SVG's, in a box 1000 wide.
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 struct Data {
     #[serde(flatten)]
     page: Page,
+    /// The verdict, in one sentence.
     verdict: String,
+    /// What else bears on the verdict.
     caveats: Vec<String>,
+    /// Why each variant differs from its baseline.
     explanations: Vec<Tabulated>,
     /// The worst status of any check that is applied.
     gate: Option<CheckStatus>,
+    /// What each number that stands for a long name means, as `[1] name`.
     legend: Vec<String>,
+    /// What `runner history` found.
     history: Option<history::History>,
+    /// A table for each metric.
     changes: Vec<changes::Sheet>,
+    /// The samples of each case.
     samples: Vec<samples::Case>,
+    /// The tables of probes.
     probes: Vec<Table>,
+    /// The probes' histograms.
     histograms: Vec<histograms::Chart>,
+    /// The flame graphs, with their tables.
     profiles: Vec<Profile>,
+    /// The tables of system calls.
     syscalls: Vec<Table>,
+    /// The metrics that were not measured, with the reasons.
     missing: Vec<String>,
+    /// What ran, and where.
     about: about::About,
+    /// What did not fit.
     left_out: LeftOut,
+    /// A frame's height in pixels.
     row: usize,
+    /// The CSS of the built-in template.
     style: String,
+    /// Its JavaScript.
     script: String,
 }
 
@@ -62,15 +80,20 @@ struct Data {
 struct Profile {
     #[serde(flatten)]
     graph: Graph,
+    /// The functions that changed most, by own and by inclusive value.
     functions: Vec<Table>,
 }
 
 /// For each section, a sentence on what would have made the file too large.
 #[derive(Default, Serialize)]
 struct LeftOut {
+    /// Main metrics always get their tables, and others up to 2,500 rows in all.
     changes: Option<String>,
+    /// There are 1,500 lanes at most, or 500 with other metrics than the main one.
     samples: Option<String>,
+    /// There are 100 at most.
     histograms: Option<String>,
+    /// There are 24 at most, with 10,000 frames.
     profiles: Option<String>,
 }
 

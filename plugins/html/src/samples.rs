@@ -21,37 +21,52 @@ const DOTS_IN_A_LANE: std::ops::RangeInclusive<usize> = 20..=150;
 
 #[derive(Serialize)]
 pub struct Case {
+    /// The case's name.
     name: String,
-    /// The main metric's comes first.
+    /// One for each metric that varies, the main one first.
     charts: Vec<Chart>,
 }
 
 #[derive(Serialize)]
 struct Chart {
+    /// The metric's name.
     metric: String,
+    /// Whether the axis is logarithmic.
     log: bool,
+    /// The axis of the values.
     ticks: Vec<Tick>,
+    /// The number of rounds.
     rounds: usize,
     /// How far a lane's lower and upper edges are from its median, in run order. Constant samples have none.
     reach: Option<[String; 2]>,
     /// The samples that lie further out, and are drawn at the edge.
     clipped: usize,
+    /// One for each variant.
     lanes: Vec<Lane>,
+    /// Its footnotes.
     notes: Vec<Note>,
 }
 
+/// One variant's samples. Its paths are in a box 48 high.
 #[derive(Serialize)]
 struct Lane {
+    /// The variant's name.
     variant: String,
+    /// The number of the variant's colour.
     hue: usize,
+    /// Its median.
     median: Cell,
+    /// The smallest and the largest sample.
     range: String,
+    /// The number of samples.
     n: usize,
-    /// The median and the ends of its interval, in percent of the axis.
+    /// The median's place.
     x: Option<f64>,
+    /// The place of its interval's lower end.
     low: Option<f64>,
+    /// That of the upper end.
     high: Option<f64>,
-    /// Whether there are too many samples to draw one by one.
+    /// Whether there are too many samples to draw one by one: over 150, or fewer on a full page.
     dense: bool,
     /// A path of dots, or if it is dense of bars.
     spread: String,

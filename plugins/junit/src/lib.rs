@@ -23,31 +23,44 @@ runner_sdk::plugin!(report, without_samples, without_steps, dry_run);
 
 #[derive(Serialize)]
 struct Data {
+    /// The suite's name, and each test's `classname`.
     title: String,
+    /// When the run started.
     started: Option<String>,
+    /// Its seconds.
     duration: f64,
+    /// Lines about the scenario and the host.
     facts: Vec<String>,
+    /// One for each check, case and variant, or with no checks for each case and variant. No two have one name.
     tests: Vec<Test>,
+    /// The verdict, in one sentence.
     verdict: String,
+    /// The warnings, as sentences.
     warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Test {
-    /// It holds no measured figure, since CI systems follow a test from run to run by its name.
+    /// Its name. That holds no measured figure, since CI systems follow a test from run to run by it.
     name: String,
+    /// The median `wall-time` to a millisecond, or 0.
     time: f64,
-    /// None for a test that passed.
+    /// What is wrong. A test that passed has `null`.
     problem: Option<Problem>,
+    /// Its figures.
     lines: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Problem {
-    /// `failure`, `error` or `skipped`.
+    /// `failure` for a check that fails the run, `error` for a run that could not be gated, and else `skipped`.
     element: &'static str,
+    /// `fail` or `inconclusive` for a check. `failed` or `interrupted` in a further test `the run completes`.
+    /// `unusable-check` in a further test `the checks can be applied`. `not-applied` in every other test, after such an
+    /// error. `missing` where there is no main metric.
     #[serde(rename = "type")]
     kind: &'static str,
+    /// The reason.
     message: String,
 }
 

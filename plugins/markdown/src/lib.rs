@@ -38,15 +38,21 @@ const MOST_WARNINGS: usize = 50;
 struct Data {
     #[serde(flatten)]
     page: Page,
+    /// The verdict, in one sentence.
     verdict: String,
+    /// Why each variant differs from its baseline.
     explanations: Vec<Tabulated>,
     /// For a history, each place at which series moved, the latest first.
     moves: Vec<Moves>,
+    /// What each number that stands for a long name means, as `[1] name`.
     legend: Vec<String>,
+    /// The tables that are not folded away.
     tables: Vec<Table>,
+    /// The metrics that were not measured, with the reasons.
     missing: Vec<String>,
+    /// What is folded away.
     folds: Vec<Fold>,
-    /// The reader of a comment never sees the runner's standard error.
+    /// The warnings with their advice, since the reader of a comment never sees standard error.
     warnings: Vec<String>,
     /// Whether something was left out for want of room.
     shortened: bool,
@@ -54,7 +60,9 @@ struct Data {
 
 #[derive(Serialize)]
 struct Fold {
+    /// Its title, which counts the changes in it.
     title: String,
+    /// Its tables.
     tables: Vec<Table>,
     /// Text for a font of fixed width.
     lines: Vec<String>,

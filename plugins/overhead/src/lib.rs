@@ -15,29 +15,42 @@ runner_sdk::plugin!(report, without_samples, dry_run);
 struct Data<'a> {
     #[serde(flatten)]
     page: Page,
+    /// The numbers of each table.
     cases: Vec<Case<'a>>,
+    /// A table for each case.
     tables: Vec<Drawn>,
     /// How to read the tables.
     explanation: String,
+    /// The columns to fit.
     width: usize,
 }
 
 #[derive(Serialize)]
 struct Case<'a> {
+    /// The case's name.
     case: &'a str,
+    /// Its main metric.
     metric: &'a str,
+    /// That metric's unit.
     unit: &'a str,
+    /// A row for each variant.
     rows: Vec<Row<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 struct Row<'a> {
+    /// The variant's name.
     variant: &'a str,
+    /// The operations in one execution.
     ops: Option<u64>,
+    /// The seconds that they take together.
     total: Option<f64>,
+    /// Its median.
     summary: Option<&'a Summary>,
+    /// How it differs from the baseline.
     to_baseline: Option<&'a Comparison>,
+    /// How it differs from the variant before it.
     to_previous: Option<&'a Comparison>,
 }
 

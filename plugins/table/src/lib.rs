@@ -15,30 +15,44 @@ runner_sdk::plugin!(report, without_samples, without_unordered_steps, dry_run);
 
 const OPTIONS: &[&str] = &["metrics", "harness", "sort-probes", "histograms", "functions", "syscalls", "width"];
 
+/// It is text that is ready to print. For the numbers, use a template with no plugin.
 #[derive(Serialize)]
 struct Data {
     #[serde(flatten)]
     page: Page,
+    /// What each number that stands for a long name means, as `[1] name`.
     legend: Vec<String>,
+    /// The tables of metrics.
     tables: Vec<Drawn>,
+    /// The tables of probes.
     probes: Vec<Drawn>,
+    /// The probes' histograms.
     histograms: Vec<Drawn>,
+    /// The tables of profiles.
     functions: Vec<Drawn>,
+    /// The tables of system calls.
     syscalls: Vec<Drawn>,
+    /// The metrics that were not measured, with the reasons.
     missing: Vec<String>,
+    /// The verdict, in one sentence.
     verdict: String,
+    /// What else bears on the verdict.
     caveats: Vec<String>,
     /// Whether a terminal shows warnings above the report.
     warned: bool,
+    /// Why each variant differs from its baseline.
     explanations: Vec<Drawn>,
     /// For a history, each place at which series moved.
     moves: Vec<Moves>,
+    /// The columns to fit.
     width: usize,
 }
 
 #[derive(Serialize)]
 struct Moves {
+    /// A row for each series that moved there.
     table: Drawn,
+    /// The commands that would confirm the largest moves.
     commands: Vec<String>,
 }
 

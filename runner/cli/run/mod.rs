@@ -162,7 +162,8 @@ pub fn conclude(
         Screen::default()
     } else {
         let profiles = &mut diagnostics::profiles(&mut record, &folder);
-        publish(&reports, &mut record, profiles, Setting { folder: Some(&folder), printed: early, keeps_record: true })
+        let setting = Setting { folder: Some(&folder), printed: early, keeps_record: true, skips_checks: false };
+        publish(&reports, &mut record, profiles, setting)
     };
     // A whole run ends in its verdict, and any other in what has become of it.
     let is_whole = status == Status::Complete && record.shard.is_none();

@@ -36,7 +36,8 @@ pub type Axis = MapOr<Range, OneOrMore<Text>>;
 pub type Param = Short<Text, RequiredParam>;
 pub type Counter = Short<Text, LongCounter>;
 
-/// An experiment: what to run, in which variants, what to measure and how to report it.
+/// An experiment: what to run, in which variants, what to measure and how to report it. Only `version` and `workloads`
+/// are required. Any other key is an error, unless it starts with `x-`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 #[schemars(extend("patternProperties" = {"^x-": true}))]
@@ -48,38 +49,47 @@ pub struct Scenario {
     pub name: Option<Text>,
     /// The question that the experiment asks.
     pub description: Option<Text>,
-    /// Files to build on, from this file's folder. Mappings merge by key, null deletes a key, and all else replaces.
+    /// Files to build on, from this file's folder and with no `{{ }}`. Later ones override earlier ones. Mappings merge
+    /// by key, with the inherited keys first. `null` or a bare `key:` deletes an inherited key, and any other value
+    /// replaces it. Anchors and `x-` keys belong to their own file.
     // Loading takes the key out. It is here for the schema, and for the advice on a mistyped key.
     #[serde(rename = "extends")]
     pub _extends: Option<OneOrMore<Name>>,
-    /// Globs of the files that `runner pack` adds for the commands, from the scenario's folder.
+    /// Globs of the files that `runner pack` adds, from the scenario's folder, with `*`, `?`, `[a-z]` and `**`. A
+    /// folder stands for all that is in it. Names that start with a dot must be spelled out. A glob that matches
+    /// nothing is an error.
     pub files: Option<OneOrMore<Text>>,
     /// The git repository whose revisions the variants run, and how to build them.
     pub source: Option<SourceCode>,
-    /// Values for `{{ }}`. `--set NAME=VALUE` replaces one.
+    /// Values for `{{ }}`, which may refer to each other. A name is an identifier: `my_size`, not `my-size`. A
+    /// variant's params override the matrix, which overrides the workload's, which override these. `--set NAME=VALUE`
+    /// replaces one.
     #[serde(default)]
     pub params: Named<Param>,
-    /// Params with several values. Every combination is a case.
+    /// Params with several values, each a list or a range. Every combination is a case. `--set AXIS=V,W` runs only some
+    /// values.
     #[serde(default)]
     pub matrix: Named<Axis>,
     /// What to run, by name.
     pub workloads: Named<Workload>,
-    /// The ways to run each case, by name. The first is the baseline.
+    /// The ways to run each case, by name. The first is the baseline. With none, there is one named `default`.
     #[serde(default)]
     pub variants: Named<Option<Variant>>,
-    /// Servers that the workloads drive, by name. They start in this order.
+    /// Servers that the workloads drive, by name. They start in this order, and stop in reverse. With any, no param may
+    /// be named `port` or `services`.
     #[serde(default)]
     pub services: Named<Service>,
-    /// How often, in what order and where to run.
+    /// How often, in what order and where to run. It sees only the top-level params, as `counters`, `metrics`, `checks`
+    /// and `reports` do. `rounds`, `warmup` and `settle` also see a case's, and `timeout` a variant's.
     #[serde(default)]
     pub run: Run,
     /// Events to count over the workload's threads and children, by perf's names.
     #[serde(default)]
     pub counters: Vec<Counter>,
-    /// Probes that observe every variant, in an execution of their own.
+    /// Probes that observe every variant, by name. Together they get one execution of their own in each round.
     #[serde(default)]
     pub probes: Named<Probe>,
-    /// Profiles of every variant, each from an execution of its own.
+    /// Profiles of every variant, by name. Each gets an execution of its own.
     #[serde(default)]
     pub diagnostics: Named<Diagnostic>,
     /// `true` names the functions behind each change, from further executions after a case's timed rounds.
@@ -87,12 +97,14 @@ pub struct Scenario {
     /// What the parsed metrics mean.
     #[serde(default)]
     pub metrics: Named<Metric>,
-    /// What the verdict, `precision` and checks with no `metric` go by. By default `sec/op`, or else `wall-time`.
+    /// What the verdict, `precision` and checks with no `metric` go by. By default `cpu-time` in lockstep, else
+    /// `sec/op` if all of a case's variants have it, else `wall-time`. A name that no case has is an error.
     pub main_metric: Option<Text>,
     /// Limits that make the run a gate.
     #[serde(default)]
     pub checks: Vec<Placed<Check>>,
-    /// The reports to render. By default, `table`.
+    /// The reports to render. By default, `table`. `--plugin`, `--template`, `--option` or `--output` replaces the
+    /// list.
     pub reports: Option<Vec<Placed<Report>>>,
 }
 
@@ -120,43 +132,56 @@ pub struct Range {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Workload {
-    /// A list of words, or a line that is split as a shell would. A param is always one word.
+    /// A list of words, or a line that is split as a shell would. A bare program name is looked up on `PATH`. A param
+    /// is always one word, and `{{ flags | safe }}` splices several.
     pub command: Option<Command>,
     /// A built-in workload, in place of `command`.
     pub builtin: Option<Field<BuiltinName>>,
     /// The built-in's settings.
     #[serde(default)]
     pub with: Named<Text>,
-    /// Run the command and the hooks with `/bin/sh`. Params are quoted.
+    /// Run the command and the hooks with `/bin/sh -c`, whose start is part of the time. Params are quoted to suit the
+    /// quotes around them. Where that cannot be done, as after `<<` or between backticks, it is an error.
     pub shell: Option<Field<bool>>,
     /// Environment variables to add.
     #[serde(default)]
     pub env: Named<Text>,
-    /// The folder to run in. By default, the scenario's.
+    /// The folder to run in, from the scenario's, which is the default. It must exist before `setup`.
     pub cwd: Option<Text>,
-    /// A file to read as standard input. By default there is no input. A pipe is read once, for all executions.
+    /// A file to read as standard input, from `cwd`. By default there is no input. A pipe can be read only once, so it
+    /// is copied under `TMPDIR` for all executions, unless `prepare` names it or leaves a process running to feed it.
     pub stdin: Option<Text>,
-    /// Where standard output goes. By default `discard`, a sink that programs do not take for `/dev/null`.
+    /// Where standard output goes. `discard`, the default, is `/dev/zero`, since GNU grep and tar skip their work for
+    /// `dev-null`. `pipe` is emptied by the runner, and `inherit` is its own. A `parse` with no `file` needs the pipe.
     pub stdout: Option<Short<Field<Stdout>, StdoutFile>>,
-    /// Where standard error goes. By default `pipe`, whose end a failure shows. `inherit` is the runner's own.
+    /// Where standard error goes. By default `pipe`, whose last 4 KiB a failure shows. Writing to it is part of the
+    /// time. `inherit` is the runner's own.
     pub stderr: Option<Field<Stderr>>,
-    /// Before timing, check that every variant prints what the baseline prints.
+    /// Before timing, check that every variant prints the very bytes that the baseline prints, and that the baseline
+    /// prints them twice. Else the run ends with exit code 3. Standard error and files are not compared. Each variant
+    /// has another `{{ tmp }}` and other ports, so it must not print those.
     pub same_output: Option<Field<bool>>,
-    /// The user to run as. By default, the one who ran `runner` or `sudo runner`.
+    /// The account to run as. By default, the one who ran `runner` or `sudo runner`. With a built-in, it is for the
+    /// hooks alone.
     pub user: Option<Text>,
-    /// Runs once for each case and variant, before its first execution. A list of lists is several commands.
+    /// Runs once for each case and variant. All variants' run before the first round, so each must build into a place
+    /// of its own, such as `{{ tmp }}`. A list of lists is several commands.
     pub setup: Option<Hook>,
-    /// Runs before every execution, untimed.
+    /// Runs before every execution, warm-ups too.
     pub prepare: Option<Hook>,
-    /// Runs after every execution, untimed.
+    /// Runs after every execution, even one that failed.
     pub conclude: Option<Hook>,
-    /// Runs once for each case and variant, after its last execution, however the run ends.
+    /// Runs once for each case and variant, at the end, even after a failure or a signal. A daemon that a hook started
+    /// is killed after it.
     pub cleanup: Option<Hook>,
     /// The exit codes that count as success. By default, 0.
     pub exit_codes: Option<OneOrMore<Field<Count<0, 255>>>>,
-    /// The operations in one execution. Adds the metric `sec/op`.
+    /// The operations in one execution. Adds the metric `sec/op`, the wall time of each.
     pub ops: Option<Field<Count<1, LARGEST>>>,
-    /// How to read metrics or benchmarks from standard output, or from a file.
+    /// How to read metrics or benchmarks from standard output. Colour codes are ignored, and finding nothing is an
+    /// error. `json` takes the numbers of the object that ends the output, by their paths, as in `latency.p99`. A
+    /// number in a list, or in an object with over 100, counts only if `metrics` names it, as in `jobs.0.iops`. The
+    /// others are benchmark harnesses, which `auto` tells apart.
     pub parse: Option<Short<Field<OutputFormat>, LongParse>>,
     /// A main metric in place of the top-level one.
     pub main_metric: Option<Text>,
@@ -178,7 +203,7 @@ pub struct Workload {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StdoutFile {
-    /// The file, from the workload's folder. Each execution replaces what it holds.
+    /// The file, from the workload's folder. It is emptied before each execution's clock starts.
     pub file: Text,
 }
 
@@ -186,18 +211,22 @@ pub struct StdoutFile {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LongParse {
-    /// A regular expression for each metric. The first group of its last match holds a number, or a quantity with its unit.
+    /// A regular expression for each metric, in which `^` and `$` match at each line. With no match the metric is
+    /// missing. The first group of the last match holds a number, or one with a unit: `136us`, `64KiB`, `1.5MB/s` or
+    /// `45.2k`. `MB` is 1000², or 1024² if the metric's `unit` is binary.
     pub regex: Option<Named<Text>>,
     /// A built-in format.
     pub format: Option<Field<OutputFormat>>,
-    /// The path of a parser's `.wasm` file.
+    /// The path of a parser's `.wasm` file. It sees only the top-level params, as `sha256` and `options` do.
     pub plugin: Option<Text>,
     /// The digest that the plugin must have.
     pub sha256: Option<Text>,
     /// The plugin's options.
     #[serde(default)]
     pub options: Named<OptionValue>,
-    /// A file or a folder that each execution writes, from the workload's folder. By default, standard output.
+    /// A file or a folder to read in place of standard output, from the workload's folder. Every execution must write
+    /// it anew, and the runner never removes it. Of a folder, only the files that the execution wrote are read. A name
+    /// that ends in `.gz` is unpacked.
     pub file: Option<Text>,
 }
 
@@ -205,9 +234,11 @@ pub struct LongParse {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Variant {
-    /// The git revision that is built at `{{ source_dir }}`. By default that is the working tree, as it is.
+    /// Anything that git resolves to a commit, to be built at `{{ source_dir }}`. By default that is the working tree,
+    /// as it is.
     pub revision: Option<Text>,
-    /// Params that override all others.
+    /// Params that override all others. `--set VARIANT.NAME=VALUE` replaces one. A plain `--set` of such a param is an
+    /// error, since it would compare a thing with itself.
     #[serde(default)]
     pub params: Named<Param>,
     /// Environment variables to add, for the workload and the services.
@@ -235,7 +266,8 @@ pub struct Variant {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Run {
-    /// The samples of each variant. By default at least 10, as many as the checks need, then until `max-time`.
+    /// The samples of each variant. By default at least 10, as many as the checks need, then until `max-time`. With
+    /// `precision` or `until` it is the least number. `--rounds` overrides all three.
     pub rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
     /// The fewest rounds, in place of 10. Checks, `precision` and `until` may need more.
     pub min_rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
@@ -243,29 +275,38 @@ pub struct Run {
     pub max_rounds: Option<Field<Count<1, MOST_ROUNDS>>>,
     /// The unrecorded rounds before the first. By default, 1.
     pub warmup: Option<Field<Count<0, MOST_ROUNDS>>>,
-    /// Unrecorded executions of a variant right before each of its samples. By default none, until carry-over is found.
+    /// Unrecorded executions of a variant right before each of its samples, so that no sample pays for what another
+    /// variant did. If neither this nor the rounds are fixed, the runner tries 1 and then 4 once it finds carry-over.
     pub settle: Option<Field<Count<0, MOST_ROUNDS>>>,
-    /// The longest that one execution may take. By default there is no limit.
+    /// The longest that one execution may take. Past it, the whole process tree is killed. By default there is no
+    /// limit.
     pub timeout: Option<Field<Duration>>,
-    /// What a workload's failure or timeout does. `stop`, the default, ends the run. `missing` records the sample as missing
-    /// and goes on. `ignore` does that for a timeout, and times a failure like any other execution.
+    /// What a workload's failure or timeout does. `stop`, the default, ends the run with exit code 3. `missing` records
+    /// the sample as missing and goes on. `ignore` does that for a timeout, and times a failure like any other
+    /// execution. A hook or a service that fails, a program that cannot start, and output that cannot be parsed always
+    /// end the run.
     pub on_failure: Option<Field<OnFailure>>,
-    /// `interleaved`, the default, shuffles the variants in each round. `sequential` runs one after another.
-    /// `lockstep` runs them at once on one CPU, which shows far smaller changes in CPU time.
+    /// `interleaved`, the default, shuffles the variants in each round. `sequential` runs each from `setup` to
+    /// `cleanup` before the next. `lockstep` runs them at once on one CPU, which shows far smaller changes in CPU time.
     pub order: Option<Field<Order>>,
-    /// Fixes the shuffle.
+    /// Fixes the shuffle. By default it is random, and recorded.
     pub seed: Option<Field<Count<0, { u64::MAX }>>>,
-    /// The CPUs to pin the workload to. The runner moves to the others.
+    /// The CPUs to pin the workload to, such as `2`, `[2, 3]` or `2-5`. The runner moves to the others. Hooks are not
+    /// pinned.
     pub cpus: Option<OneOrMore<Field<Cpus>>>,
-    /// Go on until the interval of the main metric's change has this half-width.
+    /// Add rounds until the interval of the main metric's change has this half-width, such as `1%`. For a lone variant
+    /// it is the median's interval.
     pub precision: Option<Field<Share>>,
     /// `decided` goes on until every check passes or fails, or with no check until the verdict is clear.
     pub until: Option<Field<Until>>,
-    /// The time after which a case adds no further rounds: by default 3s, or 60s with `precision` or `until`.
+    /// The time after which a case adds no rounds beyond those that it needs: by default 3s, or 60s with `precision` or
+    /// `until`.
     pub max_time: Option<Field<Duration>>,
-    /// `apart`, the default, gives top-level probes and diagnostics executions of their own. `together` times them too.
+    /// `apart`, the default, gives top-level probes and diagnostics executions of their own. `together` attaches them
+    /// to the timed one, which saves executions and disturbs the times.
     pub observe: Option<Field<Observe>>,
-    /// `level`, the default, brings the files in which variants differ into the page cache in one way. `keep` leaves them.
+    /// `level`, the default, brings the files in which variants differ into the page cache in one way. `keep` leaves
+    /// them, as for a cache that `setup` has emptied. One that `prepare` or `conclude` empties stays empty either way.
     pub page_cache: Option<Field<PageCache>>,
 }
 
@@ -299,7 +340,8 @@ pub struct WorkloadRun {
 pub struct LongCounter {
     /// One event.
     pub event: Option<Text>,
-    /// Events that are scheduled as one, so that they cover the same time.
+    /// Events that are scheduled as one, so that their ratios hold. If they do not fit the free counters, all are
+    /// missing. One that the host lacks is left out.
     pub group: Option<Vec<Text>>,
     /// Stop before anything runs if this host cannot count it.
     pub required: Option<Field<bool>>,
@@ -309,27 +351,31 @@ pub struct LongCounter {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Metric {
-    /// The unit that the workload prints it in. Times are stored as seconds and sizes as bytes.
+    /// The unit that the workload prints it in, by default that of its first value. Times are stored as seconds and
+    /// sizes as bytes.
     pub unit: Option<Text>,
-    /// The direction of an improvement. With none, the metric gets no verdict.
+    /// The direction of an improvement. With none, the metric gets no verdict and cannot take `max-regression`.
     pub better: Option<Field<Better>>,
 }
 
-/// A limit on one metric.
+/// A limit on one metric. It has one of `max-regression`, `max` and `min`, and skips the cases that lack its metric.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Check {
     /// The metric. By default, each case's main metric.
     pub metric: Option<Text>,
-    /// A glob that narrows the check to some cases.
+    /// A glob that narrows the check to some cases. `*` crosses `/`, and `?` is one character.
     pub case: Option<Text>,
     /// A glob that narrows the check to some variants.
     pub variant: Option<Text>,
-    /// The figure that the limit is on: `median`, the default, `mean`, or a percentile such as `p90`.
+    /// The figure that the limit is on: `median`, the default, `mean`, or a percentile such as `p90`. Where higher is
+    /// better, the bad runs are in `p10`.
     pub of: Option<Field<Statistic>>,
-    /// The largest worsening against the baseline, such as `5%`.
+    /// The largest worsening against the first variant, or with `--baseline` against the namesake in that record. Where
+    /// higher is better, `5%` is a fall of 5%.
     pub max_regression: Option<Field<Share>>,
-    /// The largest value, such as `2ms`.
+    /// The largest value of each variant, with its unit: `2ms`, `64MiB`. On a counter other than a clock it is a plain
+    /// number.
     pub max: Option<Text>,
     /// The smallest value.
     pub min: Option<Text>,

@@ -11,7 +11,7 @@ use crate::scenario::field::Text;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Report {
-    /// A built-in's name, or the path of a `.wasm` file.
+    /// A built-in's name, or the path of a `.wasm` file from the folder of the file that names it.
     pub plugin: Option<Text>,
     /// The digest that the plugin must have.
     pub sha256: Option<Text>,

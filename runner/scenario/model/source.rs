@@ -10,9 +10,10 @@ use crate::scenario::field::Text;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceCode {
-    /// A folder of the repository, from the scenario's folder. By default, that one.
+    /// A folder of the repository, from the scenario's folder. By default that one, or for a pack the current one.
     pub repo: Option<Text>,
-    /// Builds a tree. It runs with `/bin/sh` at the top of each, before anything is measured, and its result is cached.
+    /// Builds a tree, before anything is measured. `/bin/sh` runs it at the top of each, with the variant's params but
+    /// not its `env`. The result is cached. With none, a tree is only checked out.
     pub build: Option<Hook>,
 }
 

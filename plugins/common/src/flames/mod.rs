@@ -24,18 +24,24 @@ pub const SCRIPT: &str = include_str!("../../flames/script.js");
 /// One diagnostic of one case.
 #[derive(Serialize)]
 pub struct Graph {
+    /// The case and the diagnostic.
     pub title: String,
     /// Whether the colours show changes.
     pub differential: bool,
+    /// What the colours mean.
     pub legend: Vec<Key>,
+    /// A line about the samples, and about what is left out.
     pub note: String,
     /// One for each variant.
     pub panels: Vec<Panel>,
 }
 
+/// An entry of a legend.
 #[derive(Serialize)]
 pub struct Key {
+    /// The CSS class of its colour.
     pub class: &'static str,
+    /// What that colour means.
     pub text: String,
 }
 

@@ -18,28 +18,39 @@ const NARROW: f64 = 3.0;
 /// C++ and Rust have names that would fill the screen.
 const LONGEST_NAME: usize = 600;
 
+/// The flame graph of one variant.
 #[derive(Serialize)]
 pub struct Panel {
+    /// The variant's name.
     variant: String,
+    /// Its value in one execution, as text.
     total: String,
+    /// The line above it.
     caption: String,
+    /// Its width in pixels.
     width: usize,
     /// The rows of frames that it shows before a zoom.
     pub rows: usize,
+    /// Its frames, each before its callees.
     frames: Vec<Frame>,
 }
 
+/// A function in a flame graph.
 #[derive(Serialize)]
 struct Frame {
-    /// The same in each panel of a graph. The frames below it have those from here to `end`.
+    /// Its number, which is the same in each panel of a graph.
     id: usize,
+    /// Its callees have the numbers from its own up to this.
     end: usize,
+    /// Its row, from 0.
     depth: usize,
-    /// In percent of the panel's width.
+    /// Its left edge, in percent of the panel's width.
     x: f64,
+    /// Its width, in percent too.
     width: f64,
     /// Whether it shows only after a zoom, being too narrow or below the last row.
     hidden: bool,
+    /// The CSS class of its colour.
     class: String,
     /// Such as `▲ +20%`, or nothing.
     mark: String,

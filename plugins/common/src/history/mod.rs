@@ -93,12 +93,12 @@ pub fn brief(view: &View, position: usize) -> String {
     input.map(|input| input.revision.as_ref().map_or_else(|| quoted(&input.label), commit)).unwrap_or_default()
 }
 
-/// An input's label, with its commit and that commit's subject.
+/// An input's commit and that commit's subject, after its label unless that only repeats the commit.
 pub fn describe(view: &View, position: usize) -> String {
     let Some(input) = view.request.record.inputs.get(position) else { return String::new() };
-    let revision =
-        input.revision.as_ref().map(|it| format!(" ({})", line(format!("{} {}", commit(it), it.subject).trim())));
-    line(&input.label) + &revision.unwrap_or_default()
+    let Some(revision) = &input.revision else { return line(&input.label) };
+    let described = line(format!("{} {}", commit(revision), revision.subject).trim());
+    if input.label.ends_with(&commit(revision)) { described } else { format!("{} ({described})", line(&input.label)) }
 }
 
 /// What the verdict says.

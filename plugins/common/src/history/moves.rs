@@ -18,8 +18,9 @@ const MOST_COMMANDS: usize = 3;
 /// The series that shifted at one input, or that drifted over the same ones.
 #[derive(Serialize)]
 pub struct Moves {
+    /// A row for each series.
     pub table: Table,
-    /// What would confirm the largest of them.
+    /// The commands that would confirm the largest moves.
     pub commands: Vec<String>,
 }
 

@@ -8,11 +8,14 @@ use crate::problem::Problem;
 use crate::scenario::LARGEST;
 use crate::scenario::field::{Count, Field, FromText, Text, keywords};
 
-/// Where one of an object's programs is attached. With no place, it goes where its section's name says.
+/// Where one of an object's programs is attached. With no place, it goes where its section's name says, as in
+/// `uprobe/./app:parse`. Sections of the kinds `raw_tp`, `tp_btf`, `fentry`, `fexit`, `ksyscall`, `kretsyscall`,
+/// `kprobe.multi` and `kretprobe.multi` take their place only from there. Other kinds, such as `xdp` and `lsm`, are
+/// refused. What a program returns is ignored.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ObjectProgram {
-    /// The entry of a function: `BINARY:FUNCTION`.
+    /// The entry of a function and of the compiler's copies of it, but not its inlined calls: `BINARY:FUNCTION`.
     pub uprobe: Option<Text>,
     /// The return of a function: `BINARY:FUNCTION`.
     pub uretprobe: Option<Text>,
@@ -29,7 +32,8 @@ pub struct ObjectProgram {
     pub scope: Option<Field<ProgramScope>>,
 }
 
-/// How a map or a global variable becomes a metric.
+/// How an array, a hash, a per-CPU one of those, or a global variable becomes a metric. Its value is an integer, an
+/// array of them, or a struct with those, and CPUs are summed. LRU hashes and ring buffers cannot be read.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ObjectMap {
@@ -38,11 +42,13 @@ pub struct ObjectMap {
     pub kind: Option<Field<MapKind>>,
     /// The map or global variable to read. By default, the one with the metric's name.
     pub map: Option<Text>,
-    /// Read only the entry with this key, or this element of a global array.
+    /// Read only the entry with this key, or this element of a global array. A hash without it gives 0.
     pub key: Option<Field<Count<0, LARGEST>>>,
-    /// The member to read, where a value is a struct.
+    /// The member to read where a value is a struct with several, such as `errors` or `reads.bytes`.
     pub field: Option<Text>,
-    /// What a histogram's bucket N holds: with `log2`, the default, from 2^N; with a width, from N times that.
+    /// What a histogram's bucket N holds, where N is its key or its index. With `log2`, the default, it holds from 2^N
+    /// up to 2^(N+1), and bucket 0 holds 0 too. With a width, it holds from N times that. A percentile is the middle of
+    /// its bucket.
     pub buckets: Option<Field<Buckets>>,
     /// The unit that the program measures in, such as `ns` or `B`. Times are stored as seconds and sizes as bytes.
     pub unit: Option<Text>,
