@@ -9,7 +9,8 @@ use crate::schemas::{as_json, assert_valid};
 use crate::support::{Folder, Outcome, RUNNER, has_root, repo, skip, values};
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
-    let docs = repo("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let docs = ["docs", "docs/reference"].map(repo).into_iter().flat_map(|folder| folder.read_dir().unwrap());
+    let docs = docs.map(|entry| entry.unwrap().path());
     let pages = docs.filter(|path| path.extension().is_some_and(|it| it == "md")).chain([repo("README.md")]);
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
 }
@@ -22,8 +23,8 @@ fn every_scenario_in_the_docs_is_valid() {
     let mut scenarios = Vec::new();
     for (path, page) in pages() {
         for (example, scenario) in examples(&page).map(|example| (example, as_json(example))) {
-            // A workflow or a Kubernetes job, which other tests run.
-            if scenario["jobs"].is_object() || scenario["apiVersion"].is_string() {
+            // A workflow, which another test runs.
+            if scenario["jobs"].is_object() {
                 continue;
             }
             let folder = Folder::new();
@@ -79,8 +80,22 @@ fn every_link_leads_to_a_file_and_a_heading() {
 fn the_readme_lists_every_page() {
     let readme = std::fs::read_to_string(repo("README.md")).unwrap();
     for (path, _) in pages().filter(|(path, _)| !path.ends_with("README.md")) {
-        assert!(readme.contains(&format!("](docs/{}) |", path.file_name().unwrap().display())), "{}", path.display());
+        let link = format!("]({})", path.strip_prefix(repo("")).unwrap().display());
+        assert!(readme.split_once("## Manual").unwrap().1.contains(&link), "{}", path.display());
     }
+}
+
+#[test]
+fn the_written_manual_stays_short() {
+    let written = pages().filter(|(_, page)| !page.starts_with("<!-- Generated"));
+    let words: usize = written.map(|(_, page)| page.split_whitespace().count()).sum();
+    assert!(words <= 22_000, "{words} words: move the rules of a key or a warning to the comment on its type");
+}
+
+#[test]
+fn the_page_on_the_commands_is_current() {
+    let page = Folder::new().runner(&["man", "--markdown"]).exits(0).stdout;
+    assert!(page == std::fs::read_to_string(repo("docs/reference/commands.md")).unwrap(), "run ./dev reference");
 }
 
 /// The YAML examples of a page.
@@ -155,8 +170,8 @@ fn step<'w>(workflow: &'w Value, job: &str, name: &str) -> &'w Value {
 
 #[test]
 fn the_documented_matrix_and_indexed_job_run_shards_that_merge() {
-    let page = std::fs::read_to_string(repo("docs/shards.md")).unwrap();
-    let [workflow, job] = &Vec::from_iter(examples(&page).map(as_json))[..] else { panic!("not two examples") };
+    let example = |name| as_json(&std::fs::read_to_string(repo(&format!("docs/examples/shards.{name}.yaml"))).unwrap());
+    let [workflow, job] = &["github", "kubernetes"].map(example);
     let (folder, merge) = (pull_request([0.0, 0.1]), step(workflow, "gate", "Merge"));
     for index in workflow["jobs"]["shard"]["strategy"]["matrix"]["index"].as_array().unwrap() {
         script(&folder, step(workflow, "shard", "Measure"), ("INDEX", &index.to_string())).exits(0);

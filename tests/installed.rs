@@ -15,14 +15,14 @@ fn commands() -> Vec<String> {
 }
 
 #[test]
-fn every_command_has_examples_in_its_help_a_part_of_the_man_page_and_a_row_in_the_docs() {
+fn every_command_has_examples_in_its_help_a_part_of_the_man_page_and_a_part_of_the_reference() {
     let folder = Folder::new();
     let page = folder.runner(&["man"]).exits(0).prints(".TH RUNNER 1").prints("\\-\\-max\\-regression").stdout;
-    let docs = std::fs::read_to_string(repo("docs/commands.md")).unwrap();
+    let docs = std::fs::read_to_string(repo("docs/reference/commands.md")).unwrap();
     for name in commands() {
         folder.runner(&[&name, "--help"]).exits(0).prints("Examples:").prints(&format!("\n  runner {name}"));
         assert!(page.contains(&format!(".SH \"RUNNER {}", name.to_uppercase())), "the man page lacks {name}");
-        assert!(docs.contains(&format!("| `runner {name}")), "docs/commands.md lacks {name}");
+        assert!(docs.contains(&format!("\n## {name}")), "the reference lacks {name}");
     }
 }
 

@@ -46,7 +46,7 @@ pub fn as_json(yaml: &str) -> Value {
 fn the_committed_schemas_are_current() {
     for name in NAMES {
         let committed = std::fs::read_to_string(repo(&format!("schemas/{name}.json"))).unwrap();
-        assert!(schema(name) == committed, "schemas/{name}.json is out of date: run ./dev schemas");
+        assert!(schema(name) == committed, "schemas/{name}.json is out of date: run ./dev reference");
     }
 }
 

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::browser::{DESKTOP, PHONE, Visit, ask_each};
 use super::records::{self, Record};
 use super::{all_records, report, saved, text};
-use crate::support::repo;
 
 fn page(record: &Record) -> String {
     text(record, "html", &[])
@@ -339,30 +338,6 @@ fn options_choose_the_metrics_and_the_title() {
     assert!(page.contains("<h1>Nightly</h1>") && page.contains("<h3>max-rss</h3>") && !page.contains("user-time"));
     report(&records::gate(), "html", &["metrics=rss"]).exits(3).says("the record has no metric `rss`");
     report(&records::gate(), "html", &["width=80"]).exits(2).says("there is no option `width`");
-}
-
-#[test]
-fn the_manual_names_every_key_of_its_data() {
-    fn keys(value: &Value) -> Vec<String> {
-        match value {
-            Value::Array(items) => items.iter().flat_map(keys).collect(),
-            Value::Object(fields) => fields.keys().cloned().chain(fields.values().flat_map(keys)).collect(),
-            _ => Vec::new(),
-        }
-    }
-    let manual = std::fs::read_to_string(repo("docs/reports.md")).unwrap();
-    let section = manual.split("\n## ").find(|section| section.starts_with("html\n")).unwrap();
-    let words = Vec::from_iter(section.split('`').skip(1).step_by(2).flat_map(|it| it.split(['.', '[', ']'])));
-    let folder = saved(&records::gate());
-    folder.write("r2/record.json", probed().json.to_string());
-    folder.write(
-        "all.j2",
-        "{{ [changes, samples, histograms | map(attribute='lanes') | list, about, left_out] | tojson }}",
-    );
-    for record in ["r", "r2"] {
-        let data = folder.runner(&["report", record, "--plugin", "html", "--template", "all.j2"]).exits(0).json();
-        keys(&data).iter().for_each(|key| assert!(words.contains(&key.as_str()), "{key}"));
-    }
 }
 
 #[test]

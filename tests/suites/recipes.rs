@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{criterion, jmh, libtest, pyperf};
 use crate::docs::examples;
+use crate::revisions::{git, own_cache};
 use crate::support::{Folder, Outcome, column, has_root, repo};
 
 /// Runs the recipe under a heading, which must fail its gate, and gives the report's request. Programs are looked for
@@ -14,9 +15,13 @@ use crate::support::{Folder, Outcome, column, has_root, repo};
 fn gate(folder: &Folder, heading: &str, more: &str) -> Value {
     let page = read_to_string(repo("docs/suites.md")).unwrap();
     let recipe = examples(page.split_once(&format!("## {heading}\n")).unwrap().1).next().unwrap();
-    folder.write("change/gate.yaml", format!("{recipe}run: {{warmup: 0}}\n{more}"));
-    let mut command = folder.command(&["run", "change/gate.yaml", "--rounds", "6", "--plugin", "json"]);
-    Outcome::of(command.env("PATH", format!("{}:/usr/bin:/bin", folder.path("bin").display()))).exits(1).json()
+    folder.write("change/base.yaml", "{version: 1, run: {warmup: 0}, checks: [{max-regression: 5%}]}");
+    folder.write("change/gate.yaml", format!("extends: base.yaml\n{recipe}{more}"));
+    git(folder, "cd change; git init -b main; git --work-tree=../main add .; git commit -m main");
+    let mut command = folder.command(&["run", "change/gate.yaml", "--against=main", "--rounds=6", "--plugin=json"]);
+    Outcome::of(own_cache(folder, &mut command).env("PATH", format!("{}:/usr/bin:/bin", folder.path("bin").display())))
+        .exits(1)
+        .json()
 }
 
 /// Each check's case and status.
@@ -25,9 +30,9 @@ fn checks(request: &Value) -> Value {
     json!([column(checks, "case"), column(checks, "status")])
 }
 
-/// The least value of a metric in the samples of `new`.
+/// The least value of a metric in the samples of `change`.
 fn least(request: &Value, metric: &str) -> f64 {
-    crate::support::values(&request["record"], "new", metric).into_iter().reduce(f64::min).unwrap()
+    crate::support::values(&request["record"], "change", metric).into_iter().reduce(f64::min).unwrap()
 }
 
 #[test]
@@ -50,6 +55,18 @@ fn the_real_google_benchmark() {
         let cause = ["kind", "function", "via"].map(|key| &found["causes"][0][key]);
         assert_eq!(json!([found["case"], cause]), json!([wait, ["wait", "wait", "usleep"]]), "{found:#}");
     }
+}
+
+#[test]
+fn the_real_go() {
+    let folder = Folder::new();
+    for (tree, pause) in [("main", 1), ("change", 60)] {
+        let imports = r#"import ("testing"; "time")"#;
+        let body = format!("for i := 0; i < b.N; i++ {{ time.Sleep({pause} * time.Millisecond) }}");
+        let test = format!("package suite\n{imports}\nfunc BenchmarkWait(b *testing.B) {{ {body} }}\n");
+        folder.write(&format!("{tree}/suite_test.go"), test).write(&format!("{tree}/go.mod"), "module suite\n");
+    }
+    assert_eq!(checks(&gate(&folder, "Go", "")), json!([["suite/Wait"], ["fail"]]));
 }
 
 #[test]
@@ -86,9 +103,11 @@ fn the_other_harnesses() {
         ),
     ];
     for (heading, program, script, files) in stand_ins {
-        let (folder, program) = (Folder::new(), format!("bin/{program}"));
-        folder.write(&program, format!("#!/bin/sh\n{script}\n"));
-        set_permissions(folder.path(&program), Permissions::from_mode(0o755)).unwrap();
+        let folder = Folder::new();
+        for (program, script) in [(format!("bin/{program}"), &*script), ("bin/mvn".to_owned(), "true")] {
+            folder.write(&program, format!("#!/bin/sh\n{script}\n"));
+            set_permissions(folder.path(&program), Permissions::from_mode(0o755)).unwrap();
+        }
         for (tree, time) in [("main", 100.0), ("change", 120.0)] {
             for (name, text) in files(time) {
                 folder.write(&format!("{tree}/{name}"), text);
