@@ -23,7 +23,7 @@ pub struct Pmu {
 }
 
 impl Pmu {
-    /// By name.
+    /// The PMUs in the sysfs under `root`, sorted by name.
     pub fn all(root: &Path) -> Vec<Self> {
         let devices = root.join("sys/bus/event_source/devices");
         let one = |name: String| {

@@ -46,14 +46,14 @@ impl Prober {
         };
         let forced = std::env::var(LINK_VARIABLE).is_ok_and(|kind| kind == LinkKind::PerfEvent.name());
         if !forced && prober.attachable(ProgramConfig::new(LinkKind::Multi, false, Action::Count)).is_some() {
-            // That needs no real link, which would cost a grace period to close and delay the next.
+            // `attachable` makes no real link, which would cost a grace period to close and delay the next.
             return Ok(prober);
         }
         log::debug!("attaching uprobes as perf events");
         prober.link = LinkKind::PerfEvent;
         let program =
             prober.program(ProgramConfig::new(prober.link, false, Action::Count)).map_err(refused(LOADING))?;
-        // A function of our own that this process never calls.
+        // The trial goes on a function of our own that is not called meanwhile.
         let place = Place::own(workloads::target(Instruction::Nop), Returns::Unseen)?;
         capture(|| prober.attach_to_self(&program, place)).map_err(refused("attaching a uprobe"))?;
         Ok(prober)

@@ -40,7 +40,7 @@ struct Counting<'s> {
     callgrind: Callgrind,
     wrapper: Wrapper,
     env: Map<String>,
-    /// With no programs yet.
+    /// The size of the environment. Each execution fills in its own number of programs.
     simulation: Simulation,
     /// One for each execution.
     counts: RefCell<Vec<f64>>,

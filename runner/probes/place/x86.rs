@@ -117,7 +117,8 @@ pub fn after_stack_check(code: &Code, function: &[Instruction]) -> Option<u64> {
     Some(checks.last().map_or(entry, Instruction::next_ip))
 }
 
-/// Whether all the code that calls of some functions can reach is in this file and plain to see, so that none of it is an unwinder.
+/// Whether all the code that `entries` can reach is in this file, with no indirect or system call, so that none of it
+/// is an unwinder.
 pub fn is_self_contained(code: &Code, entries: &BTreeSet<u64>) -> bool {
     let (mut seen, mut pending) = (HashSet::new(), Vec::from_iter(entries.iter().copied()));
     let most = MOST_INSTRUCTIONS * entries.len();
@@ -138,7 +139,7 @@ pub fn is_self_contained(code: &Code, entries: &BTreeSet<u64>) -> bool {
     true
 }
 
-/// Whether the code that such calls are seen to reach loads the stack pointer, as a hand-written coroutine does.
+/// Whether the code that `entries` are seen to reach loads the stack pointer, as a hand-written coroutine does.
 pub fn reaches_stack_switch(code: &Code, entries: &BTreeSet<u64>) -> bool {
     let (mut seen, mut pending) = (HashSet::new(), VecDeque::from_iter(entries.iter().copied()));
     let most = MOST_INSTRUCTIONS * entries.len();
