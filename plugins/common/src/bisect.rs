@@ -2,6 +2,7 @@
 
 use runner_sdk::{Bisect, CommitRange, Culprit, Order, RangeReason, Record, Status, figure};
 
+use crate::cells::as_typed;
 use crate::names::{count, line, quoted};
 
 /// More skipped commits than this are counted and not listed.
@@ -18,8 +19,7 @@ pub fn findings(record: &Record) -> Vec<String> {
         culprits.iter().map(|it| culprit(lead, it)).chain(ranges.iter().map(|it| range(it, record.run.order))),
     );
     if findings.is_empty() && record.status == Status::Complete {
-        let least = (min_change * 1e8).round() / 1e6;
-        findings.push(format!("No culprit: {old:.7} and {new:.7} differ by less than {least}%."));
+        findings.push(format!("No culprit: {old:.7} and {new:.7} differ by less than {}.", as_typed(*min_change)));
     }
     if !skipped.is_empty() {
         let some = Vec::from_iter(skipped.iter().take(MOST_SKIPPED).map(|hash| format!("{hash:.7}"))).join(", ");

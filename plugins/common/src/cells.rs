@@ -106,7 +106,8 @@ pub fn spread(summary: &Summary, median: f64, unit: &str, density: Density) -> O
 }
 
 /// A comparison's change or an end of its interval, with the decimals that the interval leaves a meaning, up to `most`.
-/// If one of the three is a factor, so are the others.
+/// If one of the three is a factor, so are the others. A factor is 1 + the change, which is the ratio of the two sides
+/// only if the baseline is positive.
 pub fn write_change(comparison: &Comparison, fraction: f64, most: usize) -> String {
     let Comparison { change, low, high, .. } = *comparison;
     if [change, low, high].into_iter().flatten().any(|it| it >= figure::LEAST_FACTOR - 1.0) {

@@ -9,7 +9,7 @@ use crate::{history, hosts};
 
 #[derive(Serialize)]
 pub struct Page {
-    /// The scenario's name, or the inputs' labels.
+    /// The option `title` if there is one, else the scenario's name or the inputs' labels.
     pub title: String,
     /// The scenario's description.
     pub description: Option<String>,

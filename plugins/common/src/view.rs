@@ -14,7 +14,7 @@ pub struct View<'a> {
     pub request: &'a Request,
     /// The cases to show.
     pub cases: Vec<&'a CaseLayout>,
-    /// Whether the name of a case, a variant or a metric has one.
+    /// Whether the name of a case, a variant or a metric has a backtick.
     pub has_backticks: bool,
     listed: HashMap<&'a str, &'a Case>,
     summaries: Index<'a, Summary>,
@@ -26,7 +26,7 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    /// The processes that ran Go benchmarks are left out, unless `harness` asks for them or there is nothing else.
+    /// The processes that ran a suite are left out, unless `harness` asks for them or there is nothing else.
     pub fn new(request: &'a Request, harness: bool) -> Self {
         let analysis = &request.analysis;
         let harness = harness || analysis.cases.iter().all(|case| case.harness);

@@ -26,7 +26,7 @@ const MOST_FRAMES: usize = 30_000;
 struct Data {
     /// The scenario's name.
     title: String,
-    /// Its description, and the host's processor.
+    /// Why the record is not complete, the scenario's description, and the host's processor.
     subtitle: String,
     /// The picture's height in pixels.
     height: usize,
@@ -53,7 +53,7 @@ struct Graph {
     differential: bool,
     /// What the colours mean.
     legend: Vec<Placed<Key>>,
-    /// A line about the samples, and about what is left out.
+    /// Why the variants are not compared, and how large the frames are that are left out. It may be empty.
     note: String,
     /// The panels, two abreast, so that the rows of their frames line up.
     bands: Vec<Vec<Placed<Panel>>>,

@@ -20,7 +20,7 @@ pub struct About {
     warnings: Vec<Warnings>,
     /// The files of diagnostics and the logs of services.
     artifacts: Vec<Artifact>,
-    /// The names of the runs whose machines are known.
+    /// The names of up to six inputs or hosts, or else `this run`, and then `baseline` if there is one.
     hosts: Vec<String>,
     /// A row for each fact of those machines.
     host: Vec<HostFact>,
@@ -58,7 +58,7 @@ struct Artifact {
     kind: String,
     /// The file, relative to the result folder.
     path: String,
-    /// A relative URL, unless the path leaves the result folder.
+    /// A relative URL. There is none if the path leaves the result folder, or the record is that of `runner compare`.
     link: Option<String>,
 }
 

@@ -43,7 +43,7 @@ pub struct Sheet {
     variant: String,
     /// The axis of the changes.
     ticks: Vec<Tick>,
-    /// A row for each case and variant.
+    /// A row for each case and variant. A baseline has none, since it stands beside the others.
     rows: Vec<Row>,
     /// The rows of geomeans.
     geomeans: Vec<Row>,
@@ -53,7 +53,7 @@ pub struct Sheet {
 
 #[derive(Default, Serialize)]
 struct Row {
-    /// The case's name, or the variant's.
+    /// The name of the case, the variant or the metric, as the table's `subject` says.
     label: String,
     /// The variant's name, unless the label or the heading gives it.
     variant: String,
@@ -67,7 +67,7 @@ struct Row {
     word: &'static str,
     /// The change from the variant before, where they follow each other.
     step: Option<Cell>,
-    /// The change as a fraction, whether it is significant or not.
+    /// The change as a fraction, whether it is significant or not. One that is withheld has none.
     estimate: Option<f64>,
     /// Its 95% interval.
     interval: String,
@@ -75,9 +75,9 @@ struct Row {
     p: String,
     /// The number of samples.
     n: String,
-    /// The smallest and the largest sample.
+    /// The smallest and the largest sample, in a row that is compared with nothing.
     range: String,
-    /// The interval on the axis. One that is no percentage has none.
+    /// The interval on the axis. A change that is withheld, or is no percentage, has none.
     plot: Option<Plot>,
 }
 

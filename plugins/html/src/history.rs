@@ -21,7 +21,7 @@ const MOST_MOVES: usize = 200;
 pub struct History {
     /// Each place at which series moved, the latest first.
     moves: Vec<Moves>,
-    /// One for each series. Those that moved come first.
+    /// One for each series, up to 200. Those that moved come first.
     charts: Vec<Chart>,
     /// What did not fit.
     left_out: Option<String>,
@@ -36,7 +36,7 @@ pub struct History {
 struct Chart {
     /// The series' name.
     name: String,
-    /// Whether it is of a main metric.
+    /// Whether it is shown unfolded: it is of a main metric, it moved, or the option `metrics` names it.
     main: bool,
     /// Its latest level.
     level: Cell,

@@ -49,7 +49,7 @@ struct Data {
     legend: Vec<String>,
     /// What `runner history` found.
     history: Option<history::History>,
-    /// A table for each metric.
+    /// A table for each metric. A lone case has one for its main metric and one for the others, and a history none.
     changes: Vec<changes::Sheet>,
     /// The samples of each case.
     samples: Vec<samples::Case>,
@@ -80,7 +80,7 @@ struct Data {
 struct Profile {
     #[serde(flatten)]
     graph: Graph,
-    /// The functions that changed most, by own and by inclusive value.
+    /// The functions that changed most, or the hottest of a lone variant, by own and by inclusive value.
     functions: Vec<Table>,
 }
 

@@ -23,7 +23,7 @@ const DOTS_IN_A_LANE: std::ops::RangeInclusive<usize> = 20..=150;
 pub struct Case {
     /// The case's name.
     name: String,
-    /// One for each metric that varies, the main one first.
+    /// One for the main metric, and then one for each other that varies.
     charts: Vec<Chart>,
 }
 
@@ -35,7 +35,7 @@ struct Chart {
     log: bool,
     /// The axis of the values.
     ticks: Vec<Tick>,
-    /// The number of rounds.
+    /// The most samples that a variant has.
     rounds: usize,
     /// How far a lane's lower and upper edges are from its median, in run order. Constant samples have none.
     reach: Option<[String; 2]>,

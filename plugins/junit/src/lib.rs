@@ -1,5 +1,5 @@
 //! `junit`: the checks as test cases, for the test page of a CI system. A test is red only if the run's exit code is
-//! not 0.
+//! not 0, or the record is a shard, whose checks cannot be applied.
 
 mod figures;
 
@@ -27,7 +27,7 @@ struct Data {
     title: String,
     /// When the run started.
     started: Option<String>,
-    /// Its seconds.
+    /// The seconds that it took, or if that is unknown the sum of the tests' times.
     duration: f64,
     /// Lines about the scenario and the host.
     facts: Vec<String>,
@@ -43,11 +43,11 @@ struct Data {
 struct Test {
     /// Its name. That holds no measured figure, since CI systems follow a test from run to run by it.
     name: String,
-    /// The median `wall-time` to a millisecond, or 0.
+    /// The median `wall-time` in seconds, rounded to a millisecond, or 0.
     time: f64,
     /// What is wrong. A test that passed has `null`.
     problem: Option<Problem>,
-    /// Its figures.
+    /// Its figures, after the reason if a check passed. A failed check of a time ends in its explanation, if any.
     lines: Vec<String>,
 }
 
@@ -57,7 +57,7 @@ struct Problem {
     element: &'static str,
     /// `fail` or `inconclusive` for a check. `failed` or `interrupted` in a further test `the run completes`.
     /// `unusable-check` in a further test `the checks can be applied`. `not-applied` in every other test, after such an
-    /// error. `missing` where there is no main metric.
+    /// error. `missing` where the main metric was not measured.
     #[serde(rename = "type")]
     kind: &'static str,
     /// The reason.

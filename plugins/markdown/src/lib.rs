@@ -40,7 +40,7 @@ struct Data {
     page: Page,
     /// The verdict, in one sentence.
     verdict: String,
-    /// Why each variant differs from its baseline.
+    /// Why each variant differs from its baseline, for up to 10.
     explanations: Vec<Tabulated>,
     /// For a history, each place at which series moved, the latest first.
     moves: Vec<Moves>,
@@ -52,7 +52,8 @@ struct Data {
     missing: Vec<String>,
     /// What is folded away.
     folds: Vec<Fold>,
-    /// The warnings with their advice, since the reader of a comment never sees standard error.
+    /// The warnings with their advice, since the reader of a comment never sees standard error. After 50, a
+    /// last entry counts the others.
     warnings: Vec<String>,
     /// Whether something was left out for want of room.
     shortened: bool,

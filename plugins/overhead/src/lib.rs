@@ -31,7 +31,7 @@ struct Case<'a> {
     case: &'a str,
     /// Its main metric.
     metric: &'a str,
-    /// That metric's unit.
+    /// That metric's unit. It is empty if the metric is named for it, as `allocs/op` is.
     unit: &'a str,
     /// A row for each variant.
     rows: Vec<Row<'a>>,
@@ -42,9 +42,9 @@ struct Case<'a> {
 struct Row<'a> {
     /// The variant's name.
     variant: &'a str,
-    /// The operations in one execution.
+    /// The operations in one execution, if the metric is `sec/op`.
     ops: Option<u64>,
-    /// The seconds that they take together.
+    /// The seconds that they take together: `ops` times the median.
     total: Option<f64>,
     /// Its median.
     summary: Option<&'a Summary>,

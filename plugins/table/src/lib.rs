@@ -22,7 +22,7 @@ struct Data {
     page: Page,
     /// What each number that stands for a long name means, as `[1] name`.
     legend: Vec<String>,
-    /// The tables of metrics.
+    /// The tables of metrics, or for a history of series.
     tables: Vec<Drawn>,
     /// The tables of probes.
     probes: Vec<Drawn>,
@@ -52,7 +52,7 @@ struct Data {
 struct Moves {
     /// A row for each series that moved there.
     table: Drawn,
-    /// The commands that would confirm the largest moves.
+    /// Up to three commands that would confirm the largest moves.
     commands: Vec<String>,
 }
 

@@ -30,7 +30,7 @@ pub struct Graph {
     pub differential: bool,
     /// What the colours mean.
     pub legend: Vec<Key>,
-    /// A line about the samples, and about what is left out.
+    /// Why the variants are not compared, and how large the frames are that are left out. It may be empty.
     pub note: String,
     /// One for each variant.
     pub panels: Vec<Panel>,

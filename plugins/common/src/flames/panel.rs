@@ -40,7 +40,7 @@ pub struct Panel {
 struct Frame {
     /// Its number, which is the same in each panel of a graph.
     id: usize,
-    /// Its callees have the numbers from its own up to this.
+    /// The first number after those of its callees, which follow its own.
     end: usize,
     /// Its row, from 0.
     depth: usize,

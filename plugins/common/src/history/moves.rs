@@ -20,7 +20,7 @@ const MOST_COMMANDS: usize = 3;
 pub struct Moves {
     /// A row for each series.
     pub table: Table,
-    /// The commands that would confirm the largest moves.
+    /// Up to three commands that would confirm the largest moves.
     pub commands: Vec<String>,
 }
 
