@@ -31,7 +31,7 @@ struct Case<'a> {
     case: &'a str,
     /// Its main metric.
     metric: &'a str,
-    /// That metric's unit. It is empty if the metric is named for it, as `allocs/op` is.
+    /// That metric's unit. It is empty if it would only repeat the name of the metric.
     unit: &'a str,
     /// A row for each variant.
     rows: Vec<Row<'a>>,
