@@ -24,7 +24,7 @@ pub fn plain(function: &str, file: &str) -> String {
     let has_parameters = name.trim_end_matches(['&', ' ']).trim_end_matches(" const").ends_with(')');
     match &*name {
         "operator()" => String::new(),
-        _ if has_parameters && !name.starts_with('(') => without_signature(&name),
+        _ if has_parameters && !name.starts_with('(') => without_signature(without_decltype(&name)),
         _ => CLOSURE.replace_all(&name, "").into_owned(),
     }
 }
@@ -33,6 +33,17 @@ pub fn plain(function: &str, file: &str) -> String {
 pub fn as_called(name: &str) -> &str {
     let name = name.split('@').next().unwrap_or(name).trim_start_matches("__GI_").trim_start_matches("__libc_");
     if name.contains("::") { name } else { name.trim_start_matches('_').trim_end_matches("_chk") }
+}
+
+/// A C++ name without a return type such as `decltype(auto)`, whose parentheses would pass for the parameters.
+fn without_decltype(name: &str) -> &str {
+    let Some(rest) = name.strip_prefix("decltype(").or(name.strip_prefix("decltype (")) else { return name };
+    let mut depth = 1;
+    let closes = |c: char| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        depth == 0
+    };
+    rest.split_once(closes).map_or(name, |(_, after)| after)
 }
 
 /// A C++ name without its return type, template arguments and parameters.
@@ -66,6 +77,8 @@ mod tests {
             ("Store::save[abi:cxx11](std::string const&) const", "Store::save"),
             ("std::pair<int, int> (anonymous namespace)::split<char, 2>(char*) [clone .isra.0]", "split"),
             ("run(int)::{lambda(int)#1}::operator()(int) const", "run"),
+            ("decltype(auto) crunch<long>(long)", "crunch"),
+            ("decltype (({parm#1}.size)()) app::length<Key>(Key const&)", "app::length"),
             ("Key::operator<(Key const&) const", "Key::operator<"),
             ("Less::operator()(int, int)", "Less::operator()"),
             ("operator new(unsigned long)", "operator new"),
