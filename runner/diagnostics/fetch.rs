@@ -24,7 +24,8 @@ const LONG: Duration = Duration::from_secs(24 * 60 * 60);
 const SLICE: Duration = Duration::from_secs(1);
 /// A profile of this length that comes back sooner was stopped early.
 const TRIAL: Duration = Duration::from_secs(2);
-/// How long a request has to itself before a second one tests whether it is at work.
+/// How long a request has to itself before a second one tests whether it is at work. So a trace, or a first slice,
+/// begins at least this long before the load.
 const HEAD_START: Duration = Duration::from_millis(50);
 const TRACE_LIMIT: u64 = 4 << 30;
 

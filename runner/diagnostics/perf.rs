@@ -43,7 +43,8 @@ impl Perf {
             .map_err(|why| why.problem().help("install perf 5.12 or later, and try `perf record` with these `flags`"))
     }
 
-    /// Returns once perf records the processes, with their threads and later children.
+    /// Returns once perf records the processes, with their threads and later children. A child that is forked while
+    /// perf itself starts may be missed.
     pub fn start(flags: &[String], pids: &[Pid], timeout: Duration, cancel: BorrowedFd<'_>) -> Result<Self, Error> {
         let folder = Scratch::new().map_err(Error::Failed)?;
         let ((control, theirs), log) = (UnixStream::pair()?, File::create(folder.path().join(LOG))?);

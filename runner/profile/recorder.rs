@@ -1,4 +1,6 @@
 //! Profiles the executions of one variant, one after another.
+//!
+//! Their sum is in memory until the case ends, so SIGKILL loses the profile of the current case.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -24,7 +24,8 @@ use crate::instrument::{Additions, Binding};
 use crate::plan::Work;
 use crate::symbols::JitMap;
 
-/// The first flag is for releases before 16, which have no perf map.
+/// The first flag is for releases before 16, which have no perf map. `DebugNonSafepoints` keeps the record of what was
+/// inlined at every instruction.
 const JVM_FLAGS: &str = "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints \
                          -XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit";
 
