@@ -1,4 +1,6 @@
 //! Carries out a plan, and writes each sample to the journal as it finishes.
+//!
+//! It knows neither which instruments there are nor how a record is reported, and leaves statistics to `analysis`.
 
 mod case;
 mod collectors;

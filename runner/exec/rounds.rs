@@ -158,7 +158,7 @@ impl Rounds {
         })
     }
 
-    /// Tells whether it was set before.
+    /// Turns lockstep rounds on or off, and tells whether they were on.
     pub fn set_lockstep(&mut self, is_wanted: bool) -> bool {
         std::mem::replace(&mut self.mix, is_wanted.then(Mix::default)).is_some()
     }

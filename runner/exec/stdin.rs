@@ -105,7 +105,7 @@ impl Input {
         self.path.metadata().ok().filter(Metadata::is_file).map(|file| file.len())
     }
 
-    /// It calls the variant `label`.
+    /// Warns that the variant named `label` gets only the start of its stream, if that was cut.
     pub fn warning(&self, label: &str) -> Option<Warning> {
         let message =
             format!("{label} gets only the first {} GiB of the stream on its standard input", MOST_BYTES >> 30);

@@ -163,6 +163,12 @@ impl<'e> Variant<'e> {
         self.with_services(spawners, Self::execute_unrecorded)
     }
 
+    /// The unrecorded executions right before a sample: its settling, and `warmup` more if a service is fresh.
+    fn settle(&mut self, warmup: u32, spawners: &mut Spawners<'_>) -> Result<()> {
+        let executions = self.described.settle + if self.services.has(Restart::Round) { warmup } else { 0 };
+        (0..executions).try_for_each(|_| self.execute_unrecorded(spawners))
+    }
+
     fn execute_unrecorded(&mut self, spawners: &mut Spawners<'_>) -> Result<()> {
         let mut sample = Sample::default();
         self.execute(Purpose::Warmup, &mut sample, spawners)?;
@@ -185,13 +191,10 @@ impl<'e> Variant<'e> {
         })
     }
 
-    /// Measures one sample, after its settling, and `warmup` more executions if a service is fresh. What its output
-    /// holds besides comes with it.
+    /// Settles, and measures one sample. Returns the benchmarks and whatever else was parsed from its output.
     pub fn measure(&mut self, sample: &mut Sample, warmup: u32, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         let parsed = self.with_services(spawners, |this, spawners| {
-            for _ in 0..this.described.settle + if this.services.has(Restart::Round) { warmup } else { 0 } {
-                this.execute_unrecorded(spawners)?;
-            }
+            this.settle(warmup, spawners)?;
             let parsed = this.execute(Purpose::Timed, sample, spawners)?;
             for title in this.collectors.own_passes(sample) {
                 if sample.is_lost() {
@@ -207,7 +210,7 @@ impl<'e> Variant<'e> {
         Ok(parsed)
     }
 
-    /// They call the variant `label`.
+    /// The warnings of all its executions so far, with `label` for its name.
     pub fn warnings(&self, label: &str) -> Vec<Warning> {
         let leftovers = self.had_leftovers.then(|| {
             Warning::new(

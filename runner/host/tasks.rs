@@ -10,6 +10,7 @@ use indexmap::IndexSet;
 use rustix::process::{Pid, getpid};
 
 use super::files::{number_after, read};
+use super::root::name_behind;
 
 /// What a helper calls itself once it runs a service.
 pub const SERVICE_HELPER: &CStr = c"spawner-service";
@@ -84,8 +85,7 @@ pub fn program(pid: Pid) -> io::Result<PathBuf> {
 /// that has been replaced since, or is in a container, and the second then needs root.
 pub fn mapped_files(pid: Pid) -> impl Iterator<Item = (PathBuf, PathBuf)> {
     folder(live_thread(pid)).join("map_files").read_dir().into_iter().flatten().flatten().filter_map(|entry| {
-        let name = entry.path().read_link().ok()?;
-        let name = name.to_str().and_then(|name| name.strip_suffix(" (deleted)")).map_or(name.clone(), PathBuf::from);
+        let name = name_behind(&entry.path()).ok()?;
         let path = reachable(&entry.path(), &name);
         Some((name, path))
     })
@@ -163,6 +163,13 @@ pub fn awaits_child(pid: Pid) -> bool {
 /// Whether it ignores SIGCHLD, which makes the kernel reap its children.
 pub fn ignores_sigchld(pid: Pid) -> bool {
     stat(&folder(pid), [IGNORED_SIGNALS]).is_some_and(|[ignored]| ignored & 1 << (libc::SIGCHLD - 1) != 0)
+}
+
+/// How long to wait for a server's exit: `usual`, or longer if the exit has begun. A client sees its connection close
+/// before the exit is complete, and writing a core file takes time.
+pub fn exit_timeout(pid: Pid, usual: Duration) -> Duration {
+    const WHILE_DYING: Duration = Duration::from_secs(30);
+    if is_dying(pid) { WHILE_DYING } else { usual }
 }
 
 /// Whether every thread has exited or is bound to.

@@ -1,4 +1,5 @@
 //! The result folder: the journal while a run lasts, and `record.json` once it has ended.
+//! It does not know what the numbers mean.
 
 mod folder;
 mod journal;

@@ -1,4 +1,4 @@
-//! Writes the files under `artifacts/`. A file is a pending while it is written, and gets its name once it is whole.
+//! Writes the files under `artifacts/`. A file has a temporary name while it is written, and gets its own once whole.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions};

@@ -1,4 +1,5 @@
 //! From a plan to its record. A run prints nothing and keeps nothing, so one process can make any number of them.
+//! Reports are left to the caller.
 
 mod dry_run;
 mod host;

@@ -1,4 +1,5 @@
 //! Watches the host while a case runs, for what spoils its times: a CPU quota, other work, a lack of memory, and heat.
+//! What a warning does to a verdict is for `analysis` to decide.
 
 mod warnings;
 

@@ -4,13 +4,11 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::event::PollFlags;
 
 use super::ready;
 use crate::exec::{Interrupt, pause};
 use crate::format::{Warning, WarningKind};
 use crate::host::tasks;
-use crate::http::WaitLimit;
 use crate::instrument::RunningProcess;
 use crate::plan::{self, Running};
 use crate::problem::{Fault, Problem};
@@ -18,8 +16,6 @@ use crate::problem::{Fault, Problem};
 /// How long a daemon that `setup` has started may take to write its pidfile, unless `ready` has a `timeout`.
 const PIDFILE_TIMEOUT: Duration = Duration::from_secs(5);
 const PIDFILE_RETRY: Duration = Duration::from_millis(10);
-/// How long a process that has begun to exit may take, as when it writes a core file.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Observed {
     pub process: RunningProcess,
@@ -38,8 +34,7 @@ impl Observed {
                 Err(_) if !service.setup.is_empty() && pause::elapsed(started) < timeout => {}
                 Err(why) => return Err(Problem { fault: Fault::Run, ..why }.into()),
             }
-            let _ = WaitLimit::new(PIDFILE_RETRY, interrupt.as_fd()).wait(interrupt.as_fd(), PollFlags::IN);
-            interrupt.check()?;
+            interrupt.sleep(PIDFILE_RETRY)?;
         };
         let wait = |ready| ready::wait(&service.name, ready, None, process.as_fd(), interrupt);
         service.ready.iter().try_for_each(wait)?;
@@ -64,8 +59,7 @@ impl Observed {
         self.is_excused.then(|| Warning::new(WarningKind::ProcessExited, message))
     }
 
-    /// A client sees its connection close a moment before the exit is complete.
     fn has_exited(&self, grace: Duration) -> bool {
-        self.process.has_exited(if tasks::is_dying(self.process.pid) { EXIT_TIMEOUT } else { grace })
+        self.process.has_exited(tasks::exit_timeout(self.process.pid, grace))
     }
 }

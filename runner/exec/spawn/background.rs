@@ -14,8 +14,6 @@ use crate::exec::interrupt::Interrupt;
 use crate::host::tasks;
 
 const LOST: &str = "lost the helper process that runs a service";
-/// How long a process that has begun to exit may take, as when it writes a core file.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Dropping it kills the process and its descendants.
 pub struct Background {
@@ -50,8 +48,7 @@ impl Background {
 
     /// How the process ended, if it has or does within `timeout`. An end is reported only once.
     pub fn ended(&self, timeout: Duration) -> Result<Option<End>> {
-        // A client sees its connection close a moment before the helper sees the exit.
-        let deadline = Instant::now() + if tasks::is_dying(self.pid) { EXIT_TIMEOUT } else { timeout };
+        let deadline = Instant::now() + tasks::exit_timeout(self.pid, timeout);
         if !is_readable([self.as_fd()], Some(deadline))?[0] {
             return Ok(None);
         }

@@ -1,4 +1,16 @@
 //! Runs processes through helpers, one at a time in each, and watches their output, timeouts and the runner's signals.
+//! It knows nothing of scenarios, samples or BPF.
+//!
+//! A helper is the runner's own binary, started again. For one execution:
+//!
+//! 1. The helper has its launcher clone a child, while the runner still stores the last sample.
+//! 2. The runner sends a [`Launch`], and the helper writes the child's system calls into shared memory.
+//! 3. If there are collectors, the child waits while the runner attaches them to its pid.
+//! 4. The child notes the time and execs.
+//! 5. The helper sees it exit, notes the time, kills whatever it left, and replies with what the tree has used.
+//!
+//! Workloads share one helper. Hooks have another, which spares their daemons until `cleanup` is done. Each process of
+//! a service has its own, and so has each variant in a lockstep round.
 
 mod background;
 mod capture;

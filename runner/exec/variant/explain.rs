@@ -9,7 +9,6 @@ use crate::format::{self, SEC_PER_OP, Sample};
 use crate::instrument::Step;
 use crate::parser::Filter;
 use crate::plan::Work;
-use crate::scenario::Restart;
 
 impl Variant<'_> {
     pub fn can_observe(&self, sample: &mut Sample) -> bool {
@@ -34,9 +33,7 @@ impl Variant<'_> {
     /// One observed execution, after the same unrecorded ones as a sample has.
     pub fn observe(&mut self, step: Step, filter: &Filter, warmup: u32, spawners: &mut Spawners<'_>) -> Result<Parsed> {
         self.with_services(spawners, |this, spawners| {
-            for _ in 0..this.described.settle + if this.services.has(Restart::Round) { warmup } else { 0 } {
-                this.execute_unrecorded(spawners)?;
-            }
+            this.settle(warmup, spawners)?;
             let mut whole = None;
             if let (Some(at), Work::Command(command)) = (filter.replaced, &mut this.job.work) {
                 whole = Some(Work::Command(command.clone()));
