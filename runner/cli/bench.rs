@@ -27,7 +27,7 @@ pub struct Args {
     /// The commands to compare, each in quotes; the first is the baseline
     #[arg(required = true, value_name = "CMD")]
     commands: Vec<String>,
-    /// A name for the next command, in their order; may be repeated
+    /// A name for each command, in their order; may be repeated [default: the command itself]
     #[arg(short, long = "name", visible_alias = "command-name", value_name = "NAME")]
     names: Vec<String>,
     /// Count an event, such as page-faults or cycles; may be repeated
@@ -45,7 +45,7 @@ pub struct Args {
     /// Take at least this many samples of each command [default: 10]
     #[arg(short = 'm', long, visible_alias = "min-runs", value_name = "N", conflicts_with = "rounds")]
     min_rounds: Option<String>,
-    /// Take at most this many
+    /// Take at most this many samples of each command
     #[arg(short = 'M', long, visible_alias = "max-runs", value_name = "N", conflicts_with = "rounds")]
     max_rounds: Option<String>,
     /// Unrecorded rounds before the first [default: 1]
@@ -87,13 +87,14 @@ pub struct Args {
     /// A file or a pipe that every execution reads as standard input
     #[arg(long, value_name = "FILE")]
     stdin: Option<String>,
-    /// The same, except that `null` is no input
+    /// Like --stdin, except that `null` is no input
     #[arg(long, value_name = "FILE", conflicts_with = "stdin")]
     input: Option<String>,
     /// Show the commands' standard output and standard error, which takes time
     #[arg(long, conflicts_with = "stdout")]
     show_output: bool,
-    /// Where the commands' output goes: discard (the default), dev-null, pipe, inherit, or '{file: PATH}'
+    /// Where the commands' output goes: discard (the default), dev-null, pipe, inherit, or a file, as ./PATH or '{file:
+    /// PATH}'
     #[arg(long, value_name = "WHERE")]
     stdout: Option<String>,
     /// Before timing, check that every command prints what the first prints

@@ -18,12 +18,14 @@ const HELP: Style = AnsiColor::Cyan.on_default().bold();
 const PASSED: Style = AnsiColor::Green.on_default().bold();
 const GUTTER: Style = AnsiColor::Blue.on_default().bold();
 
+/// The columns to fill where a stream does not tell its own.
+pub const USUAL_WIDTH: usize = 100;
+
 /// Whether anything has been printed on standard error.
 static HAS_SPOKEN: AtomicBool = AtomicBool::new(false);
 
 /// The columns of a stream that is a terminal.
 pub fn width(stream: &(impl AsFd + IsTerminal)) -> Option<usize> {
-    const USUAL_WIDTH: usize = 100;
     let columns = rustix::termios::tcgetwinsize(stream).ok().map(|size| usize::from(size.ws_col));
     stream.is_terminal().then(|| columns.filter(|columns| *columns > 0).unwrap_or(USUAL_WIDTH))
 }

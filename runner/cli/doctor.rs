@@ -11,7 +11,8 @@ use crate::format::figure;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print the host's facts and the findings as JSON
+    /// Print a JSON object with `host`, the facts that every record keeps, and `findings`, each with `topic`, `status`
+    /// (`ok`, `warning`, `missing` or `unknown`), `detail` and `remedy`
     #[arg(long)]
     json: bool,
 }

@@ -124,8 +124,8 @@ pub const EXIT_CODES: &[(&str, &str)] = &[
     ("0", "Done"),
     ("1", "A check failed, or with --strict was inconclusive"),
     ("2", "The scenario, an input file or the usage is wrong"),
-    ("3", "The run or a report failed: a workload, a service, the host or a plugin"),
-    ("130", "Interrupted"),
+    ("3", "The run or a report failed: a workload, a hook, a service, the host or a plugin"),
+    ("130", "A signal, such as SIGINT, SIGTERM or SIGHUP, ended the run"),
 ];
 
 pub const VARIABLES: &[(&str, &str)] = &[

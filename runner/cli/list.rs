@@ -22,14 +22,19 @@ const MISSING: Style = AnsiColor::Red.on_default().bold();
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A program or library, whose functions and static probes are listed instead of the events
+    /// A program or library, whose functions and static probes are listed instead of the events. A bare name is a file
+    /// here, a program on PATH or a library. Functions that exist only inlined are not listed
     binary: Option<String>,
-    /// Only the places that match, as in 'json_*'
+    /// Only the places that match, as in 'json_*'; with no match, the exit code is 2
     glob: Option<String>,
     /// Only the events that match, one a line, as in 'sched:*'
     #[arg(short, long, value_name = "GLOB", conflicts_with = "binary")]
     events: Option<String>,
-    /// Print a JSON list
+    /// Print a JSON list. An event has `name`, `aliases`, `kind` (`software`, `hardware`, `cache`, `pmu`, `tracepoint`
+    /// or `simulated`), `available`, `user-mode-only`, `unit`, `reason` and `remedy`. A function has the `kind`
+    /// `uprobe`, `place`, `function`, `symbol`, `address` (hex text), `size`, and `indirect`, which is true if it picks
+    /// an implementation at load time. A static probe has the `kind` `usdt`, `place`, `sites` (their addresses), and
+    /// `semaphore`, which is true if it has one
     #[arg(long)]
     json: bool,
 }
@@ -106,9 +111,7 @@ fn labels(events: &[&Listed]) -> Vec<String> {
 
 /// Indented rows of as many labels as the terminal has room for.
 fn columns(labels: &[String]) -> String {
-    const USUAL_WIDTH: usize = 100;
-    let terminal = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|size| size.ws_col > 0);
-    let room = terminal.map_or(USUAL_WIDTH, |size| size.ws_col.into());
+    let room = console::width(&std::io::stdout()).unwrap_or(console::USUAL_WIDTH);
     let width = labels.iter().map(String::len).max().unwrap_or(0);
     let row = |labels: &[String]| {
         let cells: String = labels.iter().map(|label| format!("  {label:width$}")).collect();

@@ -19,7 +19,7 @@ pub struct Args {
     /// The result folder of each shard
     #[arg(required = true, value_name = "DIR")]
     shards: Vec<PathBuf>,
-    /// The result folder [default: results/NAME-TIME]
+    /// The result folder, which must hold no record yet [default: results/NAME-TIME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Fail when a check is inconclusive

@@ -72,7 +72,7 @@ enum Command {
     Plan(plan::Args),
     /// Put a scenario and the files that it needs into one file to send
     Pack(pack::Args),
-    /// Render a saved record
+    /// Render a saved record; its checks do not decide the exit code
     Report(report::Args),
     /// Compare saved results: records, or those of hyperfine or a benchmark harness
     Compare(compare::Args),
@@ -80,7 +80,7 @@ enum Command {
     History(history::Args),
     /// Name the function, file and line at addresses in a binary or the kernel
     Symbolize(symbolize::Args),
-    /// Show what this host can measure and what makes it noisy
+    /// Show what this host can measure and what makes it noisy; change nothing
     Doctor(doctor::Args),
     /// List the events that this host can count, or the places in a binary that can be probed
     List(list::Args),

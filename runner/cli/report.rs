@@ -40,7 +40,7 @@ pub struct RenderArgs {
     /// An option for the plugin or the template; may be repeated
     #[arg(long = "option", value_name = "K=V", value_parser = option)]
     options: Vec<(String, Value)>,
-    /// Write the report to this file instead of standard output
+    /// Write the report to this file, from the current folder, instead of standard output
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]

@@ -29,7 +29,9 @@ pub struct Args {
     /// Look in the /tmp/perf-PID.map that a JIT compiler wrote
     #[arg(long, group = "source", value_name = "PID")]
     jit: Option<u32>,
-    /// Print a JSON object on a line for each address
+    /// Print a JSON object on a line for each address. It has `address` (hex text); the innermost `function`, `file`
+    /// and `line`, each null if unknown; `inlined`, a list of those three for each function that it was inlined into,
+    /// outermost last; and `reason` if the address has no name
     #[arg(long)]
     json: bool,
 }

@@ -1,4 +1,4 @@
-//! Works out what a scenario asks for, with no I/O, and finds its mistakes before anything runs.
+//! Works out what a scenario asks for, with no files or clock, and finds its mistakes before anything runs.
 
 mod builtin;
 mod cases;

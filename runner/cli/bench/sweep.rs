@@ -10,10 +10,11 @@ const MOST_COMMANDS: usize = 1000;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Parameters")]
 pub struct Sweep {
-    /// Run each command with {NAME} replaced by each of these values, which commas part; may be repeated
+    /// Run each command with {NAME} replaced by each of these comma-separated values; several lists give every
+    /// combination
     #[arg(short = 'L', long, num_args = 2, value_names = ["NAME", "VALUES"], allow_hyphen_values = true)]
     parameter_list: Vec<String>,
-    /// The same for each number from MIN to MAX
+    /// Run each command with {NAME} replaced by each number from MIN to MAX
     #[arg(
         short = 'P', long, num_args = 3, value_names = ["NAME", "MIN", "MAX"], allow_hyphen_values = true,
         action = clap::ArgAction::Set, conflicts_with = "parameter_list"

@@ -20,7 +20,7 @@ use crate::scenario::{Document, MOST_ROUNDS};
 /// What `run` and `bench` share.
 #[derive(clap::Args)]
 pub struct Flags {
-    /// The result folder [default: results/NAME-TIME]
+    /// The result folder, which must hold no record yet [default: results/NAME-TIME]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     #[command(flatten)]
@@ -41,7 +41,7 @@ pub struct Selection {
     /// Replace a param's default or narrow a matrix axis; VARIANT.K=V sets one variant's param
     #[arg(long, value_name = "K=V")]
     pub set: Vec<String>,
-    /// Take exactly this many samples of each variant
+    /// Take exactly this many samples of each variant, whatever `precision` or `until` asks for
     #[arg(short, long, visible_alias = "runs", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_ROUNDS as i64))]
     pub rounds: Option<u32>,
     /// How the variants take turns; lockstep runs them at once on one CPU [default: interleaved]
@@ -61,10 +61,10 @@ pub struct Selection {
     pub explain: bool,
     #[command(flatten)]
     pub revisions: RevisionArgs,
-    /// Run only the cases that match; may be repeated
+    /// Run only the cases that match, or all of a workload with this name; may be repeated
     #[arg(long = "case", value_name = "GLOB")]
     cases: Vec<String>,
-    /// Run only the variants that match; may be repeated
+    /// Run only the variants that match, with the first of them as the baseline; may be repeated
     #[arg(long = "variant", value_name = "GLOB")]
     variants: Vec<String>,
 }

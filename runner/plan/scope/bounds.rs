@@ -22,6 +22,7 @@ use crate::scenario::is_template;
 
 /// The limit that counts is on CPU time, which a busy machine does not use up.
 const CPU_TIME: Duration = Duration::from_millis(500);
+/// `memory` is on top of what every child gets, which makes 64 MiB in all.
 const LIMITS: Limits = Limits { time: Duration::from_secs(60), memory: 48 << 20, output: 48 << 20 };
 /// The most text between the braces of a simple template.
 const LONGEST_CODE: usize = 2048;

@@ -37,7 +37,7 @@ pub type Param = Short<Text, RequiredParam>;
 pub type Counter = Short<Text, LongCounter>;
 
 /// An experiment: what to run, in which variants, what to measure and how to report it. Only `version` and `workloads`
-/// are required. Any other key is an error, unless it starts with `x-`.
+/// are required. An unknown key is an error, except a top-level one that starts with `x-`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 #[schemars(extend("patternProperties" = {"^x-": true}))]
@@ -100,7 +100,8 @@ pub struct Scenario {
     /// What the verdict, `precision` and checks with no `metric` go by. By default `cpu-time` in lockstep, else
     /// `sec/op` if all of a case's variants have it, else `wall-time`. A name that no case has is an error.
     pub main_metric: Option<Text>,
-    /// Limits that make the run a gate.
+    /// Limits that make the run a gate. One whose cases or variants `--case` or `--variant` leaves out is skipped with
+    /// a warning, unless no check would be left.
     #[serde(default)]
     pub checks: Vec<Placed<Check>>,
     /// The reports to render. By default, `table`. `--plugin`, `--template`, `--option` or `--output` replaces the
@@ -124,7 +125,7 @@ pub struct Range {
     pub from: Text,
     /// The last value, if a step leads to it.
     pub to: Text,
-    /// The distance between two values. For whole numbers it is 1 by default.
+    /// The distance between two values. It is 1 by default, and required if an end has a fraction.
     pub step: Option<Text>,
 }
 
@@ -180,8 +181,9 @@ pub struct Workload {
     pub ops: Option<Field<Count<1, LARGEST>>>,
     /// How to read metrics or benchmarks from standard output. Colour codes are ignored, and finding nothing is an
     /// error. `json` takes the numbers of the object that ends the output, by their paths, as in `latency.p99`. A
-    /// number in a list, or in an object with over 100, counts only if `metrics` names it, as in `jobs.0.iops`. The
-    /// others are benchmark harnesses, which `auto` tells apart.
+    /// number in a list, or in an object with over 100, counts only if `metrics` names it, as in `jobs.0.iops`. A
+    /// `null` is missing, and so is a number that the first execution printed and a later one does not. The other
+    /// formats are those of benchmark harnesses, which `auto` tells apart.
     pub parse: Option<Short<Field<OutputFormat>, LongParse>>,
     /// A main metric in place of the top-level one.
     pub main_metric: Option<Text>,
@@ -283,8 +285,8 @@ pub struct Run {
     pub timeout: Option<Field<Duration>>,
     /// What a workload's failure or timeout does. `stop`, the default, ends the run with exit code 3. `missing` records
     /// the sample as missing and goes on. `ignore` does that for a timeout, and times a failure like any other
-    /// execution. A hook or a service that fails, a program that cannot start, and output that cannot be parsed always
-    /// end the run.
+    /// execution. A hook or a service that fails, a program that cannot start, output that cannot be parsed, and a
+    /// failure during `same-output` always end the run.
     pub on_failure: Option<Field<OnFailure>>,
     /// `interleaved`, the default, shuffles the variants in each round. `sequential` runs each from `setup` to
     /// `cleanup` before the next. `lockstep` runs them at once on one CPU, which shows far smaller changes in CPU time.
@@ -358,7 +360,7 @@ pub struct Metric {
     pub better: Option<Field<Better>>,
 }
 
-/// A limit on one metric. It has one of `max-regression`, `max` and `min`, and skips the cases that lack its metric.
+/// Limits on one metric: at least one of `max-regression`, `max` and `min`. It skips the cases that lack its metric.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Check {
@@ -377,7 +379,7 @@ pub struct Check {
     /// The largest value of each variant, with its unit: `2ms`, `64MiB`. On a counter other than a clock it is a plain
     /// number.
     pub max: Option<Text>,
-    /// The smallest value.
+    /// The smallest value of each variant, written as for `max`.
     pub min: Option<Text>,
 }
 
