@@ -54,10 +54,17 @@ impl Inputs {
 
 /// The name in the cache of a commit as some commands build it.
 pub fn entry_name(commit: &str, commands: &[Command], around: &Surroundings) -> String {
-    let is_read = |name: &str| VARIABLES.iter().any(|glob| WildMatch::new(glob).matches(name));
+    let is_expanded = |name: &str| commands.iter().flat_map(|it| &it.words).any(|word| expands(word, name));
+    let is_read = |name: &str| VARIABLES.iter().any(|glob| WildMatch::new(glob).matches(name)) || is_expanded(name);
     let variables = Vec::from_iter(around.env.iter().filter(|(name, _)| name.to_str().is_some_and(is_read)));
     let words = Vec::from_iter(commands.iter().map(|command| &command.words));
     name_for(&format!("{:?}", (commit, words, variables, compilers(around))))
+}
+
+/// Whether a script has `$name` or `${name}`.
+fn expands(script: &str, name: &str) -> bool {
+    let ends_name = |it: char| !it.is_ascii_alphanumeric() && it != '_';
+    script.split('$').skip(1).any(|rest| rest.trim_start_matches('{').split(ends_name).next() == Some(name))
 }
 
 pub fn name_for(key: &str) -> String {
@@ -84,4 +91,19 @@ fn stamp(path: &Path) -> Option<String> {
         return Some(format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec()));
     }
     Some(format!("{:x}", Sha256::digest(std::fs::read(path).ok()?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::expands;
+
+    #[test]
+    fn a_build_depends_on_the_variables_that_its_script_expands() {
+        for script in ["make OPT=$LEVEL", "make $OTHER \"${LEVEL}\"", "make ${LEVEL:-2}x"] {
+            assert!(expands(script, "LEVEL"), "{script}");
+        }
+        for script in ["LEVEL=2 make", "make $LEVELS", "make $LEVEL_2 $"] {
+            assert!(!expands(script, "LEVEL"), "{script}");
+        }
+    }
 }
