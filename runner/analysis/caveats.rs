@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::grid::{Column, Grid, Row};
-use super::{hosts, math, metrics, sequence};
+use super::{hosts, metrics, sequence};
 use crate::format::{
     Agreement, Analysis, BASELINE_SUFFIX, Better, CPU_TIME, Comparison, Method, Statistic, Verdict, WALL_TIME, Warning,
     WarningKind,
@@ -305,16 +305,11 @@ fn sleeps_far_longer(row: &Row, side: &Column, other: &Column) -> bool {
     const MOST_CPU_TIME: f64 = 0.01;
     const MOST_CPU_SHARE: f64 = 0.05;
     const LEAST_FACTOR: f64 = 3.0;
-    let (Some(cpu), Some(wall), Some(other)) =
-        (median(side, CPU_TIME), median(side, WALL_TIME), median(other, WALL_TIME))
+    let (Some(cpu), Some(wall), Some(other)) = (side.median(CPU_TIME), side.median(WALL_TIME), other.median(WALL_TIME))
     else {
         return false;
     };
     !metrics::has_services(row) && cpu < MOST_CPU_TIME.min(MOST_CPU_SHARE * wall) && wall > LEAST_FACTOR * other
-}
-
-fn median(side: &Column, metric: &str) -> Option<f64> {
-    math::middle(&side.measured(metric)?.sorted)
 }
 
 /// Identical programs that entered the page cache in different ways have differed by a quarter. The cost is that of mapping
@@ -322,7 +317,7 @@ fn median(side: &Column, metric: &str) -> Option<f64> {
 fn page_cache_shift(variant: &Column) -> f64 {
     const LARGEST_SHARE: f64 = 0.3;
     const LONGEST_TIME: f64 = 0.02;
-    median(variant, WALL_TIME).map_or(LARGEST_SHARE, |time| (LONGEST_TIME / time).min(LARGEST_SHARE))
+    variant.median(WALL_TIME).map_or(LARGEST_SHARE, |time| (LONGEST_TIME / time).min(LARGEST_SHARE))
 }
 
 impl Caveat<'_> {

@@ -56,7 +56,7 @@ pub fn subjects(case: &CaseSoFar) -> Vec<Subject> {
                 (Err(format!("it is in `{main}`, and neither `wall-time` nor `cpu-time` has changed")), changes)
             }),
         };
-        let seconds = metric.as_ref().ok().filter(|_| row.parent.is_none()).and_then(|metric| median(baseline, metric));
+        let seconds = metric.as_ref().ok().filter(|_| row.parent.is_none()).and_then(|metric| baseline.median(metric));
         let seconds = seconds.unwrap_or(USUAL_BENCHMARK);
         let variants = std::iter::once(baseline.name.clone()).chain(changes.into_iter().map(|it| it.variant)).collect();
         Some(Subject { case: row.name.to_owned(), metric, variants, seconds })
@@ -64,7 +64,7 @@ pub fn subjects(case: &CaseSoFar) -> Vec<Subject> {
     grid.rows.iter().filter(|row| !row.is_harness()).filter_map(of_row).collect()
 }
 
-/// The most rounds of observations.
+/// The most rounds in which a change is observed.
 pub const MOST_ROUNDS: u32 = 64;
 
 /// The explanations of one row of the running case, by the observations so far.
@@ -118,9 +118,9 @@ fn explain(grid: &Grid, found: &Comparison, observations: [&Observation; 2]) -> 
     if observations.iter().any(|observation| observation.metric != metric) {
         return None;
     }
-    let timed = [median(columns[0], &found.metric)?, median(columns[1], &found.metric)?];
+    let timed = [columns[0].median(&found.metric)?, columns[1].median(&found.metric)?];
     // `sec/op` may be `wall-time` divided by each variant's own number of operations.
-    let per_op = [timed[0] / median(columns[0], metric)?, timed[1] / median(columns[1], metric)?];
+    let per_op = [timed[0] / columns[0].median(metric)?, timed[1] / columns[1].median(metric)?];
     let mut stacks = Stacks::new(observations, per_op);
     let least = LEAST_CAUSE * delta.abs();
     identity::match_functions(&mut stacks, least);
@@ -178,11 +178,7 @@ fn observed_waiting([old, new]: &[Vec<f64>; 2], delta: f64) -> Option<f64> {
 
 /// What the timed rounds alone tell, which they do for a workload on one CPU.
 fn waiting_by_cpu_time(grid: &Grid, row: &Row, [old, new]: [&Column; 2]) -> Option<f64> {
-    let is_on_one_cpu = |column| Some(median(column, CPU_TIME)? <= ONE_CPU * median(column, WALL_TIME)?);
+    let is_on_one_cpu = |column: &Column| Some(column.median(CPU_TIME)? <= ONE_CPU * column.median(WALL_TIME)?);
     let delta = |metric| comparison::compare(grid, row, metric, old, new)?.delta;
     (is_on_one_cpu(old)? && is_on_one_cpu(new)?).then_some(delta(WALL_TIME)? - delta(CPU_TIME)?)
-}
-
-fn median(column: &Column, metric: &str) -> Option<f64> {
-    math::middle(&column.measured(metric)?.sorted)
 }

@@ -398,4 +398,9 @@ impl<'a> Column<'a> {
     pub fn measured(&self, metric: &str) -> Option<&Series<'a>> {
         self.series(metric).filter(|series| !series.values.is_empty())
     }
+
+    /// The median of the metric's values, which leaves out lost samples.
+    pub fn median(&self, metric: &str) -> Option<f64> {
+        self.series(metric)?.median()
+    }
 }

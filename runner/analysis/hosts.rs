@@ -18,7 +18,7 @@ use crate::format::{Agreement, Comparison, HostChange, Method, Record, Warning, 
 const FALSE_ALARMS: f64 = 0.02;
 /// Hosts disagree only if their log ratios are this far apart, and by this share of that of all rounds.
 const LEAST_GAP: (f64, f64) = (0.01, 0.25);
-/// How the name starts that stands for a host, where one has run all shards.
+/// Where one host ran all shards, they are compared in place of hosts. Their names start with this.
 const SHARD: &str = "shard ";
 
 /// Rounds in a row that one host took in one shard.

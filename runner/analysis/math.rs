@@ -2,6 +2,9 @@
 
 use std::f64::consts::{FRAC_PI_2, SQRT_2};
 
+/// The standard deviation of a normal distribution, in median absolute deviations.
+pub const MADS_PER_DEVIATION: f64 = 1.4826;
+
 /// The median of the finite values.
 pub fn median(values: &[f64]) -> Option<f64> {
     middle(&sorted(values.iter().copied().filter(|value| value.is_finite())))

@@ -1,4 +1,4 @@
-//! The statistics of a record, with no I/O. `docs/statistics.md` gives the methods.
+//! The statistics of a record, with no I/O. `docs/statistics.md` outlines them, and each module gives its own method.
 //!
 //! A record may come from anywhere, so nothing here panics or yields NaN or infinity, whatever its numbers.
 

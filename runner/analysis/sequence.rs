@@ -55,7 +55,7 @@ pub fn warnings(grid: &Grid) -> Vec<Warning> {
 /// How large a change between two runs can be noise, as a fraction: three standard deviations of the steps from run
 /// to run, or the largest step that the next run took back.
 pub fn noise_between_runs(row: &Row, metric: &str) -> Option<f64> {
-    const PER_MEDIAN_DISTANCE: f64 = 3.0 * 1.4826;
+    const PER_MEDIAN_DISTANCE: f64 = 3.0 * math::MADS_PER_DEVIATION;
     let medians = row.columns.iter().filter_map(|column| column.measured(metric)?.median());
     let logarithms = Vec::from_iter(medians.filter(|median| *median > 0.0).map(f64::ln));
     let steps = Vec::from_iter(logarithms.windows(2).map(|pair| pair[1] - pair[0]));

@@ -13,8 +13,6 @@ const MOST_FRAMES: usize = 200;
 const MOST_PAIRS: usize = 200;
 /// A pair whose difference is this many standard deviations from the median's was disturbed.
 const OUTLIER: f64 = 3.0;
-/// The standard deviation of a normal distribution, in median absolute deviations.
-const DEVIATION: f64 = 1.4826;
 const FEWEST_WITH_OUTLIERS: usize = 6;
 
 /// Each array has the baseline's first.
@@ -124,8 +122,9 @@ impl Stack<'_> {
 fn undisturbed((pairs, differences): (Vec<usize>, Vec<f64>)) -> Vec<usize> {
     let middle = math::median(&differences).unwrap_or(0.0);
     let distances = Vec::from_iter(differences.iter().map(|difference| (difference - middle).abs()));
-    let limit =
-        math::median(&distances).filter(|_| distances.len() >= FEWEST_WITH_OUTLIERS).map(|it| it * DEVIATION * OUTLIER);
+    let limit = math::median(&distances)
+        .filter(|_| distances.len() >= FEWEST_WITH_OUTLIERS)
+        .map(|it| it * math::MADS_PER_DEVIATION * OUTLIER);
     pairs
         .into_iter()
         .zip(distances)

@@ -1,4 +1,10 @@
-//! Finds the levels of one series, the steps between them, and its drift. `docs/history.md` gives the method.
+//! Finds the levels of one series, the steps between them, and its drift.
+//!
+//! 1. A running median of five gives provisional levels, less those that the series' own spikes could have made. Values
+//!    far from their level are spikes, and are left out.
+//! 2. The rest is cut into flat and sloping stretches by penalized least squares (PELT). The penalty is that of a t-test
+//!    which allows for the number of possible cuts, and for correlation between successive runs.
+//! 3. Steps become a ramp where that fits better. Each that is left gets its likeliest place under heavy-tailed noise.
 
 use std::ops::Range;
 

@@ -5,8 +5,6 @@ use super::segments::{Fitter, SHORTEST_LEVEL, Segment};
 
 /// A spike is further than this many standard deviations from its level.
 const SPIKE: f64 = 3.5;
-/// The standard deviation of normal values, for a median distance of 1 from their center.
-const PER_MEDIAN_DISTANCE: f64 = 1.4826;
 /// The chance that spikes make a level somewhere in a series.
 const FALSE_LEVELS: f64 = 0.01;
 
@@ -41,7 +39,7 @@ pub fn noise_of_neighbours(values: &[f64]) -> f64 {
 }
 
 fn typical(deviations: impl Iterator<Item = f64>) -> f64 {
-    PER_MEDIAN_DISTANCE * median(deviations.map(f64::abs))
+    math::MADS_PER_DEVIATION * median(deviations.map(f64::abs))
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
