@@ -29,8 +29,8 @@ pub fn built_ins() -> Vec<String> {
     let builds = std::fs::read_dir(repo("plugins/dist")).expect("the built-in plugins").flatten();
     let names = builds.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".wasm")?.to_owned()));
     let mut names: Vec<String> = names.collect();
-    // The flame graph needs a profile.
-    names.retain(|name| name != "flamegraph");
+    // The flame graph needs a profile, and `harnesses` is a parser.
+    names.retain(|name| name != "flamegraph" && name != "harnesses");
     names.sort();
     names
 }
