@@ -31,8 +31,10 @@ pub fn installed(program: &str, version: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(program).join(version).join("bin").join(program)
 }
 
-pub fn installed_go(version: &str) -> PathBuf {
-    installed("go", version)
+/// A release of Go. If it is missing, this says that the test is skipped.
+pub fn installed_go(version: &str) -> Option<PathBuf> {
+    let go = installed("go", version);
+    (go.exists() || skip(&format!("it needs Go {version}, which `./dev test` installs if it can"))).then_some(go)
 }
 
 /// The id of the user `nobody`, and of its group.

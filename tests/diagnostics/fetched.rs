@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::{ARTIFACTS, MIB, assert_near, files, go_tool, served, shown, total, trace_events, with_fixture};
-use crate::support::{Folder, Outcome, column, installed_go, skip, values};
+use crate::support::{Folder, Outcome, column, installed_go, values};
 
 const ALL: &str =
     "hot: {type: cpu, http: '$API'}, mem: {type: heap, http: '$API', target: api}, all: {type: trace, http: '$API'}";
@@ -95,10 +95,7 @@ fn where_it_cannot_be_stopped_the_cpu_profile_comes_in_slices() {
 
 #[test]
 fn the_newest_go_reads_the_trace_and_optimizes_by_the_profile() {
-    let go = installed_go("1.26");
-    if !go.exists() && !skip("Go 1.26 is not installed") {
-        return;
-    }
+    let Some(go) = installed_go("1.26") else { return };
     let folder = with_fixture(&go);
     folder.run(&served("", "./profiled get $API/work?ms=200", ALL), &["--rounds", "2"]).exits(0);
     assert_near(total(&folder, "hot-cpu.prof", "cpu", "main.spin"), 2.0 * 0.2);

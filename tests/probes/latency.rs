@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{LINKS, links, with_calls};
-use crate::support::{Background, Folder, Outcome, eventually, has_root, installed_go, repo, skip, values};
+use crate::support::{Background, Folder, Outcome, eventually, has_root, installed_go, repo, values};
 
 /// Times each function of `./app` in two rounds, in a probe with the same name as its last word.
 fn time(folder: &Folder, link: &str, functions: &[&str]) -> Outcome {
@@ -173,8 +173,7 @@ fn go_is_counted_and_timed_on_moving_stacks_and_through_panics() {
         return;
     }
     let recent = installed_go("1.26");
-    let has_recent = recent.exists() || skip("it needs Go 1.26, which `./dev test` installs if it finds micromamba");
-    for (go, link) in [Path::new("go")].into_iter().chain(has_recent.then_some(&*recent)).zip(LINKS) {
+    for (go, link) in [Path::new("go")].into_iter().chain(recent.as_deref()).zip(LINKS) {
         let (folder, source) = (Folder::new(), repo("tests/fixtures/latency/stacks.go"));
         let mut build = Command::new(go);
         build.env("CGO_ENABLED", "0").args(["build", "-ldflags=-s -w", "-o"]).arg(folder.path("app")).arg(source);

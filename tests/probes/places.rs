@@ -11,7 +11,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{LINKS, links};
-use crate::support::{Folder, Outcome, column, has_root, installed_go, repo, skip, values};
+use crate::support::{Folder, Outcome, column, has_root, installed_go, repo, values};
 
 fn fixture(name: &str) -> PathBuf {
     repo("tests/fixtures/places").join(name)
@@ -28,11 +28,7 @@ fn built(command: &str, name: &str) -> Folder {
 
 /// The commands that build with the system's Go and with recent ones.
 fn go_builds() -> Vec<String> {
-    let installed = |version| {
-        let go = installed_go(version);
-        (go.exists() || skip(&format!("it needs Go {version}, which `./dev test` installs if it can"))).then_some(go)
-    };
-    let recent = ["1.26", "1.27"].into_iter().filter_map(installed);
+    let recent = ["1.26", "1.27"].into_iter().filter_map(installed_go);
     ["go".into()].into_iter().chain(recent).map(|go: PathBuf| format!("{} build", go.display())).collect()
 }
 

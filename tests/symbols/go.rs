@@ -1,12 +1,12 @@
 //! Stripped Go binaries, in each layout of the table and each way of linking.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 use super::{ask, frames, functions, symbolize, tool};
-use crate::support::{Folder, Outcome, installed_go, repo, skip};
+use crate::support::{Folder, Outcome, installed_go, repo};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Link {
@@ -28,28 +28,22 @@ fn the_systems_go_agrees() {
 
 #[test]
 fn go_1_27_agrees() {
-    other_go("1.27").inspect(|go| agree(go, &[Plain, Cgo]));
+    installed_go("1.27").inspect(|go| agree(go, &[Plain, Cgo]));
 }
 
 #[test]
 fn go_1_26_agrees() {
-    other_go("1.26").inspect(|go| agree(go, &[Plain, Pie, Cgo, CgoPie, CgoPieByLld]));
+    installed_go("1.26").inspect(|go| agree(go, &[Plain, Pie, Cgo, CgoPie, CgoPieByLld]));
 }
 
 #[test]
 fn go_1_17_agrees() {
-    other_go("1.17").inspect(|go| agree(go, &[Plain, Cgo, CgoPie]));
+    installed_go("1.17").inspect(|go| agree(go, &[Plain, Cgo, CgoPie]));
 }
 
 #[test]
 fn go_1_15_agrees() {
-    other_go("1.15").inspect(|go| agree(go, &[Plain, Cgo, CgoPie]));
-}
-
-/// One that `./dev test` has installed.
-fn other_go(version: &str) -> Option<PathBuf> {
-    let go = installed_go(version);
-    (go.exists() || skip(&format!("it needs Go {version}, which `./dev test` installs if it can"))).then_some(go)
+    installed_go("1.15").inspect(|go| agree(go, &[Plain, Cgo, CgoPie]));
 }
 
 fn agree(go: &Path, links: &[Link]) {
