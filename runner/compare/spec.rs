@@ -18,8 +18,10 @@ pub fn parse_all(arguments: &[String]) -> Result<Vec<Spec>, Problem> {
     let mut specs: Vec<Spec> = arguments.iter().map(|argument| parse(argument)).collect();
     for (index, spec) in specs.iter().enumerate().filter(|(_, spec)| spec.labelled) {
         if specs[..index].iter().any(|other| other.labelled && other.label == spec.label) {
-            return Err(Problem::input(format!("two inputs have the label `{}`", spec.label))
-                .help("give each its own; to pool files of Go benchmark text, join them with `cat`, and put those of other harnesses in one folder"));
+            return Err(Problem::input(format!("two inputs have the label `{}`", spec.label)).help(
+                "give each its own; to pool files of Go benchmark text, join them with `cat`, and put those of \
+                 other harnesses in one folder",
+            ));
         }
     }
     let labels = distinct(specs.iter().map(|spec| spec.label.clone()).collect());

@@ -30,10 +30,9 @@ impl Filter {
 fn own_pattern(command: &[String], names: &[&str]) -> Option<usize> {
     const BARE_FLAGS: [&str; 8] =
         ["--", "--noplot", "-n", "--verbose", "-v", "--quiet", "--quick", "--discard-baseline"];
-    let is_cargo = |word: &String| Path::new(word).file_name().is_some_and(|name| name == "cargo");
     let is_free = |at: usize| {
         let (before, word) = (&command[at - 1], &command[at]);
-        let is_for_cargo = command[..at].iter().any(is_cargo) && command[..at].iter().all(|it| it != "--");
+        let is_for_cargo = command[..at].iter().any(|it| is_cargo(it)) && command[..at].iter().all(|it| it != "--");
         let is_bare =
             BARE_FLAGS.contains(&before.as_str()) || before.contains('=') || before == "--bench" && !is_for_cargo;
         let is_subcommand = is_for_cargo && word == "bench";
@@ -98,11 +97,14 @@ fn go(name: &str, package: Option<&str>) -> Option<Vec<String>> {
     Some(filter.into_iter().chain(cpus.map(|cpus| format!("-test.cpu={cpus}"))).collect())
 }
 
+fn is_cargo(word: &str) -> bool {
+    Path::new(word).file_name().is_some_and(|name| name == "cargo")
+}
+
 /// cargo hands the harness only what follows `--`.
 fn past_cargo<const N: usize>(command: &[String], arguments: [String; N]) -> Vec<String> {
     let words = || command.iter().flat_map(|word| word.split_whitespace());
-    let is_cargo = words().any(|word| Path::new(word).file_name().is_some_and(|name| name == "cargo"));
-    let separator = (is_cargo && words().all(|word| word != "--")).then(|| "--".to_owned());
+    let separator = (words().any(is_cargo) && words().all(|word| word != "--")).then(|| "--".to_owned());
     separator.into_iter().chain(arguments).collect()
 }
 

@@ -1,4 +1,4 @@
-//! Runs the shards of a plan as a Slurm job array, and sees them through. `docs/shards.md` says what is asked of Slurm.
+//! Runs the shards of a plan as a Slurm job array, waits for them, and submits again those that Slurm lost.
 
 mod array;
 mod commands;
