@@ -163,8 +163,17 @@ __attribute__((noinline)) static void sample(size_t bytes)
 	errno = error;
 }
 
+/* Python sets this under `-E` and `-I`, and then keeps its own heap whatever PYTHONMALLOC says. */
+extern int Py_IgnoreEnvironmentFlag __attribute__((weak));
+
 static inline void count(size_t bytes, void *caller)
 {
+	static _Atomic int has_noted_python;
+
+	if (&Py_IgnoreEnvironmentFlag && Py_IgnoreEnvironmentFlag > 0 && !has_noted_python) {
+		has_noted_python = 1;
+		note(ISOLATED_PYTHON, 0, "");
+	}
 	if (!thread.counts) {
 		thread.counts = &header->counts[header->threads++ % SHARDS];
 		draw_countdown();

@@ -42,6 +42,7 @@ enum kind {
 	EXEC_FAILED,
 	SPAWNED,
 	OTHER_ALLOCATOR,
+	ISOLATED_PYTHON,
 };
 
 /* Its payload follows, padded to a multiple of a record's size. What a killed process has not written reads as zeros. */

@@ -223,3 +223,10 @@ fn mistakes_and_broken_ends_are_errors() {
     git(&folder, "cd repo; touch broken; git add .; git commit -m broken");
     bisect(&folder, &[]).exits(3).says("cannot build");
 }
+
+#[test]
+fn the_flags_that_a_bisection_decides_for_itself_are_refused_by_name() {
+    for flag in ["--strict", "--against=main", "--baseline=out"] {
+        Folder::new().runner(&["bisect", "s.yaml", "a", "b", flag]).exits(2).says("leave out `--against`");
+    }
+}

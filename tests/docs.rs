@@ -196,7 +196,7 @@ fn the_documented_matrix_and_indexed_job_run_shards_that_merge() {
 #[test]
 fn the_documented_job_fails_a_slower_pull_request_and_passes_a_faster_one() {
     let page = std::fs::read_to_string(repo("docs/ci.md")).unwrap();
-    let workflow = as_json(examples(&page).nth(1).unwrap());
+    let workflow = as_json(examples(&page).last().unwrap());
     for (pauses, code, verdict) in [([0.0, 0.1], 1, "fail"), ([0.1, 0.0], 0, "pass")] {
         let folder = pull_request(pauses);
         let run = |name| script(&folder, step(&workflow, "gate", name), ("GITHUB_STEP_SUMMARY", "summary"));

@@ -107,6 +107,34 @@ fn sigkill_at_any_stage_leaves_the_samples_and_no_process() {
 }
 
 #[test]
+fn a_run_that_is_killed_keeps_the_warnings_that_withhold_its_verdict() {
+    let scenario = r#"workloads: {w: {shell: true, command: "./{{ name }}; echo >>executions"}}
+variants: {old: {params: {name: old}}, new: {params: {name: new}}}
+run: {rounds: 100000}"#;
+    for (new, is_rebuilt, kind) in
+        [("(while :; do :; done) &", false, "unwaited-children"), ("", true, "binary-changed")]
+    {
+        let folder = Folder::new();
+        folder.write("old", "#!/bin/sh\nsleep 0.01").write("new", format!("#!/bin/sh\n{new}"));
+        Outcome::of(&mut folder.shell("chmod +x old new; touch executions")).exits(0);
+        let mut runner = Background::start(&mut folder.run_command(scenario, &[]));
+        let wait_for_rounds = || {
+            let earlier = folder.read("executions").len();
+            eventually("more rounds have run", || folder.read("executions").len() > earlier + 20);
+        };
+        wait_for_rounds();
+        if is_rebuilt {
+            Outcome::of(&mut folder.shell("cp old next; mv next new")).exits(0);
+            wait_for_rounds();
+        }
+        runner.signal(Signal::KILL);
+        runner.0.wait().unwrap();
+        let request = folder.runner(&["report", "out", "--plugin", "json"]).exits(0).json();
+        assert_eq!(request["analysis"]["comparisons"][0]["withheld"], kind);
+    }
+}
+
+#[test]
 fn a_signal_during_the_reports_leaves_the_record_whole() {
     for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::KILL] {
         let folder = Folder::new();

@@ -165,6 +165,11 @@ fn pythons_objects_are_counted_only_if_it_takes_them_from_malloc() {
     assert_unseen(&folder, &command, "is Python");
     let scenario = scenario(&command).replace("command:", "env: {PYTHONMALLOC: malloc}, command:");
     assert!(totals(&folder.run(&scenario, &["--rounds", "1", "--plugin", "json"]).exits(0).json())[0] > 100_000.0);
+    let isolated =
+        folder.run(&scenario.replace(" -S ", " -IS "), &["--rounds", "1", "--plugin", "json"]).exits(0).json();
+    assert!(
+        isolated["record"]["samples"][0]["missing"]["mem.allocs"].as_str().unwrap().contains("under `-E` and `-I`")
+    );
 }
 
 #[test]

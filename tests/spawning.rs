@@ -184,13 +184,15 @@ fn work_that_is_left_in_the_background_withholds_the_verdict_and_an_idle_daemon_
     let folder = Folder::new();
     let busy = "sh -c 'while :; do :; done'";
     let commands = [&format!("({busy} &)"), &format!("setsid -f {busy}"), "sleep 100 & sleep 0.2"];
-    let flags = ["bench", "--shell", "--rounds=6", "--plugin=json", "sleep 0.1"];
-    let report = folder.runner(&[&flags[..], &commands].concat()).exits(0).json();
-    for metric in ["wall-time", "cpu-time"] {
-        let comparisons = report["analysis"]["comparisons"].as_array().unwrap().iter();
-        let of_metric = comparisons.filter(|it| it["metric"] == metric);
-        let withheld = Vec::from_iter(of_metric.map(|it| it["withheld"] == "unwaited-children"));
-        assert_eq!(withheld, [true, true, false], "{metric}");
+    for warmup in ["--warmup=1", "--warmup=0"] {
+        let flags = ["bench", "--shell", "--rounds=6", "--plugin=json", warmup, "sleep 0.1"];
+        let report = folder.runner(&[&flags[..], &commands].concat()).exits(0).json();
+        for metric in ["wall-time", "cpu-time"] {
+            let comparisons = report["analysis"]["comparisons"].as_array().unwrap().iter();
+            let of_metric = comparisons.filter(|it| it["metric"] == metric);
+            let withheld = Vec::from_iter(of_metric.map(|it| it["withheld"] == "unwaited-children"));
+            assert_eq!(withheld, [true, true, false], "{metric} with {warmup}");
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{pack, units};
 const FOREIGN_FLAGS: [&str; 5] = ["against", "revisions", "baseline", "strict", "until"];
 
 #[derive(clap::Args)]
-#[command(mut_args(|arg| if FOREIGN_FLAGS.contains(&arg.get_id().as_str()) { arg.hide(true).conflicts_with("old") } else { arg }))]
+#[command(mut_args(|arg| if FOREIGN_FLAGS.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg }))]
 pub struct Args {
     /// The scenario or the pack
     file: PathBuf,
@@ -43,6 +43,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
+    let flags = &args.flags;
+    if flags.baseline.is_some() || flags.strict || !flags.selection.revisions.is_empty() {
+        let problem = Problem::input("`bisect` chooses the commits to compare, and applies no checks");
+        return Err(problem.help("leave out `--against`, `--revisions`, `--baseline` and `--strict`").into());
+    }
     let (document, given) = (pack::open(&args.file)?, args.flags.selection.overrides());
     let main_metric = args.metric.clone().or(given.main_metric.clone());
     let overrides = Overrides { main_metric, until: Some("decided".to_owned()), ..given };

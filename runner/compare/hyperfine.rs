@@ -86,6 +86,9 @@ impl Command {
             (Some(runs), _) => runs.iter().map(|run| measurement(run, metrics)).collect::<Result<_, _>>()?,
             (None, times) => times.iter().flatten().map(|time| Map::from([(WALL_TIME.to_owned(), *time)])).collect(),
         };
+        if runs.iter().any(|run| run.get(WALL_TIME).is_some_and(|time| *time < 0.0)) {
+            return Err("has a negative time".to_owned());
+        }
         if runs.is_empty() { Err("has no `times` or `measurements`".to_owned()) } else { Ok(runs) }
     }
 

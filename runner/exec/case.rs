@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::explain::Explaining;
 use super::files::{self, Leveller, is_installed};
 use super::parse::Parsed;
+use super::provisional::Provisional;
 use super::retakes::{Decision, Retakes};
 use super::rounds::{Gates, Rounds};
 use super::same_output::Printed;
@@ -45,6 +46,7 @@ struct CaseRun<'a, 'r> {
     run: &'a mut RunState<'r>,
     rounds: Rounds,
     retakes: Retakes,
+    provisional: Provisional,
     /// The cases and variants that the journal has been told of.
     announced: HashSet<(String, String)>,
     /// What the baseline printed, with `same-output`.
@@ -115,6 +117,7 @@ pub fn run(executor: &Executor<'_>, index: usize, run: &mut RunState<'_>) -> Res
         run,
         rounds,
         retakes: Retakes::default(),
+        provisional: Provisional::default(),
         announced: HashSet::new(),
         expected_output: None,
     };
@@ -158,7 +161,8 @@ impl CaseRun<'_, '_> {
         self.run.spawners.hooks = Spawner::new(self.run.spawners.hooks.interrupt());
         let names = Vec::from_iter(variants[..begun].iter().map(|variant| &*variant.described.name));
         let of_variant = |position: usize, label: &str| variants[position].warnings(label);
-        result.and(self.warn(labels::joined(&self.case.name, &names, self.case.variants.len(), of_variant)))
+        let warned = self.warn(labels::joined(&self.case.name, &names, self.case.variants.len(), of_variant));
+        result.and(warned.and_then(|()| self.provisional.clear(self.run.journal)))
     }
 
     /// With `same-output`, fails unless each variant prints what the baseline does. The baseline comes first of all.
@@ -233,7 +237,7 @@ impl CaseRun<'_, '_> {
             self.forget_collected(variants, artifacts)?;
             self.announced.retain(|(_, variant)| variant.is_empty());
         }
-        leveller.finish(variants);
+        files::compare_levels(variants);
         Ok(())
     }
 
@@ -286,6 +290,11 @@ impl CaseRun<'_, '_> {
             if std::mem::take(&mut is_first) {
                 self.vet_prepared(variants)?;
             }
+            if (round + 1).is_power_of_two() {
+                files::compare_levels(variants);
+            }
+            let (total, monitor) = (self.case.variants.len(), &self.executor.monitor);
+            self.provisional.update(&self.case.name, variants, total, monitor, self.run.journal)?;
             if self.rounds.must_settle(self.run.journal.record(), cases, false) {
                 return Ok(false);
             }

@@ -14,6 +14,7 @@ mod pause;
 mod prepared;
 mod process;
 mod process_metrics;
+mod provisional;
 mod results;
 mod retakes;
 mod rounds;

@@ -5,6 +5,7 @@ mod failures;
 mod idle;
 mod lockstep;
 mod scouting;
+mod warnings;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -210,40 +211,6 @@ impl<'e> Variant<'e> {
         Ok(parsed)
     }
 
-    /// The warnings of all its executions so far, with `label` for its name.
-    pub fn warnings(&self, label: &str) -> Vec<Warning> {
-        let leftovers = self.had_leftovers.then(|| {
-            Warning::new(
-                WarningKind::LeftoverProcesses,
-                format!("{label} left processes running; they were killed, and only their CPU time until then is in its times"),
-            )
-            .advice("make the workload wait for what it starts, or start that in `setup`")
-        });
-        let stderr = self.had_much_stderr.then(|| {
-            Warning::new(
-                WarningKind::MuchStderr,
-                format!("{label} prints much on standard error, a pipe, and that is part of its time"),
-            )
-            .advice("make it quiet, or with `shell: true` add `2>/dev/null`")
-        });
-        let cleanup = self.cleanup_failure.as_ref().map(|error| {
-            Warning::new(WarningKind::CleanupFailed, format!("{label}: {error:#}"))
-                .advice("check what `cleanup` has left undone")
-        });
-        let of_collectors = self.collectors.iter().flat_map(|collector| collector.warnings(label));
-        let stdin = self.stdin.as_ref().and_then(|stdin| stdin.warning(label));
-        of_collectors
-            .chain(self.files.warnings(label))
-            .chain(stdin)
-            .chain(self.warmup_warning(label))
-            .chain(leftovers)
-            .chain(self.audits.warnings(label, self.job.ops.is_some()))
-            .chain(stderr)
-            .chain(self.services.warnings(label))
-            .chain(cleanup)
-            .collect()
-    }
-
     /// Does some work while every service runs. It fails if one does not live until the work has ended.
     fn with_services<T>(
         &mut self,
@@ -380,7 +347,7 @@ impl<'e> Variant<'e> {
         let lists_mappings = matches!(purpose, Purpose::Warmup) && self.files.wants_mappings();
         process.launch.suspend = lists_mappings || !collectors.is_empty();
         (process.launch.audit, process.launch.survey) = (self.audits.is_due(), self.audits.is_first());
-        process.launch.watch_leftovers = lists_mappings;
+        process.launch.watch_leftovers = is_timed && self.audits.is_first();
         process.launch.wants_run_delay = self.executor.plan.schedule.order == Order::Lockstep;
         let mut attached = Vec::new();
         let stdout = match purpose {

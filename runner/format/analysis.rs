@@ -91,7 +91,8 @@ pub struct Summary {
     /// The values are those of the lockstep rounds. If not, they are those of the other samples.
     #[serde(skip_serializing_if = "is_default")]
     pub lockstep: bool,
-    /// The median, or for an exact metric the commonest value.
+    /// The median, or for an exact metric the commonest value. A lost sample ranks as the worst, so there is none once
+    /// half are lost.
     pub median: Option<f64>,
     /// The lower end of the median's interval. There is none below 6 values.
     pub low: Option<f64>,
@@ -198,7 +199,8 @@ pub struct Geomean {
     pub value: Option<f64>,
     /// The variant that `change` is against. The baseline itself has none.
     pub baseline: Option<String>,
-    /// The mean change, as a fraction, over the cases that both variants have.
+    /// The geometric mean of the changes in the cases that both variants have, as a fraction. There is none if one is
+    /// withheld.
     pub change: Option<f64>,
     /// Footnotes to the figure.
     pub notes: Vec<String>,

@@ -35,8 +35,9 @@ pub struct Conditions {
     /// The time for which the host's CPUs had a task waiting, as a share of the workload's CPUs.
     #[serde(skip_serializing_if = "is_default")]
     pub cpu_pressure: Option<f64>,
-    /// The share of the time in which some task of the runner's cgroup waited for memory. With no cgroup v2 it is the
-    /// host's figure, which other busy CPUs dilute.
+    /// The share of the time in which some task of the runner's cgroup waited for memory. With no cgroup v2 of its own
+    /// it is the host's figure, which other busy CPUs dilute, and is given only if the runner's processes had major
+    /// faults.
     #[serde(skip_serializing_if = "is_default")]
     pub memory_pressure: Option<f64>,
     /// The largest share of the time for which heat slowed one of the workload's CPUs.

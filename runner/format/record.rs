@@ -303,7 +303,8 @@ pub struct Variant {
     /// The unrecorded executions right before each of its samples.
     #[serde(skip_serializing_if = "is_default")]
     pub settle: u32,
-    /// The program that ran.
+    /// The program that ran. With a shell, it is the script's first program outside the system's folders, or else its
+    /// first other than `cat`. It is the shell only if none can be found.
     #[serde(skip_serializing_if = "is_default")]
     pub binary: Option<Binary>,
     /// The commit that it measured, where there is one.

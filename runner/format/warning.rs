@@ -45,7 +45,8 @@ pub enum WarningKind {
     /// Shards that share a case ran different builds of a program.
     BuildsDiffer,
     /// Other work took 25% of the workload's CPUs while tasks waited for one, or the hypervisor took 20% of the time. A
-    /// server that is no service of the scenario counts as other work.
+    /// server that is no service of the scenario counts as other work. If it met only one side of an unpaired
+    /// comparison, only a result in that side's favour stands.
     BusyHost,
     /// A sample depends on which variant ran before it. It is only a note if the runner could start the case again with
     /// `settle`, and the new samples do not show it.
@@ -58,7 +59,8 @@ pub enum WarningKind {
     ConfigDiffers,
     /// A cgroup's CPU quota stopped the timed executions for 2% of their time. The quota's period then sets the wall
     /// time, and 20% more work can read as 4%: compare `cpu-time`. A quota above the runner's container is noticed from
-    /// Linux 6.6 on. One that the workload moves into, as with `docker run`, is not.
+    /// Linux 6.6 on. One that the workload moves into, as with `docker run`, is not. If it met only one side of an
+    /// unpaired comparison, only a result in that side's favour stands.
     CpuThrottled,
     /// The CPUs that the runner may use changed during a case.
     CpusChanged,
@@ -132,7 +134,7 @@ pub enum WarningKind {
     /// A pack lacks something that its scenario needs: a file that a command names and `files` does not, one whose path
     /// depends on a required param or the environment, a BPF object that is yet to be built, or a running process.
     NotPacked,
-    /// Each side's results come from one process, which cannot tell a change from noise. Tables show the change with a
+    /// A side's results come from one process, which cannot tell a change from noise. Tables show the change with a
     /// `?`.
     OneProcess,
     /// The baseline or an input lacks a case or a variant that another has.
@@ -141,7 +143,7 @@ pub enum WarningKind {
     /// count, as in `-test.benchtime=1000x`.
     OpenBenchtime,
     /// Outliers lift the mean by a third of the median. An outlier is twice the median or more, and 15 median absolute
-    /// deviations above it.
+    /// deviations above it. Only the main metric is examined, and a tenth of the run's series must have them.
     Outliers,
     /// Two builds or copies of one file could not be levelled alike: they are on different kinds of file system,
     /// another process has mapped one, or one is past the limit. The shift is taken to be 30%, or 20 ms if that is
@@ -163,22 +165,26 @@ pub enum WarningKind {
     /// ran one ahead of its condition.
     ProbeCountsInlined,
     /// Some timed calls were not seen to return: after an exception, a panic, `longjmp`, `exec` or `exit`, a jump to
-    /// another library, or past about 32,000 open calls. A region was left by another way than `to`.
+    /// another library, or past about 32,000 open calls. A region was left by another way than `to`. A call is also
+    /// dropped if its `counters` had a gap, or if a service was still in it when the workload ended.
     ProbeDropsCalls,
     /// A region is in a vectorized loop, where one pass stands for several turns.
     ProbeInVectorizedLoop,
     /// An object's hash map is full, and so may have had no room for a key.
     ProbeMapFull,
-    /// Some calls do not pass the probed code: recursion became a loop, the function is only a jump to its twin, it has
-    /// vector versions, one name stands for two files, or a glob left out functions that cannot be probed.
+    /// Some calls do not pass the probed code: recursion became a loop, the function is only a jump to its twin or a Go
+    /// wrapper for an interface, it has vector versions, one name stands for two files, or a glob left out functions
+    /// that cannot be probed.
     ProbeMissesCalls,
     /// On this kernel the probe sees the workload's threads, and not its child processes.
     ProbeMissesChildren,
     /// Inlined calls may be left out. The action is not `count`, debug information is missing, a Go program was built
-    /// with `-w` or `-s`, a copy was vectorized or unrolled, or there are over 2,000 copies.
+    /// with `-w` or `-s`, a copy was vectorized or unrolled, or there are over 2,000 copies. A copy of a region may
+    /// have no code for its first line.
     ProbeMissesInlined,
     /// A return probe saw fewer returns than calls. The kernel drops those of a `uretprobe` that are nested more than
-    /// 64 deep, and awaits only ten of a `kretprobe` at once, or two for each CPU.
+    /// 64 deep, and awaits only ten of a `kretprobe` at once, or two for each CPU. A `uretprobe` can tell only from
+    /// Linux 6.13 on.
     ProbeMissesReturns,
     /// What the probe reads for an empty function is over a fifth of the median.
     ProbeNearFloor,
@@ -195,7 +201,8 @@ pub enum WarningKind {
     /// Other functions have the same code, and their calls are counted too. The compiler or the linker folded them, Go
     /// compiled one body for several types or promoted a method, or an IFUNC picks the same implementation. To keep
     /// functions apart, link without `--icf`, and pass gcc `-fno-ipa-icf` or rustc `-Zmerge-functions=disabled`. A Rust
-    /// twin that only another crate uses goes unnoticed.
+    /// twin that only another crate uses goes unnoticed. Without debug information, a compiler's copy may belong to a
+    /// static function of the same name in another file.
     ProbeSharesCode,
     /// The hits of other probes come to a fifth of the workload's time.
     ProbeSlowedByOthers,
@@ -222,7 +229,7 @@ pub enum WarningKind {
     SetupBeforeRestart,
     /// One file has a Go benchmark under several configurations, and each is a case of its own.
     SeveralConfigurations,
-    /// An entry of a history's folder is damaged, in no known format, or the record of a bisection.
+    /// An input of `history` is damaged, in no known format, a shard, or the record of a bisection.
     SkippedInput,
     /// A proxy or an older Go kept the runner from ending a server's CPU profile. It is taken in slices of a second,
     /// with gaps between them.
@@ -230,11 +237,12 @@ pub enum WarningKind {
     /// The first sample is an outlier, and 1.5 times the next slowest.
     SlowFirstRun,
     /// A variant has significantly more slow runs than its baseline, which its median hides. To gate on the typical run
-    /// all the same, write `of: p50`.
+    /// all the same, write `of: p50`. A tail in the baseline is only a note.
     SlowTail,
     /// A CPU profile has under 100 samples.
     SparseProfile,
-    /// Heat slowed one of the workload's CPUs for 5% of the time. Only Intel processors report that.
+    /// Heat slowed one of the workload's CPUs for 5% of the time. Only Intel processors report that. If it met only one
+    /// side of an unpaired comparison, only a result in that side's favour stands.
     ThermalThrottled,
     /// The kernel paused sampling, because it took too long.
     ThrottledSamples,
@@ -250,7 +258,8 @@ pub enum WarningKind {
     Unexpanded,
     /// A variant has checks, and none covers a notable regression in another metric.
     UngatedRegression,
-    /// A metric has different units in two inputs, and is not compared.
+    /// A metric has another unit in `--baseline`, or in older inputs of `history`, and those values are left out.
+    /// `compare` refuses such inputs.
     UnitsDiffer,
     /// A tenth of a profile has no names, or a runtime gave none.
     UnnamedCode,

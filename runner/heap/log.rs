@@ -40,6 +40,8 @@ pub enum Note {
     Spawned,
     /// This library has the `malloc` that comes after the runner's.
     OtherAllocator,
+    /// The process is a Python that ignores `PYTHONMALLOC`.
+    IsolatedPython,
 }
 
 /// Empties the log for an execution.
@@ -90,6 +92,7 @@ impl<'f> Log<'f> {
             5 => note(Note::ExecFailed),
             6 => note(Note::Spawned),
             7 => note(Note::OtherAllocator),
+            8 => note(Note::IsolatedPython),
             _ => return Err(overwritten()),
         }))
     }

@@ -24,6 +24,7 @@ pub struct Programs {
     /// The processes that have ever loaded it.
     known: HashSet<u64>,
     other_allocator: Option<PathBuf>,
+    has_isolated_python: bool,
 }
 
 impl Programs {
@@ -43,6 +44,7 @@ impl Programs {
             Note::Executing | Note::Spawned => drop(self.awaited.insert(pid, path)),
             Note::ExecFailed => drop(self.awaited.swap_remove(&pid)),
             Note::OtherAllocator => self.other_allocator = Some(path),
+            Note::IsolatedPython => self.has_isolated_python = true,
         }
     }
 
@@ -59,6 +61,10 @@ impl Programs {
         if let Some(library) = &self.other_allocator {
             let message = format!("`{}` replaces the C library's allocator", library.display());
             return Err(Problem::run(message).help(USE_MALLOC));
+        }
+        if self.has_isolated_python {
+            let problem = Problem::run("Python keeps its objects in a heap of its own under `-E` and `-I`");
+            return Err(problem.help("leave that flag out, and set `PYTHONMALLOC: malloc` in the workload's `env`"));
         }
         self.started.iter().try_for_each(|path| match path.exists() {
             true => allocators.check(path),

@@ -34,6 +34,8 @@ pub enum Entry {
     /// It takes the place of an earlier one of its case and variant.
     Observation(Observation),
     Warning(Warning),
+    /// Warnings that count only if the journal ends before the next such entry.
+    Provisional(Vec<Warning>),
 }
 
 pub struct Journal {
@@ -50,6 +52,7 @@ pub struct Journal {
 /// A record in the making.
 pub(super) struct Replay {
     pub record: Record,
+    pub provisional: Vec<Warning>,
     case_positions: Map<usize>,
     /// The number of artifacts from before the run was resumed. No later sum holds them.
     inherited: usize,
@@ -123,7 +126,7 @@ impl Journal {
 impl Replay {
     pub fn new(record: Record) -> Self {
         let case_positions = record.cases.iter().map(|case| case.name.clone()).zip(0..).collect();
-        Self { case_positions, inherited: record.artifacts.len(), record }
+        Self { case_positions, inherited: record.artifacts.len(), record, provisional: Vec::new() }
     }
 
     pub fn apply(&mut self, entry: Entry) {
@@ -169,6 +172,7 @@ impl Replay {
                 record.observations.push(new);
             }
             Entry::Warning(warning) => record.warnings.push(warning),
+            Entry::Provisional(warnings) => self.provisional = warnings,
         }
     }
 }

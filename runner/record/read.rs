@@ -61,6 +61,7 @@ fn replay(journal: &str, path: &Path) -> Result<Record> {
             Problem::input(format!("line {line} of {} is damaged: {error}", path.display())).help("delete that line")
         })?);
     }
+    replay.record.warnings.append(&mut replay.provisional);
     Ok(replay.record)
 }
 

@@ -180,8 +180,9 @@ fn slowed_side(record: &Record, series: &Series, found: &Move, context: &Context
     let before = &series.positions[(found.between[0] + 1).saturating_sub(NEAREST)..=found.between[0]];
     let after = &series.positions[found.between[1]..series.positions.len().min(found.between[1] + NEAREST)];
     let (slower, other) = if (found.amount > 0.0) == (metric.unit == "s") { (after, before) } else { (before, after) };
+    let is_of_case = |case: &String| crate::gobench::lineage(&series.case).any(|it| it == case);
     let share = |positions: &[usize], kind: &WarningKind| {
-        let is_it = |it: &Warning| it.kind == *kind && it.case.as_ref().is_none_or(|it| series.case.starts_with(it));
+        let is_it = |it: &Warning| it.kind == *kind && it.case.as_ref().is_none_or(is_of_case);
         positions.iter().filter(|at| context.slowed[**at].iter().any(is_it)).count() as f64 / positions.len() as f64
     };
     caveats::SLOWING.into_iter().find(|kind| share(slower, kind) >= 0.75 && share(other, kind) <= 0.25)

@@ -122,14 +122,14 @@ impl Leveller {
         files.into_iter().for_each(Levelled::level);
         self.next = Some(Instant::now() + started.elapsed() * PAUSE_FACTOR);
     }
+}
 
-    /// Call it after the last round, so that the variants' warnings tell of files that were not left alike.
-    pub fn finish(self, variants: &mut [impl AsMut<Files>]) {
-        let variants = &mut Vec::from_iter(variants.iter_mut().map(AsMut::as_mut));
-        for later in 1..variants.len() {
-            let own = &variants[later].levelled;
-            variants[later].unevenness = variants[..later].iter().find_map(|it| level::unevenness(&it.levelled, own));
-        }
+/// Has the variants' warnings tell of the files that have not been left alike so far.
+pub fn compare_levels(variants: &mut [impl AsMut<Files>]) {
+    let variants = &mut Vec::from_iter(variants.iter_mut().map(AsMut::as_mut));
+    for later in 1..variants.len() {
+        let own = &variants[later].levelled;
+        variants[later].unevenness = variants[..later].iter().find_map(|it| level::unevenness(&it.levelled, own));
     }
 }
 

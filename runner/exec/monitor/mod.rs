@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustix::process::Pid;
 
-use crate::format::Conditions;
+use crate::format::{Conditions, Warning};
 use crate::host::cgroup::{Cgroups, throttled_seconds};
 use crate::host::cpus;
 use crate::host::usage::{TreeUsage, Usage, share};
@@ -91,6 +91,18 @@ impl Monitor {
             // The counters sum over CPUs.
             totals.throttled += throttled.min(wall_time);
         }
+    }
+
+    /// The warning of a CPU quota, if the rounds so far deserve it.
+    pub fn throttling(&self, case: &str, variant: Option<&str>) -> Vec<Warning> {
+        let Totals { timed, throttled, .. } = self.span.borrow().totals;
+        if throttled <= 0.0 {
+            return Vec::new();
+        }
+        let (case, variant, cpu_throttled) =
+            (case.to_owned(), variant.map(str::to_owned), Some(share(throttled / timed)));
+        let conditions = Conditions { case, variant, cpu_throttled, ..Conditions::default() };
+        warnings::of(&conditions, self.cgroups.quota(), Default::default())
     }
 
     /// Records the conditions of the rounds, and warns of bad ones. `variant` is given if it has run by itself.

@@ -99,6 +99,7 @@ impl Variant<'_> {
         let mut process = Process::workload(&self.job, target, &[seeds], &[cpu])?;
         let launch = &mut process.launch;
         (launch.suspend, launch.wants_run_delay, launch.audit) = (true, true, self.audits.is_due());
+        launch.watch_leftovers = self.audits.is_first();
         Ok(process)
     }
 

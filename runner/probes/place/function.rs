@@ -82,6 +82,10 @@ impl Function {
         function.caveats.extend(caveats.into_iter().chain(folded.caveats));
         function.caveats.extend(merged::caveat(code, name, &asked, &function.addresses));
         function.caveats.extend(coroutines::caveat(code, probe, &function.addresses, inlined));
+        function.caveats.extend((is_glob && name.ends_with("operator*")).then(|| {
+            let what = format!("takes `{name}` for a glob over all operators, since no symbol has that name");
+            Warning::new(WarningKind::ProbeSharesCode, what).advice("for `operator*` alone, write its mangled name")
+        }));
         function.caveats.extend(simd::caveat(code, &function.addresses));
         function.caveats.extend(is_counted.then(|| recursion::caveat(code, &function.addresses)).flatten());
         Ok(function)

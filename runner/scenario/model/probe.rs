@@ -17,9 +17,10 @@ pub struct Probe {
     /// The entry of a function: `BINARY:FUNCTION`.
     pub uprobe: Option<Text>,
     /// The return of a function: `BINARY:FUNCTION`. It rewrites the return address, which aborts a program that then
-    /// unwinds or moves its stack. So it is refused in Go and Rust, on a process that already runs, and wherever the
-    /// function could throw, `longjmp`, switch stacks or use its return address. A hand-written switch of stacks behind
-    /// a pointer is not seen, and can crash.
+    /// unwinds or moves its stack. So it is refused in Go, in a program that uses `sigaltstack` as Rust's do, on a
+    /// process that already runs, on functions such as `setjmp`, `vfork` and `dlsym`, and wherever the function could
+    /// throw or switch stacks. Under it, `__builtin_return_address` gives the kernel's address. A hand-written switch
+    /// of stacks behind a pointer or in another file is not seen, and can crash.
     pub uretprobe: Option<Text>,
     /// A range of lines or addresses in one function.
     pub region: Option<Region>,

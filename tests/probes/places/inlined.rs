@@ -26,6 +26,21 @@ fn the_count_of_inlined_c_is_the_programs_own() {
 }
 
 #[test]
+fn an_inlined_operator_whose_name_reads_as_a_glob_is_warned_of() {
+    if !has_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let operators =
+        "__attribute__((always_inline)) void operator*() { n++; } __attribute__((noinline)) void operator+() { n++; }";
+    folder.write("app.cc", format!("struct Vec {{ volatile int n; {operators} }} v; int main() {{ *v; +v; }}"));
+    shell(&folder, "c++ -g -O2 -o app app.cc");
+    observe(&folder, LINKS[0], &json!({"p": {"uprobe": "./app:Vec::operator*"}}))
+        .exits(0)
+        .says("a glob over all operators");
+}
+
+#[test]
 fn a_function_without_debug_information_is_warned_of_unless_a_library_exports_it() {
     if !has_root() {
         return;
