@@ -141,12 +141,14 @@ fn regression(
     let past = value.map_or(delta.is_some_and(|delta| delta > 0.0), |value| exceeds(value, limit));
     let inside = worst.map_or(worst_delta.is_some_and(|delta| delta <= 0.0), |worst| !exceeds(worst, limit));
 
-    let rounded = |fraction: f64| rounded_percent(fraction, comparison.low.zip(comparison.high), limit);
+    let rounded = |fraction: f64, round: fn(f64) -> f64| {
+        rounded_percent(fraction, comparison.low.zip(comparison.high), limit, round)
+    };
     let (baseline, limit) = (&comparison.baseline, percent(limit));
     let side = |amount: f64| if amount > 0.0 { "worse" } else { "better" };
     let found = match (value, delta) {
         (Some(0.0), _) => format!("the same as `{baseline}`"),
-        (Some(value), _) => format!("{} {} than `{baseline}`", rounded(value.abs()), side(value)),
+        (Some(value), _) => format!("{} {} than `{baseline}`", rounded(value.abs(), f64::round), side(value)),
         (None, Some(delta)) => {
             format!("{} {} than `{baseline}`, which is at zero", quantity(delta.abs(), &metric.unit), side(delta))
         }
@@ -159,16 +161,18 @@ fn regression(
     let (status, reason) = match worst {
         _ if significant && past && value.is_none() => (CheckStatus::Fail, format!("{found}: that is past any limit")),
         _ if significant && past => (CheckStatus::Fail, format!("{found}, past the limit of {limit}")),
-        Some(worst) if inside && worst > 0.0 && Some(worst) != value => {
-            (CheckStatus::Pass, format!("{found}, and at most {} worse: inside the limit of {limit}", rounded(worst)))
-        }
+        Some(worst) if inside && worst > 0.0 && Some(worst) != value => (
+            CheckStatus::Pass,
+            format!("{found}, and at most {} worse: inside the limit of {limit}", rounded(worst, f64::ceil)),
+        ),
         _ if inside => (CheckStatus::Pass, format!("{found}: inside the limit of {limit}")),
         _ if worst_delta.is_none() => {
             (CheckStatus::Inconclusive, format!("{found}, from too few samples to hold against the limit of {limit}"))
         }
         _ if past => (CheckStatus::Inconclusive, format!("{found}, past the limit of {limit}, but that may be noise")),
         Some(worst) => {
-            let reason = format!("{found}, but it may be up to {} worse, and the limit is {limit}", rounded(worst));
+            let reason =
+                format!("{found}, but it may be up to {} worse, and the limit is {limit}", rounded(worst, f64::ceil));
             (CheckStatus::Inconclusive, reason)
         }
         None if value.is_some_and(|value| value != 0.0) => {

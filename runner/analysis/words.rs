@@ -12,13 +12,13 @@ pub fn percent(fraction: f64) -> String {
 
 /// The same with the digits that an interval leaves a meaning, or with more where those would hide which side of a
 /// limit it is on.
-pub fn rounded_percent(fraction: f64, interval: Option<(f64, f64)>, limit: f64) -> String {
+pub fn rounded_percent(fraction: f64, interval: Option<(f64, f64)>, limit: f64, round: fn(f64) -> f64) -> String {
     let decimals = figure::known_decimals(fraction, interval, 2) as i32;
     let keeps_sides = |rounded: &f64| {
         [0.0, limit, 1.0].iter().all(|mark| (rounded - mark).abs() > 1e-9 && (rounded > mark) == (fraction > *mark))
     };
     let rounded =
-        (decimals..=decimals + 2).map(|decimals| 10_f64.powi(decimals + 2)).map(|it| (fraction * it).round() / it);
+        (decimals..=decimals + 2).map(|decimals| 10_f64.powi(decimals + 2)).map(|it| round(fraction * it) / it);
     percent(rounded.filter(|it| it.is_finite()).find(keeps_sides).unwrap_or(fraction))
 }
 
@@ -73,7 +73,11 @@ mod tests {
             (0.05, 0.2, "5%"),
             (0.9971, 0.2, "99.7%"),
         ] {
-            assert_eq!(rounded_percent(fraction, Some((fraction - half_width, fraction + half_width)), 0.05), text);
+            assert_eq!(
+                rounded_percent(fraction, Some((fraction - half_width, fraction + half_width)), 0.05, f64::round),
+                text
+            );
         }
+        assert_eq!(rounded_percent(0.034, Some((-0.2, 0.034)), 0.05, f64::ceil), "4%");
     }
 }

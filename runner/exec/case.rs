@@ -140,6 +140,7 @@ impl CaseRun<'_, '_> {
         let alone =
             variants.first().filter(|_| variants.len() < self.case.variants.len()).map(|it| &*it.described.name);
         result = result.and(self.executor.monitor.end_rounds(&self.case.name, alone, self.run.journal));
+        result = result.and(self.warn_provisionally(variants));
         for variant in variants.iter() {
             result = result.and(self.conclude(variant));
         }
@@ -209,6 +210,11 @@ impl CaseRun<'_, '_> {
 
     fn warn(&mut self, warnings: impl IntoIterator<Item = Warning>) -> Result<()> {
         warnings.into_iter().try_for_each(|warning| self.run.journal.add(Entry::Warning(warning)))
+    }
+
+    fn warn_provisionally(&mut self, variants: &[Variant<'_>]) -> Result<()> {
+        let (total, monitor) = (self.case.variants.len(), &self.executor.monitor);
+        self.provisional.update(&self.case.name, variants, total, monitor, self.run.journal)
     }
 
     fn measure(&mut self, variants: &mut [Variant<'_>]) -> Result<()> {
@@ -293,8 +299,7 @@ impl CaseRun<'_, '_> {
             if (round + 1).is_power_of_two() {
                 files::compare_levels(variants);
             }
-            let (total, monitor) = (self.case.variants.len(), &self.executor.monitor);
-            self.provisional.update(&self.case.name, variants, total, monitor, self.run.journal)?;
+            self.warn_provisionally(variants)?;
             if self.rounds.must_settle(self.run.journal.record(), cases, false) {
                 return Ok(false);
             }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use super::labels;
 use super::monitor::Monitor;
 use super::variant::Variant;
+use crate::analysis::can_withhold;
 use crate::format::{Warning, WarningKind};
 use crate::record::{Entry, Journal};
 
@@ -24,7 +25,8 @@ impl Provisional {
         journal: &mut Journal,
     ) -> Result<()> {
         let names = Vec::from_iter(variants.iter().map(|variant| &*variant.described.name));
-        let mut warnings = labels::joined(case, &names, total, |position, label| variants[position].doubts(label));
+        let mut warnings = labels::joined(case, &names, total, |position, label| variants[position].warnings(label));
+        warnings.retain(|warning| can_withhold(&warning.kind));
         warnings.extend(monitor.throttling(case, names.first().copied().filter(|_| names.len() < total)));
         self.replace(warnings, journal)
     }

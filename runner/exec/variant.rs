@@ -26,7 +26,7 @@ use super::services::{Port, Services};
 use super::spawn::{End, Spawner, Stdout};
 use super::stdin::Input;
 use super::{Executor, Interrupted, Progress, Stage, labels};
-use crate::format::{self, CPU_TIME, Map, Metric, Order, SEC_PER_OP, STDIN_SIZE_SETTING, Sample, Warning, WarningKind};
+use crate::format::{self, CPU_TIME, Map, Metric, Order, SEC_PER_OP, STDIN_SIZE_SETTING, Sample};
 use crate::host::{Scratch, Surroundings};
 use crate::instrument::{Additions, Binding, Target, account};
 use crate::plan::{Builtin, Case, CaseVariant, Command, Job, Parse, Site, Work};

@@ -165,7 +165,12 @@ impl Repository {
         let problem = Problem::input(format!("there is no revision `{name}` in {}", self.top.display()));
         let names = self.ask(&["for-each-ref", "--format=%(refname:short)"]).unwrap_or_default();
         let remote = names.lines().find(|known| known.split_once('/').is_some_and(|(_, branch)| branch == name));
-        let problem = problem.help(self.or_deepen("check its name, or `git fetch` it"));
+        let advice = if name.contains(['~', '^']) {
+            "check its name, and that the history goes back so far"
+        } else {
+            "check its name, or `git fetch` it"
+        };
+        let problem = problem.help(self.or_deepen(advice));
         problem.did_you_mean(remote.or_else(|| closest(name, names.lines()).filter(|_| !self.is_shallow())))
     }
 

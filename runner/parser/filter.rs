@@ -28,21 +28,23 @@ impl Filter {
 
 /// The position of the last word that is no flag or value of one, and that as a pattern matches all that has run.
 fn own_pattern(command: &[String], names: &[&str]) -> Option<usize> {
-    const BARE_FLAGS: [&str; 8] =
-        ["--", "--noplot", "-n", "--verbose", "-v", "--quiet", "--quick", "--discard-baseline"];
+    /// The flags of criterion and of cargo that take no value.
+    const BARE_FLAGS: &str = "-- --noplot -n --verbose -v --quiet -q --quick --discard-baseline --locked --offline \
+        --workspace --all-features --no-default-features";
     let is_free = |at: usize| {
         let (before, word) = (&command[at - 1], &command[at]);
         let is_for_cargo = command[..at].iter().any(|it| is_cargo(it)) && command[..at].iter().all(|it| it != "--");
-        let is_bare =
-            BARE_FLAGS.contains(&before.as_str()) || before.contains('=') || before == "--bench" && !is_for_cargo;
+        let is_bare = BARE_FLAGS.split(' ').any(|flag| flag == before)
+            || before.contains('=')
+            || before == "--bench" && !is_for_cargo;
         let is_subcommand = is_for_cargo && word == "bench";
         !is_subcommand && !word.starts_with('-') && (is_bare || !before.starts_with('-'))
     };
     let matches_all = |at: usize| Regex::new(&command[at]).is_ok_and(|it| names.iter().all(|name| it.is_match(name)));
-    // What comes before the program's path belongs to a wrapper, such as `taskset`.
-    let is_path = |at: &usize| command[*at].starts_with("./") || command[*at].starts_with('/');
+    // What comes before the program belongs to a wrapper, such as `taskset`.
+    let is_program = |at: &usize| ["./", "/", "cargo", "java"].iter().any(|start| command[*at].starts_with(start));
     let program =
-        (0..command.len()).filter(is_path).find(|at| *at == 0 || !command[at - 1].starts_with('-')).unwrap_or(0);
+        (0..command.len()).filter(is_program).find(|at| *at == 0 || !command[at - 1].starts_with('-')).unwrap_or(0);
     (program + 1..command.len()).rfind(|at| is_free(*at) && matches_all(*at))
 }
 
@@ -175,6 +177,8 @@ mod tests {
             ("java -jar sort.jar -f 1 sort", Some("sort")),
             ("cargo bench --bench sort -- --sample-size 10", None),
             ("taskset 1 ./suite --bench", None),
+            ("nice -n 10 cargo bench", None),
+            ("cargo bench --locked sort", Some("sort")),
         ] {
             let words = Vec::from_iter(command.split(' ').map(str::to_owned));
             let found = own_pattern(&words, &["bench_sort/10", "bench_sort/1024"]);

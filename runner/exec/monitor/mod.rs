@@ -93,10 +93,10 @@ impl Monitor {
         }
     }
 
-    /// The warning of a CPU quota, if the rounds so far deserve it.
+    /// The warning of a CPU quota, if the rounds so far deserve it and have not ended.
     pub fn throttling(&self, case: &str, variant: Option<&str>) -> Vec<Warning> {
-        let Totals { timed, throttled, .. } = self.span.borrow().totals;
-        if throttled <= 0.0 {
+        let Span { started, totals: Totals { timed, throttled, .. }, .. } = *self.span.borrow();
+        if started.is_none() || throttled <= 0.0 {
             return Vec::new();
         }
         let (case, variant, cpu_throttled) =

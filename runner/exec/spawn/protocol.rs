@@ -41,7 +41,7 @@ pub struct Launch {
     pub audit: bool,
     /// If the audit gets no counters, look at the tree often, for a parent whose children the kernel forgets.
     pub survey: bool,
-    /// Before what it leaves running is killed, see whether that goes on working. That adds to the CPU time only if it does.
+    /// Before what it leaves running is killed, see whether that goes on working. Its work meanwhile adds to the CPU time.
     pub watch_leftovers: bool,
     /// Report how long the process has waited for a CPU.
     pub wants_run_delay: bool,

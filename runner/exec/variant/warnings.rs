@@ -27,18 +27,14 @@ impl Variant<'_> {
         let of_collectors = self.collectors.iter().flat_map(|collector| collector.warnings(label));
         let stdin = self.stdin.as_ref().and_then(|stdin| stdin.warning(label));
         of_collectors
-            .chain(self.doubts(label))
+            .chain(self.files.warnings(label))
             .chain(stdin)
             .chain(self.warmup_warning(label))
             .chain(leftovers)
+            .chain(self.audits.warnings(label, self.job.ops.is_some()))
             .chain(stderr)
             .chain(self.services.warnings(label))
             .chain(cleanup)
             .collect()
-    }
-
-    /// Those of its warnings that could withhold a verdict.
-    pub fn doubts(&self, label: &str) -> Vec<Warning> {
-        [self.files.warnings(label), self.audits.warnings(label, self.job.ops.is_some())].concat()
     }
 }
