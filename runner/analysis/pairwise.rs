@@ -67,7 +67,7 @@ impl<'a> PairwiseSums<'a> {
     }
 
     /// Finds the sum that has `before` others before it, by Floyd and Rivest's method: a sample of the candidates gives a
-    /// pivot just beyond it, which rules most of them out. Chance decides how long that takes, and not the result.
+    /// pivot on each side of it, and those rule most of them out. Chance decides how long that takes, and not the result.
     fn search(&self, mut before: u64) -> f64 {
         let mut random = fastrand::Rng::with_seed(0);
         let row = |(index, value): (usize, &f64)| Row {
@@ -86,21 +86,32 @@ impl<'a> PairwiseSums<'a> {
             }
             // The margin is about two standard deviations of the place.
             let (place, margin) = (before / stride, (2 * before.min(count - before) / stride).isqrt() + 1);
-            let pivot = nth(&mut sample, if 2 * before < count { place + margin } else { place - margin });
-            let (below, up_to) = (self.cuts(&rows, |sum| sum < pivot), self.cuts(&rows, |sum| sum <= pivot));
-            let passed = |cuts: &[usize]| -> u64 {
-                rows.iter().zip(cuts).map(|(row, cut)| (cut - row.partners.start) as u64).sum()
-            };
-            if before < passed(&below) {
-                rows.iter_mut().zip(below).for_each(|(row, cut)| row.partners.end = cut);
-            } else if let Some(rest) = before.checked_sub(passed(&up_to)) {
-                before = rest;
-                rows.iter_mut().zip(up_to).for_each(|(row, cut)| row.partners.start = cut);
-            } else {
-                return pivot;
+            let last = sample.len() as u64 - 1;
+            for (place, is_above) in [(place + margin, true), (place.saturating_sub(margin), false)] {
+                let pivot = nth(&mut sample, place.min(last));
+                let mut narrow = |is_above| self.narrow(&mut rows, &mut before, pivot, is_above);
+                if !narrow(is_above) && !narrow(!is_above) {
+                    return pivot;
+                }
             }
-            rows.retain(|row| !row.partners.is_empty());
         }
+    }
+
+    /// If the pivot is above the wanted sum, or else below it, rules out the candidates from the pivot on and tells so.
+    fn narrow(&self, rows: &mut Vec<Row>, before: &mut u64, pivot: f64, is_above: bool) -> bool {
+        let cuts = if is_above { self.cuts(rows, |sum| sum < pivot) } else { self.cuts(rows, |sum| sum <= pivot) };
+        let passed: u64 = rows.iter().zip(&cuts).map(|(row, cut)| (cut - row.partners.start) as u64).sum();
+        if (*before < passed) != is_above {
+            return false;
+        }
+        if is_above {
+            rows.iter_mut().zip(cuts).for_each(|(row, cut)| row.partners.end = cut);
+        } else {
+            *before -= passed;
+            rows.iter_mut().zip(cuts).for_each(|(row, cut)| row.partners.start = cut);
+        }
+        rows.retain(|row| !row.partners.is_empty());
+        true
     }
 
     /// One sum at random from each run of `stride` candidates.

@@ -133,7 +133,9 @@ pub fn render(
             None => screen.gate = Gate::apply(analysis, record.run.strict),
         }
     }
-    release_free_memory();
+    if keeps_record || reports.len() > 1 {
+        release_free_memory();
+    }
     let mut writer = Writer::new(folder).reserve(reports.iter().map(Report::destination));
     for (report, left) in reports.iter().zip((0..reports.len()).rev()) {
         let mut results = Results { record, analysis, profiles, is_last_use: left == 0 && !keeps_record };

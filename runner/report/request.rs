@@ -43,6 +43,10 @@ impl Results<'_> {
         let with_histograms = lists_of_samples(record).flatten().filter(|_| unwanted.sample_histograms);
         let histograms = Vec::from_iter(with_histograms.map(|sample| take(&mut sample.histograms)));
 
+        let mut set_aside = (observations, steps, samples, histograms);
+        if *is_last_use {
+            discard(take(&mut set_aside));
+        }
         let request = Request {
             version: VERSION,
             options: options.clone(),
@@ -53,18 +57,26 @@ impl Results<'_> {
         };
         let written = write(&request);
         if *is_last_use {
-            drop((request, histograms, samples, steps, observations));
-            release_free_memory();
+            discard(request);
             return written;
         }
         (**record, **analysis, **profiles) = (request.record, request.analysis, request.profiles);
 
+        let (observations, steps, samples, histograms) = set_aside;
         lists_of_samples(record).flatten().zip(histograms).for_each(|(sample, own)| sample.histograms = own);
         lists_of_samples(record).zip(samples).for_each(|(list, own)| *list = own);
         steps.into_iter().for_each(|own| analysis.steps = own);
         record.observations = observations;
         written
     }
+}
+
+/// Freeing a large record takes a tenth of a report's time, so another thread does that.
+fn discard(value: impl Send + 'static) {
+    rayon::spawn(|| {
+        drop(value);
+        release_free_memory();
+    });
 }
 
 fn lists_of_samples(record: &mut Record) -> impl Iterator<Item = &mut Vec<format::Sample>> {
