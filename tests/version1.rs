@@ -112,6 +112,6 @@ fn records_with_added_fields_open_whole_and_the_first_plugin_renders_them() {
         saved.as_object_mut().unwrap().remove("observations");
         assert_holds(&request["record"], &saved, name);
         folder.runner(&["report", &record]).exits(0).prints(finding);
-        folder.runner(&["report", &record, "--plugin", &fixture("plugin.wasm")]).exits(0).prints("%");
+        folder.runner(&["report", &record, "--plugin", &fixture("plugin.wasm")]).exits(0).prints("comparisons changed");
     }
 }

@@ -46,11 +46,13 @@ fn the_keys_of_data_are_those_in_the_reference() {
     for plugin in PLUGINS {
         for record in [profiled.to_str().unwrap(), "r"].into_iter().filter(|it| plugin != "flamegraph" || *it != "r") {
             let render = |template| folder.runner(&["report", record, "--plugin", plugin, "--template", template]);
-            // The help of an error names a template's variables.
+            // The help of an error names a template's variables, or the first of very many.
             folder.write("none.j2", "{{ no_such_key }}");
             let error = render("none.j2").exits(3).stderr;
-            let names = quoted(error.lines().find(|line| line.contains("choose from")).unwrap());
-            let pairs: Vec<String> = names.map(|name| format!("'{}': {name}", name.replace('_', "-"))).collect();
+            let named = quoted(error.lines().find(|line| line.contains("choose from")).unwrap());
+            let names = named.chain(table(&page, plugin).into_keys().filter(|key| key != "findings"));
+            let pair = |name: String| format!("'{}': {}", name.replace('_', "-"), name.replace('-', "_"));
+            let pairs = Vec::from_iter(BTreeSet::from_iter(names.map(pair)));
             folder.write("all.j2", format!("{{{{ {{{} }} | tojson }}}}", pairs.join(", ")));
             assert_described(&render("all.j2").exits(0).json(), &page, plugin);
         }
