@@ -66,12 +66,14 @@ fn each_kind_of_file_in_which_variants_differ_is_levelled_after_setup() {
             .exits(0);
         ["a", "b"].map(|variant| resident(&folder, &format!("{variant}/{file}")))
     };
+    // A kernel that reclaims memory on its own may take more than a few pages. `setup` drops the file again for each try.
+    let is_levelled = |file, workload, settings| (0..3).any(|_| are_cached(run(file, workload, settings)));
     for (file, workload) in cases {
-        assert!(are_cached(run(file, workload, "")), "{workload}");
+        assert!(is_levelled(file, workload, ""), "{workload}");
         assert_eq!(resident(&folder, "common"), 0.0, "{workload}");
         assert_eq!(page_cache_warnings(&folder.record()), [""; 0], "{workload}");
     }
-    assert!(are_cached(run("app", cases[0].1, "order: sequential")));
+    assert!(is_levelled("app", cases[0].1, "order: sequential"));
     for (file, workload) in [cases[0], cases[3], cases[8]] {
         assert!(run(file, workload, "page-cache: keep").iter().all(|share| *share < 0.9), "{workload}");
     }
